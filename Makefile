@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Other accounts must be able to read this: a pool does not run as root.
+export JOBQUEUE_TEST_TOOLS ?= /var/tmp/jobqueue-test-tools
+JOBS ?= 100000
+
+.PHONY: demo test test-schedd lint bench docs wheel htcondor servers
+
+demo: .venv/.installed
+	$(BIN)/jobqueue status sample_spools/busy-25/spool
+	$(BIN)/jobqueue q sample_spools/busy-25/spool -hold
+	$(BIN)/jobqueue shutdown-check sample_spools/busy-25/spool || [ $$? -eq 1 ]
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-schedd: .venv/.installed-dev htcondor servers
+	$(BIN)/pytest tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed htcondor
+	$(BIN)/python -m tests.benchmarks.commits
+	$(BIN)/python -m tests.benchmarks.commands $(JOBS)
+
+docs: .venv/.installed
+	$(BIN)/python -m tests.support.reference > docs/commands.md
+
+wheel: .venv/.installed-dev
+	$(BIN)/python -m build --wheel
+
+htcondor:
+	tests/support/install-htcondor trixie $(JOBQUEUE_TEST_TOOLS)/htcondor-23
+	tests/support/install-htcondor forky $(JOBQUEUE_TEST_TOOLS)/htcondor-25
+
+servers:
+	tests/support/install-servers $(JOBQUEUE_TEST_TOOLS)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

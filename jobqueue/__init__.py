@@ -1,0 +1,46 @@
+"""Read and write an HTCondor schedd's job queue log. The names in ``__all__`` are the public interface."""
+
+from jobqueue.errors import (
+    DamagedLogError,
+    ExpressionError,
+    InUseError,
+    InvalidTransitionError,
+    InvalidValueError,
+    JobQueueError,
+    NoSuchJobError,
+    RefusedError,
+    UnreadableError,
+    WriteError,
+)
+from jobqueue.job import Job
+from jobqueue.keys import JobId
+from jobqueue.log.position import Position
+from jobqueue.queue import Queue, read
+from jobqueue.store import Store
+from jobqueue.totals import Totals
+from jobqueue.transaction import Transaction
+from jobqueue.values import Expr
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DamagedLogError",
+    "Expr",
+    "ExpressionError",
+    "InUseError",
+    "InvalidTransitionError",
+    "InvalidValueError",
+    "Job",
+    "JobId",
+    "JobQueueError",
+    "NoSuchJobError",
+    "Position",
+    "Queue",
+    "RefusedError",
+    "Store",
+    "Totals",
+    "Transaction",
+    "UnreadableError",
+    "WriteError",
+    "read",
+]

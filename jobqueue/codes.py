@@ -1,0 +1,37 @@
+"""HTCondor's numbers for job statuses and universes."""
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
+STATUSES = range(1, 11)
+WITH_PROCESS = (RUNNING, TRANSFERRING, SUSPENDED)
+FINISHED = (REMOVED, COMPLETED)
+STATUS_NAMES: dict[int | None, str] = {
+    IDLE: "idle",
+    RUNNING: "running",
+    REMOVED: "removed",
+    COMPLETED: "completed",
+    HELD: "held",
+    TRANSFERRING: "transferring output",
+    SUSPENDED: "suspended",
+    8: "failed",
+    9: "blocked",
+    10: "preparing",
+}
+
+VANILLA, SCHEDULER, GRID, JAVA, PARALLEL, LOCAL, VM = 5, 7, 9, 10, 11, 12, 13
+UNIVERSES = range(1, 14)
+UNIVERSE_NAMES: dict[int | None, str] = {
+    VANILLA: "vanilla",
+    SCHEDULER: "scheduler",
+    GRID: "grid",
+    JAVA: "java",
+    PARALLEL: "parallel",
+    LOCAL: "local",
+    VM: "vm",
+}
+
+HOLD_BY_USER, HOLD_AT_SUBMIT, HOLD_SPOOLING = 1, 15, 16
+FACTORY_PAUSED, FACTORY_REMOVED = 1, 3
+
+
+def status_name(status: int | None) -> str:
+    return STATUS_NAMES.get(status, "of unknown status")

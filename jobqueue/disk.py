@@ -1,0 +1,152 @@
+"""Every write, sync and rename goes through here, so that tests can put a simulated disk behind it."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Access(NamedTuple):
+    """A file's mode and owner. -1 leaves the owner or group to whoever runs us."""
+
+    mode: int = 0o600
+    uid: int = -1
+    gid: int = -1
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Access":
+        return cls(status.st_mode & 0o7777, status.st_uid, status.st_gid)
+
+    @classmethod
+    def inside(cls, directory: Path, mode: int = 0o600) -> "Access":
+        """For a new file: root gives it to the directory's owner, or a schedd could not use it."""
+        return cls.of(directory.stat())._replace(mode=mode) if os.geteuid() == 0 else cls(mode)
+
+
+def create(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+
+
+def open_to_append(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
+
+
+def write(descriptor: int, data: bytes) -> None:
+    done = os.write(descriptor, data)
+    while done < len(data):
+        done += os.write(descriptor, memoryview(data)[done:])
+
+
+def truncate(descriptor: int, size: int) -> None:
+    os.ftruncate(descriptor, size)
+
+
+def sync(descriptor: int) -> None:
+    """Make a file's bytes and size durable."""
+    os.fdatasync(descriptor)
+
+
+def sync_whole(descriptor: int) -> None:
+    """Make a new file durable, its owner and mode too."""
+    os.fsync(descriptor)
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def rename(old: Path, new: Path) -> None:
+    os.rename(old, new)
+
+
+def link(existing: Path, new: Path) -> None:
+    os.link(existing, new)
+
+
+def symlink(target: str, new: Path) -> None:
+    os.symlink(target, new)
+
+
+def remove(path: Path) -> None:
+    os.unlink(path)
+
+
+def make_directory(path: Path, mode: int) -> None:
+    os.mkdir(path, mode)
+
+
+def remove_directory(path: Path) -> None:
+    os.rmdir(path)
+
+
+# The rest is built from the steps above.
+
+
+def set_access(file: int | Path, access: Access) -> None:
+    status = os.stat(file)
+    if access.uid not in (-1, status.st_uid):
+        os.chown(file, access.uid, access.gid)
+    elif access.gid not in (-1, status.st_gid):
+        with suppress(PermissionError):  # an owner need not be in the file's group
+            os.chown(file, -1, access.gid)
+    os.chmod(file, access.mode)
+
+
+def write_file(path: Path, pieces: Iterable[bytes], access: Access, *, modified: float | None = None) -> None:
+    """Write a new file and make its content durable. If that fails, none of it stays."""
+    descriptor = create(path)
+    try:
+        for piece in pieces:
+            write(descriptor, piece)
+        set_access(descriptor, access)
+        if modified is not None:
+            os.utime(descriptor, (modified, modified))
+        sync_whole(descriptor)
+    except BaseException:
+        with suppress(OSError):
+            remove(path)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def publish(
+    path: Path, pieces: Iterable[bytes], access: Access, *, before_rename: Callable[[Path], object] | None = None
+) -> None:
+    """Create or replace a file so that a crash leaves the old one or the new."""
+    staged = path.with_name(path.name + ".tmp")
+    discard(staged)
+    write_file(staged, pieces, access)
+    try:
+        if before_rename:
+            before_rename(staged)
+        rename(staged, path)
+    except BaseException:
+        with suppress(OSError):
+            remove(staged)
+        raise
+    sync_directory(path.parent)
+
+
+def ensure_directory(path: Path, mode: int) -> None:
+    """Create a directory and its missing parents, durably."""
+    if not path.is_dir():
+        ensure_directory(path.parent, mode)
+        make_directory(path, mode)
+        sync_directory(path.parent)
+
+
+def discard(path: Path) -> None:
+    """Remove a file or a whole tree, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        path.chmod(0o700)
+        for child in path.iterdir():
+            discard(child)
+        remove_directory(path)
+    elif os.path.lexists(path):
+        remove(path)

@@ -1,0 +1,78 @@
+"""The ``history`` file, where jobs go when they leave the queue."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from jobqueue import disk, keys
+from jobqueue.job import JobAd
+
+_BANNER = re.compile(rb"(?m)^\*\*\* .*\n")
+_ID = re.compile(rb"ClusterId = (\d{1,10}) ProcId = (\d{1,10})")
+_END_BYTES = 4 << 20
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        self._size = self._last_banner = 0
+        self._unsynced = False
+
+    def append(self, jobs: list[JobAd]) -> None:
+        if self._descriptor is None:
+            self._descriptor = self._open()
+        entries = []
+        for job in jobs:
+            lines = b"".join(b"%s = %s\n" % pair for pair in job.attributes().values())
+            banner = b"*** Offset = %d ClusterId = %d ProcId = %d Owner = %s CompletionDate = %d CurrentTime = %d\n" % (
+                self._last_banner,
+                *keys.numbers(job.key),
+                job.value(b"owner"),
+                job.integer(b"completiondate") or -1,
+                time.time(),
+            )
+            entries += [lines, banner]
+            self._last_banner = self._size + len(lines)
+            self._size += len(lines) + len(banner)
+        disk.write(self._descriptor, b"".join(entries))
+        self._unsynced = True
+
+    def sync(self) -> None:
+        if self._unsynced and self._descriptor is not None:
+            disk.sync(self._descriptor)
+            self._unsynced = False
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def _open(self) -> int:
+        if not self._path.exists():
+            disk.publish(self._path, [], disk.Access.inside(self._path.parent, 0o644))
+        descriptor = disk.open_to_append(self._path.resolve())
+        size = os.fstat(descriptor).st_size
+        start = max(size - _END_BYTES, 0)
+        banners = list(_BANNER.finditer(os.pread(descriptor, _END_BYTES, start)))
+        self._last_banner = start + banners[-1].start() if banners else 0
+        self._size = start + banners[-1].end() if banners else size if start else 0
+        if self._size < size:
+            # An entry that a crash tore would run into the next. Its job is still in the queue.
+            disk.truncate(descriptor, self._size)
+        return descriptor
+
+
+def departures(directory: Path) -> Iterator[tuple[bytes, int | None]]:
+    """The key and last status of each job in a spool's history files, oldest first."""
+    for path in [*sorted(directory.glob("history.2*")), *directory.glob("history")]:
+        status = None
+        with path.open("rb") as lines:
+            for line in lines:
+                if line.startswith(b"JobStatus = ") and line[12:].strip().isdigit():
+                    status = int(line[12:22])
+                elif line.startswith(b"*** "):
+                    if job := _ID.search(line):
+                        yield keys.make(int(job[1]), int(job[2])), status
+                    status = None

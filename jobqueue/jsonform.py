@@ -1,0 +1,37 @@
+"""Values as ``condor_q -json`` writes them."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+from jobqueue import syntax, values
+from jobqueue.text import to_text
+
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@lru_cache(maxsize=16384)
+def json_text(value: bytes) -> str:
+    """Indented to stand as a member of an object."""
+    if value.startswith(b'"') and syntax.is_literal(value):
+        return json_string(to_text(syntax.unquote(value)))
+    tidy = values.tidy(value)
+    if tidy != b"error" and syntax.is_literal(value):
+        return "null" if tidy == values.UNDEFINED else tidy.decode()
+    member = syntax.classad([(b"x", value)]).printJson().strip().removeprefix('{\n  "x": ').removesuffix("\n}")
+    return _escaped(to_text(syntax.from_classad2(member)))
+
+
+def json_value(value: bytes | None) -> Any:
+    if value is None or (value.isdigit() and len(value) < 19):
+        return value and int(value)
+    return json.loads(json_text(value))
+
+
+def json_string(text: str) -> str:
+    return _escaped(json.dumps(text, ensure_ascii=False))
+
+
+def _escaped(text: str) -> str:
+    return text if text.isprintable() else _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,0 +1,1 @@
+"""The log file: its records, the one scanner, the writer, and positions."""

@@ -1,0 +1,155 @@
+"""An open log. All that is known of it comes from its descriptor, so a compaction cannot swap it half way."""
+
+import gzip
+import os
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from jobqueue.errors import UnreadableError
+from jobqueue.log import records
+from jobqueue.log.position import Position
+
+BLOCK_BYTES = 1 << 18
+MAX_LINE_BYTES = 64 << 20
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class LogFile:
+    def __init__(self, descriptor: int, name: str, *, unpacked: bool = False) -> None:
+        self.descriptor, self.name, self.unpacked = descriptor, name, unpacked
+        self._counted = (0, 1)
+        self.refresh()
+        # What a schedd assumes of a log without a header, but for the birth time.
+        self.generation, self.birth, self.has_header = 1, 0, False
+        first, newline, _ = self.read(0, 200).lstrip().partition(b"\n")
+        with suppress(records.BadLineError):
+            fields = records.read_line(first).record.split()
+            if newline and fields[:1] == [b"107"]:
+                self.generation, self.birth, self.has_header = int(fields[1]), int(fields[3]), True
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Open a plain, gzip or zstd log."""
+        try:
+            # Without blocking, so that a named pipe gets its refusal.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise cannot_read(path, error) from error
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise UnreadableError(f"{path} is not a regular file, so it is no job queue log", code="not-a-log")
+        log = cls(descriptor, str(path))
+        if not log.read(0, 4).startswith((ZSTD_MAGIC, _GZIP_MAGIC)):
+            return log
+        with log:
+            return cls.unpack(log._decompressed(), log.name, modified=log.modified)
+
+    @classmethod
+    def unpack(cls, pieces: Iterable[bytes], name: str, *, modified: float) -> Self:
+        """Collect a log in a private temporary file that has no name."""
+        import tempfile
+
+        with tempfile.TemporaryFile() as copy:
+            line_bytes = 0
+            for piece in pieces:
+                line_bytes = len(piece) - piece.rfind(b"\n") - 1 + (0 if b"\n" in piece else line_bytes)
+                if line_bytes > MAX_LINE_BYTES:
+                    raise _line_too_long(name, copy.tell() + len(piece) - line_bytes)
+                copy.write(piece)
+            copy.flush()
+            os.utime(copy.fileno(), (modified, modified))
+            return cls(os.dup(copy.fileno()), name, unpacked=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def refresh(self) -> None:
+        """Take in what was appended since the log was opened."""
+        self.status = os.fstat(self.descriptor)
+        self.size, self.modified = self.status.st_size, self.status.st_mtime
+
+    def reopened(self) -> Self:
+        """The same open file with its header read again, after it was changed in place."""
+        return type(self)(self.descriptor, self.name, unpacked=self.unpacked)
+
+    def position(self, offset: int) -> Position:
+        return Position(self.birth, self.generation, offset)
+
+    def read(self, offset: int, size: int) -> bytes:
+        try:
+            return os.pread(self.descriptor, size, offset)
+        except OSError as error:
+            raise UnreadableError(f"cannot read {self.name} at offset {offset}: {error.strerror}") from error
+
+    def chunks(self, start: int, stop: int) -> Iterator[bytes]:
+        while start < stop and (chunk := self.read(start, min(BLOCK_BYTES, stop - start))):
+            yield chunk
+            start += len(chunk)
+
+    def blocks(self, start: int, stop: int) -> Iterator[bytes]:
+        """Whole lines, many at a time. A last line without its newline is left out."""
+        wanted = BLOCK_BYTES
+        while start < stop:
+            data = self.read(start, min(wanted, stop - start))
+            if whole := data.rfind(b"\n") + 1:
+                yield data[:whole]
+                start, wanted = start + whole, BLOCK_BYTES
+            elif len(data) > MAX_LINE_BYTES:
+                raise _line_too_long(self.name, start)
+            elif len(data) < wanted:
+                return
+            else:
+                wanted = min(4 * wanted, MAX_LINE_BYTES + 1)
+
+    def line_at(self, offset: int) -> int:
+        """The number of the line that holds an offset. Quick when asked in rising order."""
+        start, line = self._counted if self._counted[0] <= offset else (0, 1)
+        line += sum(chunk.count(b"\n") for chunk in self.chunks(start, offset))
+        self._counted = (offset, line)
+        return line
+
+    def checksum(self, start: int, stop: int, so_far: int = 0) -> int:
+        """CRC-32, which unlike a hash can be stored and carried on later."""
+        for chunk in self.chunks(start, stop):
+            so_far = zlib.crc32(chunk, so_far)
+        return so_far
+
+    def _decompressed(self) -> Iterator[bytes]:
+        from jobqueue.zstd import zstd
+
+        with open(self.descriptor, "rb", closefd=False) as packed:
+            stream = gzip.GzipFile(fileobj=packed) if self.read(0, 2) == _GZIP_MAGIC else zstd.ZstdFile(packed)
+            try:
+                while chunk := stream.read(BLOCK_BYTES):
+                    yield chunk
+            except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
+                raise UnreadableError(f"{self.name} is cut short or altered: {error}", code="bad-archive") from error
+
+
+def cannot_read(path: object, error: OSError) -> UnreadableError:
+    if isinstance(error, PermissionError):
+        return UnreadableError(
+            f"cannot read {path}: permission denied. The log belongs to the condor account: run this as condor or root",
+            code="permission-denied",
+        )
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return UnreadableError(
+            f"there is no job queue log at {path}. If JOB_QUEUE_LOG keeps it outside the spool, name it with --log",
+            code="missing-log",
+        )
+    return UnreadableError(f"cannot read {path}: {error.strerror}")
+
+
+def _line_too_long(name: str, offset: int) -> UnreadableError:
+    return UnreadableError(f"{name}: the line at offset {offset} is longer than the limit of 64 MiB", code="limit")

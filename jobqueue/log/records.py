@@ -1,0 +1,118 @@
+"""The seven records: how they are written, and the general reader for a line in any spelling."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from jobqueue import keys, syntax
+
+BEGIN = b"105 \n"
+STAMP = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?"
+
+# What an editor or Windows does to a log. We read through these; a schedd does not.
+CRLF = "Windows line ends"
+BYTE_ORDER_MARK = "a byte order mark"
+EMPTY_LINE = "an empty line"
+STRIPPED_BLANK = "no blank after 105 or 106"
+STRAY_BLANK = "blanks at the end of a line"
+
+_KEY = re.compile(rb"(-?[0-9]{1,12})\.(-?[0-9]{1,12})")
+_FIELDS = {b"101": 4, b"102": 2, b"103": 4, b"104": 3, b"107": 4}
+_MARKER = re.compile(rb"(10[56])([ \t]*)(#.+)?")
+_RECORD_INSIDE = re.compile(rb"10[1-4] -?\d+\.-?\d|106 ")
+
+
+class Line(NamedTuple):
+    """A line that was understood: its ordinary spelling, and what an editor had done to it."""
+
+    record: bytes
+    editor_marks: tuple[str, ...] = ()
+
+
+class BadLineError(Exception):
+    """The line is no record; the message says why."""
+
+
+def read_line(line: bytes) -> Line:
+    text = line.removesuffix(b"\n")
+    if b"\0" in text:
+        raise BadLineError("it holds zero bytes")
+    marks = (BYTE_ORDER_MARK,) * text.startswith(codecs.BOM_UTF8) + (CRLF,) * text.endswith(b"\r")
+    text = text.removeprefix(codecs.BOM_UTF8).rstrip(b"\r").lstrip()
+    if not text:
+        return Line(b"", (*marks, EMPTY_LINE))
+    if text.endswith(b"105 ") and text != b"105 ":
+        raise BadLineError("a write broke off, and the next transaction begins on the same line")
+    if marker := _MARKER.fullmatch(text):
+        return _read_marker(marker, marks)
+    kind = text.split(None, 1)[0]
+    if kind not in _FIELDS:
+        raise BadLineError("it does not start like a record")
+    fields = text.split(None, 3 if kind == b"103" else 4)
+    if len(fields) != _FIELDS[kind]:
+        raise BadLineError("a field is missing" if len(fields) < _FIELDS[kind] else "it has too many fields")
+    if kind == b"107":
+        if not all(number.isdigit() and len(number) < 19 for number in fields[1::2]):
+            raise BadLineError("the generation or birth time is no number")
+        return Line(header(int(fields[1]), int(fields[3])), marks + _stray_blank(text))
+    fields[1] = read_key(fields[1])
+    if kind != b"103":
+        return Line(b" ".join(fields) + b"\n", marks + _stray_blank(text))
+    if not syntax.is_valid(fields[3]):
+        raise BadLineError("the value is no ClassAd expression")
+    return Line(b" ".join(fields).rstrip() + b"\n", marks)
+
+
+def read_key(field: bytes) -> bytes:
+    found = _KEY.fullmatch(field)
+    if not found or any(abs(int(number)) >= 2**31 for number in found.groups()):
+        raise BadLineError("the key is not two integers")
+    return keys.make(int(found[1]), int(found[2]))
+
+
+def _stray_blank(text: bytes) -> tuple[str, ...]:
+    return (STRAY_BLANK,) if text[-1:].isspace() else ()
+
+
+def _read_marker(marker: re.Match[bytes], marks: tuple[str, ...]) -> Line:
+    kind, blanks, comment = marker.groups(b"")
+    if comment and (kind == b"105" or _RECORD_INSIDE.search(comment)):
+        raise BadLineError("two records share the line")
+    if len(blanks) != 1:
+        marks += (STRAY_BLANK if blanks else STRIPPED_BLANK,)
+    return Line(kind + b" " + comment + b"\n", marks)
+
+
+def header(generation: int, birth: int) -> bytes:
+    return b"107 %d CreationTimestamp %d\n" % (generation, birth)
+
+
+def commit(*, durable: bool = True) -> bytes:
+    stamp = datetime.now().isoformat(timespec="microseconds").encode()
+    return b"106 # %s\n" % stamp if durable else b"106 # %s NONDURABLE\n" % stamp
+
+
+def create(key: bytes, types: bytes) -> bytes:
+    return b"101 %s %s\n" % (key, types)
+
+
+def destroy(key: bytes) -> bytes:
+    return b"102 %s\n" % key
+
+
+def changes(key: bytes, values: Mapping[bytes, bytes | None]) -> bytes:
+    """Records that set each name, or delete it where the value is None."""
+    return b"".join(
+        [
+            b"104 %s %s\n" % (key, name) if value is None else b"103 %s %s %s\n" % (key, name, value)
+            for name, value in values.items()
+        ]
+    )
+
+
+def whole_ad(key: bytes, ad: bytes) -> bytes:
+    """Records that build an ad, given as it is kept in memory."""
+    lines = b"101 %s %s\n" % (key, ad.replace(b"\n", b"\n103 %s " % key))
+    return re.sub(rb"(?m)^103( \S+ \S+) $", rb"104\1", lines) if b" \n" in lines else lines

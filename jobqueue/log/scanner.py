@@ -1,0 +1,133 @@
+"""The one scanner: a log's committed records, in their ordinary spelling. It stops at damage."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jobqueue import secrets
+from jobqueue.errors import DamagedLogError, UnreadableError
+from jobqueue.log import records, sieve
+from jobqueue.log.file import LogFile
+
+_MARKER = re.compile(rb"\n10([56]) .*")
+_ANY_RECORD = re.compile(rb"(?m)^\s*10[1-4]\s+-?\d+\.-?\d+\s")
+_ANY_BEGIN = re.compile(rb"(?m)^[ \t]*105[ \t\r]*$")
+
+
+class Commit(NamedTuple):
+    """One transaction, or else records that stood outside any, which count at once."""
+
+    start: int
+    end: int
+    records: bytes
+    enclosed: bool
+
+
+class Scanner:
+    def __init__(self, log: LogFile, start: int = 0, stop: int | None = None) -> None:
+        self.log, self.start = log, start
+        self.stop = log.size if stop is None else min(stop, log.size)
+        self.offset = start  # the end of what has been given out
+        self.editor_marks: set[str] = set()
+        self.saw_transaction = False
+
+    @property
+    def cut_short(self) -> bool:
+        """A compaction is published whole, so only a bad copy ends in mid-line before its first transaction."""
+        return self.start == 0 and self.offset < self.stop == self.log.size and not self.saw_transaction
+
+    def batches(self) -> Iterator[bytes]:
+        """Committed records, many transactions at a time."""
+        pending: list[bytes] = []
+        for start, end, data in self._lines():
+            closed = closed_length(data, inside=bool(pending))
+            if closed or not (pending or data):
+                self.offset = end if closed == len(data) else start + closed
+                yield from pending
+                yield data[:closed]
+                pending = []
+            if closed < len(data):
+                pending.append(data[closed:])
+
+    def commits(self) -> Iterator[Commit]:
+        """Committed records, one transaction at a time."""
+        pending: list[bytes] = []
+        for start, end, data in self._lines():
+            done = 0
+            for marker in _MARKER.finditer(b"\n" + data):
+                if marker[1] == b"5" and not pending:
+                    if done < marker.start():
+                        yield self._commit(start + marker.start(), data[done : marker.start()], enclosed=False)
+                    done, pending = marker.start(), [b""]
+                elif marker[1] == b"6" and pending:
+                    whole = b"".join([*pending, data[done : marker.end()]])
+                    done, pending = marker.end(), []
+                    yield self._commit(end if done == len(data) else start + done, whole, enclosed=True)
+            if pending:
+                pending.append(data[done:])
+            elif self.offset < end:
+                yield self._commit(end, data[done:], enclosed=False)
+
+    def _commit(self, end: int, committed: bytes, *, enclosed: bool) -> Commit:
+        start, self.offset = self.offset, end
+        return Commit(start, end, committed, enclosed)
+
+    def _lines(self) -> Iterator[tuple[int, int, bytes]]:
+        if self.start == 0:
+            require_log(self.log)
+        for offset, data, ordinary in sieve.pieces(self.log, self.start, self.stop):
+            end = offset + len(data)
+            if not ordinary:
+                try:
+                    data, marks = records.read_line(data)
+                except records.BadLineError as bad:
+                    line = self.log.line_at(offset)
+                    raise DamagedLogError(self.log.name, line, offset, secrets.shown(data), str(bad)) from None
+                self.editor_marks.update(marks)
+            self.saw_transaction = self.saw_transaction or data.startswith(records.BEGIN) or b"\n105 \n" in data
+            yield offset, end, data
+
+
+def closed_length(lines: bytes, *, inside: bool) -> int:
+    """How much of these ordinary lines comes before the transaction, if any, that is still open at their end."""
+    text = b"\n" + lines
+    commit = text.rfind(b"\n106 ")
+    if commit < 0 and inside:
+        return 0
+    begin = text.find(b"\n" + records.BEGIN, max(commit, 0))
+    return len(lines) if begin < 0 else begin
+
+
+def base_end(log: LogFile) -> int:
+    """Where the compacted queue that opens a generation surely has ended: at its first transaction."""
+    offset = 0
+    for block in log.blocks(0, log.size):
+        if (b"105 \n" in block or b"105\n" in block or b"\r" in block) and (begin := _ANY_BEGIN.search(block)):
+            return offset + begin.start()
+        offset += len(block)
+    return offset
+
+
+def require_log(log: LogFile) -> None:
+    """Refuse a file that is empty or of another kind. A log whose start is damaged is still a log."""
+    if log.size == 0:
+        raise UnreadableError(
+            f"{log.name} is empty (zero bytes). A schedd never leaves it so; it would start on it with no jobs",
+            code="empty-log",
+        )
+    start = log.read(0, 1 << 16)
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        kind = "was saved as UTF-16, which no schedd reads. Convert it back: iconv -f UTF-16 -t UTF-8"
+    elif start[257:262] == b"ustar":
+        kind = "is a tar archive, not a job queue log"
+    elif (log.has_header and start.strip().count(b"\n") <= 1) or _has_a_record(log):
+        return
+    elif start.startswith(b"107 ") and b"\n" not in start:
+        kind = "has no line feed: it is cut short in its first line, or its line ends were changed"
+    else:
+        kind = "holds only zero bytes at its start" if not start.strip(b"\0") else "is no job queue log"
+    raise UnreadableError(f"{log.name} {kind}", code="not-a-log")
+
+
+def _has_a_record(log: LogFile) -> bool:
+    return any(map(_ANY_RECORD.search, log.blocks(0, min(log.size, 80 << 20))))

@@ -1,0 +1,116 @@
+"""The fast path: sift a log into long stretches of ordinary lines, and the few odd ones that need a closer look.
+
+An ordinary line is a valid record, spelled as a schedd writes it. ``records.read_line`` would return it unchanged.
+"""
+
+import os
+import re
+import signal
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from jobqueue import progress, syntax
+from jobqueue.log import records
+from jobqueue.log.file import LogFile
+
+_NUMBER = rb"[1-9][0-9]{0,8}+"
+_KEY = rb"(?:%s\.(?:%s|0|-(?!1\b)%s)|0%s\.-1|0\.(?:0|%s)|-1\.-1)" % ((_NUMBER,) * 5)
+_NAME = rb"[A-Za-z0-9_]++"
+_PLAIN_VALUE = rb'(?:%s\n|"[^"\n\0]*+"\n|0\n|true\n|false\n|%s\n)' % (rb"[1-9][0-9]*+", syntax.REAL)
+_PLAIN_LINE = b"|".join(
+    (
+        rb"103 %s %s %s" % (_KEY, _NAME, _PLAIN_VALUE),
+        rb"105 \n",
+        rb"106 (?:# %s(?: NONDURABLE)?)?\n" % records.STAMP,
+        rb"104 %s %s\n" % (_KEY, _NAME),
+        rb"101 %s [A-Za-z()]++ [A-Za-z()]++\n" % _KEY,
+        rb"102 %s\n" % _KEY,
+    )
+)
+# Matches before each line that is not plainly right. The group is the value, if only that remains to be judged.
+_DOUBTFUL = re.compile(rb"\n(?!%s|\Z)(?:103 %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
+_HELPER_ABOVE = 8 << 20
+_VERDICT = struct.Struct("I")
+
+
+class Piece(NamedTuple):
+    offset: int
+    data: bytes
+    ordinary: bool  # any number of ordinary lines, or else one odd line
+
+
+def pieces(log: LogFile, start: int, stop: int) -> Iterator[Piece]:
+    with _helper(log, start, stop) as verdicts, progress.task("Reading the log", stop - start) as advance:
+        for block in log.blocks(start, stop):
+            if next(verdicts, None) == len(block) or _all_ordinary(block):
+                yield Piece(start, block, True)
+            else:
+                yield from _sifted(block, start)
+            start += len(block)
+            advance(len(block))
+
+
+def _all_ordinary(block: bytes) -> bool:
+    return all(value and syntax.is_valid(value) for value in set(_DOUBTFUL.findall(b"\n" + block)))
+
+
+def _sifted(block: bytes, offset: int) -> Iterator[Piece]:
+    done = 0
+    for doubtful in _DOUBTFUL.finditer(b"\n" + block):
+        if doubtful[1] and syntax.is_valid(doubtful[1]):
+            continue
+        start = doubtful.start()
+        if done < start:
+            yield Piece(offset + done, block[done:start], True)
+        done = block.index(b"\n", start) + 1
+        yield Piece(offset + start, block[start:done], False)
+    if done < len(block):
+        yield Piece(offset + done, block[done:], True)
+
+
+@contextmanager
+def _helper(log: LogFile, start: int, stop: int) -> Iterator[Iterator[int]]:
+    """Judge the blocks on a second core. A verdict is the length of a block that is all ordinary, or else 0.
+
+    Where there is no verdict the caller judges for itself, so the helper may be absent or die.
+    """
+    child = None
+    if stop - start > _HELPER_ABOVE and _may_fork():
+        reading, writing = os.pipe()
+        with suppress(OSError):
+            child = os.fork()
+        if child == 0:
+            try:
+                # A writer's lock must die with the writer, and a closed pipe must end this process.
+                _close_all_but(log.descriptor, writing)
+                for block in log.blocks(start, stop):
+                    os.write(writing, _VERDICT.pack(len(block) if _all_ordinary(block) else 0))
+            finally:
+                os._exit(0)
+        os.close(writing)
+        try:
+            yield (_VERDICT.unpack(verdict)[0] for verdict in iter(lambda: os.read(reading, _VERDICT.size), b""))
+        finally:
+            os.close(reading)
+            if child:
+                with suppress(ProcessLookupError, ChildProcessError):
+                    os.kill(child, signal.SIGKILL)
+                    os.waitpid(child, 0)
+    else:
+        yield iter(())
+
+
+def _may_fork() -> bool:
+    try:
+        return len(os.sched_getaffinity(0)) > 1 and len(os.listdir("/proc/self/task")) == 1
+    except OSError:
+        return False
+
+
+def _close_all_but(*kept: int) -> None:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor not in kept:
+            with suppress(OSError):
+                os.close(descriptor)

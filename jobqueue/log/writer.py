@@ -1,0 +1,120 @@
+"""Appending to a log. Commits that wait at the same time share one write and one fsync."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from jobqueue import disk
+from jobqueue.errors import WriteError
+from jobqueue.history import History
+from jobqueue.job import JobAd
+
+
+class LogWriter:
+    def __init__(self, path: Path, history: History, expected: os.stat_result, size: int) -> None:
+        self._path, self._history = str(path), history
+        self._descriptor = disk.open_to_append(path)
+        self._inode = expected.st_ino
+        # Offsets in the log: what has been handed over, what the kernel has, and what the disk has.
+        self.size = self._written = self._synced = size
+        self._waiting: list[bytes] = []
+        self._leaving: list[JobAd] = []
+        self._mutex = threading.Lock()
+        self._turn = threading.Condition(self._mutex)
+        self._busy = False
+        self._sleepers = 0
+        self.failure: WriteError | None = None
+
+    def enqueue(self, transaction: bytes, leaving: list[JobAd]) -> int:
+        """Give a transaction its place in the log. Returns the offset to flush up to."""
+        with self._mutex:
+            self._waiting.append(transaction)
+            self._leaving += leaving
+            self.size += len(transaction)
+            return self.size
+
+    def flush(self, offset: int, *, durable: bool) -> None:
+        with self._mutex:
+            while (self._synced if durable else self._written) < offset:
+                self.require_healthy()
+                if not self._busy:
+                    break
+                self._sleepers += 1
+                try:
+                    self._turn.wait()
+                finally:
+                    self._sleepers -= 1
+            else:
+                return
+            self._busy = True
+            waiting, leaving, self._waiting, self._leaving = self._waiting, self._leaving, [], []
+        try:
+            self._write(b"".join(waiting), leaving, durable=durable)
+        except BaseException as error:
+            self.fail(error)
+            raise
+        finally:
+            with self._mutex:
+                self._busy = False
+                if self._sleepers:
+                    self._turn.notify_all()
+
+    def require_healthy(self) -> None:
+        if self.failure:
+            raise WriteError(str(self.failure), code=self.failure.code)
+
+    def require_unchanged(self, size: int | None = None) -> None:
+        try:
+            now = os.stat(self._path)
+        except FileNotFoundError:
+            now = None
+        if not now or now.st_ino != self._inode or now.st_size != (self._written if size is None else size):
+            message = f"another process replaced or wrote to {self._path}. The store has stopped; open it again"
+            raise WriteError(message, code="log-changed")
+
+    def fail(self, error: BaseException) -> None:
+        """Take no more writes. An error of the system's is raised again as one of ours."""
+        if isinstance(error, WriteError):
+            self.failure = error
+            return
+        cause = error.strerror if isinstance(error, OSError) else "the write was interrupted"
+        self.failure = WriteError(f"cannot write {self._path}: {cause}. The store has stopped; open it again")
+        if isinstance(error, OSError):
+            raise self.failure from error
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _write(self, data: bytes, leaving: list[JobAd], *, durable: bool) -> None:
+        self.require_unchanged()
+        # History first, as a schedd does: after a crash a job may be in both places, but never in neither.
+        if leaving:
+            self._history.append(leaving)
+        if durable:
+            self._history.sync()
+        disk.write(self._descriptor, data)
+        end = self._written + len(data)
+        if durable:
+            try:
+                disk.sync(self._descriptor)
+            except OSError:
+                # The kernel now shows bytes that it will never write. A later writer must not build on them.
+                with suppress(OSError):
+                    disk.truncate(self._descriptor, self._synced)
+                raise
+        self.require_unchanged(end)
+        self._written = end
+        if durable:
+            self._synced = end
+
+
+@contextmanager
+def write_errors(what: object) -> Iterator[None]:
+    """Raise the system's errors as ours."""
+    try:
+        yield
+    except OSError as error:
+        hint = ". The spool belongs to the condor account" if isinstance(error, PermissionError) else ""
+        raise WriteError(f"cannot write {error.filename or what}: {error.strerror or error}{hint}") from error

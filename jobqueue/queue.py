@@ -1,0 +1,76 @@
+"""Reading a queue from Python."""
+
+from abc import ABC, abstractmethod
+
+from jobqueue import keys, syntax
+from jobqueue.errors import NoSuchJobError
+from jobqueue.job import Job, JobAd
+from jobqueue.keys import JobId
+from jobqueue.log.file import LogFile
+from jobqueue.log.position import Position
+from jobqueue.reading import Reading, replay
+from jobqueue.spool import Spool, StrPath
+from jobqueue.state import State
+from jobqueue.table import JobTable
+from jobqueue.totals import Totals, totals_of
+
+
+class Readable(ABC):
+    """What a queue, a store and a transaction can all be asked."""
+
+    @abstractmethod
+    def _whole_state(self) -> State:
+        """A state that will not change under the caller."""
+
+    @abstractmethod
+    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
+        """A job's own ad, if it is there, and its cluster's."""
+
+    def job(self, job: JobId | str) -> Job:
+        return Job(self._job_ad(job))
+
+    def jobs(self, constraint: str | None = None) -> list[Job]:
+        """The jobs for which a ClassAd expression is true, or all, in order of their ids."""
+        table = JobTable(self._whole_state())
+        if constraint is not None:
+            table = table.where(syntax.expression(constraint))
+        return [Job(ad) for ad in table.sorted()]
+
+    def totals(self) -> Totals:
+        return totals_of(self._whole_state())
+
+    def __contains__(self, job: JobId | str) -> bool:
+        key = keys.of_job(job)
+        return keys.is_job(key) and self._ads(key)[0] is not None
+
+    def _job_ad(self, job: JobId | str) -> JobAd:
+        key = keys.of_job(job)
+        own, cluster = self._ads(key)
+        if own is None or not keys.is_job(key):
+            raise NoSuchJobError(f"there is no job {key.decode()}")
+        return JobAd(key, own, cluster)
+
+
+class Queue(Readable):
+    """The committed queue at one position. It never changes."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._state = reading.state
+        self.position: Position = reading.position
+        self.warnings: tuple[str, ...] = tuple(reading.warnings)
+
+    def _whole_state(self) -> State:
+        return self._state
+
+    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
+        return self._state.ads.get(job), self._state.ads.get(keys.cluster_of(job), b"")
+
+
+def read(source: StrPath, *, log: StrPath | None = None) -> Queue:
+    """Read a spool directory or a log file (plain, gzip or zstd). Safe beside a live schedd; changes nothing."""
+    spool = Spool.at(source, log)
+    with LogFile.open(spool.log) as file:
+        reading = replay(file)
+    if not spool.is_rotated and (warning := spool.missing_jobs_warning(len(reading.state.job_keys()))):
+        reading.warnings.append(warning)
+    return Queue(reading)

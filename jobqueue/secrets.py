@@ -1,0 +1,28 @@
+"""Which attributes are secrets. A claim id lets its holder take over an execute slot."""
+
+import re
+
+from jobqueue.text import printable, to_text
+
+_NAMES = rb"claimids?|claimidlist|childclaimids|capability|transferkey|_condor_priv\S*"
+_NAME = re.compile(_NAMES, re.IGNORECASE)
+_ATTRIBUTE = re.compile(rb"\n(?:%s) .*" % _NAMES, re.IGNORECASE)
+# Damage can take a secret's name away, so what looks like its value is hidden too.
+_IN_DAMAGE = re.compile(rb"(?:%s)\s|\d\.-2\s+\S+\s|>#\d|#\[|(?=[0-9a-f]{16})" % _NAMES, re.IGNORECASE)
+_SHOWN_BYTES = 200
+
+
+def is_secret(name: bytes) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
+def without_secrets(ad: bytes) -> bytes:
+    return _ATTRIBUTE.sub(b"", ad)
+
+
+def shown(line: bytes) -> str:
+    """A line of the log that may be damaged, fit for a message."""
+    line = re.sub(rb"\0{4,}", lambda zeros: b"<%d zero bytes>" % len(zeros[0]), line.removesuffix(b"\n"))
+    if secret := _IN_DAMAGE.search(line, 0, 2 * _SHOWN_BYTES):
+        line = line[: secret.end()] + b"<hidden>"
+    return printable(to_text(line[:_SHOWN_BYTES])) + ("..." if len(line) > _SHOWN_BYTES else "")

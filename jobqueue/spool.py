@@ -1,0 +1,94 @@
+"""Where things are in a spool directory."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobqueue import values
+from jobqueue.errors import UnreadableError
+from jobqueue.log.file import cannot_read
+
+LOG_NAME = "job_queue.log"
+VERSION_NAME = "spool_version"
+VERSION_TEXT = b"minimum compatible spool version 1\ncurrent spool version 1\n"
+SANDBOX = re.compile(r"\d+/\d+/cluster(\d+)\.proc(\d+)\.subproc0(?:\.tmp|\.swap)?")
+CLUSTER_FILE = re.compile(r"\d+/(?:cluster(\d+)\.ickpt\.subproc0|condor_submit\.(\d+)\.(?:digest|items))")
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Spool:
+    directory: Path
+    log: Path
+
+    @classmethod
+    def at(cls, path: StrPath, log: StrPath | None = None) -> "Spool":
+        """From a spool directory or its log. ``log`` names a log that lives elsewhere."""
+        path = Path(path)
+        try:
+            is_log = not path.is_dir() and (path.exists() or path.name == LOG_NAME)
+        except OSError as error:
+            raise cannot_read(path, error) from error
+        if is_log and log is not None:
+            raise UnreadableError(f"{path} is not a spool directory, so no other log can go with it")
+        return cls(path.parent, path) if is_log else cls(path, Path(log) if log else path / LOG_NAME)
+
+    @property
+    def history(self) -> Path:
+        return self.directory / "history"
+
+    @property
+    def version_file(self) -> Path:
+        return self.directory / VERSION_NAME
+
+    @property
+    def address_file(self) -> Path:
+        return self.directory / ".schedd_address"
+
+    @property
+    def is_rotated(self) -> bool:
+        """Is the log an old generation, or a copy that was set aside?"""
+        return self.log.name.startswith(LOG_NAME + ".") or self.log.suffix[1:].isdigit()
+
+    def beside_log(self, suffix: object) -> Path:
+        """A name that ``condor_preen`` spares."""
+        return self.log.with_name(f"{self.log.name}.{suffix}")
+
+    def unused_beside_log(self, suffix: str) -> Path:
+        """A free name that the schedd's rotation leaves alone too."""
+        path, number = self.beside_log(suffix), 1
+        while os.path.lexists(path):
+            number += 1
+            path = self.beside_log(f"{suffix}-{number}")
+        return path
+
+    def generations(self) -> dict[int, Path]:
+        """The old logs, oldest first, by the number in their names. They may have been compressed."""
+        current = re.sub(r"(\.\d+)?(\.gz|\.zst)?$", "", self.log.name, count=1)
+        name = re.compile(re.escape(current) + r"\.(\d+)(\.gz|\.zst)?")
+        found = filter(None, map(name.fullmatch, sorted(os.listdir(self.log.parent), reverse=True)))
+        return dict(sorted({int(match[1]): self.log.with_name(match[0]) for match in found}.items()))
+
+    def last_advertised(self, name: str) -> bytes | None:
+        """A plain value from the schedd's last ad."""
+        try:
+            ad = (self.directory / ".schedd_classad").read_bytes()
+        except OSError:
+            return None
+        found = re.search(rb'(?mi)^%s = (\d{1,18}|"[^"\n]*")\r?$' % name.encode(), ad)
+        return found[1] if found else None
+
+    def missing_jobs_warning(self, jobs: int) -> str | None:
+        advertised = values.as_int(self.last_advertised("TotalJobAds")) or 0
+        if advertised - jobs < 5 or advertised < 2 * jobs:
+            return None
+        return (
+            f".schedd_classad counts {advertised:,} jobs, but the log holds {jobs:,}. "
+            "Unless many just left, the log is cut short, or it is not this schedd's"
+        )
+
+
+def sandbox_of(cluster: int, proc: int) -> str:
+    return f"{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0"

@@ -1,0 +1,88 @@
+"""The queue in memory, and the one function that changes it: apply committed records."""
+
+import re
+from collections.abc import Iterator
+
+from jobqueue import ads, keys, values
+from jobqueue.log import records
+
+# Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
+_RUN = re.compile(rb"(\n10([1-4]) ([^ \n]++) ?)(.*+(?:\1.*+)*)")
+_SQUEEZE_ABOVE = 3072
+_WRITE_BYTES = 1 << 20
+
+
+class State:
+    def __init__(self, initial: dict[bytes, bytes] | None = None) -> None:
+        self.ads: dict[bytes, bytes] = {} if initial is None else initial
+        self._squeeze_above: dict[bytes, int] = {}
+
+    def apply(self, committed: bytes) -> None:
+        """Apply whole lines in their ordinary spelling, as the scanner gives them."""
+        table = self.ads
+        for prefix, kind, key, rest in _RUN.findall(b"\n" + committed):
+            if kind == b"3":
+                change = rest.replace(prefix, b"\n")
+            elif kind == b"1":
+                if key in table:
+                    self.created_again(key)
+                else:
+                    table[key] = rest.partition(b"\n")[0]
+                continue
+            elif kind == b"4":
+                change = rest.replace(prefix, b" \n") + b" "
+            else:
+                # Nothing ends the key here, so `102 1.1` and `102 1.10` can be one run.
+                for destroyed in (key + rest).split(b"\n102 "):
+                    self.destroy(destroyed)
+                continue
+            try:
+                ad = table[key] = b"\n".join((table[key], change))
+            except KeyError:
+                self.changed_while_missing(key, change)
+                continue
+            if len(ad) > _SQUEEZE_ABOVE and len(ad) > self._squeeze_above.get(key, 0):
+                ad = table[key] = ads.squeezed(ad)
+                self._squeeze_above[key] = 2 * len(ad)
+
+    def destroy(self, key: bytes) -> None:
+        self.ads.pop(key, None)
+        self._squeeze_above.pop(key, None)
+
+    def created_again(self, key: bytes) -> None:
+        """A schedd keeps the first ad."""
+
+    def changed_while_missing(self, key: bytes, change: bytes) -> None:
+        """A schedd ignores the change."""
+
+    def draft(self) -> "State":
+        """An empty state, for copies of this one's ads that are about to change."""
+        draft = State()
+        draft._squeeze_above = self._squeeze_above
+        return draft
+
+    def job_keys(self) -> list[bytes]:
+        return [key for key in self.ads if key >= b"1" and b"-" not in key]
+
+    def cluster_keys(self) -> list[bytes]:
+        return [key for key in self.ads if key < b"1" and keys.is_cluster(key)]
+
+    def value(self, key: bytes, name: bytes) -> bytes | None:
+        """One ad's own value for a lower-case name."""
+        return ads.lookup(self.ads.get(key, b""), name)
+
+    def next_cluster(self) -> int:
+        """A cluster number above the header's counter and every ad here."""
+        used = max((int(cluster) for cluster in {key.partition(b".")[0] for key in self.ads}), default=0)
+        return max(values.as_int(self.value(keys.HEADER, b"nextclusternum")) or 1, used + 1)
+
+    def compacted(self, generation: int, birth: int) -> Iterator[bytes]:
+        """A log with this state and no history, in large pieces."""
+        lines, size = [records.header(generation, birth)], 0
+        for key, ad in self.ads.items():
+            lines.append(records.whole_ad(key, ads.squeezed(ad)))
+            size += len(ad)
+            if size > _WRITE_BYTES:
+                yield b"".join(lines)
+                lines, size = [], 0
+        yield b"".join(lines)

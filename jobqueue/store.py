@@ -1,0 +1,243 @@
+"""The durable store: a job queue that Python programs write, and a real schedd can start from."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+from jobqueue import ads, disk, keys, recovery
+from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
+from jobqueue.history import History
+from jobqueue.liveness import require_stopped
+from jobqueue.lock import taken_over
+from jobqueue.log import records
+from jobqueue.log.file import LogFile
+from jobqueue.log.position import Position
+from jobqueue.log.writer import LogWriter, write_errors
+from jobqueue.queue import Readable
+from jobqueue.spool import Spool, StrPath
+from jobqueue.state import State
+from jobqueue.transaction import Draft, Ledger, Transaction
+
+KEEP_GENERATIONS = 5
+_OUTGROWN = 4
+
+
+class Store(Readable):
+    """Use ``Store.open``. Any thread may read or write; transactions run one after another."""
+
+    def __init__(
+        self, spool: Spool, held: ExitStack, keep: int, compact_above: int | None, uid_domain: str | None, stopped: bool
+    ) -> None:
+        self._spool, self._held, self._keep, self._assume_stopped = spool, held, keep, stopped
+        self._compact_above = self._weigh_at = compact_above
+        self._writing, self._reading = threading.Lock(), threading.Lock()
+        self._writing_thread: int | None = None
+        self._closed = False
+        with LogFile.open(spool.log) as log:
+            state, end = recovery.load_for_writing(log)
+            if end < log.size:
+                recovery.set_tail_aside(spool, log, end)
+        # An earlier writer may have died between a rename and its sync.
+        disk.sync_directory(spool.log.parent)
+        self._birth, self._generation = log.birth, log.generation
+        self._ledger, self._history = Ledger(state, uid_domain), History(spool.history)
+        self._writer = LogWriter(spool.log, self._history, log.status, end)
+
+    @classmethod
+    def open(
+        cls,
+        spool: StrPath,
+        *,
+        create: bool = False,
+        log: StrPath | None = None,
+        assume_stopped: bool = False,
+        uid_domain: str | None = None,
+        keep_generations: int = KEEP_GENERATIONS,
+        compact_above: int | None = 4 << 20,
+    ) -> Self:
+        """Take a stopped spool for writing. docs/python.md explains the options."""
+        if keep_generations < 0:
+            raise InvalidValueError("the number of generations to keep cannot be negative")
+        place = Spool.at(spool, log)
+        require_current(place, named=log is not None)
+        with write_errors(place.log), ExitStack() as held:
+            if create:
+                disk.ensure_directory(place.directory, 0o755)
+            else:
+                LogFile.open(place.log).close()
+            place = held.enter_context(taken_over(place, assume_stopped=assume_stopped))
+            if create and not (place.log.exists() and place.log.stat().st_size):
+                recovery.create_log(place, uid_domain)
+            store = cls(place, held, keep_generations, compact_above, uid_domain, assume_stopped)
+            store._held = held.pop_all()
+            return store
+
+    @property
+    def position(self) -> Position:
+        with self._reading:
+            return Position(self._birth, self._generation, self._writer.size)
+
+    def transaction(self, *, durable: bool = True) -> AbstractContextManager[Transaction]:
+        """All or nothing, and on disk when the block ends. If not durable, it survives a kill but not a power cut."""
+        return _Block(self, durable)
+
+    def compact(self) -> None:
+        """Write the state as the next generation, and keep the present log as ``job_queue.log.N``."""
+        with self._turn():
+            self._require_usable()
+            self._compact()
+
+    def close(self) -> None:
+        with self._turn(), ExitStack() as closing:
+            if not self._closed:
+                self._closed = True
+                for part in (self._held, self._history, self._writer):
+                    closing.callback(part.close)
+                if not self._writer.failure:
+                    self._writer.flush(self._writer.size, durable=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _whole_state(self) -> State:
+        with self._reading:
+            self._require_usable()
+            return State(dict(self._ledger.state.ads))
+
+    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
+        with self._reading:
+            self._require_usable()
+            return self._ledger.state.ads.get(job), self._ledger.state.ads.get(keys.cluster_of(job), b"")
+
+    def _require_usable(self) -> None:
+        if self._closed:
+            raise JobQueueError("the store is closed", code="closed")
+        # After a failed write, memory is ahead of the disk, so reads stop too.
+        self._writer.require_healthy()
+
+    def _take_turn(self) -> None:
+        if self._writing_thread == threading.get_ident():
+            raise JobQueueError("this thread is inside a transaction, and they do not nest", code="nested")
+        self._writing.acquire()
+        self._writing_thread = threading.get_ident()
+
+    def _end_turn(self) -> None:
+        self._writing_thread = None
+        self._writing.release()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._take_turn()
+        try:
+            yield
+        finally:
+            self._end_turn()
+
+    def _begin(self) -> Draft:
+        self._take_turn()
+        try:
+            self._require_usable()
+            # Before a transaction, not after: a failure here must not make a durable commit look failed.
+            if self._weigh_at is not None and self._writer.size > self._weigh_at:
+                self._compact_if_outgrown()
+            return Draft(self._ledger)
+        except BaseException:
+            self._end_turn()
+            raise
+
+    def _commit(self, draft: Draft, durable: bool) -> None:
+        writer = self._writer
+        try:
+            with self._reading:
+                end = writer.size
+                if draft.records:
+                    whole = b"".join([records.BEGIN, *draft.records, records.commit(durable=durable)])
+                    try:
+                        end = writer.enqueue(whole, draft.leaving)
+                        draft.settle()
+                    except BaseException as error:
+                        writer.fail(error)
+                        raise
+        finally:
+            self._end_turn()
+        writer.flush(end, durable=durable)
+
+    def _compact_if_outgrown(self) -> None:
+        live = sum(len(records.whole_ad(key, ads.squeezed(ad))) for key, ad in self._ledger.state.ads.items())
+        if self._writer.size > _OUTGROWN * live:
+            self._compact()
+        self._weigh_at = max(self._compact_above or 0, _OUTGROWN * live, self._writer.size + live)
+
+    def _compact(self) -> None:
+        spool, old = self._spool, self._writer
+        old.flush(old.size, durable=True)
+
+        def keep_old_log(_: Path) -> None:
+            require_stopped(spool, assume_stopped=self._assume_stopped)
+            old.require_unchanged()
+            if self._keep:
+                keep_as_generation(spool, self._generation)
+
+        try:
+            compacted = self._ledger.state.compacted(self._generation + 1, self._birth)
+            disk.publish(spool.log, compacted, disk.Access.of(spool.log.stat()), before_rename=keep_old_log)
+            status = spool.log.stat()
+            with self._reading:
+                self._writer = LogWriter(spool.log, self._history, status, status.st_size)
+                self._generation += 1
+            old.close()
+            for number, path in spool.generations().items():
+                if number < self._generation - self._keep and path == spool.beside_log(number):
+                    disk.remove(path)
+        except RefusedError:
+            raise
+        except BaseException as error:
+            self._writer.fail(error)
+            raise
+
+
+class _Block:
+    __slots__ = ("_draft", "_durable", "_store", "_transaction")
+
+    def __init__(self, store: Store, durable: bool) -> None:
+        self._store, self._durable = store, durable
+
+    def __enter__(self) -> Transaction:
+        self._draft = self._store._begin()
+        self._transaction = Transaction(self._draft)
+        return self._transaction
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._transaction._end()
+        if kind is None:
+            self._store._commit(self._draft, self._durable)
+        else:
+            self._store._end_turn()
+
+
+@contextmanager
+def drafting(store: Store) -> Iterator[Draft]:
+    """A durable transaction for this project's own tools, which write whole ads."""
+    block = _Block(store, durable=True)
+    with block as transaction:
+        yield transaction._draft
+
+
+def require_current(spool: Spool, *, named: bool = False) -> None:
+    if spool.is_rotated and not named:
+        raise RefusedError(f"{spool.log} is not the current log, and history is not changed", code="read-only")
+
+
+def keep_as_generation(spool: Spool, generation: int) -> None:
+    name = spool.beside_log(generation)
+    if os.path.lexists(name):
+        if name.exists() and name.samefile(spool.log):
+            return
+        disk.rename(name, spool.unused_beside_log(f"displaced-{generation}"))
+    disk.link(spool.log, name)

@@ -1,0 +1,143 @@
+"""The bridge between the log's old ClassAd syntax and ``classad2``, HTCondor's own parser and evaluator.
+
+``classad2``'s old-syntax parser accepts trailing junk, so values are rewritten for its strict new-syntax parser.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from jobqueue.errors import ExpressionError, UnreadableError
+from jobqueue.text import printable, to_bytes, to_text
+
+# A backslash stands for itself, except before a quote that does not end the line.
+STRING = rb'"[^"]*+(?:(?<=\\)"(?!\Z)[^"]*+)*(?:(?<!\\)"|"\Z)'
+INTEGER = rb"(?:0|-?[1-9][0-9]{0,17}+)"
+REAL = rb"-?(?:0|[1-9][0-9]*+)\.[0-9]++(?:[eE][-+]?[0-9]{1,2})?"
+# Far more than this overflows the parser's stack, which would take the process with it.
+MAX_OPERATORS = 20_000
+
+_LITERAL = re.compile(b"|".join((INTEGER, STRING, REAL, b"(?i:true|false|undefined|error)")))
+_TOKEN = re.compile(
+    rb"(?P<string>%s)|(?P<name>%s)|(?P<comment>//.*|/\*.*?\*/)|(?P<bad>[\"']|/\*|(?<![\w.])0[0-9]++(?![.eE]))"
+    rb"|[0-9.][eE][-+]?[0-9]++" % (STRING, STRING.replace(b'"', b"'"))
+)
+_NAME_QUOTE = b"'"
+_OPERATOR = re.compile(rb"[-+*/%&|^<>=!~?]+|[.\[]")
+_REFERENCE = re.compile(rb"%s|(?<![\w])([A-Za-z_]\w*+)\s*+(\(?)|(')" % STRING)
+_NOT_ATTRIBUTES = frozenset((b"true", b"false", b"undefined", b"error", b"is", b"isnt", b"my", b"target"))
+_UNPREDICTABLE = re.compile(rb"\b(?:eval|random|unresolved)\s*\(|\b(?:my|self|root|toplevel)\b\s*+(?!\.)", re.I)
+# classad2 takes only valid Unicode, so other bytes travel through it as private-use characters.
+_TO_PRIVATE = {0xDC00 + byte: 0x10FF00 + byte for byte in range(0x80, 0x100)}
+_FROM_PRIVATE = {private: surrogate for surrogate, private in _TO_PRIVATE.items()}
+
+
+def is_literal(value: bytes) -> bool:
+    return _LITERAL.fullmatch(value) is not None
+
+
+def unquote(literal: bytes) -> bytes:
+    return literal[1:-1].replace(b'\\"', b'"')
+
+
+def quote(string: bytes) -> bytes:
+    return b'"' + string.replace(b'"', b'\\"') + b'"'
+
+
+@lru_cache(maxsize=4096)
+def is_valid(value: bytes) -> bool:
+    """Would a schedd accept this as an attribute's value?"""
+    if b"\0" in value:
+        return False
+    if is_literal(value):
+        return True
+    text = _in_new_syntax(value)
+    # Junk that closes one of these wrappers cannot also close the other.
+    return text is not None and _parses(f"[x={text}]") and _parses(f"[x=({text})]")
+
+
+def expression(text: str) -> bytes:
+    """A user's expression, checked."""
+    value = to_bytes(text).replace(b"\n", b" ").strip()
+    if not is_valid(value):
+        raise ExpressionError(f"this is no ClassAd expression: {printable(text) or '(nothing)'}")
+    return value
+
+
+@lru_cache(maxsize=4096)
+def references(value: bytes) -> frozenset[bytes] | None:
+    """The lower-case names that a value may read, or None where only evaluating it can tell."""
+    if is_literal(value):
+        return frozenset()
+    found = _REFERENCE.findall(value)
+    if any(quoted for _, _, quoted in found) or _UNPREDICTABLE.search(re.sub(STRING, b"", value)):
+        return None
+    return frozenset(name.lower() for name, call, _ in found if name and not call) - _NOT_ATTRIBUTES
+
+
+def classad(attributes: Iterable[tuple[bytes, bytes]]) -> Any:
+    import classad2
+
+    body = ";".join(f"{_quoted(name, _NAME_QUOTE)}={_in_new_syntax(value)}" for name, value in attributes)
+    return classad2.ClassAd(f"[{body}]")
+
+
+def tree(value: bytes) -> Any:
+    import classad2
+
+    return classad2.ExprTree(_in_new_syntax(value))
+
+
+def unparsed(parsed: Any) -> bytes:
+    """A ``classad2`` expression as a schedd would write it."""
+    import classad2
+
+    return from_classad2(classad2.ClassAd({"x": parsed}).printOld().removeprefix("x = ").removesuffix("\n"))
+
+
+def from_classad2(text: str) -> bytes:
+    return to_bytes(text if text.isascii() else text.translate(_FROM_PRIVATE))
+
+
+def _for_classad2(data: bytes) -> str:
+    return data.decode() if data.isascii() else to_text(data).translate(_TO_PRIVATE)
+
+
+def _quoted(content: bytes, mark: bytes) -> str:
+    return _for_classad2(mark + content.replace(b"\\", b"\\\\").replace(mark, b"\\" + mark) + mark)
+
+
+@lru_cache(maxsize=4096)
+def _in_new_syntax(value: bytes) -> str | None:
+    """None for what only the new syntax allows, such as octal numbers and strings side by side."""
+    if len(value) > MAX_OPERATORS and len(_OPERATOR.findall(re.sub(STRING, b"", value))) > MAX_OPERATORS:
+        raise UnreadableError(f"an expression has more than {MAX_OPERATORS:,} operators", code="limit")
+    parts: list[str] = []
+    end, after_quote = 0, False
+    for token in _TOKEN.finditer(value):
+        between, end = value[end : token.start()], token.end()
+        after_quote = after_quote and not between.strip()
+        parts.append(_for_classad2(between))
+        if token.lastgroup in ("string", "name") and not after_quote:
+            mark = token[0][:1]
+            parts.append(_quoted(token[0][1:-1].replace(b"\\" + mark, mark), mark))
+            after_quote = True
+        elif token.lastgroup == "comment":
+            parts.append(" ")
+        elif token.lastgroup is None:
+            parts.append(token[0].decode())
+            after_quote = False
+        else:
+            return None
+    return "".join(parts) + _for_classad2(value[end:])
+
+
+def _parses(text: str) -> bool:
+    import classad2
+
+    try:
+        classad2.ClassAd(text)
+    except classad2.ClassAdException:
+        return False
+    return True

@@ -1,0 +1,129 @@
+"""Many jobs at once, a column at a time. Work is done once for each distinct value, not once for each job."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from jobqueue import ads, evaluation, keys, secrets, syntax, values
+from jobqueue.job import JobAd
+from jobqueue.state import State
+from jobqueue.values import UNDEFINED
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+Row = tuple[bytes, ...]
+
+_BARE_NAME = re.compile(rb"[A-Za-z_]\w*")
+
+
+class Memo(dict[Key, Result]):
+    """A dictionary that computes what it lacks, so that a hit costs no Python call."""
+
+    def __init__(self, compute: Callable[[Key], Result]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: Key) -> Result:
+        result = self[key] = self._compute(key)
+        return result
+
+
+def each(compute: Callable[[Key], Result], items: Iterable[Key]) -> list[Result]:
+    return list(map(Memo(compute).__getitem__, items))
+
+
+class JobTable:
+    def __init__(
+        self, state: State, jobs: list[bytes] | None = None, *, with_secrets: bool = True, target: Any = None
+    ) -> None:
+        self.state, self.keys = state, state.job_keys() if jobs is None else jobs
+        self._with_secrets, self._target = with_secrets, target
+        self._columns: dict[bytes, Sequence[bytes]] = {}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[JobAd]:
+        return (JobAd.of(self.state, key) for key in self.keys)
+
+    def only(self, jobs: Iterable[bytes]) -> "JobTable":
+        return JobTable(self.state, list(jobs), with_secrets=self._with_secrets, target=self._target)
+
+    def kept(self, wanted: Iterable[object]) -> "JobTable":
+        return self.only(compress(self.keys, wanted))
+
+    def where(self, constraint: bytes) -> "JobTable":
+        return self.kept(each(values.is_true, self.evaluate(constraint)[0]))
+
+    def sorted(self) -> "JobTable":
+        return self.only(sorted(self.keys, key=keys.numbers))
+
+    def raw(self, *names: bytes) -> list[Sequence[bytes]]:
+        """For each lower-case name, every job's value as written, or ``undefined``."""
+        self._fetch(names)
+        return [self._columns[name] for name in names]
+
+    def integers(self, *names: bytes) -> list[list[int | None]]:
+        return [each(values.as_int, column) for column in self.evaluate(*names)]
+
+    def evaluate(self, *expressions: bytes) -> list[Sequence[bytes]]:
+        """For each expression, its value for every job."""
+        self._fetch({name for expression in expressions for name in syntax.references(expression) or ()})
+        return [self._evaluate(expression) for expression in expressions]
+
+    def _evaluate(self, expression: bytes) -> Sequence[bytes]:
+        names = evaluation.names_read(expression, lambda name: set(self.raw(name)[0]))
+        if names is None or (self._target is not None and syntax.references(expression)):
+            # The target's own expressions can read back into the job.
+            return self._evaluate_whole(expression)
+        if _BARE_NAME.fullmatch(expression) and names == {expression.lower()} and names != {b"currenttime"}:
+            column = self.raw(*names)[0]
+            if all(map(syntax.is_literal, set(column))):
+                return column
+        ordered = list(names)
+
+        def for_row(row: Row) -> bytes:
+            present = [(name, value) for name, value in zip(ordered, row, strict=True) if value is not UNDEFINED]
+            return evaluation.evaluated(expression, present, self._target)
+
+        return each(for_row, zip(*self.raw(*ordered), strict=True) if ordered else [()] * len(self))
+
+    def _evaluate_whole(self, expression: bytes) -> Sequence[bytes]:
+        scopes = (job.attributes(with_secrets=self._with_secrets).values() for job in self)
+        return [evaluation.evaluated(expression, scope, self._target) for scope in scopes]
+
+    def _fetch(self, names: Iterable[bytes]) -> None:
+        wanted = []
+        for name in dict.fromkeys(names):
+            if name in self._columns:
+                continue
+            if not self._with_secrets and secrets.is_secret(name):
+                self._columns[name] = [UNDEFINED] * len(self)
+            elif name in ads.TYPE_NAMES:
+                self._columns[name] = [job.raw(name) or UNDEFINED for job in self]
+            else:
+                wanted.append(name)
+        if wanted:
+            rows = self._rows(wanted)
+            self._columns.update({name: list(map(itemgetter(index), rows)) for index, name in enumerate(wanted)})
+
+    def _rows(self, names: list[bytes]) -> list[Row]:
+        pick = re.compile(rb"\n((?i:%s) .*)" % b"|".join(map(re.escape, names))).findall
+        place = {name: index for index, name in enumerate(names)}
+        table = self.state.ads
+
+        def over(inherited_and_own: tuple[Row, Row]) -> Row:
+            inherited, changes = inherited_and_own
+            row = list(inherited)
+            for change in changes:
+                name, _, value = change.partition(b" ")
+                index = place[name.lower()]
+                row[index] = value or inherited[index]
+            return tuple(row)
+
+        nothing = (UNDEFINED,) * len(names)
+        inherited = Memo[bytes, Row](lambda cluster: over((nothing, tuple(pick(table.get(b"0%s.-1" % cluster, b""))))))
+        clusters = map(inherited.__getitem__, [key.partition(b".")[0] for key in self.keys])
+        own = map(tuple, map(pick, map(table.__getitem__, self.keys)))
+        return each(over, zip(clusters, own, strict=True))

@@ -1,0 +1,151 @@
+"""Counting a queue: once a job, and as the schedd's own counters do."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jobqueue import codes, values
+from jobqueue.factories import Factory, factories
+from jobqueue.state import State
+from jobqueue.table import JobTable
+
+KIND_ATTRIBUTES = (b"owner", b"jobstatus", b"jobuniverse", b"currenthosts", b"maxhosts", b"remotepool")
+_COUNTED_AS: dict[int | None, str] = {
+    codes.IDLE: "idle",
+    codes.RUNNING: "running",
+    codes.TRANSFERRING: "running",
+    codes.HELD: "held",
+    codes.SUSPENDED: "suspended",
+    codes.COMPLETED: "completed",
+    codes.REMOVED: "removed",
+}
+_SCHEDD_COUNTERS = (
+    "TotalJobAds",
+    "TotalRunningJobs",
+    "TotalIdleJobs",
+    "TotalHeldJobs",
+    "TotalRemovedJobs",
+    "TotalLocalJobsRunning",
+    "TotalLocalJobsIdle",
+    "TotalSchedulerJobsRunning",
+    "TotalSchedulerJobsIdle",
+    "TotalFlockedJobs",
+    "JobsRunning",
+    "JobsUnmaterialized",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """Each job once, by status. A job that is transferring its output is running."""
+
+    total: int = 0
+    idle: int = 0
+    running: int = 0
+    held: int = 0
+    suspended: int = 0
+    completed: int = 0
+    removed: int = 0
+    other: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    running: int
+    idle: int
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """``local``, ``scheduler`` and ``flocked`` are parts of ``jobs``; ``unmaterialized`` comes on top."""
+
+    jobs: Counts
+    local: Activity
+    scheduler: Activity
+    flocked: int
+    unmaterialized: int
+    owners: dict[str, Counts]
+    schedd_ad: dict[str, int]
+
+
+class Kind(NamedTuple):
+    """All that the totals need to know of a job."""
+
+    owner: str | None
+    status: int | None
+    universe: int | None
+    current_hosts: int | None
+    max_hosts: int | None
+    pool: str | None
+
+    @classmethod
+    def of(cls, row: tuple[bytes, ...]) -> "Kind":
+        owner, *numbers, pool = row
+        status, universe, current_hosts, max_hosts = map(values.as_int, numbers)
+        return cls(values.as_str(owner), status, universe, current_hosts, max_hosts, values.as_str(pool))
+
+
+def kinds_of(table: JobTable) -> Counter[Kind]:
+    kinds: Counter[Kind] = Counter()
+    for row, number in Counter(zip(*table.evaluate(*KIND_ATTRIBUTES), strict=True)).items():
+        kinds[Kind.of(row)] += number
+    return kinds
+
+
+def totals_of(state: State) -> Totals:
+    return summed(kinds_of(JobTable(state)), factories(state))
+
+
+def summed(kinds: Mapping[Kind, int], all_factories: list[Factory]) -> Totals:
+    by_owner: defaultdict[str, list[tuple[Kind, int]]] = defaultdict(list)
+    for kind, number in kinds.items():
+        by_owner[kind.owner or "(unknown)"].append((kind, number))
+
+    def activity(universe: int) -> Activity:
+        found = counts(item for item in kinds.items() if item[0].universe == universe)
+        return Activity(found.running, found.idle)
+
+    counters = schedd_counters(kinds.items())
+    counters["JobsUnmaterialized"] = sum(factory.remaining or 0 for factory in all_factories if not factory.paused)
+    return Totals(
+        jobs=counts(kinds.items()),
+        local=activity(codes.LOCAL),
+        scheduler=activity(codes.SCHEDULER),
+        flocked=counters["TotalFlockedJobs"],
+        unmaterialized=sum(factory.remaining or 0 for factory in all_factories),
+        owners={owner: counts(by_owner[owner]) for owner in sorted(by_owner)},
+        schedd_ad=counters,
+    )
+
+
+def counts(kinds: Iterable[tuple[Kind, int]]) -> Counts:
+    found: Counter[str] = Counter()
+    for kind, number in kinds:
+        found[_COUNTED_AS.get(kind.status, "other")] += number
+    return Counts(total=found.total(), **found)
+
+
+def schedd_counters(kinds: Iterable[tuple[Kind, int]]) -> dict[str, int]:
+    """The schedd counts hosts where we count jobs, so a parallel job can be several."""
+    counters = dict.fromkeys(_SCHEDD_COUNTERS, 0)
+    for kind, number in kinds:
+        running, idle = _COUNTED_AS.get(kind.status) == "running", kind.status == codes.IDLE
+        current = int(running) if kind.current_hosts is None else kind.current_hosts
+        wanted = int(idle) if kind.max_hosts is None else kind.max_hosts
+        shares = {
+            "TotalJobAds": 1,
+            "TotalHeldJobs": kind.status == codes.HELD,
+            "TotalRemovedJobs": kind.status == codes.REMOVED,
+            "TotalFlockedJobs": kind.pool is not None,
+            "JobsRunning": running,
+        }
+        if running or idle:
+            shares["TotalRunningJobs"] = current or running
+            shares["TotalIdleJobs"] = 1 if idle and not wanted else max(wanted - current, 0)
+        if kind.universe in (codes.LOCAL, codes.SCHEDULER):
+            stem = "TotalLocalJobs" if kind.universe == codes.LOCAL else "TotalSchedulerJobs"
+            shares |= {f"{stem}Running": current, f"{stem}Idle": max(wanted - current, 0)}
+        for name, share in shares.items():
+            counters[name] += share * number
+    return counters

@@ -1,0 +1,216 @@
+"""A transaction: changes that see each other, and reach the log together or not at all."""
+
+import time
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+from functools import cached_property
+
+from jobqueue import ads, codes, keys, lifecycle, submission, values
+from jobqueue.errors import InvalidTransitionError, InvalidValueError, JobQueueError, NoSuchJobError
+from jobqueue.factories import factory_of
+from jobqueue.job import JobAd
+from jobqueue.keys import JobId
+from jobqueue.log import records
+from jobqueue.queue import Readable
+from jobqueue.state import State
+
+_UNFINISHED = frozenset({None, 0, *codes.STATUSES} - {*codes.FINISHED})
+
+
+class Ledger:
+    """The committed state, and what a writer must know about it without looking at every ad."""
+
+    def __init__(self, state: State, uid_domain: str | None = None) -> None:
+        self.state = state
+        self.uid_domain = uid_domain or values.as_str(state.value(keys.HEADER, b"uiddomain"))
+
+    @cached_property
+    def next_cluster(self) -> int:
+        return self.state.next_cluster()
+
+    @cached_property
+    def cluster_sizes(self) -> Counter[bytes]:
+        return Counter(map(keys.cluster_of, self.state.job_keys()))
+
+
+class Draft:
+    """Records that are not committed yet, and the ads as they would leave them."""
+
+    __slots__ = ("_changed", "_touched", "growth", "leaving", "ledger", "next_cluster", "records")
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.records: list[bytes] = []
+        self.leaving: list[JobAd] = []
+        self.growth: dict[bytes, int] = {}
+        self.next_cluster = 0
+        self._changed = ledger.state.draft()
+        self._touched: set[bytes] = set()
+
+    def ad(self, key: bytes) -> bytes | None:
+        return (self._changed if key in self._touched else self.ledger.state).ads.get(key)
+
+    def add(self, key: bytes, lines: bytes) -> None:
+        if key not in self._touched:
+            self._touched.add(key)
+            if (committed := self.ledger.state.ads.get(key)) is not None:
+                self._changed.ads[key] = committed
+        self._changed.apply(lines)
+        self.records.append(lines)
+
+    def grow(self, cluster: bytes, jobs: int) -> int:
+        """Count jobs that join or leave a cluster. Returns how many it has now."""
+        self.growth[cluster] = self.growth.get(cluster, 0) + jobs
+        return self.ledger.cluster_sizes[cluster] + self.growth[cluster]
+
+    def lay_over(self, table: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        table.update(self._changed.ads)
+        for key in self._touched.difference(self._changed.ads):
+            table.pop(key, None)
+        return table
+
+    def settle(self) -> None:
+        """Make the draft the committed state."""
+        for cluster, jobs in self.growth.items():
+            self.ledger.cluster_sizes[cluster] += jobs
+            if not self.ledger.cluster_sizes[cluster]:
+                del self.ledger.cluster_sizes[cluster]
+        if self.next_cluster:
+            self.ledger.next_cluster = self.next_cluster
+        self.lay_over(self.ledger.state.ads)
+
+
+class Transaction(Readable):
+    """Made by ``Store.transaction``. A call that raises has changed nothing, and the transaction can go on."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._open_draft: Draft | None = draft
+
+    def submit(
+        self, ad: Mapping[str, object], count: int = 1, *, procs: Iterable[Mapping[str, object]] | None = None
+    ) -> list[JobId]:
+        """Add a cluster of ``count`` jobs, or of one job for each of ``procs``, which hold what differs."""
+        draft, now = self._draft, int(time.time())
+        shared = submission.encoded_ad(ad)
+        own = [{}] * count if procs is None else [submission.encoded_ad(proc) for proc in procs]
+        if not own or (procs is not None and count != 1):
+            raise InvalidValueError("a cluster needs at least one job: give either a count or procs")
+        cluster = draft.next_cluster or draft.ledger.next_cluster
+        if cluster >= 2**31 - 1:
+            raise InvalidValueError("the queue has used up its cluster numbers", code="limit")
+        new = {keys.make(cluster, -1): submission.cluster_ad(shared, cluster, len(own), now, draft.ledger.uid_domain)}
+        for proc, attributes in enumerate(own):
+            new[keys.make(cluster, proc)] = submission.job_ad(shared, attributes, cluster, proc, now)
+        if draft.ad(keys.HEADER) is None:
+            draft.add(keys.HEADER, records.create(keys.HEADER, ads.JOB_TYPES))
+        self._change(keys.HEADER, {b"NextClusterNum": b"%d" % (cluster + 1)})
+        for key, attributes in new.items():
+            draft.add(key, records.create(key, ads.JOB_TYPES) + records.changes(key, attributes))
+        draft.next_cluster = cluster + 1
+        draft.grow(keys.make(cluster, -1), len(own))
+        return [JobId(cluster, proc) for proc in range(len(own))]
+
+    def set(self, job: JobId | str, name: str, value: object) -> None:
+        draft, key = self._draft, keys.of_job(job)
+        if draft.ad(key) is None or not keys.is_job(key):
+            raise NoSuchJobError(f"there is no job {key.decode()}")
+        draft.add(key, b"103 %s %s %s\n" % (key, *submission.checked(name, value)))
+
+    def delete(self, job: JobId | str, name: str) -> None:
+        """Delete a job's own attribute. Its cluster's value, if any, then shows through."""
+        key, encoded = self._job_ad(job).key, values.encode_name(name)
+        if encoded.lower() in submission.IDS | submission.REQUIRED:
+            raise InvalidValueError(f"a job cannot do without {name}")
+        self._change(key, {encoded: None})
+
+    def start(self, job: JobId | str, host: str | None = None) -> None:
+        ad, now = self._ready(job, "start", (codes.IDLE,))
+        self._change(ad.key, lifecycle.start(ad, now, host))
+
+    def evict(self, job: JobId | str) -> None:
+        ad, now = self._ready(job, "evict", codes.WITH_PROCESS)
+        self._change(ad.key, lifecycle.end_run(ad, now) | lifecycle.evict(ad, now))
+
+    def hold(self, job: JobId | str, reason: str = "via jobqueue", *, code: int = 1, subcode: int = 0) -> None:
+        ad, now = self._ready(job, "hold", _UNFINISHED - {codes.HELD})
+        self._change(ad.key, lifecycle.end_run(ad, now) | lifecycle.hold(ad, now, reason, code, subcode))
+
+    def release(self, job: JobId | str, reason: str = "via jobqueue") -> None:
+        ad, now = self._ready(job, "release", (codes.HELD,))
+        if ad.integer(b"holdreasoncode") == codes.HOLD_SPOOLING:
+            raise InvalidTransitionError(f"cannot release job {job}: its input files have not arrived")
+        self._change(ad.key, lifecycle.release(ad, now, reason))
+
+    def complete(self, job: JobId | str, exit_code: int = 0) -> None:
+        """A negative exit code is a signal, as ``subprocess`` gives it."""
+        ad, now = self._ready(job, "complete", codes.WITH_PROCESS)
+        self._finish(ad, lifecycle.end_run(ad, now) | lifecycle.complete(ad, now, exit_code))
+
+    def remove(self, job: JobId | str, reason: str = "via jobqueue") -> None:
+        ad, now = self._job_ad(job), int(time.time())
+        if ad.status == codes.REMOVED and _stays(ad):
+            raise InvalidTransitionError(f"cannot remove job {job}: it is removed, and LeaveJobInQueue keeps it here")
+        self._finish(ad, lifecycle.end_run(ad, now) | lifecycle.remove(ad, now, reason))
+
+    def pause_factory(self, cluster: int, reason: str = "via jobqueue") -> None:
+        self._change(self._factory(cluster), lifecycle.pause_factory(reason))
+
+    def resume_factory(self, cluster: int) -> None:
+        self._change(self._factory(cluster), {b"JobMaterializePaused": b"0", b"JobMaterializePauseReason": None})
+
+    def remove_factory(self, cluster: int) -> None:
+        """Give up the jobs that a factory has yet to make. Those in the queue stay."""
+        key = self._factory(cluster)
+        self._change(key, {b"JobMaterializePaused": b"%d" % codes.FACTORY_REMOVED})
+        self._drop_if_spent(key, self._draft.grow(key, 0))
+
+    @property
+    def _draft(self) -> Draft:
+        if self._open_draft is None:
+            raise JobQueueError("this transaction has ended", code="closed")
+        return self._open_draft
+
+    def _end(self) -> None:
+        self._open_draft = None
+
+    def _whole_state(self) -> State:
+        return State(self._draft.lay_over(dict(self._draft.ledger.state.ads)))
+
+    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
+        return self._draft.ad(job), self._draft.ad(keys.cluster_of(job)) or b""
+
+    def _ready(self, job: JobId | str, verb: str, allowed: Container[int | None]) -> tuple[JobAd, int]:
+        ad = self._job_ad(job)
+        if ad.status not in allowed:
+            raise InvalidTransitionError(f"cannot {verb} job {job}: it is {codes.status_name(ad.status)}")
+        return ad, int(time.time())
+
+    def _factory(self, cluster: int) -> bytes:
+        key = keys.make(cluster, -1)
+        factory = factory_of(key, self._draft.ad(key) or b"")
+        if not (factory and factory.unfinished):
+            raise NoSuchJobError(f"cluster {cluster} is no factory with jobs still to make")
+        return key
+
+    def _change(self, key: bytes, changes: Mapping[bytes, bytes | None]) -> None:
+        self._draft.add(key, records.changes(key, changes))
+
+    def _finish(self, job: JobAd, changes: lifecycle.Changes) -> None:
+        self._change(job.key, changes)
+        finished = self._job_ad(job.key.decode())
+        if not _stays(finished):
+            self._draft.leaving.append(finished)
+            self._draft.add(job.key, records.destroy(job.key))
+            cluster = keys.cluster_of(job.key)
+            self._drop_if_spent(cluster, self._draft.grow(cluster, -1))
+
+    def _drop_if_spent(self, cluster: bytes, jobs_left: int) -> None:
+        factory = None if jobs_left else factory_of(cluster, self._draft.ad(cluster) or b"")
+        if not jobs_left and not (factory and factory.unfinished):
+            for key in (cluster, keys.make(keys.numbers(cluster)[0], -2)):
+                if self._draft.ad(key) is not None:
+                    self._draft.add(key, records.destroy(key))
+
+
+def _stays(job: JobAd) -> bool:
+    return values.is_true(job.value(b"leavejobinqueue"))

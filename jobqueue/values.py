@@ -1,0 +1,145 @@
+"""Attribute values: between the log's bytes and Python."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jobqueue import syntax
+from jobqueue.errors import InvalidValueError
+from jobqueue.text import printable, to_bytes, to_text
+
+UNDEFINED = b"undefined"
+
+_NAME = re.compile(r"(?!(?i:true|false|undefined|error|is|isnt|parent)\Z)[A-Za-z_][A-Za-z0-9_]*")
+_KEYWORDS = {b"true": True, b"false": False, UNDEFINED: None}
+_INTEGER = re.compile(syntax.INTEGER)
+_REAL = re.compile(syntax.REAL)
+
+
+@dataclass(frozen=True, slots=True)
+class Expr:
+    """A ClassAd expression, in the syntax of submit files and ``condor_qedit``. A plain ``str`` is always a string."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def decode(value: bytes) -> Any:
+    """The Python form of a value: None, bool, int, float, str, list, dict, or else an ``Expr``."""
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    if not syntax.is_literal(value):
+        parsed = syntax.classad([(b"x", value)])["x"]
+        return _from_parsed(parsed) if isinstance(parsed, list | Mapping | int | float) else Expr(to_text(value))
+    if value.startswith(b'"'):
+        return to_text(syntax.unquote(value))
+    return float(value) if _REAL.fullmatch(value) else _KEYWORDS.get(value.lower(), Expr("error"))
+
+
+def as_int(value: bytes | None) -> int | None:
+    """A literal as the schedd takes it where it needs an integer: reals are cut, and true is 1."""
+    if value is None or (value.isdigit() and len(value) < 19):
+        return None if value is None else int(value)
+    number = decode(value) if value != UNDEFINED else None
+    return int(number) if isinstance(number, int | float) and math.isfinite(number) else None
+
+
+def as_str(value: bytes | None) -> str | None:
+    return to_text(syntax.unquote(value)) if value and value.startswith(b'"') else None
+
+
+def as_text(value: bytes) -> str:
+    """A string without its quotes, and anything else as ``condor_q`` spells it."""
+    return to_text(syntax.unquote(value) if value.startswith(b'"') else tidy(value))
+
+
+def is_true(value: bytes) -> bool:
+    decoded = decode(value)
+    return isinstance(decoded, int | float) and bool(decoded)
+
+
+def tidy(value: bytes) -> bytes:
+    """A literal as ``condor_q`` spells it. Anything else stays as written."""
+    if _REAL.fullmatch(value):
+        digits = b"%.16G" % float(value)
+        return digits if b"." in digits or b"E" in digits else digits + b".0"
+    return value.lower() if len(value) < 10 and value.lower() in _KEYWORDS else value
+
+
+def encode_name(name: str) -> bytes:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise InvalidValueError(f"{name!r} is no attribute name: use letters, digits and _, and no ClassAd keyword")
+    return name.encode()
+
+
+def encode(value: object) -> bytes:
+    """A Python value as the log holds it. Refuses what a schedd would not read back the same."""
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return b"%d" % value
+    try:
+        encoded = _encode(value, nested=False)
+    except (UnicodeEncodeError, RecursionError) as error:
+        raise InvalidValueError(f"the log cannot hold this value: {error}") from error
+    if b"\n" in encoded or b"\0" in encoded:
+        raise InvalidValueError("the log cannot hold a value with a newline or a zero byte in it")
+    if not syntax.is_valid(encoded):
+        raise InvalidValueError(f"a schedd could not read this value: {printable(to_text(encoded[:200]))}")
+    return encoded
+
+
+def _encode(value: object, *, nested: bool) -> bytes:
+    match value:
+        case None:
+            return UNDEFINED
+        case bool():
+            return b"true" if value else b"false"
+        case int():
+            if not -(2**63) <= value < 2**63:
+                raise InvalidValueError("a ClassAd integer has at most 64 bits")
+            return b"%d" % value
+        case float():
+            return real(value)
+        case str() | bytes():
+            content = to_bytes(value) if isinstance(value, str) else value
+            if nested and content.endswith(b"\\"):
+                raise InvalidValueError("inside a list or ad, the log cannot hold a string that ends in a backslash")
+            return syntax.quote(content)
+        case Expr():
+            if "\n" in value.text:
+                raise InvalidValueError("the log cannot hold an expression with a newline in it")
+            checked = syntax.expression(value.text)
+            # Unparsed, it has no comment that would swallow what follows.
+            return syntax.unparsed(syntax.tree(checked)) if nested else checked
+        case list() | tuple():
+            return b"{ " + b",".join(_encode(item, nested=True) for item in value) + b" }"
+        case Mapping():
+            pairs = (encode_name(name) + b" = " + _encode(item, nested=True) for name, item in value.items())
+            return b"[ " + b"; ".join(pairs) + b" ]"
+    raise InvalidValueError(f"a {type(value).__name__} cannot be a ClassAd value")
+
+
+def real(number: float) -> bytes:
+    if not math.isfinite(number):
+        return b'real("NaN")' if math.isnan(number) else b'real("INF")' if number > 0 else b'real("-INF")'
+    digits, _, exponent = float.__repr__(number).encode().partition(b"e")
+    return digits + (b"" if b"." in digits else b".0") + (b"E" + exponent if exponent else b"")
+
+
+def _from_parsed(parsed: Any) -> Any:
+    import classad2
+
+    if isinstance(parsed, classad2.Value):
+        return None if parsed is classad2.Value.Undefined else Expr("error")
+    if isinstance(parsed, str):
+        return to_text(syntax.from_classad2(parsed))
+    if isinstance(parsed, int | float):
+        return parsed
+    if isinstance(parsed, list):
+        return [_from_parsed(item) for item in parsed]
+    if isinstance(parsed, Mapping):
+        return {name: _from_parsed(parsed[name]) for name in parsed}
+    return Expr(to_text(syntax.unparsed(parsed)))
