@@ -1,0 +1,58 @@
+"""The public functions. Each imports what it needs when called, so that other commands start quickly."""
+
+from collections.abc import Generator, Iterator
+from datetime import datetime, tzinfo
+from pathlib import Path
+from threading import Event as Signal
+
+from jobqueue import JobId, Position, Queue
+from jobqueue.spool import Spool, StrPath
+from jobqueue_replay.event import Event
+
+
+def read(
+    source: StrPath,
+    *,
+    at: datetime | Position | str | None = None,
+    log: StrPath | None = None,
+    log_timezone: tzinfo | None = None,
+) -> Queue:
+    """The queue in a spool, log, snapshot or backup repository, at its end or at an earlier moment."""
+    from jobqueue_replay.moments import parse_moment
+    from jobqueue_replay.source import Source
+    from jobqueue_replay.travel import reading_at
+
+    text = at.isoformat() if isinstance(at, datetime) else str(at)
+    with Source.open(source, log) as opened:
+        return Queue(reading_at(opened, None if at is None else parse_moment(text), log_timezone)[0])
+
+
+def log(
+    source: StrPath,
+    job: JobId | str | None = None,
+    *,
+    log: StrPath | None = None,
+    log_timezone: tzinfo | None = None,
+) -> Iterator[Event]:
+    """What has happened, oldest first, to all jobs, to a cluster (``"12"``) or to one job (``"12.0"``)."""
+    from jobqueue_replay.chronicle import events_of
+    from jobqueue_replay.source import Source
+
+    with Source.open(source, log) as opened:
+        yield from events_of(opened, log_timezone, None if job is None else str(job))
+
+
+def watch(
+    spool: StrPath,
+    *,
+    cursor: StrPath | None = None,
+    stop: Signal | None = None,
+    log: StrPath | None = None,
+    log_timezone: tzinfo | None = None,
+) -> Generator[Event, None, None]:
+    """Events as they are committed, until ``stop`` is set. With a cursor file, it goes on where it left off."""
+    from jobqueue_replay.follow import follow
+
+    for event in follow(Spool.at(spool, log), Path(cursor) if cursor else None, log_timezone, stop):
+        if event is not None:
+            yield event

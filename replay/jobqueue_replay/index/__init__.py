@@ -1,0 +1,1 @@
+"""The SQLite index of a queue."""

@@ -1,0 +1,146 @@
+"""Turning ads and events into the index's rows, and its rows back into ads. No secret gets in."""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from itertools import islice
+
+from jobqueue import ads, codes, keys, progress, secrets, syntax, values
+from jobqueue.factories import factory_of
+from jobqueue.job import JobAd
+from jobqueue.jsonform import json_string, json_text
+from jobqueue.state import State
+from jobqueue.table import JobTable, each
+from jobqueue.text import printable, to_text
+from jobqueue_replay.event import Event
+from jobqueue_replay.index.schema import JOB_COLUMNS
+from jobqueue_replay.moments import iso
+from jobqueue_replay.narrator import Followed
+
+_BATCH = 5000
+
+
+class Paged(Followed):
+    """The indexed state, of which only the ads that are needed are in memory."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._asked: set[bytes] = set()
+        self.touched: set[bytes] = set()
+
+    def prepare(self, touched: Iterable[bytes]) -> None:
+        for key in touched:
+            self.touched.add(key)
+            self._load(key)
+            if keys.is_job(key):
+                self._load(keys.cluster_of(key))
+
+    def jobs_of(self, cluster: bytes) -> Collection[bytes]:
+        query = "select id from jobs where ClusterId = ?"
+        for (job,) in self._connection.execute(query, (keys.numbers(cluster)[0],)).fetchall():
+            self._load(job.encode())
+            if job.encode() in self.ads:
+                self.joined(job.encode())
+        return super().jobs_of(cluster)
+
+    def _load(self, key: bytes) -> None:
+        if key not in self._asked:
+            self._asked.add(key)
+            self.ads.update(self._connection.execute("select key, ad from _ads where key = ?", (key,)))
+
+
+def write_ads(connection: sqlite3.Connection, state: State, changed: Collection[bytes]) -> None:
+    """Bring the rows of these ads in line with the state, which must have their clusters too."""
+    with progress.task("Writing the index", len(changed)) as advance:
+        remaining = iter(changed)
+        while batch := list(islice(remaining, _BATCH)):
+            _delete(connection, [key for key in batch if key not in state.ads])
+            public = {
+                key: ads.squeezed(secrets.without_secrets(state.ads[key]))
+                for key in batch
+                if key in state.ads and (keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
+            }
+            connection.executemany("replace into _ads values (?, ?)", public.items())
+            _write_jobs(connection, state, public)
+            for key, ad in public.items():
+                if keys.is_cluster(key):
+                    row = (keys.numbers(key)[0], _string(key, ad, b"owner"), factory_of(key, ad) is not None, _json(ad))
+                    connection.execute("replace into clusters values (?, ?, ?, ?)", row)
+                elif keys.is_user(key):
+                    user = (keys.numbers(key)[1], _string(key, ad, b"user"), _string(key, ad, b"owner"), _json(ad))
+                    connection.execute("replace into users values (?, ?, ?, ?)", user)
+            advance(len(batch))
+
+
+def write_events(connection: sqlite3.Connection, events: Iterable[Event]) -> int:
+    """Routine updates are left out, and a new job's attributes are in `jobs`."""
+    rows = (
+        (
+            event.job and str(event.job),
+            event.event,
+            None if event.time is None else iso(event.time),
+            event.estimated,
+            event.position.generation,
+            event.position.offset,
+            printable(event.detail),
+            "{}" if event.event in ("submitted", "present") else json.dumps(event.changes),
+        )
+        for event in events
+        if event.event != "updated"
+    )
+    written = 0
+    while batch := list(islice(rows, _BATCH)):
+        connection.executemany("insert into events values (null, ?, ?, ?, ?, ?, ?, ?, ?)", batch)
+        written += len(batch)
+    return written
+
+
+def _write_jobs(connection: sqlite3.Connection, state: State, public: dict[bytes, bytes]) -> None:
+    table = JobTable(state, list(filter(keys.is_job, public)), with_secrets=False)
+    evaluated = table.evaluate(*(name.lower().encode() for name in JOB_COLUMNS))
+    columns = [
+        each(values.as_int, column) if kind is int else each(_text, column)
+        for column, kind in zip(evaluated, JOB_COLUMNS.values(), strict=True)
+    ]
+    rows = (
+        (key.decode(), *keys.numbers(key), codes.STATUS_NAMES.get(typed[1]), *typed, _json(public[key]))
+        for key, *typed in zip(table.keys, *columns, strict=True)
+    )
+    connection.executemany(f"replace into jobs values ({', '.join('?' * (len(JOB_COLUMNS) + 5))})", rows)
+
+
+def _delete(connection: sqlite3.Connection, gone: list[bytes]) -> None:
+    connection.executemany("delete from _ads where key = ?", ((key,) for key in gone))
+    connection.executemany("delete from jobs where id = ?", ((key.decode(),) for key in gone if keys.is_job(key)))
+    for key in gone:
+        if keys.is_cluster(key):
+            connection.execute("delete from clusters where ClusterId = ?", keys.numbers(key)[:1])
+        elif keys.is_user(key):
+            connection.execute("delete from users where id = ?", keys.numbers(key)[1:])
+
+
+def _string(key: bytes, ad: bytes, name: bytes) -> str | bytes | None:
+    return _text(JobAd(key, ad, b"").value(name))
+
+
+def _text(value: bytes) -> str | bytes | None:
+    """SQLite's text must be UTF-8, so anything else is kept as a blob."""
+    text = values.as_str(value)
+    try:
+        return text and text.encode().decode()
+    except UnicodeEncodeError:
+        return syntax.unquote(value)
+
+
+def _json(squeezed: bytes) -> str:
+    return "{" + ",".join([_member(line) for line in squeezed.split(b"\n")[1:] if not line.endswith(b" ")]) + "}"
+
+
+@lru_cache(maxsize=4096)
+def _member(line: bytes) -> str:
+    name, _, value = line.partition(b" ")
+    if name.isalnum() and value.isdigit() and len(value) < 19:
+        return (b'"%s":%s' % (name, value)).decode()
+    return f"{json_string(to_text(name))}:{json_text(value)}"

@@ -1,0 +1,64 @@
+"""The index's tables. docs/formats.md describes them."""
+
+import sqlite3
+
+APPLICATION_ID = 0x4A515831  # "JQX1"
+VERSION = 1
+
+# Evaluated, and so typed. Every attribute as written is in `attributes`.
+JOB_COLUMNS: dict[str, type] = {
+    "Owner": str,
+    "JobStatus": int,
+    "JobUniverse": int,
+    "CurrentHosts": int,
+    "MaxHosts": int,
+    "RemotePool": str,
+    "User": str,
+    "Cmd": str,
+    "JobBatchName": str,
+    "QDate": int,
+    "EnteredCurrentStatus": int,
+    "JobPrio": int,
+    "RequestCpus": int,
+    "RequestMemory": int,
+    "RemoteHost": str,
+    "NumJobStarts": int,
+    "HoldReason": str,
+    "HoldReasonCode": int,
+    "DAGManJobId": int,
+}
+KIND_COLUMNS = list(JOB_COLUMNS)[:6]
+
+_JOB_ATTRIBUTES = """
+select jobs.id as job, own.key as name, own.value as value from jobs, json_each(jobs.attributes) as own
+union all
+select jobs.id, shared.key, shared.value
+from jobs join clusters using (ClusterId), json_each(clusters.attributes) as shared
+where not exists (select 1 from json_each(jobs.attributes) as own where own.key = shared.key collate nocase)
+"""
+
+
+def statements() -> list[str]:
+    """Built in memory, so that the real database gets its tables and its first rows in one transaction."""
+    import sqlite_utils
+
+    model = sqlite_utils.Database(sqlite3.connect(":memory:"))
+    model.create_table("clusters", {"ClusterId": int, "Owner": str, "factory": int, "attributes": str}, pk="ClusterId")
+    jobs = model.create_table(
+        "jobs",
+        {"id": str, "ClusterId": int, "ProcId": int, "status": str, **JOB_COLUMNS, "attributes": str},
+        pk="id",
+        foreign_keys=[("ClusterId", "clusters", "ClusterId")],
+    )
+    jobs.create_index(KIND_COLUMNS, "jobs_by_kind")
+    jobs.create_index(["ClusterId"])
+    model.create_table("users", {"id": int, "User": str, "Owner": str, "attributes": str}, pk="id")
+    columns = {"job": str, "event": str, "time": str, "estimated": int, "generation": int, "offset": int}
+    model.create_table("events", {"id": int, **columns, "detail": str, "changes": str}, pk="id").create_index(["job"])
+    model.create_table("_ads", {"key": bytes, "ad": bytes}, pk="key")
+    position = {"birth": int, "generation": int, "offset": int, "checksum": int}
+    model.create_table("position", {**position, "saw_transaction": int, "editor_marks": str})
+    model.create_view("job_attributes", _JOB_ATTRIBUTES)
+    found = [sql for (sql,) in model.execute("select sql from sqlite_master where sql is not null").fetchall()]
+    model.close()
+    return [*found, f"pragma application_id = {APPLICATION_ID}", f"pragma user_version = {VERSION}"]

@@ -1,0 +1,65 @@
+"""Times, durations and positions as people type and read them."""
+
+import re
+from datetime import UTC, datetime, tzinfo
+from typing import NamedTuple
+
+from jobqueue.errors import InvalidValueError
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])"
+LAST_SECOND = 253_402_000_000  # of the year 9999, about
+
+
+class Place(NamedTuple):
+    generation: int
+    offset: int
+
+
+Moment = float | Place
+
+
+def parse_time(text: str) -> float:
+    """ISO 8601, in local time unless it names a zone, or Unix seconds."""
+    try:
+        seconds = float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        seconds = -1
+    if not 0 <= seconds < LAST_SECOND:
+        raise InvalidValueError(f"{text!r} is no time; write it like 2026-12-25T17:30:00Z, or as Unix seconds")
+    return seconds
+
+
+def parse_moment(text: str) -> Moment:
+    if not (place := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text)):
+        return parse_time(text)
+    return Place(int(place[1]), int(place[2]))
+
+
+def parse_duration(text: str) -> float:
+    if text != "0" and not re.fullmatch(f"(?:{_PART} ?)+", text):
+        raise InvalidValueError(f"{text!r} is no duration; write it with a unit, like 90s, 20m, 2h or 7d")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, text))
+
+
+def parse_zone(text: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return datetime.strptime(text, "%z").tzinfo or UTC if text[:1] in "+-" else ZoneInfo(text)
+    except (ValueError, KeyError, OSError):
+        raise InvalidValueError(f"{text!r} is no time zone; write it like UTC, Europe/Zurich or +01:00") from None
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+def spoken(seconds: float) -> str:
+    """A duration in its two largest units, rounded down."""
+    left, parts = max(int(seconds), 0), list[str]()
+    for unit in "dhms":
+        amount, left = divmod(left, _UNITS[unit])
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return "".join(parts[:2]) or "0s"

@@ -1,0 +1,1 @@
+"""Reading on through damage, and making what was read loadable."""

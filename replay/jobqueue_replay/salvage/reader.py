@@ -1,0 +1,269 @@
+"""Replay that goes on through damage, and keeps account of what each piece of it may have touched."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Self
+
+from jobqueue import ads, keys, secrets
+from jobqueue.log import records, sieve
+from jobqueue.log.file import LogFile
+from jobqueue.log.scanner import closed_length, require_log
+from jobqueue.state import State
+from jobqueue_replay.salvage.fragments import fragments_of
+
+_MARKER = re.compile(rb"\n10([56]) ")
+_KEY = re.compile(rb"(?m)^10[1-4] ([^ \n]+)")
+_NEW_AD = re.compile(rb"(?m)^101 ([^ ]+) .*\n(?:103 \1 .*\n)*")
+_MOST_LOCATED = 1000
+
+
+@dataclass
+class Flaw:
+    """Damage that a repair must deal with."""
+
+    code: str
+    offset: int
+    end: int
+    reason: str
+    text: str = ""
+    keys: set[bytes] = field(default_factory=set)  # the ads that it may have touched
+    wide: bool = False  # it may hide whole records
+    in_transaction: bool = False
+    like_commit: bool = False
+    dropped: bool = False  # its transaction never committed
+
+
+@dataclass
+class Oddity:
+    """Something that repeats, and needs no guess: where it is first seen, how often, and for which ads."""
+
+    offset: int
+    count: int = 0
+    keys: set[bytes] = field(default_factory=set)
+
+
+class Salvage(State):
+    def __init__(self, log: LogFile) -> None:
+        super().__init__()
+        self.log = log
+        self.flaws: list[Flaw] = []
+        self.editor_marks: dict[str, Oddity] = {}
+        self.oddities: dict[str, Oddity] = {}
+        self.destroyed: set[bytes] = set()
+        self.unborn: dict[bytes, bytes] = {}  # ads that were changed but never created
+        self.uncommitted: set[bytes] = set()  # ads named by transactions that never committed
+        self.end = 0  # of the last record that counts
+        self._open: list[tuple[int, bytes]] | None = None
+        self._unsettled: list[Flaw] = []  # those since the last 105 or 106
+        self._keys_since: dict[bytes, None] = {}  # the ads changed, outside a transaction, since the first of them
+        self._neighbours: set[bytes] = set()
+        self._last_loose = b""
+        self._awaits_neighbour = self._stale = self._saw_begin = False
+        self._applying = (0, b"")
+
+    def read(self) -> Self:
+        if self.log.size:
+            require_log(self.log)
+        reached = 0
+        for offset, data, ordinary in sieve.pieces(self.log, 0, self.log.size):
+            reached = offset + len(data)
+            if ordinary:
+                self._take(offset, data)
+            else:
+                self._take_odd(offset, data)
+            if self._open is None:
+                self.end = reached
+        self._finish(reached)
+        return self
+
+    def destroy(self, key: bytes) -> None:
+        self.destroyed.add(key)
+        self.unborn.pop(key, None)
+        super().destroy(key)
+
+    def created_again(self, key: bytes) -> None:
+        self._note("repeated-ad", self._locate(b"101 %s " % key, last=True), key)
+
+    def changed_while_missing(self, key: bytes, change: bytes) -> None:
+        if key not in self.destroyed:
+            self.unborn[key] = ads.squeezed(self.unborn.get(key, ads.JOB_TYPES) + b"\n" + change)
+        self._note("missing-ad", self._locate(b" %s " % key), key)
+
+    def _locate(self, text: bytes, *, last: bool = False) -> int:
+        offset, data = self._applying
+        if sum(oddity.count for oddity in self.oddities.values()) > _MOST_LOCATED:
+            return offset
+        return offset + data.rfind(b"\n", 0, max(data.rfind(text) if last else data.find(text), 0)) + 1
+
+    def _note(self, code: str, offset: int, key: bytes | None = None) -> None:
+        oddity = self.oddities.setdefault(code, Oddity(offset))
+        oddity.count += 1
+        if key:
+            oddity.keys.add(key)
+
+    def _take_odd(self, offset: int, line: bytes) -> None:
+        try:
+            record, marks = records.read_line(line)
+        except records.BadLineError as bad:
+            self._take_bad(offset, line, str(bad))
+            return
+        for mark in marks:
+            self.editor_marks.setdefault(mark, Oddity(offset)).count += 1
+        if record.startswith(b"107 "):
+            if self.ads or self._open:
+                self._note("second-header", offset)
+        elif record:
+            if record.startswith((b"103 ", b"104 ")) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
+                self._note("odd-name", offset, record.split()[1])
+            self._take(offset, record)
+
+    def _take(self, offset: int, lines: bytes) -> None:
+        """Ordinary lines. Where begins and commits take turns, there is no need to look at each."""
+        text = b"\n" + lines
+        turns = (b"6" if self._open is None else b"5") + b"".join(_MARKER.findall(text))
+        if not self._unsettled and b"55" not in turns and b"66" not in turns:
+            self._saw_begin |= b"5" in turns
+            if closed := closed_length(lines, inside=self._open is not None):
+                self._commit()
+                self._records(offset, lines[:closed])
+            if closed < len(lines):
+                self._open = [] if self._open is None else self._open
+                self._open.append((offset + closed, lines[closed:]))
+            return
+        done = 0
+        for marker in _MARKER.finditer(text):
+            self._records(offset + done, lines[done : marker.start()])
+            done = lines.index(b"\n", marker.start()) + 1
+            (self._begin if marker[1] == b"5" else self._end)(offset + marker.start())
+            if self._open is None:
+                self.end = offset + done
+        self._records(offset + done, lines[done:])
+
+    def _records(self, offset: int, lines: bytes) -> None:
+        if not lines:
+            return
+        if self._open is not None:
+            self._open.append((offset, lines))
+            return
+        if self._unsettled:
+            if self._awaits_neighbour and lines.startswith((b"103 ", b"104 ")):
+                self._neighbours.add(lines.split(b" ", 2)[1])
+            self._awaits_neighbour = False
+            if not self._saw_begin:
+                lines = _NEW_AD.sub(self._unless_stale, lines)
+            self._keys_since |= dict.fromkeys(_KEY.findall(lines))
+        self._apply_at(offset, lines)
+        self._last_loose = lines[lines.rfind(b"\n", 0, -1) + 1 :]
+
+    def _unless_stale(self, new_ad: re.Match[bytes]) -> bytes:
+        """A compaction writes an ad once. A second, after damage, is the end of an older file showing through."""
+        self._stale |= new_ad[1] in self.ads
+        return b"" if new_ad[1] in self.ads else new_ad[0]
+
+    def _apply_at(self, offset: int, lines: bytes) -> None:
+        self._applying = (offset, lines)
+        self.apply(lines)
+        self.end = offset + len(lines)
+
+    def _begin(self, offset: int) -> None:
+        if self._open is not None and not self._unsettled:
+            reason = "a transaction begins inside another: a commit is missing, or two programs wrote at once"
+            self._add(Flaw("nested-transaction", offset, offset, reason))
+        # The damage probably hides the commit of a transaction that is still open.
+        self._settle(in_transaction=self._open is not None)
+        self._commit()
+        self._open, self._saw_begin = [], True
+
+    def _end(self, offset: int) -> None:
+        if self._open is None and not self._unsettled:
+            self._note("stray-commit", offset)
+        self._settle(in_transaction=True)
+        self._commit()
+
+    def _commit(self) -> None:
+        for offset, lines in self._open or ():
+            self._apply_at(offset, lines)
+        self._open, self._last_loose = None, b""
+
+    def _drop(self) -> None:
+        self.uncommitted |= self._open_keys()
+        for flaw in self._unsettled:
+            flaw.dropped = True
+            self.uncommitted |= flaw.keys
+        self._settle(in_transaction=True)
+        self._open = None
+
+    def _open_keys(self) -> set[bytes]:
+        return {key for _, lines in self._open or () for key in _KEY.findall(lines)}
+
+    def _settle(self, *, in_transaction: bool) -> None:
+        if self._unsettled:
+            first = self._unsettled[0]
+            if in_transaction or self._stale:
+                first.keys |= self._open_keys() | self._keys_since.keys()
+            if not in_transaction or first.wide:
+                first.keys |= self._neighbours
+            for flaw in self._unsettled:
+                flaw.in_transaction = in_transaction
+        self._unsettled, self._keys_since, self._neighbours = [], {}, set()
+        self._awaits_neighbour = self._stale = False
+
+    def _add(self, flaw: Flaw) -> None:
+        last = self._unsettled[-1] if self._unsettled else None
+        if last and last.end == flaw.offset:
+            last.end, last.wide = flaw.end, True
+            last.keys |= flaw.keys
+            last.like_commit |= flaw.like_commit
+        else:
+            self.flaws.append(flaw)
+            self._unsettled.append(flaw)
+        if self._open is None and (flaw.wide or not flaw.keys):
+            self._neighbours.update(_KEY.findall(self._last_loose))
+            self._awaits_neighbour = True
+
+    def _take_bad(self, offset: int, line: bytes, reason: str) -> None:
+        found = fragments_of(line)
+        if found.zeroed:
+            code, reason = "zeroed-range", f"{found.zeroed:,} zero bytes stand where records were"
+        else:
+            code = "spliced-line" if found.record else "bad-record"
+            reason = "two records share the line" if found.record and found.record != records.BEGIN else reason
+        flaw = Flaw(code, offset, offset + len(line), reason, secrets.shown(line), found.keys)
+        flaw.wide, flaw.like_commit = found.zeroed > 1 or code == "spliced-line", found.like_commit
+        self._records(offset, found.first)
+        self._add(flaw)
+        if code == "spliced-line" and found.record == records.BEGIN and self._open is not None and not flaw.like_commit:
+            flaw.wide = False
+            self._drop()
+        if found.record:
+            self._take(offset + len(line) - len(found.record), found.record)
+
+    def _finish(self, reached: int) -> None:
+        tail = self.log.read(reached, min(self.log.size - reached, 1 << 16))
+        if tail and not self._saw_begin:
+            reason = "the log ends in mid-line before its first transaction, so it is probably a copy cut short"
+            named = fragments_of(tail).keys
+            self._add(Flaw("cut-short", reached, self.log.size, reason, secrets.shown(tail), named, wide=True))
+        elif tail:
+            self.uncommitted |= fragments_of(tail).keys
+        if self._open is None:
+            self._settle(in_transaction=False)
+        elif any(flaw.like_commit for flaw in self._unsettled):
+            self._end(reached)
+        else:
+            self._drop()
+
+    def members(self) -> defaultdict[bytes, list[bytes]]:
+        """Each cluster's jobs."""
+        members = defaultdict(list)
+        for key in self.job_keys():
+            members[keys.cluster_of(key)].append(key)
+        return members
+
+    def jobs_touched(self) -> list[set[bytes]]:
+        """For each flaw."""
+        members = self.members() if self.flaws else {}
+        return [
+            {job for key in flaw.keys for job in members.get(key, [key]) if keys.is_job(job)} for flaw in self.flaws
+        ]
