@@ -1,0 +1,3 @@
+from jobqueue_tools.cli.main import main
+
+main()

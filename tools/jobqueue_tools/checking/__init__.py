@@ -1,0 +1,1 @@
+"""Saying what a schedd will do with a spool, and repairing it."""

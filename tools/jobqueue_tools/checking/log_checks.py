@@ -1,0 +1,155 @@
+"""The findings about a log, and the forecast of a schedd's start on it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from jobqueue import ads, keys
+from jobqueue.log.file import LogFile
+from jobqueue.state import State
+from jobqueue.text import counted
+from jobqueue_replay.salvage import startup
+from jobqueue_replay.salvage.census import NEVER_CREATED, Census, take_census
+from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_tools.checking.findings import CheckReport, Finding, Forecast, Severity
+from jobqueue_tools.checking.loader import Loaded, load_as_schedd
+
+_ODDITIES: dict[str, tuple[Severity, str]] = {
+    "stray-commit": ("warning", "a commit without a transaction: a begin is missing, or two programs wrote at once"),
+    "repeated-ad": (
+        "warning",
+        "an ad is created again, and the first one stays: two programs may have written at once",
+    ),
+    "second-header": ("warning", "a header stands in mid-log: two logs were probably joined"),
+    "odd-name": ("warning", "an attribute's name has characters that a schedd would not have written"),
+    "missing-ad": ("note", "an ad that is not there is changed; a schedd ignores that"),
+}
+
+
+@dataclass
+class Examined:
+    report: CheckReport
+    salvage: Salvage
+
+
+def examine(log: LogFile, repair: str) -> Examined:
+    """``repair`` is the command that would mend this log."""
+    salvage = Salvage(log).read()
+    census = take_census(salvage)
+    is_plain = not (salvage.flaws or salvage.editor_marks or census.adopted)
+    loaded = Loaded(salvage) if is_plain else load_as_schedd(log)
+    too_low = None if loaded.refuses else startup.above_counter(loaded.state)
+    forecast = Forecast(starts=False, jobs=0, loses=[])
+    if not loaded.refuses and too_low is None:
+        faults = census.faults if is_plain else startup.unloadable(loaded.state)
+        gone = {key for key, fault in faults.items() if fault != startup.WRONG_PROC}
+        routine = startup.cleared_away(salvage)
+        listed = set(loaded.state.job_keys()) - gone - (routine if is_plain else startup.cleared_away(loaded.state))
+        forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(salvage.job_keys()) - routine - listed))
+    loads_alike = is_plain or (not loaded.refuses and _alike(loaded.state, salvage))
+    findings = [
+        *_damage(salvage, loaded, loads_alike, repair),
+        *_oddities(salvage, census, repair),
+        *_start_up(salvage, census, too_low, repair),
+    ]
+    for finding in sorted(findings, key=lambda finding: finding.offset or 0):
+        finding.line = None if finding.offset is None else log.line_at(finding.offset)
+    return Examined(CheckReport(findings=findings, schedd=forecast), salvage)
+
+
+def _alike(one: State, other: State) -> bool:
+    return one.ads.keys() == other.ads.keys() and all(
+        ad == other.ads[key] or ads.squeezed(ad) == ads.squeezed(other.ads[key]) for key, ad in one.ads.items()
+    )
+
+
+def _jobs(found: Iterable[bytes]) -> list[str]:
+    return keys.ids(filter(keys.is_job, found))
+
+
+def _damage(salvage: Salvage, loaded: Loaded, loads_alike: bool, repair: str) -> Iterator[Finding]:
+    def outcome(start: int, end: int) -> str:
+        if loaded.stopped_at is None or not start <= loaded.stopped_at < end:
+            return ""
+        return ". A schedd refuses to start here" if loaded.refuses else ". A schedd ignores all from here on"
+
+    for flaw, touched in zip(salvage.flaws, salvage.jobs_touched(), strict=True):
+        message = flaw.reason + outcome(flaw.offset, flaw.end)
+        if not touched and flaw.wide:
+            message += ". It touches no known job, but the gap may hide changes"
+        severity: Severity = "warning" if flaw.code == "nested-transaction" and loads_alike else "error"
+        yield Finding(
+            code=flaw.code,
+            severity=severity,
+            offset=flaw.offset,
+            jobs=_jobs(touched),
+            message=message + (f": {flaw.text}" if flaw.text else ""),
+            fix=repair,
+        )
+    for mark, seen in salvage.editor_marks.items():
+        message = f"{mark}, as an editor leaves ({counted(seen.count, 'line')}){outcome(seen.offset, salvage.log.size)}"
+        severity = "warning" if loads_alike else "error"
+        yield Finding(code="editor-marks", severity=severity, offset=seen.offset, message=message, fix=repair)
+
+
+def _oddities(salvage: Salvage, census: Census, repair: str) -> Iterator[Finding]:
+    log = salvage.log
+    if not log.size:
+        message = "the log is empty. A schedd never leaves it so; it would start with no jobs"
+        yield Finding(code="empty-log", severity="error", message=message, fix="jobqueue restore BACKUP SPOOL")
+    elif not log.has_header or keys.HEADER not in salvage.ads:
+        message = "the log has no header, so its start may be lost; a schedd makes a new one"
+        yield Finding(code="missing-header", severity="warning", offset=0, message=message)
+    for code, seen in salvage.oddities.items():
+        severity, message = _ODDITIES[code]
+        severity = "warning" if code == "missing-ad" and NEVER_CREATED in census.ignored.values() else severity
+        message += f" ({counted(seen.count, 'time')})"
+        yield Finding(code=code, severity=severity, offset=seen.offset, jobs=_jobs(seen.keys), message=message)
+    if census.adopted:
+        message = "the records that created these ads are lost, so a schedd would not have them"
+        offset = salvage.oddities["missing-ad"].offset if "missing-ad" in salvage.oddities else None
+        jobs = _jobs(census.adopted)
+        yield Finding(code="lost-creation", severity="error", offset=offset, jobs=jobs, message=message, fix=repair)
+    if salvage.end < log.size and not any(flaw.code == "cut-short" for flaw in salvage.flaws):
+        message = f"the last {counted(log.size - salvage.end, 'byte')} are not committed, and a schedd drops them. "
+        message += "That is normal after a crash, or while a schedd runs"
+        yield Finding(
+            code="unfinished-tail",
+            severity="note",
+            offset=salvage.end,
+            jobs=_jobs(salvage.uncommitted),
+            message=message,
+        )
+
+
+def _start_up(salvage: Salvage, census: Census, too_low: list[bytes] | None, repair: str) -> Iterator[Finding]:
+    by_fault = defaultdict(list)
+    for key, fault in census.faults.items():
+        by_fault[fault].append(key)
+    for fault, jobs in by_fault.items():
+        fate = "lists under a wrong id" if fault == startup.WRONG_PROC else "deletes"
+        message = f"a schedd {fate} a job that {fault}"
+        offset = _last_offset(salvage.log, b"101 %s " % re.escape(min(jobs, key=keys.numbers)))
+        yield Finding(
+            code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair
+        )
+    if too_low is not None or (too_low := startup.above_counter(salvage)) is not None:
+        yield Finding(
+            code="cluster-counter-low",
+            severity="error",
+            offset=_last_offset(salvage.log, rb"103 0\.0 NextClusterNum "),
+            jobs=_jobs(too_low),
+            message="NextClusterNum is not above every cluster in the queue. A schedd refuses to start "
+            '("JOB QUEUE DAMAGED"), unless SCHEDD_CLUSTER_MAXIMUM_VALUE is set',
+            fix=repair,
+        )
+
+
+def _last_offset(log: LogFile, line_start: bytes) -> int | None:
+    pattern, offset, last = re.compile(b"\n" + line_start), 0, None
+    for block in log.blocks(0, log.size):
+        for found in pattern.finditer(b"\n" + block):
+            last = offset + found.start()
+        offset += len(block)
+    return last

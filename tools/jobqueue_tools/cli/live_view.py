@@ -1,0 +1,44 @@
+"""``watch`` on a terminal: the totals, above the latest events."""
+
+from collections import Counter, deque
+
+from rich.live import Live
+from rich.text import Text
+
+from jobqueue.job import JobAd
+from jobqueue.text import printable
+from jobqueue.totals import KIND_ATTRIBUTES, Kind, summed
+from jobqueue_replay.event import Event, sides
+from jobqueue_tools.cli.status import headline
+
+
+class LiveView:
+    def __init__(self, name: str) -> None:
+        self._name = printable(name)
+        self._kinds: Counter[Kind] = Counter()
+        self._latest: deque[str] = deque(maxlen=200)
+        self._live = Live(auto_refresh=False, screen=True)
+        self._live.start()
+
+    def take(self, event: Event, line: str | None) -> None:
+        for job, step in zip(sides(event), (-1, 1), strict=True):
+            if job:
+                self._kinds[_kind(job)] += step
+        if line:
+            self._latest.append(line)
+
+    def draw(self) -> None:
+        self._kinds = +self._kinds
+        totals = summed(self._kinds, [])
+        text = Text(f"Watching {self._name} (Ctrl-C to stop)\n", no_wrap=True, overflow="ellipsis")
+        jobs = totals.jobs
+        text.append(headline(jobs.running, jobs.idle, jobs.held, totals.local.running, totals.flocked), "bold")
+        text.append("\n\n" + "\n".join(list(self._latest)[-max(self._live.console.height - 3, 1) :]))
+        self._live.update(text, refresh=True)
+
+    def close(self) -> None:
+        self._live.stop()
+
+
+def _kind(job: JobAd) -> Kind:
+    return Kind.of(tuple(map(job.value, KIND_ATTRIBUTES)))

@@ -1,0 +1,72 @@
+"""The ``jobqueue`` command."""
+
+import gc
+import io
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import jobqueue
+from jobqueue_tools.cli import output
+
+# The module of each group of commands, in the order of --help.
+GROUPS = {
+    "status": ["status"],
+    "q": ["q"],
+    "safety": ["shutdown-check", "check", "repair"],
+    "history": ["log", "diff", "watch"],
+    "figures": ["index", "sql", "stats", "fleet", "report"],
+    "change": ["submit", "hold", "release", "rm", "edit", "compact", "undelete"],
+    "move": ["snapshot", "restore", "migrate"],
+    "backups": ["backup", "backups"],
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jobqueue {jobqueue.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Read, check, repair, back up and move an HTCondor schedd's job queue, from its files alone.
+
+    Exit codes: 0 done, safe or healthy; 1 the answer is no, or jobs need a review; 2 wrong usage; 3 cannot answer, or
+    refused, and nothing was changed.
+
+    Example: jobqueue shutdown-check /var/lib/condor/spool
+    """
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """With ``only``, just that command is built, so that it starts sooner."""
+    app = typer.Typer(name="jobqueue", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    is_known = any(only in names for names in GROUPS.values())
+    for module_name, names in GROUPS.items():
+        for name in (name for name in names if name == only or not is_known):
+            module = import_module(f"{__package__}.{module_name}")
+            command = getattr(module, name.replace("-", "_"))
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=name)
+            else:
+                app.command(name, cls=getattr(module, "Command", None))(output.guarded(command))
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # So that a service manager's stop also saves cursors and clears staging away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # A replay makes millions of tuples and no cycles.
+    gc.set_threshold(200_000, 20, 20)
+    build_app(sys.argv[1] if len(sys.argv) > 1 else None)()

@@ -1,0 +1,61 @@
+"""Arguments that several commands take, so that they are spelled and explained alike."""
+
+import os
+import warnings
+from datetime import tzinfo
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jobqueue.errors import UnreadableError
+from jobqueue_replay.moments import parse_duration, parse_zone
+
+_SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup repository."
+
+Source = Annotated[str, Argument(metavar="SOURCE", help=_SOURCE)]
+LocalSource = Annotated[
+    str | None, Argument(metavar="[SOURCE]", help=f"{_SOURCE} By default, the local HTCondor's.", show_default=False)
+]
+Spool = Annotated[Path, Argument(metavar="SPOOL", help="A spool directory, or its log.", readable=False)]
+Repo = Annotated[str, Argument(metavar="REPO", help="A directory, or a URL such as s3://bucket/ap1.")]
+Log = Annotated[
+    Path | None, Option("--log", metavar="FILE", help="The log, if it lives outside the spool.", readable=False)
+]
+At = Annotated[str | None, Option("--at", metavar="AT", help="As it was at a time, or at GENERATION:OFFSET.")]
+Zone = Annotated[
+    str | None, Option("--log-timezone", metavar="ZONE", help="The zone of the log's stamps; by default the local one.")
+]
+Index = Annotated[Path | None, Option("--index", metavar="DB", help="Catch this index up, and answer from it.")]
+Salvage = Annotated[bool, Option("--salvage", help="Read a damaged log as a repair would leave it.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and change nothing.")]
+AssumeStopped = Annotated[
+    bool, Option("--assume-stopped", help="Go on although .schedd_address is there, if no schedd is visible.")
+]
+Downtime = Annotated[str | None, Option("--downtime", metavar="DURATION", help="The outage's length, such as 20m.")]
+Backup = Annotated[
+    str | None, Option("--from", metavar="BACKUP", help="Also look in this repository, snapshot or copy of the spool.")
+]
+
+
+def zone(text: str | None) -> tzinfo | None:
+    return None if text is None else parse_zone(text)
+
+
+def duration(text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)
+
+
+def given_or_local(source: str | None, log: Path | None) -> tuple[str, Path | None]:
+    if source is not None or log is not None:
+        return (str(log), None) if source is None else (source, log)
+    with warnings.catch_warnings(action="ignore"):
+        import htcondor2
+
+    spool = htcondor2.param.get("SPOOL")
+    # Without a configuration, HTCondor's answer is /spool and not an error.
+    if not spool or (spool == "/spool" and "CONDOR_CONFIG" not in os.environ):
+        raise UnreadableError("this host has no HTCondor configuration; name a spool or a log", code="no-configuration")
+    named = Path(htcondor2.param.get("JOB_QUEUE_LOG") or f"{spool}/job_queue.log")
+    return (str(spool), named) if os.path.isdir(spool) else (str(named), None)

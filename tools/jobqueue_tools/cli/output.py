@@ -1,0 +1,140 @@
+"""What every command shares: results to stdout, all else to stderr, and errors as exit codes."""
+
+import json
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from itertools import islice
+from typing import Any
+
+import typer
+
+from jobqueue import progress
+from jobqueue.errors import ExpressionError, InvalidValueError, JobQueueError, NoSuchJobError
+from jobqueue.text import printable
+from jobqueue_tools.cli.progress_bar import progress_bar
+
+NO, USAGE, CANNOT = 1, 2, 3
+INTERRUPTED, CLOSED_PIPE = 130, 141
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """No traceback, and no failure that a script could take for an answer."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        if sys.stderr.isatty():
+            progress.listener.set(progress_bar)
+        try:
+            try:
+                command(**arguments)
+            finally:
+                sys.stdout.flush()
+        except typer.Exit:
+            raise
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        except BrokenPipeError:
+            _silence_stdout()
+            raise typer.Exit(CLOSED_PIPE) from None
+        except Exception as error:
+            raise typer.Exit(_report(error, as_json=arguments.get("as_json", False))) from None
+
+    return run
+
+
+def _report(error: Exception, *, as_json: bool) -> int:
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        error = JobQueueError(f"{where}{error.strerror or error}", code="system-error")
+    elif not isinstance(error, JobQueueError):
+        if os.environ.get("JOBQUEUE_TRACEBACK"):
+            raise error
+        message = f"internal error: {error!r}. JOBQUEUE_TRACEBACK=1 shows where"
+        error = JobQueueError(message, code="internal-error")
+    tell(f"error: {error}")
+    try:
+        if as_json:
+            # On one line, since a stream of events may have come before it.
+            lines([json.dumps({"error": {"code": error.code, "message": str(error)}})])
+        sys.stdout.flush()
+    except OSError:
+        _silence_stdout()
+    if isinstance(error, InvalidValueError | ExpressionError):
+        return USAGE
+    return NO if isinstance(error, NoSuchJobError) else CANNOT
+
+
+def _silence_stdout() -> None:
+    """Or Python complains again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def tell(message: str) -> None:
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        tell(f"warning: {warning}")
+
+
+def lines(safe: Iterable[str]) -> None:
+    """Lines that are printable already."""
+    remaining = iter(safe)
+    while batch := list(islice(remaining, 500)):
+        sys.stdout.write("\n".join(batch) + "\n")
+
+
+def say(text: str = "", *, first: str = "", rest: str | None = None) -> None:
+    """Prose, wrapped for a terminal. In a pipe it stays on one line, for grep."""
+    text = printable(text.replace("\n", " "))
+    if not sys.stdout.isatty():
+        print(first + text)
+        return
+    width, rest = shutil.get_terminal_size().columns - 1, " " * len(first) if rest is None else rest
+    print(
+        textwrap.fill(
+            text, width, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+        )
+    )
+
+
+def document(content: object) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, align: str) -> None:
+    """``align`` has a ``<`` or ``>`` for each column."""
+    cells = [list(map(printable, headings)), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(align, widths, strict=True))
+    lines(form.format(*row).rstrip() for row in cells)
+
+
+def csv_rows(rows: Iterable[Sequence[object]]) -> None:
+    import csv
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
+
+
+def size(number: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if number < 1024:
+            return f"{number:.0f} {unit}" if unit == "bytes" else f"{number:.1f} {unit}"
+        number /= 1024
+    return f"{number:.1f} TiB"
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" + printable(cell) if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else printable(cell)

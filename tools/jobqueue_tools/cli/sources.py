@@ -1,0 +1,65 @@
+"""Reading a source the way the command line asks: at a moment, through damage, or from an index."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jobqueue.errors import InvalidValueError
+from jobqueue.reading import Reading
+from jobqueue.text import counted
+from jobqueue_replay.moments import parse_moment
+from jobqueue_replay.source import Source
+from jobqueue_tools.cli import options, output
+
+if TYPE_CHECKING:
+    from jobqueue.log.position import Position
+    from jobqueue_replay.index.database import Index
+    from jobqueue_replay.travel import Point
+
+
+def at_most_one(**given: object) -> None:
+    if len(named := [f"--{name.replace('_', '-')}" for name, value in given.items() if value]) > 1:
+        raise InvalidValueError(f"{' and '.join(named)} cannot go together")
+
+
+def reading_of(
+    source: Source, at: str | None = None, zone: str | None = None, *, salvage: bool = False
+) -> tuple[Reading, "Point | None"]:
+    from jobqueue_replay.travel import reading_at
+
+    if salvage:
+        reading, point = _salvaged(source), None
+    else:
+        reading, point = reading_at(source, None if at is None else parse_moment(at), options.zone(zone))
+    output.warn(reading.warnings)
+    if point:
+        output.tell(f"reached {point}")
+    return reading, point
+
+
+@contextmanager
+def caught_up(source: Source, path: Path, zone: str | None) -> Iterator[tuple["Index", "Position"]]:
+    from jobqueue_replay.index.database import opened
+
+    with opened(path) as index:
+        update = index.catch_up(source, options.zone(zone))
+        if source.spool and not source.spool.is_rotated and source.spool.last_advertised("TotalJobAds"):
+            update.warnings += filter(None, [source.spool.missing_jobs_warning(index.job_count())])
+        output.warn(update.warnings)
+        yield index, source.manifest.position if source.manifest else update.position
+
+
+def _salvaged(source: Source) -> Reading:
+    from jobqueue.log.scanner import require_log
+    from jobqueue_replay.salvage.mending import mend
+
+    require_log(log := source.current)
+    mending = mend(source)
+    reading = Reading(mending.state, log.position(mending.salvage.end), log.modified)
+    if mending.needed:
+        reading.warnings.append(
+            f"the log is damaged. This is what a repair would leave, with {counted(len(mending.held), 'job')} "
+            f"put on hold and {len(mending.lost):,} lost"
+        )
+    return reading

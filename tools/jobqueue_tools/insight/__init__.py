@@ -1,0 +1,1 @@
+"""Figures about a queue, for people and for other programs."""

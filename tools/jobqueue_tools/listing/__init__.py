@@ -1,0 +1,1 @@
+"""Listing jobs as condor_q does."""

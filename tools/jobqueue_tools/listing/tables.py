@@ -1,0 +1,135 @@
+"""``condor_q``'s four tables and its totals, column for column."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jobqueue import codes, keys, values
+from jobqueue.table import JobTable, each
+from jobqueue.text import printable
+from jobqueue.totals import counts, kinds_of
+
+_LETTERS: dict[int | None, str] = dict(enumerate("IRXCH>SFBP", 1))
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: Sequence[str]
+    width: int = 0  # at least
+    right: bool = False
+
+
+def queue_table(table: JobTable, now: float) -> Iterator[str]:
+    sizes = zip(*table.integers(b"memoryusage", b"imagesize"), strict=True)
+    statuses = zip(*table.integers(b"jobstatus", b"transferringinput", b"transferringoutput"), strict=True)
+    commands = zip(*table.evaluate(b"jobdescription", b"cmd", b"args", b"arguments"), strict=True)
+    return _lines(
+        table,
+        _submitted(table),
+        _run_time(table, now),
+        Column("ST", each(_letter, statuses)),
+        Column("PRI", _texts(table, b"jobprio")),
+        Column("SIZE", each(_size, sizes), right=True),
+        Column("CMD", each(_command, commands)),
+    )
+
+
+def running_table(table: JobTable, now: float) -> Iterator[str]:
+    places = zip(*table.evaluate(b"remotehost", b"gridresource"), strict=True)
+    hosts = each(lambda both: printable(values.as_str(both[0]) or values.as_str(both[1]) or ""), places)
+    return _lines(table, _submitted(table), _run_time(table, now), Column("HOST(S)", hosts))
+
+
+def held_table(table: JobTable, now: float) -> Iterator[str]:
+    since, *why = table.integers(b"enteredcurrentstatus", b"holdreasoncode", b"holdreasonsubcode")
+    numbers = each(
+        lambda pair: f"{pair[0] or 0:4}" + ("" if pair[1] is None else f"/{pair[1]}"), zip(*why, strict=True)
+    )
+    return _lines(
+        table,
+        Column("HELD_SINCE", each(_date, since), 11),
+        Column("CODE/SUB", numbers),
+        Column("HOLD_REASON", _texts(table, b"holdreason")),
+    )
+
+
+def idle_table(table: JobTable, now: float) -> Iterator[str]:
+    universes, *numbers = table.integers(b"jobuniverse", b"requestcpus", b"requestmemory", b"numshadowstarts ?: 0")
+    cpus, memory, starts = (each(lambda number: "" if number is None else str(number), one) for one in numbers)
+    return _lines(
+        table,
+        Column("UNIVERSE", each(lambda number: codes.UNIVERSE_NAMES.get(number, "unknown").title(), universes), 9),
+        Column("CPUS", cpus, right=True),
+        Column("MEMORY", memory, right=True),
+        Column("STARTS", starts, right=True),
+        Column("LAST_HOST", _texts(table, b"lastremotehost")),
+    )
+
+
+def totals_line(table: JobTable) -> str:
+    """Like the schedd, it leaves the scheduler universe out."""
+    found = counts(item for item in kinds_of(table).items() if item[0].universe != codes.SCHEDULER)
+    return (
+        f"{found.total - found.other} jobs; {found.completed} completed, {found.removed} removed, {found.idle} idle, "
+        f"{found.running} running, {found.held} held, {found.suspended} suspended"
+    )
+
+
+def _lines(table: JobTable, *columns: Column) -> Iterator[str]:
+    numbers = [keys.numbers(key) for key in table.keys]
+    digits = max([4, *(len(str(cluster)) for cluster, _ in numbers[-1:])])
+    ids = Column(" ID", [f"{cluster:{digits}}.{proc:<3}" for cluster, proc in numbers], 8)
+    owners = Column("OWNER", each(lambda owner: owner[:14], _texts(table, b"owner")), 14)
+    everything = [ids, owners, *columns]
+    padded = everything[:-1]
+    widths = [max(one.width, len(one.heading), *map(len, set(one.cells))) for one in padded]
+    form = (
+        "".join(f"{{:{'>' if one.right else '<'}{width}}} " for one, width in zip(padded, widths, strict=True)) + "{}"
+    )
+    for row in ([one.heading for one in everything], *zip(*(one.cells for one in everything), strict=True)):
+        line = form.format(*row)
+        yield line if row[-1] else line[:-1]
+
+
+def _texts(table: JobTable, name: bytes) -> list[str]:
+    return each(lambda value: printable(values.as_text(value)), table.evaluate(name)[0])
+
+
+def _submitted(table: JobTable) -> Column:
+    return Column("SUBMITTED", each(_date, table.integers(b"qdate")[0]), 11, right=True)
+
+
+def _date(seconds: int | None) -> str:
+    if seconds is None or not 0 <= seconds < 2**37:
+        return ""
+    when = time.localtime(seconds)
+    return f"{when.tm_mon:2}/{when.tm_mday:<2} {when.tm_hour:02}:{when.tm_min:02}"
+
+
+def _run_time(table: JobTable, now: float) -> Column:
+    def cell(row: tuple[int | None, ...]) -> str:
+        status, earlier, shadow_born = row
+        present = max(int(now) - shadow_born, 0) if shadow_born and status in codes.WITH_PROCESS else 0
+        minutes, seconds = divmod((earlier or 0) + present, 60)
+        return f"{minutes // 1440}+{minutes // 60 % 24:02}:{minutes % 60:02}:{seconds:02}"
+
+    rows = zip(*table.integers(b"jobstatus", b"remotewallclocktime", b"shadowbday"), strict=True)
+    return Column("RUN_TIME", each(cell, rows), 12, right=True)
+
+
+def _letter(row: tuple[int | None, ...]) -> str:
+    status, input_moves, output_moves = row
+    if status == codes.TRANSFERRING or (status == codes.RUNNING and output_moves):
+        return " >"
+    return "<" if status == codes.RUNNING and input_moves else _LETTERS.get(status, "?")
+
+
+def _size(row: tuple[int | None, ...]) -> str:
+    megabytes, kilobytes = row
+    return "" if row == (None, None) else f"{(kilobytes or 0) / 1024 if megabytes is None else megabytes:.1f}"
+
+
+def _command(row: tuple[bytes, ...]) -> str:
+    description, command, *arguments = map(values.as_str, row)
+    words = [(command or "").rpartition("/")[2], next(filter(None, arguments), "")]
+    return printable(f"({description})" if description else " ".join(filter(None, words)))

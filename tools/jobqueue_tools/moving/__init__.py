@@ -1,0 +1,1 @@
+"""Copying, restoring and moving a queue."""

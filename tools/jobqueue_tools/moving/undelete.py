@@ -1,0 +1,224 @@
+"""``undelete``: bring removed jobs back into today's queue, on hold."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from jobqueue import ads, codes, disk, keys, lifecycle, values
+from jobqueue.errors import InUseError, NoSuchJobError
+from jobqueue.factories import factory_of
+from jobqueue.history import departures
+from jobqueue.job import JobAd
+from jobqueue.log import records
+from jobqueue.log.file import LogFile
+from jobqueue.log.writer import write_errors
+from jobqueue.spool import Spool, StrPath
+from jobqueue.state import State
+from jobqueue.text import some_of
+from jobqueue.transaction import Draft
+from jobqueue_replay.backup.repository import with_parents
+from jobqueue_replay.cargo import Contents, spooled_paths
+from jobqueue_replay.chronicle import parse_jobs
+from jobqueue_replay.files import belongs_to
+from jobqueue_replay.manifest import Entry, Origin
+from jobqueue_replay.salvage.donors import require_same_queue
+from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_replay.source import Source
+from jobqueue_tools.editing import Target, changing
+from jobqueue_tools.moving.destination import STAGING_NAME
+from jobqueue_tools.moving.placing import Accounts, place, staging_area
+from jobqueue_tools.moving.snapshot import cargo_from
+
+SAVE_FIRST = (
+    "Before you stop the schedd, save its old generations with `jobqueue backup SPOOL REPO`: stopping it can rotate "
+    "away the only copy of the removed jobs. Then use `jobqueue undelete --from REPO`"
+)
+_REASON = "jobqueue undelete: this job was removed, and has been brought back"
+_MARKS_OF_REMOVAL = (
+    *(b"RemoveReason", b"JobFinishedHookDone", b"JobAbortEventLogged", b"JobStatusOnRelease", b"TerminationPending"),
+    *(b"LastJobLeaseRenewal", b"AutoClusterId", b"AutoClusterAttrs"),
+)
+
+
+class UndeleteReport(BaseModel):
+    dry_run: bool
+    jobs: list[str] = []
+    factories: list[int] = []
+    completed: list[str] = []  # passed over
+    files_restored: list[str] = []
+    files_missing: list[str] = []
+    warnings: list[str] = []
+
+
+class _Remains(Salvage):
+    """The last form of every ad of some clusters, whether the log destroys it or not."""
+
+    def __init__(self, log: LogFile, clusters: set[int]) -> None:
+        super().__init__(log)
+        self._clusters = clusters
+        self._gone: dict[bytes, bytes] = {}
+
+    def destroy(self, key: bytes) -> None:
+        if key in self.ads and keys.numbers(key)[0] in self._clusters:
+            self._gone[key] = self.ads[key]
+        super().destroy(key)
+
+    def last_forms(self) -> dict[bytes, bytes]:
+        return self._gone | {key: ad for key, ad in self.ads.items() if keys.numbers(key)[0] in self._clusters}
+
+
+def undelete(
+    spool: StrPath,
+    jobs: list[str],
+    *,
+    backup: StrPath | None = None,
+    log: StrPath | None = None,
+    assume_stopped: bool = False,
+    dry_run: bool = False,
+) -> UndeleteReport:
+    """``jobs`` are like ``"3"`` or ``"3.1"``. ``backup`` is a repository, snapshot or other copy of the queue."""
+    named, report = [parse_jobs(job) for job in jobs], UndeleteReport(dry_run=dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    with ExitStack() as held:
+        try:
+            draft = held.enter_context(changing(target, report.warnings))
+        except InUseError as error:
+            raise InUseError(f"{error}.\n{SAVE_FIRST}", code=error.code) from None
+        report.warnings += [SAVE_FIRST] * bool(report.warnings)
+        sources = [held.enter_context(Source.open(spool, log))]
+        if backup is not None:
+            sources.append(held.enter_context(Source.open(backup)))
+            require_same_queue(sources[0].current, sources[1])
+        past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
+        back = _choose(past, draft.ledger.state, named, target.spool, report)
+        _bring_back(draft, past, back, report)
+        _bring_files(State({key: draft.ad(key) or b"" for key in back}), target, sources[1:], report)
+    return report
+
+
+def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) -> State:
+    generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
+    found: dict[bytes, bytes] = {}
+    for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
+        remains = _Remains(generation.log, clusters).read()
+        found |= remains.last_forms()
+        if remains.flaws or generation.flaw:
+            warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
+    return State(found)
+
+
+def _choose(
+    past: State, today: State, named: list[tuple[int, int | None]], spool: Spool, report: UndeleteReport
+) -> list[bytes]:
+    """The job and cluster ads to bring back."""
+    ended: dict[bytes, int | None] | None = None
+    back = []
+    for cluster, proc in named:
+        jobs = [
+            key for key in past.job_keys() if keys.numbers(key)[0] == cluster and proc in (None, keys.numbers(key)[1])
+        ]
+        chosen = []
+        for key in jobs:
+            status = JobAd.of(past, key).status
+            if key not in today.ads and status not in codes.FINISHED:
+                # The record of its leaving is gone, but the history file may know.
+                ended = dict(departures(spool.directory)) if ended is None else ended
+                status = ended.get(key) or codes.REMOVED
+            if status == codes.REMOVED:
+                chosen.append(key)
+            elif status == codes.COMPLETED:
+                report.completed.append(key.decode())
+        cluster_key = keys.make(cluster, -1)
+        was_factory = proc is None and _was_removed_factory(past, today, cluster_key)
+        if cluster_key not in past.ads or not (chosen or was_factory):
+            name = f"cluster {cluster}" if proc is None else f"job {cluster}.{proc}"
+            why = "it completed, or is still in the queue" if jobs else "no generation has it; try --from with a backup"
+            raise NoSuchJobError(f"nothing of {name} can be brought back: {why}")
+        back += [cluster_key, *chosen]
+    return list(dict.fromkeys(back))
+
+
+def _was_removed_factory(past: State, today: State, key: bytes) -> bool:
+    is_removed = (
+        key not in today.ads or values.as_int(today.value(key, b"jobmaterializepaused")) == codes.FACTORY_REMOVED
+    )
+    factory = factory_of(key, past.ads.get(key, b"") + b"\nJobMaterializePaused 0")
+    return is_removed and factory is not None and factory.unfinished
+
+
+def _bring_back(draft: Draft, past: State, back: list[bytes], report: UndeleteReport) -> None:
+    now = int(time.time())
+    for key in back:
+        was_factory = keys.is_cluster(key) and _was_removed_factory(past, draft.ledger.state, key)
+        private = [keys.make(keys.numbers(key)[0], -2)] if keys.is_cluster(key) else []
+        for one in (key, *private):
+            if draft.ad(one) is None and one in past.ads:
+                draft.add(one, records.whole_ad(one, ads.squeezed(past.ads[one])))
+        if was_factory:
+            draft.add(key, records.changes(key, lifecycle.pause_factory(_REASON)))
+            report.factories.append(keys.numbers(key)[0])
+        if keys.is_job(key):
+            job = JobAd(key, draft.ad(key) or b"", draft.ad(keys.cluster_of(key)) or b"")
+            before = job.raw(b"lastjobstatus" if job.status == codes.REMOVED else b"jobstatus") or b"1"
+            changes = lifecycle.cleared(job, _MARKS_OF_REMOVAL) | lifecycle.hold(job, now, _REASON)
+            draft.add(key, records.changes(key, changes | {b"LastJobStatus": before}))
+    report.jobs = keys.ids(filter(keys.is_job, back))
+    again = [job for job in report.jobs if values.is_true(JobAd.of(past, job.encode()).value(b"periodicremove"))]
+    if again:
+        report.warnings.append(
+            f"PeriodicRemove is true for {some_of(again)}: edit it, or the schedd removes them again"
+        )
+
+
+def _bring_files(back: State, target: Target, backups: list[Source], report: UndeleteReport) -> None:
+    """Before the jobs are committed, so that none is ever in the queue without its sandbox."""
+    directory, owners = target.spool.directory, {keys.numbers(key) for key in back.ads}
+    with ExitStack() as held:
+        for backup in backups:
+            origin, entries, contents = _files_in(backup, owners, held)
+            groups = [
+                entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()
+            ]
+            report.files_restored = groups
+            if groups and not target.dry_run:
+                with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
+                    accounts = Accounts(origin, directory)
+                    place(staged, entries, contents, accounts)
+                    for group in groups:
+                        _move_in(staged, directory, Path(group))
+    report.files_missing = [
+        path
+        for where, path in spooled_paths(back).items()
+        if where not in report.files_restored and not (directory / where).exists() and not os.path.exists(path)
+    ]
+
+
+def _is_group(path: str) -> bool:
+    return belongs_to(path) is not None and belongs_to(path.rpartition("/")[0]) is None
+
+
+def _files_in(backup: Source, owners: set[tuple[int, int]], held: ExitStack) -> tuple[Origin, list[Entry], Contents]:
+    if repository := backup.repository:
+        stored = with_parents(repository.last_files_of(owners))
+        files = (entry for entry in stored.values() if entry.kind == "file")
+        return repository.marker.origin, list(stored.values()), ((entry, repository.content(entry)) for entry in files)
+    cargo = held.enter_context(cargo_from(backup.name, None, None, None))
+    wanted = {entry.path for entry in cargo.manifest.entries if belongs_to(entry.path) in owners}
+    wanted |= {str(parent) for path in wanted for parent in Path(path).parents}
+
+    def contents() -> Iterator[tuple[Entry, Iterator[bytes]]]:
+        return ((entry, content) for entry, content in cargo.contents if entry.path in wanted)
+
+    return cargo.manifest.origin, [entry for entry in cargo.manifest.entries if entry.path in wanted], contents()
+
+
+def _move_in(staged: Path, directory: Path, group: Path) -> None:
+    """Move the highest part of a path that the spool lacks."""
+    lacking = next((part for part in (*reversed(group.parents), group) if not os.path.lexists(directory / part)), None)
+    if lacking:
+        disk.rename(staged / lacking, directory / lacking)
+        disk.sync_directory((directory / lacking).parent)

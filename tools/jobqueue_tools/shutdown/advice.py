@@ -1,0 +1,57 @@
+"""What to do next, fitted to the queue."""
+
+from collections.abc import Iterator, Mapping
+
+from jobqueue import codes
+from jobqueue.factories import Factory
+from jobqueue.text import counted, some_of
+from jobqueue.totals import Kind
+from jobqueue_replay.moments import spoken
+from jobqueue_tools.shutdown.risks import Active
+
+_STOP_STARTS = (
+    "Stop new starts: set START_VANILLA_UNIVERSE, START_LOCAL_UNIVERSE and START_SCHEDULER_UNIVERSE to false, "
+    "then run condor_reconfig."
+)
+
+
+def stopping_starts(kinds: Mapping[Kind, int], factories: list[Factory]) -> Iterator[str]:
+    yield _STOP_STARTS + " Do not use MAX_JOBS_RUNNING = 0: it evicts running jobs."
+    for universe in (codes.PARALLEL, codes.GRID):
+        if idle := sum(n for kind, n in kinds.items() if kind.status == codes.IDLE and kind.universe == universe):
+            yield (
+                f"Those settings do not stop {codes.UNIVERSE_NAMES[universe]} jobs ({idle:,} idle). Hold them: "
+                f"condor_hold -constraint 'JobUniverse == {universe} && JobStatus == 1'"
+            )
+    if making := [str(factory.cluster) for factory in factories if factory.unfinished and not factory.paused]:
+        yield f"A factory goes on making jobs until it is held: condor_hold {some_of(making).replace(',', '')}"
+
+
+def draining(active: list[Active], longest: int | None, downtime: float | None) -> Iterator[str]:
+    if dags := [job.key.decode() for job in active if job.is_dag]:
+        yield f"Do not set MAX_JOBS_SUBMITTED = 0: it makes a running DAG ({some_of(dags)}) fail."
+        if downtime is None:
+            yield endless_dag(dags)
+    if suspended := [job.key.decode() for job in active if job.status == codes.SUSPENDED]:
+        yield f"A suspended job ({some_of(suspended)}) does not end until it is continued: condor_continue."
+    if longest is None or longest >= 60:
+        limit = "however long" if longest is None else f"of up to {spoken(longest)}"
+        yield f"An outage {limit} loses nothing. Give its length with --downtime."
+    yield "Wait for the rest: run this again with --wait."
+
+
+def endless_dag(dags: list[str]) -> str:
+    return (
+        f"Once starts are stopped, a DAG ({some_of(dags)}) waits for ever, and so does --wait. "
+        "DAGMan survives a restart, so give --downtime."
+    )
+
+
+def emptying(jobs: int, outputs: int, has_dag: bool) -> Iterator[str]:
+    yield "To keep the jobs, stop the schedd and move the spool with `jobqueue migrate`."
+    if has_dag:
+        yield "To drain it, let the DAGs finish first: MAX_JOBS_SUBMITTED = 0 makes a running DAG fail."
+    elif jobs:
+        yield "To drain it, stop submissions with MAX_JOBS_SUBMITTED = 0, and release or remove what is held."
+    if outputs:
+        yield f"Have the owners fetch the output of {counted(outputs, 'job')} with condor_transfer_data."
