@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +10,19 @@ from pathlib import Path
 from jobqueue.errors import InUseError
 from jobqueue.spool import Spool
 
+_MORE_TRIES = 3
+
 
 def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
     if holder := log_holder(spool):
         raise InUseError(f"{holder} has {spool.log} open. Stop it first", code="schedd-running")
     doubt = None
     for pid in (pid for pid, name in _processes() if name == "condor_master"):
-        logs = _logs_of_master(pid)
+        logs = _logs_of_master(pid, spool)
+        for _ in range(_MORE_TRIES):  # one that is just starting or ending shows only half of itself
+            if logs is None:
+                time.sleep(0.1)
+                logs = _logs_of_master(pid, spool)
         if logs is None:
             doubt = f"condor_master (pid {pid}) is running, and its configuration cannot be read from this account"
         elif os.path.realpath(spool.log) in logs:
@@ -80,7 +87,15 @@ def _is_writable(descriptor: str) -> bool:
         return False
 
 
-def _logs_of_master(pid: int) -> set[str] | None:
+def _could_write(uid: int, spool: Spool) -> bool:
+    try:
+        directory = spool.log.parent.stat()
+    except OSError:
+        return True
+    return uid in (0, directory.st_uid) or bool(directory.st_mode & 0o022)
+
+
+def _logs_of_master(pid: int, spool: Spool) -> set[str] | None:
     """The log of the schedd that a master would start: none, one, or None if that cannot be found out."""
     import subprocess
 
@@ -88,6 +103,8 @@ def _logs_of_master(pid: int) -> set[str] | None:
     try:
         status = Path(f"/proc/{pid}/status").read_text(errors="replace")
         uid, gid = (int(re.findall(rf"(?m)^{field}:\s+(\d+)", status)[0]) for field in ("Uid", "Gid"))
+        if not _could_write(uid, spool):
+            return set()
         # Its programs and configuration can run code, so they are used only with its own rights.
         if os.geteuid() in (0, uid):
             with suppress(PermissionError):

@@ -20,9 +20,12 @@ MAX_OPERATORS = 20_000
 
 _LITERAL = re.compile(b"|".join((INTEGER, STRING, REAL, b"(?i:true|false|undefined|error)")))
 _TOKEN = re.compile(
-    rb"(?P<string>%s)|(?P<name>%s)|(?P<comment>//.*|/\*.*?\*/)|(?P<bad>[\"']|/\*|(?<![\w.])0[0-9]++(?![.eE]))"
-    rb"|[0-9.][eE][-+]?[0-9]++" % (STRING, STRING.replace(b'"', b"'"))
+    rb"(?P<string>%s)|(?P<name>%s)|(?P<comment>//.*|/\*.*?\*/)|(?P<bad>[\"']|/\*)"
+    rb"|(?P<padded>(?<![\w.])0(?:[xX][0-9a-fA-F]*+(?!\.)|[0-9]++(?![.eE])))|[0-9.][eE][-+]?[0-9]++"
+    % (STRING, STRING.replace(b'"', b"'"))
 )
+# A leading zero is an error, except in a negative number.
+_ENDS_IN_SIGN = re.compile(rb"(?:\A|[^\w)\]}\"'\s])\s*-\Z")
 _NAME_QUOTE = b"'"
 _OPERATOR = re.compile(rb"[-+*/%&|^<>=!~?]+|[.\[]")
 _REFERENCE = re.compile(rb"%s|(?<![\w])([A-Za-z_]\w*+)\s*+(\(?)|(')" % STRING)
@@ -110,7 +113,7 @@ def _quoted(content: bytes, mark: bytes) -> str:
 
 @lru_cache(maxsize=4096)
 def _in_new_syntax(value: bytes) -> str | None:
-    """None for what only the new syntax allows, such as octal numbers and strings side by side."""
+    """None for what only the new syntax allows, such as octal and hexadecimal numbers and strings side by side."""
     if len(value) > MAX_OPERATORS and len(_OPERATOR.findall(re.sub(STRING, b"", value))) > MAX_OPERATORS:
         raise UnreadableError(f"an expression has more than {MAX_OPERATORS:,} operators", code="limit")
     parts: list[str] = []
@@ -125,12 +128,16 @@ def _in_new_syntax(value: bytes) -> str | None:
             after_quote = True
         elif token.lastgroup == "comment":
             parts.append(" ")
-        elif token.lastgroup is None:
+        elif token.lastgroup is None or (token.lastgroup == "padded" and _is_negative(value, token.start())):
             parts.append(token[0].decode())
             after_quote = False
         else:
             return None
     return "".join(parts) + _for_classad2(value[end:])
+
+
+def _is_negative(value: bytes, start: int) -> bool:
+    return _ENDS_IN_SIGN.search(value[max(start - 80, 0) : start]) is not None
 
 
 def _parses(text: str) -> bool:

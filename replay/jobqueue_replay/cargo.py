@@ -12,10 +12,13 @@ from pathlib import Path
 from jobqueue import ads, codes, keys, values
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.factories import factories
+from jobqueue.log.scanner import base_end
+from jobqueue.reading import replay
 from jobqueue.spool import LOG_NAME, Spool, sandbox_of
 from jobqueue.state import State
 from jobqueue.table import JobTable
 from jobqueue.text import counted, some_of
+from jobqueue_replay.backup.upkeep import Health, collapse_between
 from jobqueue_replay.files import SpoolFiles, belongs_to, origin_of
 from jobqueue_replay.manifest import Entry, Manifest
 from jobqueue_replay.moments import Moment
@@ -50,8 +53,11 @@ def load(
     contents: Contents = iter(())
     entries: list[Entry] = []
     if source.repository:
-        origin, stored = source.repository.files_at(reading.position)
-        entries = _of_queue(list(stored.values()), state) if with_files else []
+        origin, stored = (
+            source.repository.files_at(reading.position) if with_files else (source.repository.marker.origin, {})
+        )
+        entries = _of_queue(list(stored.values()), state)
+        warnings += _collapse_before(source, state) if at is None else []
         contents = ((entry, source.repository.content(stored[entry.path])) for entry in entries if entry.kind == "file")
     else:
         assert source.spool
@@ -108,6 +114,19 @@ def spooled_paths(state: State) -> dict[str, str]:
             if path:
                 found[f"{factory.cluster % 10000}/{path.rpartition('/')[2]}"] = path
     return found
+
+
+def _collapse_before(source: Source, state: State) -> list[str]:
+    """The newest generation may be what a schedd made of a damaged log."""
+    for number in source.numbers()[-2:-1]:
+        with suppress(JobQueueError):
+            previous = replay(source.generation(number).log)
+            older = Health(number, jobs_at_end=len(_unfinished(previous.state)))
+            if 2 * len(state.job_keys()) < older.jobs_at_end:
+                start = replay(source.current, base_end(source.current)).state
+                if collapse := collapse_between(older, Health(source.newest, len(start.job_keys()))):
+                    return [f"{collapse}. To get them back, restore with --at {previous.position}"]
+    return []
 
 
 def _is_spool(source: Source) -> bool:

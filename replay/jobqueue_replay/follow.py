@@ -66,8 +66,8 @@ class Follower:
             following = self._logs[1]
             # A file that was swapped in without a compaction has no start that matches where we are.
             yield from self._enter(following, gap=False, at_end=following.generation <= log.generation)
-            self._recent = self._bytes_before_offset()
             self._logs.pop(0).close()
+            self._recent = self._bytes_before_offset()
 
     def close(self) -> None:
         for log in self._logs:

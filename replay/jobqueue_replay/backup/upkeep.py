@@ -62,9 +62,7 @@ def span_of(chain: Chain, zone: tzinfo | None) -> Span:
         estimated = clock.latest is not None and not clock.saw_exact
         fault = str(generation.flaw) if generation.flaw else None
         segments, complete = max(len(chain.parts) - 1, 0), chain.closed_at is not None
-        return Span(
-            chain.generation, start, log.size, first, last, estimated, segments, complete, fault
-        )
+        return Span(chain.generation, start, log.size, first, last, estimated, segments, complete, fault)
 
 
 def health_of(repository: Repository, chain: Chain, proven: set[tuple[str, ...]]) -> Health:

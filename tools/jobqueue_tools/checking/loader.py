@@ -1,6 +1,7 @@
 """A model of the schedd's own log reader. It reads words and not lines, so damage leads it astray in its own ways."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -13,7 +14,7 @@ from jobqueue.state import State
 _WORD = re.compile(rb"[ \t\v\f\r]*+([^\s\0]+)\s")
 _NUMBER = re.compile(rb"\s*([-+]?\d{1,18})")
 _KEY = re.compile(rb"([-+]?\d{1,18})?(?:(,|\Z)|(\.)(-?\d{1,18})?)?")
-_WORDS_AFTER = {101: 3, 102: 1, 103: 2, 104: 2, 105: 0, 106: 0, 107: 3}
+_WORDS_AFTER = {101: 2, 102: 1, 103: 2, 104: 2, 105: 0, 106: 0, 107: 3}
 _SEARCH_LINE_BYTES = 10303  # the buffer with which it looks for a commit after a bad record
 
 
@@ -109,6 +110,10 @@ def _record(kind: int | None, words: _Words) -> bytes:
         words.rest_of_line()
         raise _BadRecordError
     fields = [words.word() for _ in range(_WORDS_AFTER[kind])]
+    if kind == 101:
+        fields.append(b"(empty)")
+        with suppress(_BadRecordError):  # the target type is obsolete, and failing to read it is no error
+            fields[2] = words.word()
     if kind in (105, 106):
         following = words.byte()
         if kind == 106 and following == b"#":

@@ -31,13 +31,15 @@ class HoldStats:
 
 
 def owner_stats(reading: Reading, entries: Iterable[Entry]) -> list[OwnerStats]:
-    """Run time is that of the jobs in the queue, with present runs counted up to the log's last write."""
+    """Run time is that of the jobs in the queue, with present runs counted up to the last time that a job tells."""
     table = JobTable(reading.state)
     owners = each(lambda owner: values.as_str(owner) or "(unknown)", table.evaluate(b"owner")[0])
     run_time, size = Counter[str](), Counter[str]()
     columns = table.integers(b"jobstatus", b"remotewallclocktime", b"shadowbday")
+    told = table.integers(b"enteredcurrentstatus", b"lastjobleaserenewal")
+    latest = max((moment for column in told for moment in column if moment), default=0)
     for owner, status, earlier, began in zip(owners, *columns, strict=True):
-        present = max(int(reading.modified) - began, 0) if began and status in codes.WITH_PROCESS else 0
+        present = max(latest - began, 0) if began and status in codes.WITH_PROCESS else 0
         run_time[owner] += (earlier or 0) + present
     owner_of = dict(zip(table.keys, owners, strict=True))
     for entry in entries:

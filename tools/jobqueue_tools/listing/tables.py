@@ -108,12 +108,13 @@ def _date(seconds: int | None) -> str:
 
 def _run_time(table: JobTable, now: float) -> Column:
     def cell(row: tuple[int | None, ...]) -> str:
-        status, earlier, shadow_born = row
-        present = max(int(now) - shadow_born, 0) if shadow_born and status in codes.WITH_PROCESS else 0
-        minutes, seconds = divmod((earlier or 0) + present, 60)
+        """The present run, or for a job that waits, its last."""
+        status, last_run, shadow_born = row
+        run = int(now) - (shadow_born or int(now)) if status in codes.WITH_PROCESS else last_run or 0
+        minutes, seconds = divmod(0 if status in codes.FINISHED else max(run, 0), 60)
         return f"{minutes // 1440}+{minutes // 60 % 24:02}:{minutes % 60:02}:{seconds:02}"
 
-    rows = zip(*table.integers(b"jobstatus", b"remotewallclocktime", b"shadowbday"), strict=True)
+    rows = zip(*table.integers(b"jobstatus", b"lastremotewallclocktime", b"shadowbday"), strict=True)
     return Column("RUN_TIME", each(cell, rows), 12, right=True)
 
 

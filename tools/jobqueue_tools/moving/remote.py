@@ -84,7 +84,7 @@ def _arguments(terms: Terms) -> list[str]:
 
 def _report(remote: Remote, program: str, status: int, answer: str, complaints: str) -> RestoreReport:
     # A login script may have printed something first.
-    start = re.search(r"(?m)^\{$", answer)
+    start = re.search(r'(?m)^\{(?:$|"error")', answer)
     with suppress(ValueError, ValidationError, KeyError, TypeError):
         document = json.JSONDecoder().raw_decode(answer, start.start() if start else 0)[0]
         if "destination" not in document:

@@ -1,0 +1,159 @@
+"""Time whole commands beside a real schedd, and check each answer against the generator's truth.
+
+python -m tests.benchmarks.commands JOBS [ROUNDS [NAME...]]
+"""
+
+import json
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import jobqueue
+from tests.benchmarks.make_spool import Traffic, make_spool
+from tests.benchmarks.measuring import LIST_ALL, measure, schedd_on
+from tests.support.cli import JOBQUEUE
+
+BEHIND = 1000  # transactions
+OPEN = "import jobqueue, sys\nwith jobqueue.Store.open(sys.argv[1]) as store: print(store.position.offset)"
+
+
+class Bench:
+    """Each case prepares its files, and gives a command and a test of that command's output."""
+
+    def __init__(self, home, jobs):
+        self.home, self.spool, self.work = home, home / "spool", home / "work"
+        self.truth = make_spool(self.spool, jobs)
+        self.log = self.spool / "job_queue.log"
+
+    def copy(self):
+        return shutil.copytree(self.spool, self.work / "copy")
+
+    def holds_all(self, spool):
+        return jobqueue.read(spool).totals().jobs.total == self.truth["jobs"]
+
+    def counts_are_right(self, output):
+        status = json.loads(output)
+        found = {name: status["jobs"][name] for name in ("idle", "running", "held")}
+        return found | {"jobs": status["jobs"]["total"], "flocked": status["flocked"]} == self.truth
+
+    def index_behind(self):
+        if not (behind := self.home / "behind.db").exists():
+            log = self.log.read_bytes()
+            end = len(log)
+            for _ in range(BEHIND):
+                end = log.rfind(b"105 \n", 0, end)
+            (self.work / "job_queue.log").write_bytes(log[:end])
+            measure([JOBQUEUE, "index", self.work, behind], watch_memory=False)
+        return shutil.copy(behind, self.work / "index.db")
+
+    def cases(self):
+        return {
+            "status": lambda: (["status", self.spool, "--json"], self.counts_are_right),
+            "q -constraint -af": self.constraint,
+            "check": lambda: (["check", self.spool, "--json"], self.forecast_is_right),
+            "shutdown-check": lambda: (["shutdown-check", self.spool, "--json"], self.verdict_is_right),
+            "compact": lambda: (["compact", copy := self.copy()], lambda _: self.holds_all(copy)),
+            "snapshot": lambda: (["snapshot", self.spool, self.work / "copy.tar.zst", "--json"], self.says_all),
+            "Store.open": self.store,
+            "status --index": lambda: (
+                ["status", self.spool, "--json", "--index", self.index_behind()],
+                self.counts_are_right,
+            ),
+            "q -af:j --index": self.list_all,
+            "repair": self.repair,
+            "restore": self.restore,
+            "migrate": lambda: (["migrate", self.spool, self.work / "new", "--allow-missing-accounts"], self.arrived),
+            "log": lambda: (["log", self.spool], self.events_add_up),
+            "first index": lambda: (["index", self.spool, self.work / "new.db", "--json"], self.says_all),
+            "status, few jobs": self.few_jobs,
+        }
+
+    def says_all(self, output):
+        return json.loads(output)["jobs"] == self.truth["jobs"]
+
+    def arrived(self, _):
+        return self.holds_all(self.work / "new")
+
+    def forecast_is_right(self, output):
+        return json.loads(output)["schedd"] == {"starts": True, "jobs": self.truth["jobs"], "loses": []}
+
+    def verdict_is_right(self, output):
+        return len(json.loads(output)["at_risk"]) == self.truth["running"]
+
+    def events_add_up(self, output):
+        return (
+            output.count("  present  ") + output.count("  submitted  ") - output.count("  left  ") == self.truth["jobs"]
+        )
+
+    def constraint(self):
+        query = ["-constraint", "JobStatus == 5 && RequestMemory > 256", "-af:j", "Owner", "HoldReason"]
+        return ["q", self.spool, *query], lambda output: output.count("files failure\n") == self.truth["held"]
+
+    def store(self):
+        return [sys.executable, "-c", OPEN, self.copy()], lambda output: int(output) == self.log.stat().st_size
+
+    def list_all(self):
+        measure([JOBQUEUE, "index", self.spool, index := self.index_behind()], watch_memory=False)
+        return ["q", self.spool, "--index", index, *LIST_ALL], lambda output: output.count("\n") == self.truth["jobs"]
+
+    def repair(self):
+        with ((copy := self.copy()) / "job_queue.log").open("r+b") as log:
+            log.seek(self.log.stat().st_size * 3 // 4)
+            log.seek(log.tell() + log.read(1 << 20).index(b" BlockReads "))
+            log.write(bytes(40))
+        return ["repair", copy], lambda output: "Put on hold" in output and self.holds_all(copy)
+
+    def restore(self):
+        measure([JOBQUEUE, "snapshot", self.spool, self.work / "copy.tar.zst"], watch_memory=False)
+        return ["restore", self.work / "copy.tar.zst", self.work / "new"], self.arrived
+
+    def few_jobs(self):
+        """A hundred jobs, and about forty updates for each job of the large queue."""
+        with (self.work / "job_queue.log").open("w") as out:
+            traffic = Traffic(out, seed=1, sizes=(10,))
+            traffic.write(100)
+            running = [key for key, status in traffic.status.items() if status == 2]
+            for number in range(3 * self.truth["jobs"]):
+                traffic.report(running[number % len(running)])
+        return [
+            "status",
+            self.work,
+            "--json",
+        ], lambda output: json.loads(output)["jobs"]["total"] == len(traffic.status)
+
+    def run(self, case, rounds):
+        """The median time, and the peak memory of one more run."""
+        results = []
+        for number in range(rounds + 1):
+            shutil.rmtree(self.work, ignore_errors=True)
+            self.work.mkdir()
+            command, is_right = case()
+            os.sync()
+            results.append(
+                measure(command if command[0] == sys.executable else [JOBQUEUE, *command], watch_memory=not number)
+            )
+            assert is_right(results[-1].output), command
+        return statistics.median(result.seconds for result in results[1:]), results[0].megabytes
+
+
+def main(jobs, rounds=3, *names):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
+        bench, rounds = Bench(Path(home), int(jobs)), int(rounds)
+        starts, listings = zip(*(schedd_on(bench.spool) for _ in range(rounds)), strict=True)
+        start, listing = sorted(starts)[rounds // 2], statistics.median(listings)
+        print(f"{bench.truth['jobs']:,} jobs, {bench.log.stat().st_size / 1e6:,.0f} MB of log\n")
+        print("| Command | Seconds | Times as fast | Peak MB |\n|---|--:|--:|--:|")
+        print(f"| schedd, to its first answer | {start.seconds:.2f} | | {start.megabytes:,.0f} |")
+        print(f"| `condor_q -af:j`, schedd running | {listing:.2f} | | |", flush=True)
+        for name, case in bench.cases().items():
+            if name in names or not names:
+                seconds, megabytes = bench.run(case, rounds)
+                rival = listing if name == "q -af:j --index" else start.seconds
+                print(f"| `{name}` | {seconds:.2f} | {rival / seconds:.1f} | {megabytes:,.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

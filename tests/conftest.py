@@ -1,0 +1,44 @@
+import os
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.spools import BUSY, CLEAN, ROTATED, spool_with, stopped_copy
+
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=100, **_common)
+settings.register_profile("long", max_examples=10_000, **_common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# The recordings' stamps are in UTC.
+os.environ |= {"TZ": "UTC", "JOBQUEUE_TRACEBACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+time.tzset()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def clean(tmp_path):
+    """Three clusters of two idle jobs."""
+    return spool_with(tmp_path / "clean", CLEAN)
+
+
+@pytest.fixture
+def busy(tmp_path):
+    return stopped_copy(BUSY, tmp_path / "busy")
+
+
+@pytest.fixture
+def rotated(tmp_path):
+    return stopped_copy(ROTATED, tmp_path / "rotated")

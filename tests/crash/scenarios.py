@@ -1,0 +1,225 @@
+"""Work to cut off at every step, and what must hold wherever it is cut.
+
+`run` tells `promise` each time that something is acknowledged. `holds` gets the tree and the last promise.
+"""
+
+import contextlib
+import shutil
+
+import jobqueue
+import jobqueue_replay
+from jobqueue import Store
+from jobqueue.spool import Spool
+from jobqueue_replay.backup.shipping import Shipper
+from jobqueue_tools import Relocation, check, migrate, repair, restore, snapshot, undelete
+from tests.support.simulated_disk import Killed
+from tests.support.spools import CLEAN, JOB, append, case_log, spool_with, transaction
+
+SANDBOX = "1/0/cluster1.proc0.subproc0"
+
+
+def sandboxed(directory):
+    spool = spool_with(directory, CLEAN + b'103 1.0 Iwd "/old/%s"\n' % SANDBOX.encode())
+    (spool / SANDBOX).mkdir(parents=True)
+    (spool / SANDBOX / "input").write_bytes(b"data")
+    return spool
+
+
+def jobs_in(spool):
+    return len(jobqueue.read(spool).jobs()) if (spool / "job_queue.log").exists() else 0
+
+
+def is_whole(spool):
+    return (
+        jobs_in(spool) == 6
+        and (spool / SANDBOX / "input").read_bytes() == b"data"
+        and (spool / "spool_version").exists()
+    )
+
+
+class Commits:
+    """Create, commit, compact, remove a job, and go on after a kill that fell between a rename and its sync."""
+
+    def prepare(self, root):
+        pass
+
+    def run(self, root, promise, disk):
+        def step(store, number):
+            with store.transaction() as tx:
+                ids = tx.submit(JOB, 3) if number == 1 else [job.id for job in tx.jobs()]
+                if number == 4:
+                    tx.remove(ids.pop())
+                for job in ids:
+                    tx.set(job, "Step", number)
+            promise(number)
+
+        with Store.open(root / "spool", create=True, keep_generations=1) as store:
+            for number in range(1, 6):
+                step(store, number)
+                if number in (2, 4):
+                    store.compact()
+            disk.kill_when = lambda name: name == "sync_directory"
+            with contextlib.suppress(Killed):
+                store.compact()
+        with Store.open(root / "spool") as store:
+            step(store, 6)
+
+    def holds(self, root, promised):
+        spool = root / "spool"
+        if not promised and not (spool / "job_queue.log").exists():
+            return
+        assert (spool / "spool_version").exists()
+        with Store.open(spool) as store:
+            steps = [job["Step"] for job in store.jobs()]
+            reached = steps[0] if steps else 0
+            assert reached in (promised, promised + 1)
+            assert steps == [reached] * (0 if not reached else 3 if reached < 4 else 2)
+            assert reached < 4 or b"ProcId = 2 " in (spool / "history").read_bytes()
+            with store.transaction() as tx:
+                tx.submit(JOB)
+        assert not check(spool).has("error")
+
+
+class Recovery:
+    TAIL = b"105 \n" + b"103 1.0 Uncommitted 1\n" * 9
+
+    def prepare(self, root):
+        spool_with(root / "spool", CLEAN + self.TAIL)
+
+    def run(self, root, promise, disk):
+        with Store.open(root / "spool") as store, store.transaction() as tx:
+            tx.set("1.0", "Step", 1)
+        promise(1)
+
+    def holds(self, root, promised):
+        Store.open(root / "spool").close()
+        job = jobqueue.read(root / "spool").job("1.0")
+        assert "Uncommitted" not in job
+        assert job.get("Step", 0) >= promised
+        assert self.TAIL in [path.read_bytes() for path in root.glob("spool/job_queue.log.tail-*")]
+
+
+class Repair:
+    def prepare(self, root):
+        spool_with(root / "spool", case_log("bad-opcode"))
+
+    def run(self, root, promise, disk):
+        repair(root / "spool")
+        promise(1)
+
+    def holds(self, root, promised):
+        logs = {path.name: path.read_bytes() for path in root.glob("spool/job_queue.log*")}
+        assert case_log("bad-opcode") in logs.values()
+        if promised or logs["job_queue.log"] != case_log("bad-opcode"):
+            assert jobs_in(root / "spool") == 6
+
+
+class Snapshot:
+    def prepare(self, root):
+        sandboxed(root / "spool")
+
+    def run(self, root, promise, disk):
+        snapshot(root / "spool", root / "copy.tar.zst")
+        promise(1)
+
+    def holds(self, root, promised):
+        if promised or (root / "copy.tar.zst").exists():
+            restore(root / "copy.tar.zst", root / "back")
+            assert is_whole(root / "back")
+
+
+class Backup:
+    def prepare(self, root):
+        sandboxed(root / "spool")
+
+    def run(self, root, promise, disk):
+        for number in (1, 2):
+            append(root / "spool", transaction(f"103 1.0 Step {number}"))
+            self.send(root)
+            promise(number)
+
+    def send(self, root):
+        with Shipper(Spool.at(root / "spool"), str(root / "repo")) as shipper:
+            shipper.ship()
+
+    def holds(self, root, promised):
+        if promised:
+            restore(root / "repo", root / "back")
+            assert is_whole(root / "back")
+            assert jobqueue.read(root / "back").job("1.0")["Step"] >= promised
+        # The schedd's own writes were durable.
+        shutil.rmtree(root / "spool")
+        append(sandboxed(root / "spool"), b"".join(transaction(f"103 1.0 Step {number}") for number in (1, 2, 3)))
+        self.send(root)
+        assert jobqueue_replay.read(root / "repo").job("1.0")["Step"] == 3
+
+
+class RestoreToNew:
+    def prepare(self, root):
+        snapshot(sandboxed(root / "spool"), root / "copy.tar.zst")
+
+    def run(self, root, promise, disk):
+        restore(root / "copy.tar.zst", root / "new/spool")
+        promise(1)
+
+    def holds(self, root, promised):
+        if not promised and not jobs_in(root / "new/spool"):
+            restore(root / "copy.tar.zst", root / "new/spool")
+        assert is_whole(root / "new/spool")
+
+
+class RestoreToFreshInstall(RestoreToNew):
+    FRESH = b"107 1 CreationTimestamp 5\n101 0.0 Job Machine\n"
+
+    def prepare(self, root):
+        super().prepare(root)
+        (spool_with(root / "new/spool", self.FRESH) / "history").write_bytes(b"theirs")
+
+    def holds(self, root, promised):
+        super().holds(root, promised)
+        kept = [path.read_bytes() for path in root.glob("new/**/*") if path.is_file()]
+        assert self.FRESH in kept
+        assert b"theirs" in kept
+
+
+class Migrate:
+    RELOCATION = Relocation(new_spool="/new")  # each image lies in another place
+
+    def prepare(self, root):
+        sandboxed(root / "spool")
+        (root / "new").mkdir()
+
+    def run(self, root, promise, disk):
+        self.move(root)
+        promise(1)
+
+    def move(self, root):
+        options = {"relocation": self.RELOCATION, "allow_missing_accounts": True, "retire_source": True}
+        migrate(root / "spool", root / "new/spool", **options)
+
+    def holds(self, root, promised):
+        if (root / "spool/job_queue.log").exists():
+            assert not promised
+            assert is_whole(root / "spool")
+            assert not (root / "new/spool").exists() or is_whole(root / "new/spool")
+            self.move(root)
+        assert is_whole(root / "new/spool")
+
+
+class Undelete:
+    def prepare(self, root):
+        snapshot(spool := sandboxed(root / "spool"), root / "copy.tar.zst")
+        append(spool, transaction("103 1.0 JobStatus 3", "102 1.0"))
+        shutil.rmtree(spool / "1/0")
+
+    def run(self, root, promise, disk):
+        undelete(root / "spool", ["1.0"], backup=root / "copy.tar.zst")
+        promise(1)
+
+    def holds(self, root, promised):
+        if not promised and jobs_in(root / "spool") == 5:
+            undelete(root / "spool", ["1.0"], backup=root / "copy.tar.zst")
+        assert is_whole(root / "spool")
+
+
+SCENARIOS = [Commits, Recovery, Repair, Snapshot, Backup, RestoreToNew, RestoreToFreshInstall, Migrate, Undelete]

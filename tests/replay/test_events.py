@@ -1,0 +1,140 @@
+import contextlib
+
+import pytest
+
+import jobqueue
+from jobqueue.spool import Spool
+from jobqueue_replay.follow import follow
+from tests.support import cli
+from tests.support.cli import run
+from tests.support.spools import BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction
+
+HOLD = transaction("103 1.0 JobStatus 5", '103 1.0 HoldReason "why"')
+
+
+def told(events):
+    return [(event["event"], event["job"]) for event in events if event["event"] != "updated"]
+
+
+def test_a_jobs_life_from_submission_to_removal():
+    life = [line.split(None, 4)[4] for line in run("log", ROTATED, "3.2").stdout.splitlines()]
+    assert [" ".join(step.split()) for step in life] == [
+        "submitted by physics1: /srv/users/physics1/ap3-thesis/sleep.sh",
+        "edited RequestMemory: 64 -> 4096",
+        "removed via condor_rm (by user physics1)",
+        "left left the queue, removed",
+    ]
+
+
+@pytest.mark.parametrize("spool", [ROTATED, BUSY])
+def test_events_add_up_to_the_queue_and_a_compaction_submits_nothing(spool):
+    events, queue = cli.events("log", spool), {}
+    for event in events:
+        if event["event"] == "left":
+            del queue[event["job"]]
+        else:
+            assert (event["event"] == "submitted") == (event["job"] not in queue)
+            queue.setdefault(event["job"], {}).update({name: pair["new"] for name, pair in event["changes"].items()})
+    assert {job: ad["JobStatus"] for job, ad in queue.items()} == {
+        job: ad["JobStatus"] for job, ad in cli.ads(spool).items()
+    }
+    assert "ffffffff" not in repr(events)
+
+
+def test_since_until_and_no_such_job():
+    events = cli.events("log", ROTATED, "3", "--since", "2026-12-25T17:30:19Z", "--until", "2026-12-25T17:30:20Z")
+    assert told(events) == [("edited", "3.2"), ("held", "3.3")]
+    run("log", ROTATED, "99.0", code=1)
+
+
+def test_every_step_of_a_life_has_its_word(tmp_path):
+    with jobqueue.Store.open(tmp_path, create=True) as store:
+        with store.transaction() as tx:
+            (job,) = tx.submit(JOB)
+        for step in ("start", "evict", "hold", "release", "start", "complete"):
+            with store.transaction() as tx:
+                getattr(tx, step)(job, *["slot1@node7"] * (step == "start"))
+    events = cli.events("log", tmp_path)
+    words = ["submitted", "started", "evicted", "held", "released", "started", "completed", "left"]
+    assert [event["event"] for event in events] == words
+    assert events[1]["detail"] == "on slot1@node7"
+
+
+def test_an_edit_of_a_cluster_reaches_its_jobs_and_a_gap_is_told(clean, rotated):
+    append(clean, transaction("103 02.-1 JobPrio 4"))
+    assert told(cli.events("log", clean))[-2:] == [("edited", "2.0"), ("edited", "2.1")]
+    (rotated / "job_queue.log.3").unlink()
+    assert told(cli.events("log", rotated, "3.0")) == [("submitted", "3.0"), ("gap", None), ("left", "3.0")]
+
+
+@contextlib.contextmanager
+def watcher(spool, cursor=None):
+    """Gives a function that returns what has happened since it was last called."""
+    with contextlib.closing(follow(Spool.at(spool), cursor, None)) as events:
+        yield lambda: [(event.event, event.job and str(event.job)) for event in iter(events.__next__, None)]
+
+
+@pytest.fixture
+def news(clean):
+    with watcher(clean) as poll:
+        assert {word for word, _ in poll()} == {"present"}
+        yield poll
+
+
+def compact(spool, **options):
+    with jobqueue.Store.open(spool, **options) as store:
+        store.compact()
+
+
+def test_half_a_line_and_an_open_transaction_wait_for_their_ends(clean, news):
+    for part in (HOLD[:15], HOLD[15:-5], HOLD[-5:-1]):
+        append(clean, part)
+        assert news() == []
+    append(clean, HOLD[-1:])
+    assert news() == [("held", "1.0")]
+
+
+def test_cluster_and_user_ads_are_no_jobs_and_a_line_has_no_cap(clean, news):
+    append(clean, transaction("101 0.5 Owner (empty)", "101 09.-1 Job Machine", "101 9.-2 ClusterPvt (empty)"))
+    append(clean, transaction(f'103 1.0 Note "{"x" * 500_000}"'))
+    assert news() == [("edited", "1.0")]
+
+
+def test_a_compaction_to_a_larger_file_loses_neither_the_old_end_nor_the_new_start(clean, news):
+    append(clean, HOLD)
+    compact(clean, keep_generations=0)
+    append(clean, transaction(f'103 2.0 Note "{"x" * 5000}"') + transaction("102 3.0"))
+    assert news() == [("held", "1.0"), ("edited", "2.0"), ("left", "3.0")]
+
+
+def test_a_cursor_resumes_across_compactions_and_never_pairs_an_old_offset_with_a_new_file(clean, tmp_path):
+    with watcher(clean, tmp_path / "cursor") as poll:
+        poll()
+    for job in ("1.0", "2.0", "3.0"):
+        run("hold", clean, job)
+        compact(clean)
+    with watcher(clean, tmp_path / "cursor") as poll:
+        assert poll() == [("held", "1.0"), ("held", "2.0"), ("held", "3.0")]
+
+
+def test_an_event_that_was_not_dealt_with_comes_again(clean, tmp_path):
+    with contextlib.closing(follow(Spool.at(clean), tmp_path / "cursor", None)) as events:
+        list(iter(events.__next__, None))
+        append(clean, HOLD + transaction("102 2.0"))
+        assert [next(events).event, next(events).event] == ["held", "left"]
+    with watcher(clean, tmp_path / "cursor") as poll:
+        assert poll() == [("left", "2.0")]
+
+
+def test_a_cursor_whose_history_is_gone_says_so_and_one_of_another_queue_is_refused(clean, tmp_path):
+    with watcher(clean, tmp_path / "cursor") as poll:
+        poll()
+    compact(clean, keep_generations=0)
+    with watcher(clean, tmp_path / "cursor") as poll:
+        assert [word for word, _ in poll()] == ["gap", *["present"] * 6]
+    assert cli.refusal("watch", BUSY, "--cursor", tmp_path / "cursor")["code"] == "other-queue"
+
+
+def test_a_log_changed_in_place(clean, news):
+    spool_with(clean, CLEAN.replace(b"3.1 JobStatus 1", b"3.1 JobStatus 5"))
+    assert news() == [("gap", None), ("held", "3.1")]

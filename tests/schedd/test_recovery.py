@@ -1,0 +1,60 @@
+import shutil
+import time
+
+from tests.support import cli
+from tests.support.cli import run
+from tests.support.load import RESTLESS, generation, under_load
+from tests.support.pool import INERT, WITH_SLOTS, without_addresses
+from tests.support.processes import eventually
+from tests.support.spools import ROTATED, stopped_copy
+
+
+def test_a_schedd_lists_what_undelete_brought_back(pool):
+    stopped_copy(ROTATED, pool.spool)
+    pool.log.write_bytes(without_addresses(pool.log.read_bytes()))
+    run("undelete", pool.spool, "3")
+    listed = pool.start(*INERT).ads()
+    assert [listed[f"3.{proc}"]["JobStatus"] for proc in range(6)] == [5] * 6
+    assert ({"7.0", "7.1", "8.0"} <= listed.keys(), "4.1" in listed) == (True, False)
+
+
+def test_a_removed_spooled_job_comes_back_and_runs(pool, tmp_path):
+    pool.start()
+    pool.write("job.sh", "#!/bin/sh\ntest -f input\n")
+    pool.write("input", "data")
+    pool.submit("executable = job.sh\ntransfer_input_files = input\nshould_transfer_files = yes\nqueue\n", "-spool")
+    eventually(lambda: cli.ads(pool.spool)["1.0"]["JobStatus"] == 1)
+    run("backup", pool.spool, tmp_path / "repo")
+    pool.output("condor_rm", "1")
+    eventually(lambda: not cli.ads(pool.spool))
+    run("backup", pool.spool, tmp_path / "repo")
+    pool.stop()
+    run("undelete", pool.spool, "1", "--from", tmp_path / "repo")
+    pool.start(WITH_SLOTS).output("condor_release", "1")
+    eventually(lambda: pool.ads()["1.0"].get("ExitCode") == 0)
+
+
+def test_the_disk_dies_beside_a_backup(pool, tmp_path):
+    pool.start(*RESTLESS)
+    pool.write("job.sh", "#!/bin/sh\ncat input > result\n")
+    pool.write("input", "data")
+    with cli.running("backup", pool.spool, tmp_path / "repo", "--follow") as backup, under_load(pool) as acknowledged:
+        eventually(lambda: generation(pool) >= 3)
+        description = "executable = job.sh\ntransfer_input_files = input\nshould_transfer_files = yes\nqueue\n"
+        spooled = f"{pool.submit(description, '-spool')}.0"
+        ahead = generation(pool) + 3
+        eventually(lambda: generation(pool) >= ahead)
+        backup.kill()
+        died = time.time()
+        pool.crash()
+    for path in (pool.work / "input", pool.work / "job.sh"):
+        path.unlink()
+    shutil.rmtree(pool.spool)
+
+    run("backups", "verify", tmp_path / "repo")
+    run("restore", tmp_path / "repo", pool.spool)
+    promised = {job for job, when in acknowledged.items() if when < died - 2}
+    assert len(promised) > 10
+    assert promised <= {*pool.start(WITH_SLOTS).ids()}
+    eventually(lambda: pool.ads(spooled)[spooled]["JobStatus"] == 4)
+    assert [path.read_text() for path in pool.spool.glob("*/0/*/result")] == ["data"]

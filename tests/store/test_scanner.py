@@ -1,0 +1,133 @@
+"""The fast path against the general one, and both against a plain model."""
+
+import os
+import random
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jobqueue
+from jobqueue import ads, syntax
+from jobqueue.log import file, records, sieve
+from jobqueue.log.file import LogFile
+from jobqueue.log.scanner import Scanner
+from jobqueue.reading import replay
+from jobqueue.state import State
+from tests.support.spools import CLEAN, spool_with
+
+KEYS = st.sampled_from([b"0.0", b"1.1", b"1.10", b"01.-1", b"1.-1", b"01.01", b"1.-2", b"-1.-1", b"7.-100", b"0.3"])
+NAMES = st.sampled_from([b"A", b"a", b"Ab", b"JobStatus", b"MyType"])
+VALUES = st.sampled_from(
+    [b"1", b"-2", b"0.5", b'"x y"', b'"c:\\"', b'"\\"q\\""', b"a + 1", b'"\xff"', b'"103 1.1 A 9"']
+)
+GAPS = st.sampled_from([b" ", b" ", b" ", b"\t", b"  "])
+FIELDS = st.one_of(
+    st.tuples(st.just(b"101"), KEYS, st.sampled_from([b"Job", b"(empty)"]), st.just(b"Machine")),
+    st.tuples(st.just(b"102"), KEYS),
+    st.tuples(st.just(b"103"), KEYS, NAMES, VALUES),
+    st.tuples(st.just(b"103"), KEYS, NAMES, VALUES),
+    st.tuples(st.just(b"104"), KEYS, NAMES),
+    st.sampled_from([(b"105 ",), (b"106 ",), (b"106 # 2026-12-25T17:18:12.466512 NONDURABLE",)]),
+)
+PIECES = [
+    b"103 ",
+    b"101 ",
+    b"102 ",
+    b"104 ",
+    b"105 ",
+    b"106 ",
+    b"1.1",
+    b"01.-1",
+    b"1.-1",
+    b"A",
+    b" ",
+    b'"',
+    b"\\",
+    b"0",
+]
+PIECES += [b"1", b".", b"-", b"\r", b"\0", b"\t", b"true", b"is", b"#", b"(", b"\xff", b"103 1.1 A ", b"e", b"Job"]
+
+
+def modelled(all_fields):
+    table, pending = {}, None
+
+    def play(kind, key, name=b"", value=b""):
+        key = tuple(map(int, key.split(b".")))
+        if kind == b"101":
+            implied = {b"mytype": (b"MyType", b'"Job"'), b"targettype": (b"TargetType", b'"Machine"')}
+            table.setdefault(key, implied if name == b"Job" else {})
+        elif kind == b"102":
+            table.pop(key, None)
+        elif kind == b"103" and key in table:
+            table[key][name.lower()] = (table[key].get(name.lower(), (name,))[0], value)
+        elif key in table:
+            table[key].pop(name.lower(), None)
+
+    for fields in all_fields:
+        if fields[0].startswith(b"105"):
+            pending = pending or []
+        elif fields[0].startswith(b"106"):
+            for one in pending or ():
+                play(*one)
+            pending = None
+        elif pending is None:
+            play(*fields)
+        else:
+            pending.append(fields)
+    return table
+
+
+def contents(state):
+    return {tuple(map(int, key.split(b"."))): ads.attributes(ad) for key, ad in state.ads.items()}
+
+
+def log_of(data):
+    return LogFile.unpack([data], "log", modified=0)
+
+
+@given(st.lists(st.tuples(FIELDS, GAPS), max_size=60), st.integers(16, 400))
+def test_replay_equals_a_plain_model_at_any_block_size(lines, block_bytes):
+    lines = [((b"101", b"0.0", b"Job", b"Machine"), b" "), *lines]
+    data = b"".join(gap.join(fields) + b"\n" for fields, gap in lines)
+    expected = modelled(fields for fields, _ in lines)
+    with mock.patch.object(file, "BLOCK_BYTES", block_bytes), log_of(data) as log:
+        reading, singly, scanner = replay(log), State(), Scanner(log)
+        for commit in scanner.commits():
+            singly.apply(commit.records)
+    assert contents(reading.state) == contents(singly) == expected
+    assert scanner.offset == reading.position.offset
+    with log_of(b"".join(reading.state.compacted(2, 1)) + b"104 0.0 None\n") as compacted:
+        assert contents(replay(compacted).state) == expected
+
+
+def test_whatever_the_fast_path_lets_through_the_general_one_returns_unchanged():
+    chance = random.Random(0)
+    lines = {b"".join(chance.choices(PIECES, k=chance.randint(1, 5))) + b"\n" for _ in range(60_000)}
+    lines |= {b"103 1.1 A " + line for line in list(lines)[:20_000]}
+    with log_of(b"".join(sorted(lines))) as log:
+        ordinary = b"".join(piece.data for piece in sieve.pieces(log, 0, log.size) if piece.ordinary)
+    passed = [line + b"\n" for line in ordinary.split(b"\n")[:-1]]
+    assert len(passed) > 100
+    assert [records.read_line(line) for line in passed] == [(line, ()) for line in passed]
+
+
+@pytest.mark.parametrize(
+    "value", [b"(A > 0) 105 ", b"1; b=2", b"1); a=(2", b"1]", b'"a" "b"', b"010", b"0x1F", b'"a\\" ', b""]
+)
+def test_values_that_a_schedd_refuses(value):
+    assert not syntax.is_valid(value)
+
+
+@pytest.mark.parametrize("helper_dies", [False, True])
+def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
+    monkeypatch.setattr(sieve, "_HELPER_ABOVE", 0)
+    monkeypatch.setattr(sieve, "_may_fork", lambda: True)
+    monkeypatch.setattr(file, "BLOCK_BYTES", 64)
+    if helper_dies:
+        monkeypatch.setattr(sieve, "_close_all_but", lambda *_: os._exit(1))
+    assert len(jobqueue.read(spool_with(tmp_path, CLEAN)).jobs()) == 6
+    for damaged_key in (b"1.0", b"1.1", b"2.0", b"2.1", b"3.0", b"3.1"):
+        with pytest.raises(jobqueue.DamagedLogError):
+            jobqueue.read(spool_with(tmp_path, CLEAN.replace(damaged_key + b" JobStatus 1", damaged_key + b" A (")))

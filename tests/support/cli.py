@@ -1,0 +1,47 @@
+"""Running the command: in this process, which is quick, or as a process of its own."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from jobqueue_tools.cli.main import build_app
+
+JOBQUEUE = str(Path(sys.executable).with_name("jobqueue"))
+
+
+def run(*arguments, code=0, stdin=None):
+    words = list(map(str, arguments))
+    result = CliRunner().invoke(build_app(words[0]), words, input=stdin, catch_exceptions=False)
+    assert code is None or result.exit_code == code, (result.exit_code, result.stdout[-2000:], result.stderr)
+    return result
+
+
+def document(*arguments, code=0):
+    return json.loads(run(*arguments, "--json", code=code).stdout)
+
+
+def refusal(*arguments):
+    """The error of a command that must exit 3."""
+    return document(*arguments, code=3)["error"]
+
+
+def events(*arguments):
+    return [json.loads(line) for line in run(*arguments, "--json").stdout.splitlines()]
+
+
+def ads(*arguments):
+    return {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in document("q", *arguments)}
+
+
+@contextmanager
+def running(*arguments, **options):
+    process = subprocess.Popen([JOBQUEUE, *map(str, arguments)], **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
