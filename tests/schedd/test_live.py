@@ -61,16 +61,19 @@ def test_output_is_condor_qs(new_pool):
 
 
 def test_a_verdict_of_survival_comes_true(pool):
-    pool.start(WITH_SLOTS)
-    starts = pool.work / "starts"
+    # Without its procd, a master can crash when the schedd leaves while it has children.
+    pool.start(WITH_SLOTS, "USE_PROCD = true", "STARTER_INITIAL_UPDATE_INTERVAL = 1", "RECONNECT_BACKOFF_CEILING = 1")
+    starts, master_log = pool.work / "starts", pool.home / "log/MasterLog"
     pool.write("job.sh", f"#!/bin/sh\necho $1 >> {starts}\nexec sleep 600\n")
     for universe in ("vanilla", "local"):
         pool.submit(f"executable = job.sh\narguments = {universe}\nuniverse = {universe}\nqueue\n")
     eventually(lambda: starts.exists() and len(starts.read_text().split()) == 2)
     report = eventually(lambda: (found := _verdict(pool))["survive"] and found)
     assert (report["survive"], [risk["job"] for risk in report["at_risk"]]) == (["1.0"], ["2.0"])
-    pool.output("condor_restart", "-fast", "-schedd")
-    eventually(lambda: [ad.get("NumJobReconnects") for ad in cli.ads(pool.spool).values()] == [1, None])
+    pool.output("condor_off", "-fast", "-schedd")
+    eventually(lambda: re.search("The SCHEDD .* exited", master_log.read_text()))
+    pool.output("condor_on", "-schedd")
+    eventually(lambda: "Reconnect SUCCESS" in (pool.home / "log/ShadowLog").read_text())
     eventually(lambda: sorted(starts.read_text().split()) == ["local", "local", "vanilla"])
 
 
@@ -114,9 +117,9 @@ def test_watch_and_the_index_add_up_through_compactions_and_a_kill(pool, tmp_pat
 def test_a_collector_takes_the_ads(pool):
     pool.start()
     pool.submit(STAYS_IDLE.format(1))
-    pool.output(
-        "condor_advertise", "-multiple", input=run("status", BUSY, "--ads", "--name", "down@example.org").stdout
-    )
+    for kind, command in (("scheduler", "UPDATE_SCHEDD_AD"), ("submitter", "UPDATE_SUBMITTOR_AD")):
+        ads = run("status", BUSY, "--ads", "--ad-type", kind, "--name", "down@example.org").stdout
+        pool.output("condor_advertise", "-multiple", command, input=ads)
 
     def shown(kind, *columns):
         return pool.output("condor_status", kind, "-constraint", "FromJobQueueLog", "-af", *columns).splitlines()

@@ -1,6 +1,7 @@
 """Running the command: in this process, which is quick, or as a process of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -39,7 +40,10 @@ def ads(*arguments):
 
 @contextmanager
 def running(*arguments, **options):
+    # Tests that run in the background ignore Ctrl-C, and would hand that down.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen([JOBQUEUE, *map(str, arguments)], **options)
+    signal.signal(signal.SIGINT, earlier)
     try:
         yield process
     finally:

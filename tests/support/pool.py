@@ -11,7 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.support.processes import alive, descendants, free_port
+from tests.support.processes import alive, descendants, free_port, started_with
 
 TOOLS = Path(os.environ.get("JOBQUEUE_TEST_TOOLS", "/var/tmp/jobqueue-test-tools"))
 USER = "pooluser"
@@ -192,11 +192,13 @@ class Pool:
             self.crash()
 
     def processes(self):
-        return [self.master.pid, *descendants(self.master.pid)] if self.master and self.master.poll() is None else []
+        """Known by their configuration, so that those of a master that has died are found too."""
+        daemons = started_with(f"CONDOR_CONFIG={self.home}/config")
+        return list({*daemons, *(child for pid in daemons for child in descendants(pid))})
 
     def stop(self):
         processes = self.processes()
-        if processes:
+        if self.master and self.master.poll() is None:
             self.master.send_signal(signal.SIGQUIT)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.master.wait(60)

@@ -18,6 +18,14 @@ def descendants(pid):
     return [one for child in children for one in (child, *descendants(child))]
 
 
+def started_with(setting):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            found += [int(path.parent.name)] * (setting.encode() in path.read_bytes().split(b"\0"))
+    return found
+
+
 def alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"

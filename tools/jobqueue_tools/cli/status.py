@@ -1,15 +1,22 @@
 import os
 from dataclasses import asdict
+from enum import StrEnum
 from typing import Annotated
 
 from typer import Option
 
 from jobqueue import keys, values
+from jobqueue.errors import InvalidValueError
 from jobqueue.state import State
 from jobqueue.totals import Totals, totals_of
 from jobqueue_replay.source import Source
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.sources import at_most_one, caught_up, reading_of
+
+
+class AdType(StrEnum):
+    SCHEDULER = "scheduler"
+    SUBMITTER = "submitter"
 
 
 def status(
@@ -19,6 +26,9 @@ def status(
     salvage: options.Salvage = False,
     as_json: options.Json = False,
     ads: Annotated[bool, Option("--ads", help="Print Scheduler and Submitter ads, for condor_advertise.")] = False,
+    ad_type: Annotated[
+        AdType | None, Option(help="With --ads, only this type: condor_advertise sends one type at a time.")
+    ] = None,
     name: Annotated[str | None, Option(metavar="NAME", help="The schedd's name in --ads.")] = None,
     prometheus: Annotated[bool, Option("--prometheus", help="Print metrics, for node_exporter.")] = False,
     log: options.Log = None,
@@ -30,6 +40,8 @@ def status(
     """
     at_most_one(json=as_json, ads=ads, prometheus=prometheus)
     at_most_one(at=at, index=index, salvage=salvage)
+    if (ad_type or name) and not ads:
+        raise InvalidValueError("--ad-type and --name need --ads")
     point = None
     with Source.open(*options.given_or_local(source, log)) as opened:
         if index:
@@ -51,7 +63,7 @@ def status(
             print(exports.prometheus_text(totals, position, modified), end="")
         else:
             name = name or (opened.spool and values.as_str(opened.spool.last_advertised("Name"))) or os.uname().nodename
-            print(exports.collector_ads(totals, name, _uid_domain(state)), end="")
+            print(exports.collector_ads(totals, name, _uid_domain(state), ad_type), end="")
     else:
         output.say(f"{opened.name}, at position {position}")
         _render(totals)

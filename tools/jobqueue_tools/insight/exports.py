@@ -37,7 +37,8 @@ def prometheus_text(totals: Totals, position: Position, modified: float) -> str:
     return generate_latest(registry).decode()
 
 
-def collector_ads(totals: Totals, name: str, uid_domain: str | None) -> str:
+def collector_ads(totals: Totals, name: str, uid_domain: str | None, only: str | None) -> str:
+    """``only`` is a lower-case ``MyType``."""
     machine = name.rpartition("@")[2]
     common = {"Machine": machine, "MyAddress": _NO_ADDRESS, "ScheddIpAddr": _NO_ADDRESS, "FromJobQueueLog": True}
     ads: list[dict[str, object]] = [
@@ -50,4 +51,5 @@ def collector_ads(totals: Totals, name: str, uid_domain: str | None) -> str:
     return "\n".join(
         "".join(f"{attribute} = {printable(to_text(values.encode(value)))}\n" for attribute, value in ad.items())
         for ad in ads
+        if only in (None, str(ad["MyType"]).lower())
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 from jobqueue import syntax, values
 from jobqueue.jsonform import json_string, json_text
@@ -28,8 +29,7 @@ def autoformat(table: JobTable, typed: list[str], modifiers: str) -> Iterable[st
         widths.insert(0, max(map(len, columns[0]), default=0))
     if "h" in modifiers:
         columns = [
-            [cell.ljust(max(width, len(label))) for cell in (label, *column)]
-            for label, column, width in zip(labels, columns, widths, strict=True)
+            _padded([label, *column], width) for label, column, width in zip(labels, columns, widths, strict=True)
         ]
     elif "l" in modifiers:
         columns = [[f"{label} = {cell}" for cell in column] for label, column in zip(labels, columns, strict=True)]
@@ -88,6 +88,11 @@ def _plain(value: bytes) -> str:
 
 def _quoted(value: bytes) -> str:
     return printable(to_text(values.tidy(value)))
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    """As in condor_q, a cell that overflows widens its column from there on."""
+    return list(map(str.ljust, cells, accumulate(map(len, cells), max, initial=width)))
 
 
 def _width(value: bytes) -> int:
