@@ -9,7 +9,7 @@ JOBS ?= 100000
 demo: .venv/.installed
 	$(BIN)/jobqueue status sample_spools/busy-25/spool
 	$(BIN)/jobqueue q sample_spools/busy-25/spool -hold
-	$(BIN)/jobqueue shutdown-check sample_spools/busy-25/spool || [ $$? -eq 1 ]
+	$(BIN)/jobqueue shutdown-check sample_spools/busy-25/spool --downtime 20m --now 2026-12-25T17:30:00Z || [ $$? -eq 1 ]
 
 test: .venv/.installed-dev
 	$(BIN)/pytest $(PYTEST_FLAGS)

@@ -3,10 +3,16 @@ r"""An ad in memory is one bytes object: ``MYTYPE TARGETTYPE``, then ``\nNAME VA
 An empty value is a deletion. Replay only has to append, and nothing is parsed until it is asked for.
 """
 
+import re
+from itertools import filterfalse
+
 from jobqueue import syntax
 
 JOB_TYPES = b"Job Machine"
 TYPE_NAMES = frozenset((b"mytype", b"targettype"))
+_TYPE_LINES = [b"\n" + name for name in TYPE_NAMES]
+_NAME = re.compile(rb"\n[^ ]*+")
+_BLANK = ord(" ")
 
 # By lower-case name: the name as first spelled, and the value.
 Attributes = dict[bytes, tuple[bytes, bytes]]
@@ -42,13 +48,20 @@ def overlaid(job: bytes, cluster: bytes) -> Attributes:
 
 def squeezed(ad: bytes) -> bytes:
     """The same ad without what was overwritten or deleted."""
-    head, *changes = ad.split(b"\n")
-    deletes = ad.endswith(b" ") or b" \n" in ad
-    if not deletes and len({change.partition(b" ")[0].lower() for change in changes}) == len(changes):
+    names = _NAME.findall(ad.lower())
+    distinct = set(names)
+    if len(distinct) == len(names) and ad[-1] != _BLANK and ad.find(b" \n") < 0:
         return ad
+    head, *changes = ad.split(b"\n")
+    spellings = _NAME.findall(ad)
+    if len(set(spellings)) == len(distinct) and distinct.isdisjoint(_TYPE_LINES):
+        last = dict(zip(spellings, changes, strict=True)).values()
+        # An attribute that is deleted and set again moves to the end, which only the slow way does.
+        if (deletions := {change for change in changes if change[-1] == _BLANK}).issubset(last):
+            return b"\n".join([head, *filterfalse(deletions.__contains__, last)])
     kept = _folded(changes)
     # Deleting an implied attribute leaves nothing else to show for it.
-    gone = [name + b" " for name in sorted(TYPE_NAMES) if name not in kept and b"\n" + name + b" " in ad.lower()]
+    gone = [name + b" " for name in sorted(TYPE_NAMES) if name not in kept and b"\n" + name in distinct]
     return b"\n".join([head, *map(b" ".join, kept.values()), *gone])
 
 

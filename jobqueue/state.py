@@ -7,8 +7,9 @@ from jobqueue import ads, keys, values
 from jobqueue.log import records
 
 # Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
-_RUN = re.compile(rb"(\n10([1-4]) ([^ \n]++) ?)(.*+(?:\1.*+)*)")
-_SQUEEZE_ABOVE = 3072
+_RUN = re.compile(rb"(\n10[1-4] ([^ \n]++) ?)(.*+(?:\1.*+)*)")
+_CREATE, _SET, _DELETE = b"134"
+_SQUEEZE_ABOVE = 8192
 _WRITE_BYTES = 1 << 20
 
 
@@ -20,16 +21,16 @@ class State:
     def apply(self, committed: bytes) -> None:
         """Apply whole lines in their ordinary spelling, as the scanner gives them."""
         table = self.ads
-        for prefix, kind, key, rest in _RUN.findall(b"\n" + committed):
-            if kind == b"3":
+        for prefix, key, rest in _RUN.findall(b"\n" + committed):
+            if (kind := prefix[3]) == _SET:
                 change = rest.replace(prefix, b"\n")
-            elif kind == b"1":
+            elif kind == _CREATE:
                 if key in table:
                     self.created_again(key)
                 else:
                     table[key] = rest.partition(b"\n")[0]
                 continue
-            elif kind == b"4":
+            elif kind == _DELETE:
                 change = rest.replace(prefix, b" \n") + b" "
             else:
                 # Nothing ends the key here, so `102 1.1` and `102 1.10` can be one run.
@@ -62,7 +63,8 @@ class State:
         return draft
 
     def job_keys(self) -> list[bytes]:
-        return [key for key in self.ads if key >= b"1" and b"-" not in key]
+        minus = keys.MINUS
+        return [key for key in self.ads if key >= b"1" and minus not in key]
 
     def cluster_keys(self) -> list[bytes]:
         return [key for key in self.ads if key < b"1" and keys.is_cluster(key)]
@@ -76,11 +78,22 @@ class State:
         used = max((int(cluster) for cluster in {key.partition(b".")[0] for key in self.ads}), default=0)
         return max(values.as_int(self.value(keys.HEADER, b"nextclusternum")) or 1, used + 1)
 
+    def is_like(self, other: "State") -> bool:
+        """Are the ads the same, whatever their histories?"""
+        return self.ads.keys() == other.ads.keys() and all(
+            ad == other.ads[key] or ads.squeezed(ad) == ads.squeezed(other.ads[key]) for key, ad in self.ads.items()
+        )
+
+    def squeeze(self) -> None:
+        """Forget what was overwritten or deleted."""
+        self.ads.update(zip(self.ads, map(ads.squeezed, self.ads.values()), strict=True))
+
     def compacted(self, generation: int, birth: int) -> Iterator[bytes]:
-        """A log with this state and no history, in large pieces."""
+        """A log with this state and no history, in large pieces. It leaves the state squeezed."""
+        self.squeeze()
         lines, size = [records.header(generation, birth)], 0
         for key, ad in self.ads.items():
-            lines.append(records.whole_ad(key, ads.squeezed(ad)))
+            lines.append(records.whole_ad(key, ad))
             size += len(ad)
             if size > _WRITE_BYTES:
                 yield b"".join(lines)

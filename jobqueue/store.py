@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from jobqueue import ads, disk, keys, recovery
+from jobqueue import disk, keys, recovery
+from jobqueue.draft import Draft, Ledger
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
 from jobqueue.history import History
 from jobqueue.liveness import require_stopped
@@ -19,7 +20,7 @@ from jobqueue.log.writer import LogWriter, write_errors
 from jobqueue.queue import Readable
 from jobqueue.spool import Spool, StrPath
 from jobqueue.state import State
-from jobqueue.transaction import Draft, Ledger, Transaction
+from jobqueue.transaction import Transaction
 
 KEEP_GENERATIONS = 5
 _OUTGROWN = 4
@@ -169,7 +170,7 @@ class Store(Readable):
         writer.flush(end, durable=durable)
 
     def _compact_if_outgrown(self) -> None:
-        live = sum(len(records.whole_ad(key, ads.squeezed(ad))) for key, ad in self._ledger.state.ads.items())
+        live = sum(map(len, self._ledger.state.compacted(self._generation, self._birth)))
         if self._writer.size > _OUTGROWN * live:
             self._compact()
         self._weigh_at = max(self._compact_above or 0, _OUTGROWN * live, self._writer.size + live)

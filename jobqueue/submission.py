@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 
 from jobqueue import codes, syntax, values
 from jobqueue.errors import InvalidValueError
@@ -47,15 +48,20 @@ _ON_A_SLOT: Ad = {
 
 def checked(name: str, value: object) -> tuple[bytes, bytes]:
     """A caller's attribute as the log holds it."""
-    encoded_name, encoded = values.encode_name(name), values.encode(value)
-    lower = encoded_name.lower()
-    if lower in IDS:
-        raise InvalidValueError(f"{name} identifies the job, and only the store sets it")
+    (encoded_name, lower), encoded = _settable(name), values.encode(value)
     if lower in REQUIRED:
         _require_loadable(lower, encoded)
     if len(encoded) + len(name) + 32 > MAX_LINE_BYTES:
         raise InvalidValueError(f"{name[:80]} would make a line longer than the limit of 64 MiB", code="limit")
     return encoded_name, encoded
+
+
+@lru_cache(maxsize=1024)
+def _settable(name: str) -> tuple[bytes, bytes]:
+    encoded = values.encode_name(name)
+    if encoded.lower() in IDS:
+        raise InvalidValueError(f"{name} identifies the job, and only the store sets it")
+    return encoded, encoded.lower()
 
 
 def _require_loadable(name: bytes, value: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import compress
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -31,6 +32,11 @@ class Memo(dict[Key, Result]):
 
 def each(compute: Callable[[Key], Result], items: Iterable[Key]) -> list[Result]:
     return list(map(Memo(compute).__getitem__, items))
+
+
+def _in_any_case(name: bytes) -> bytes:
+    """`re` passes over an alternative at once only if its first character is given without a flag."""
+    return b"[%s](?i:%s)" % (re.escape(name[:1] + name[:1].upper()), re.escape(name[1:]))
 
 
 class JobTable:
@@ -105,25 +111,31 @@ class JobTable:
             else:
                 wanted.append(name)
         if wanted:
-            rows = self._rows(wanted)
-            self._columns.update({name: list(map(itemgetter(index), rows)) for index, name in enumerate(wanted)})
+            self._columns.update(zip(wanted, self._overlaid(wanted), strict=True))
 
-    def _rows(self, names: list[bytes]) -> list[Row]:
-        pick = re.compile(rb"\n((?i:%s) .*)" % b"|".join(map(re.escape, names))).findall
+    @cached_property
+    def _clusters(self) -> list[bytes]:
+        return each(lambda number: b"0%s.-1" % number, (key.partition(b".")[0] for key in self.keys))
+
+    def _overlaid(self, names: list[bytes]) -> Iterator[list[bytes]]:
+        pick = re.compile(rb"\n((?:%s) .*+)" % b"|".join(map(_in_any_case, names))).findall
         place = {name: index for index, name in enumerate(names)}
-        table = self.state.ads
 
-        def over(inherited_and_own: tuple[Row, Row]) -> Row:
-            inherited, changes = inherited_and_own
-            row = list(inherited)
+        def last_values(changes: Iterable[bytes]) -> Row:
+            row = [b""] * len(names)
             for change in changes:
                 name, _, value = change.partition(b" ")
-                index = place[name.lower()]
-                row[index] = value or inherited[index]
+                row[place[name.lower()]] = value
             return tuple(row)
 
-        nothing = (UNDEFINED,) * len(names)
-        inherited = Memo[bytes, Row](lambda cluster: over((nothing, tuple(pick(table.get(b"0%s.-1" % cluster, b""))))))
-        clusters = map(inherited.__getitem__, [key.partition(b".")[0] for key in self.keys])
-        own = map(tuple, map(pick, map(table.__getitem__, self.keys)))
-        return each(over, zip(clusters, own, strict=True))
+        table, distinct = self.state.ads, Memo[Row, Row](last_values)
+        own_rows = list(map(distinct.__getitem__, map(tuple, map(pick, map(table.__getitem__, self.keys)))))
+        shared_rows = {key: last_values(pick(table.get(key, b""))) for key in set(self._clusters)}
+        for index in range(len(names)):
+            shared = {key: row[index] or UNDEFINED for key, row in shared_rows.items()}
+            own, inherited = map(itemgetter(index), own_rows), map(shared.__getitem__, self._clusters)
+            is_own = {bool(row[index]) for row in distinct.values()}
+            if len(is_own) == 1:
+                yield list(own if True in is_own else inherited)
+            else:
+                yield [value or other for value, other in zip(own, inherited, strict=True)]

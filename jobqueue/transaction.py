@@ -1,11 +1,10 @@
 """A transaction: changes that see each other, and reach the log together or not at all."""
 
 import time
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping
-from functools import cached_property
 
 from jobqueue import ads, codes, keys, lifecycle, submission, values
+from jobqueue.draft import Draft
 from jobqueue.errors import InvalidTransitionError, InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.factories import factory_of
 from jobqueue.job import JobAd
@@ -15,69 +14,6 @@ from jobqueue.queue import Readable
 from jobqueue.state import State
 
 _UNFINISHED = frozenset({None, 0, *codes.STATUSES} - {*codes.FINISHED})
-
-
-class Ledger:
-    """The committed state, and what a writer must know about it without looking at every ad."""
-
-    def __init__(self, state: State, uid_domain: str | None = None) -> None:
-        self.state = state
-        self.uid_domain = uid_domain or values.as_str(state.value(keys.HEADER, b"uiddomain"))
-
-    @cached_property
-    def next_cluster(self) -> int:
-        return self.state.next_cluster()
-
-    @cached_property
-    def cluster_sizes(self) -> Counter[bytes]:
-        return Counter(map(keys.cluster_of, self.state.job_keys()))
-
-
-class Draft:
-    """Records that are not committed yet, and the ads as they would leave them."""
-
-    __slots__ = ("_changed", "_touched", "growth", "leaving", "ledger", "next_cluster", "records")
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        self.records: list[bytes] = []
-        self.leaving: list[JobAd] = []
-        self.growth: dict[bytes, int] = {}
-        self.next_cluster = 0
-        self._changed = ledger.state.draft()
-        self._touched: set[bytes] = set()
-
-    def ad(self, key: bytes) -> bytes | None:
-        return (self._changed if key in self._touched else self.ledger.state).ads.get(key)
-
-    def add(self, key: bytes, lines: bytes) -> None:
-        if key not in self._touched:
-            self._touched.add(key)
-            if (committed := self.ledger.state.ads.get(key)) is not None:
-                self._changed.ads[key] = committed
-        self._changed.apply(lines)
-        self.records.append(lines)
-
-    def grow(self, cluster: bytes, jobs: int) -> int:
-        """Count jobs that join or leave a cluster. Returns how many it has now."""
-        self.growth[cluster] = self.growth.get(cluster, 0) + jobs
-        return self.ledger.cluster_sizes[cluster] + self.growth[cluster]
-
-    def lay_over(self, table: dict[bytes, bytes]) -> dict[bytes, bytes]:
-        table.update(self._changed.ads)
-        for key in self._touched.difference(self._changed.ads):
-            table.pop(key, None)
-        return table
-
-    def settle(self) -> None:
-        """Make the draft the committed state."""
-        for cluster, jobs in self.growth.items():
-            self.ledger.cluster_sizes[cluster] += jobs
-            if not self.ledger.cluster_sizes[cluster]:
-                del self.ledger.cluster_sizes[cluster]
-        if self.next_cluster:
-            self.ledger.next_cluster = self.next_cluster
-        self.lay_over(self.ledger.state.ads)
 
 
 class Transaction(Readable):
@@ -112,9 +48,9 @@ class Transaction(Readable):
 
     def set(self, job: JobId | str, name: str, value: object) -> None:
         draft, key = self._draft, keys.of_job(job)
-        if draft.ad(key) is None or not keys.is_job(key):
+        if not (draft.has(key) and keys.is_job(key)):
             raise NoSuchJobError(f"there is no job {key.decode()}")
-        draft.add(key, b"103 %s %s %s\n" % (key, *submission.checked(name, value)))
+        draft.amend(key, b"103 %s %s %s\n" % (key, *submission.checked(name, value)))
 
     def delete(self, job: JobId | str, name: str) -> None:
         """Delete a job's own attribute. Its cluster's value, if any, then shows through."""
@@ -193,7 +129,7 @@ class Transaction(Readable):
         return key
 
     def _change(self, key: bytes, changes: Mapping[bytes, bytes | None]) -> None:
-        self._draft.add(key, records.changes(key, changes))
+        self._draft.amend(key, records.changes(key, changes))
 
     def _finish(self, job: JobAd, changes: lifecycle.Changes) -> None:
         self._change(job.key, changes)

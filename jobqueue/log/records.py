@@ -2,8 +2,9 @@
 
 import codecs
 import re
+import time
 from collections.abc import Mapping
-from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobqueue import keys, syntax
@@ -90,8 +91,13 @@ def header(generation: int, birth: int) -> bytes:
 
 
 def commit(*, durable: bool = True) -> bytes:
-    stamp = datetime.now().isoformat(timespec="microseconds").encode()
-    return b"106 # %s\n" % stamp if durable else b"106 # %s NONDURABLE\n" % stamp
+    second, fraction = divmod(time.time_ns() // 1000, 1_000_000)
+    return b"106 # %s.%06d%s\n" % (_local_time(second), fraction, b"" if durable else b" NONDURABLE")
+
+
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(second)).encode()
 
 
 def create(key: bytes, types: bytes) -> bytes:
@@ -115,4 +121,4 @@ def changes(key: bytes, values: Mapping[bytes, bytes | None]) -> bytes:
 def whole_ad(key: bytes, ad: bytes) -> bytes:
     """Records that build an ad, given as it is kept in memory."""
     lines = b"101 %s %s\n" % (key, ad.replace(b"\n", b"\n103 %s " % key))
-    return re.sub(rb"(?m)^103( \S+ \S+) $", rb"104\1", lines) if b" \n" in lines else lines
+    return re.sub(rb"(?m)^103( \S+ \S+) $", rb"104\1", lines) if lines.find(b" \n") >= 0 else lines

@@ -1,6 +1,5 @@
 """A queue and its files on their way somewhere: what a snapshot is written from, and a spool is restored from."""
 
-import hashlib
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from pathlib import Path
 
-from jobqueue import ads, codes, keys, values
+from jobqueue import codes, keys, values
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.factories import factories
 from jobqueue.log.scanner import base_end
@@ -91,17 +90,9 @@ def load(
     return Cargo(manifest, state, contents, point, warnings)
 
 
-def fingerprint(state: State) -> str:
-    """A digest of every ad, which a compaction and a replay leave as it is."""
-    digest = hashlib.sha256()
-    for key, ad in state.ads.items():
-        digest.update(b"%s %s\0" % (key, ads.squeezed(ad)))
-    return digest.hexdigest()
-
-
 def sandboxed_jobs(state: State) -> dict[bytes, str]:
     """The jobs that run from a sandbox of their own, and its path in the log."""
-    table = JobTable(state, [key for key, ad in state.ads.items() if b'.subproc0"' in ad and keys.is_job(key)])
+    table = JobTable(state, [key for key, ad in state.ads.items() if ad.find(b'.subproc0"') > 0 and keys.is_job(key)])
     paths = zip(table.keys, map(values.as_str, table.raw(b"iwd")[0]), strict=True)
     return {key: path for key, path in paths if path and path.endswith("/" + sandbox_of(*keys.numbers(key)))}
 

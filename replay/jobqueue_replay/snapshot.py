@@ -14,8 +14,9 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.reading import replay
 from jobqueue.spool import LOG_NAME
+from jobqueue.state import State
 from jobqueue.zstd import zstd
-from jobqueue_replay.cargo import Cargo, Contents, fingerprint
+from jobqueue_replay.cargo import Cargo, Contents
 from jobqueue_replay.documents import parse_versioned, serialized
 from jobqueue_replay.manifest import Entry, Manifest, Ownership
 
@@ -67,6 +68,14 @@ def _tar(cargo: Cargo, before_sealing: Callable[[], None] | None) -> Iterator[by
         before_sealing()
     yield from member(SUMS, len(text := b"".join(sums)), [text])
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def fingerprint(state: State) -> str:
+    """A digest of every ad of a squeezed state, which a compaction and a replay leave as it is."""
+    digest = hashlib.sha256()
+    for key, ad in state.ads.items():
+        digest.update(b"%s %s\0" % (key, ad))
+    return digest.hexdigest()
 
 
 def _summed(name: str, content: Iterable[bytes], sums: list[bytes]) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import jobqueue
@@ -46,7 +47,7 @@ class Bench:
             for _ in range(BEHIND):
                 end = log.rfind(b"105 \n", 0, end)
             (self.work / "job_queue.log").write_bytes(log[:end])
-            measure([JOBQUEUE, "index", self.work, behind], watch_memory=False)
+            measure([JOBQUEUE, "index", self.work, behind])
         return shutil.copy(behind, self.work / "index.db")
 
     def cases(self):
@@ -96,18 +97,18 @@ class Bench:
         return [sys.executable, "-c", OPEN, self.copy()], lambda output: int(output) == self.log.stat().st_size
 
     def list_all(self):
-        measure([JOBQUEUE, "index", self.spool, index := self.index_behind()], watch_memory=False)
+        measure([JOBQUEUE, "index", self.spool, index := self.index_behind()])
         return ["q", self.spool, "--index", index, *LIST_ALL], lambda output: output.count("\n") == self.truth["jobs"]
 
     def repair(self):
         with ((copy := self.copy()) / "job_queue.log").open("r+b") as log:
-            log.seek(self.log.stat().st_size * 3 // 4)
-            log.seek(log.tell() + log.read(1 << 20).index(b" BlockReads "))
+            log.seek(self.log.stat().st_size * 97 // 100)  # late, so that the job is still in the queue
+            log.seek(log.tell() + log.read(1 << 20).index(b" ShadowBday "))
             log.write(bytes(40))
         return ["repair", copy], lambda output: "Put on hold" in output and self.holds_all(copy)
 
     def restore(self):
-        measure([JOBQUEUE, "snapshot", self.spool, self.work / "copy.tar.zst"], watch_memory=False)
+        measure([JOBQUEUE, "snapshot", self.spool, self.work / "copy.tar.zst"])
         return ["restore", self.work / "copy.tar.zst", self.work / "new"], self.arrived
 
     def few_jobs(self):
@@ -124,35 +125,40 @@ class Bench:
             "--json",
         ], lambda output: json.loads(output)["jobs"]["total"] == len(traffic.status)
 
-    def run(self, case, rounds):
-        """The median time, and the peak memory of one more run."""
-        results = []
-        for number in range(rounds + 1):
-            shutil.rmtree(self.work, ignore_errors=True)
-            self.work.mkdir()
-            command, is_right = case()
-            os.sync()
-            results.append(
-                measure(command if command[0] == sys.executable else [JOBQUEUE, *command], watch_memory=not number)
-            )
-            assert is_right(results[-1].output), command
-        return statistics.median(result.seconds for result in results[1:]), results[0].megabytes
+    def run(self, case):
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.work.mkdir()
+        command, is_right = case()
+        os.sync()
+        result = measure(command if command[0] == sys.executable else [JOBQUEUE, *command])
+        assert is_right(result.output), command
+        return result._replace(output="")
 
 
 def main(jobs, rounds=3, *names):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its byte code
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
-        bench, rounds = Bench(Path(home), int(jobs)), int(rounds)
-        starts, listings = zip(*(schedd_on(bench.spool) for _ in range(rounds)), strict=True)
-        start, listing = sorted(starts)[rounds // 2], statistics.median(listings)
+        bench, runs, listings, starts = Bench(Path(home), int(jobs)), defaultdict(list), [], []
+        cases = {name: case for name, case in bench.cases().items() if name in names or not names}
+        measure([JOBQUEUE, "--help"])
+        # In turns, so that a machine that speeds up or slows down treats all alike.
+        for _ in range(int(rounds)):
+            start, listing = schedd_on(bench.spool)
+            starts.append(start)
+            listings.append(listing)
+            for name, case in cases.items():
+                runs[name].append(bench.run(case))
         print(f"{bench.truth['jobs']:,} jobs, {bench.log.stat().st_size / 1e6:,.0f} MB of log\n")
-        print("| Command | Seconds | Times as fast | Peak MB |\n|---|--:|--:|--:|")
-        print(f"| schedd, to its first answer | {start.seconds:.2f} | | {start.megabytes:,.0f} |")
-        print(f"| `condor_q -af:j`, schedd running | {listing:.2f} | | |", flush=True)
-        for name, case in bench.cases().items():
-            if name in names or not names:
-                seconds, megabytes = bench.run(case, rounds)
-                rival = listing if name == "q -af:j --index" else start.seconds
-                print(f"| `{name}` | {seconds:.2f} | {rival / seconds:.1f} | {megabytes:,.0f} |", flush=True)
+    start, listing = sorted(starts)[len(starts) // 2], statistics.median(listings)
+    print("| Command | Seconds | Times as fast | Peak MB |\n|---|--:|--:|--:|")
+    print(f"| schedd, to its first answer | {start.seconds:.2f} | | {start.megabytes:,.0f} |")
+    print(f"| `condor_q -af:j`, schedd running | {listing:.2f} | | |")
+    for name in cases:
+        seconds, rival = (
+            statistics.median(run.seconds for run in runs[name]),
+            listing if name == "q -af:j --index" else start.seconds,
+        )
+        print(f"| `{name}` | {seconds:.2f} | {rival / seconds:.1f} | {max(run.megabytes for run in runs[name]):,.0f} |")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Durable commits of two attributes each: the store beside SQLite (WAL, synchronous=FULL), on the same disk."""
 
+import os
 import sqlite3
 import statistics
 import sys
@@ -53,11 +54,20 @@ def main():
                 database.execute(upsert, (str(ids[index]), "ImageSize", time.monotonic_ns()))
                 database.execute(upsert, (str(ids[index]), "JobPrio", time.monotonic_ns()))
 
+        plain = os.open(Path(home, "plain"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+        def in_a_plain_file(_):
+            os.write(plain, bytes(110))
+            os.fdatasync(plain)
+
         # In turns, so that a disk that speeds up or slows down treats them alike.
-        rounds = [(rate(in_sqlite), rate(in_the_store), rate(in_the_store, 8)) for _ in range(ROUNDS)]
-    sqlite, one, eight = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [
+            (rate(in_sqlite), rate(in_a_plain_file), rate(in_the_store), rate(in_the_store, 8)) for _ in range(ROUNDS)
+        ]
+    sqlite, floor, one, eight = map(statistics.median, zip(*rounds, strict=True))
     print("| Writer | Commits a second | Ratio |\n|---|--:|---|")
     print(f"| SQLite | {sqlite:,.0f} | |")
+    print(f"| a bare append and `fdatasync` | {floor:,.0f} | {floor / sqlite:.2f} times SQLite |")
     print(f"| store, one thread | {one:,.0f} | {one / sqlite:.2f} times SQLite |")
     print(f"| store, eight threads | {eight:,.0f} | {eight / one:.2f} times one thread |\n")
 

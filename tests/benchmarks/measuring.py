@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -27,17 +28,22 @@ def peak_megabytes(pid):
     return 0
 
 
-def measure(command, *, watch_memory):
-    """Memory is the sum of each process's own peak. Looking at it takes time, so that run is not one to time."""
-    peaks = {}
+def measure(command):
+    """Memory is the sum of each process's own peak."""
+    peaks, ended = {}, threading.Event()
+
+    def watch_memory():
+        while not ended.wait(0.02):
+            for pid in (process.pid, *descendants(process.pid)):
+                peaks[pid] = max(peaks.get(pid, 0), peak_megabytes(pid))
+
     with tempfile.TemporaryFile("w+") as out:
         began = time.perf_counter()
         with subprocess.Popen(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL) as process:
-            while watch_memory and process.poll() is None:
-                for pid in (process.pid, *descendants(process.pid)):
-                    peaks[pid] = max(peaks.get(pid, 0), peak_megabytes(pid))
-                time.sleep(0.005)
+            (watcher := threading.Thread(target=watch_memory)).start()
         seconds = time.perf_counter() - began
+        ended.set()
+        watcher.join()
         assert process.returncode in (0, 1), command
         out.seek(0)
         return Measured(seconds, sum(peaks.values()), out.read())

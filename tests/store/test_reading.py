@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 import jobqueue
-from jobqueue import Expr
+from jobqueue import Expr, state
 from jobqueue.log import file
 from jobqueue.zstd import zstd
 from tests.support.spools import BUSY, CASES, CLEAN, append, case_log, spool_with, transaction, tree
@@ -102,7 +102,7 @@ def test_a_name_spelled_twice_keeps_its_first_spelling_through_many_updates(clea
     append(clean, b"103 1.0 Colour 0\n" + b"".join(b"103 1.0 COLOUR %d\n105 \n106 \n" % n for n in range(2000)))
     queue = jobqueue.read(clean)
     assert dict(queue.job("1.0"))["Colour"] == 1999
-    assert len(queue._state.ads[b"1.0"]) < 4000
+    assert len(queue._state.ads[b"1.0"]) <= state._SQUEEZE_ABOVE
 
 
 @pytest.mark.parametrize(("suffix", "compress"), [(".gz", gzip.compress), (".zst", zstd.compress)])

@@ -131,3 +131,10 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
     for damaged_key in (b"1.0", b"1.1", b"2.0", b"2.1", b"3.0", b"3.1"):
         with pytest.raises(jobqueue.DamagedLogError):
             jobqueue.read(spool_with(tmp_path, CLEAN.replace(damaged_key + b" JobStatus 1", damaged_key + b" A (")))
+
+
+@given(st.lists(st.tuples(NAMES, st.sampled_from([b"1", b"2", b""])).map(b" ".join), max_size=12), st.integers(0, 12))
+def test_an_ad_comes_out_the_same_whenever_it_was_squeezed(changes, cut):
+    whole, early = (b"\n".join([ads.JOB_TYPES, *some]) for some in (changes, changes[:cut]))
+    assert ads.attributes(ads.squeezed(whole)) == ads.attributes(whole)
+    assert ads.squeezed(b"\n".join([ads.squeezed(early), *changes[cut:]])) == ads.squeezed(whole)

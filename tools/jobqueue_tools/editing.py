@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from jobqueue import codes, keys, lifecycle, recovery, submission, syntax, values
+from jobqueue.draft import Draft, Ledger
 from jobqueue.errors import InUseError, InvalidValueError, NoSuchJobError
 from jobqueue.factories import factories
 from jobqueue.liveness import require_stopped
@@ -15,7 +16,7 @@ from jobqueue.state import State
 from jobqueue.store import KEEP_GENERATIONS, Store, drafting, require_current
 from jobqueue.table import JobTable
 from jobqueue.text import some_of
-from jobqueue.transaction import Draft, Ledger, Transaction
+from jobqueue.transaction import Transaction
 from jobqueue_replay.chronicle import parse_jobs
 from jobqueue_tools.adfile import Ad
 

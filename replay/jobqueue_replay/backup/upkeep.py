@@ -9,6 +9,7 @@ from itertools import pairwise
 from jobqueue.errors import JobQueueError
 from jobqueue.log.scanner import Scanner, base_end
 from jobqueue.reading import replay
+from jobqueue.table import JobTable
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.repository import Repository, object_name
 from jobqueue_replay.backup.storage import AwayError
@@ -78,8 +79,8 @@ def health_of(repository: Repository, chain: Chain, proven: set[tuple[str, ...]]
         generation = chain.open()
         with generation.log as log:
             health.jobs_at_start = len(replay(generation.whole(), base_end(log)).state.job_keys())
-            state = replay(log).state
-            health.jobs_at_end = len(state.job_keys()) - len(startup.cleared_away(state))
+            jobs = JobTable(replay(log).state)
+            health.jobs_at_end = len(jobs) - len(startup.cleared_away(jobs))
     except JobQueueError as error:
         note(error)
     for part in chain.listings:

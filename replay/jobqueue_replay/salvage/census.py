@@ -1,8 +1,10 @@
 """Which of the jobs that a damaged log names were really in the queue."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from jobqueue import ads, keys, values
+from jobqueue.table import JobTable
+from jobqueue.totals import KIND_ATTRIBUTES
 from jobqueue_replay.salvage import startup
 from jobqueue_replay.salvage.reader import Salvage
 
@@ -13,14 +15,15 @@ NEVER_ISSUED = "its cluster has no ad, and a number that this queue never gave o
 
 @dataclass
 class Census:
-    adopted: set[bytes] = field(default_factory=set)  # ads whose 101 is lost, and which are now in the state
-    ignored: dict[bytes, str] = field(default_factory=dict)  # jobs that are named but were not in the queue, and why
-    faults: dict[bytes, str] = field(default_factory=dict)  # jobs that a schedd would not load as they are
+    jobs: JobTable  # of the state as the census leaves it
+    adopted: set[bytes]  # ads whose 101 is lost, and which are now in the state
+    ignored: dict[bytes, str]  # jobs that are named but were not in the queue, and why
+    faults: dict[bytes, str]  # jobs that a schedd would not load as they are
 
 
 def take_census(salvage: Salvage) -> Census:
     """Brings the salvaged state in line with its findings."""
-    census, table = Census(), salvage.ads
+    adopted, ignored, table = set[bytes](), dict[bytes, str](), salvage.ads
     hidden = any(flaw.wide for flaw in salvage.flaws)
     named = {key for flaw in salvage.flaws if not flaw.dropped for key in flaw.keys}
     unborn = dict.fromkeys(named - salvage.destroyed, ads.JOB_TYPES) | salvage.unborn
@@ -29,17 +32,19 @@ def take_census(salvage: Salvage) -> Census:
             continue
         if keys.is_job(key):
             if hidden or key in named or values.as_int(ads.lookup(ad, b"procid")) == keys.numbers(key)[1]:
-                census.adopted.add(key)
+                adopted.add(key)
             else:
-                census.ignored[key] = NEVER_CREATED
+                ignored[key] = NEVER_CREATED
         elif key == keys.HEADER and salvage.flaws:
             table[key] = ad
-    table.update({key: unborn[key] for key in census.adopted})
+    table.update({key: unborn[key] for key in adopted})
     if unborn:
         for key in {keys.cluster_of(job) for job in salvage.job_keys()} & salvage.unborn.keys() - table.keys():
             table[key] = unborn[key]
-            census.adopted.add(key)
-    census.faults = startup.unloadable(salvage)
+            adopted.add(key)
+    jobs = JobTable(salvage)
+    jobs.raw(*startup.NEEDED, *KIND_ATTRIBUTES)  # one pass over the ads, for all who use this table
+    census = Census(jobs, adopted, ignored, startup.unloadable(jobs))
     counter = startup.stored_counter(salvage)
     for key, fault in list(census.faults.items()):
         never_seen = fault == startup.NO_CLUSTER_AD and keys.cluster_of(key) not in salvage.destroyed
@@ -47,6 +52,8 @@ def take_census(salvage: Salvage) -> Census:
             census.ignored[key] = NEVER_ISSUED
             census.adopted.discard(key)
             del table[key], census.faults[key]
+    if NEVER_ISSUED in ignored.values():
+        census.jobs = JobTable(salvage)
     for key in salvage.uncommitted - table.keys() - salvage.destroyed:
         if keys.is_job(key):
             census.ignored[key] = NEVER_COMMITTED

@@ -8,6 +8,7 @@ from jobqueue.factories import factory_of
 from jobqueue.job import JobAd
 from jobqueue.log import records
 from jobqueue.state import State
+from jobqueue.table import JobTable
 from jobqueue.text import to_text
 from jobqueue_replay.salvage import startup
 from jobqueue_replay.salvage.census import Census, take_census
@@ -104,7 +105,7 @@ def _fill(mending: Mending, key: bytes, known: bytes, donor: Donor) -> bool:
 def _take_vanished(mending: Mending, suspects: dict[bytes, str], donor: Donor) -> None:
     """Ads that the donor ends with, and that the damaged log neither has nor destroys."""
     vanished = donor.ads.keys() - mending.state.ads.keys() - mending.salvage.destroyed
-    for key in sorted(vanished - startup.cleared_away(donor), key=keys.numbers):
+    for key in sorted(vanished - startup.cleared_away(JobTable(donor)), key=keys.numbers):
         _fill(mending, key, donor.ads[key], donor)
         mending.census.ignored.pop(key, None)
         if keys.is_job(key) or keys.is_cluster(key):
@@ -113,7 +114,7 @@ def _take_vanished(mending: Mending, suspects: dict[bytes, str], donor: Donor) -
 
 def _make_loadable(mending: Mending, suspects: dict[bytes, str]) -> None:
     state = mending.state
-    for key in startup.unloadable(state):
+    for key in startup.unloadable(JobTable(state)):
         job, (cluster, proc) = JobAd.of(state, key), keys.numbers(key)
         owner = job.string(b"owner") or (job.string(b"user") or "").partition("@")[0]
         if not owner:

@@ -4,16 +4,16 @@ from jobqueue import codes, keys, values
 from jobqueue.state import State
 from jobqueue.table import JobTable, each
 
+NEEDED = (b"clusterid", b"procid", b"jobuniverse", b"owner")
 NO_CLUSTER_AD = "has no cluster ad"
 WRONG_PROC = "has a ProcId that is not its key's"
 
 
-def unloadable(state: State) -> dict[bytes, str]:
+def unloadable(table: JobTable) -> dict[bytes, str]:
     """The jobs that it would delete, each with the reason. One with ``WRONG_PROC`` it keeps, under another id."""
-    table = JobTable(state)
-    clusters, procs, universes, owners = table.evaluate(b"clusterid", b"procid", b"jobuniverse", b"owner")
+    clusters, procs, universes, owners = table.evaluate(*NEEDED)
     valid_universes = each(lambda universe: values.as_int(universe) in codes.UNIVERSES, universes)
-    has_ad = {key[1:-3] for key in state.cluster_keys()}
+    has_ad = {key[1:-3] for key in table.state.cluster_keys()}
     faults = {}
     for key, cluster, proc, valid_universe, owner in zip(
         table.keys, clusters, procs, valid_universes, owners, strict=True
@@ -36,9 +36,8 @@ def unloadable(state: State) -> dict[bytes, str]:
     return faults
 
 
-def cleared_away(state: State) -> set[bytes]:
+def cleared_away(table: JobTable) -> set[bytes]:
     """Finished jobs that nothing keeps in the queue. Their going is routine."""
-    table = JobTable(state)
     finished = table.kept(status in codes.FINISHED for status in table.integers(b"jobstatus")[0])
     return set(finished.keys) - set(finished.where(b"leavejobinqueue").keys)
 

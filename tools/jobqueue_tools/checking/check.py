@@ -29,7 +29,7 @@ def check_all(source: Source) -> Examined:
     examined = check_log(source)
     report, state = examined.report, examined.salvage
     if source.spool and not source.is_past:
-        report.findings += spool_checks.beside_the_log(source.spool, source.current, len(state.job_keys()))
+        report.findings += spool_checks.beside_the_log(source.spool, source.current, len(examined.jobs))
         if Path(source.name).is_dir():
             report.findings += spool_checks.in_the_spool(source.spool, source.current, state)
     if any(finding.code == spool_checks.REFUSED_VERSION for finding in report.findings):

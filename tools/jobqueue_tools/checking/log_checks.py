@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jobqueue import ads, keys
+from jobqueue import keys
 from jobqueue.log.file import LogFile
-from jobqueue.state import State
+from jobqueue.table import JobTable
 from jobqueue.text import counted
 from jobqueue_replay.salvage import startup
 from jobqueue_replay.salvage.census import NEVER_CREATED, Census, take_census
@@ -31,6 +31,7 @@ _ODDITIES: dict[str, tuple[Severity, str]] = {
 class Examined:
     report: CheckReport
     salvage: Salvage
+    jobs: JobTable
 
 
 def examine(log: LogFile, repair: str) -> Examined:
@@ -42,12 +43,15 @@ def examine(log: LogFile, repair: str) -> Examined:
     too_low = None if loaded.refuses else startup.above_counter(loaded.state)
     forecast = Forecast(starts=False, jobs=0, loses=[])
     if not loaded.refuses and too_low is None:
-        faults = census.faults if is_plain else startup.unloadable(loaded.state)
+        jobs = census.jobs if is_plain else JobTable(loaded.state)
+        faults = census.faults if is_plain else startup.unloadable(jobs)
         gone = {key for key, fault in faults.items() if fault != startup.WRONG_PROC}
-        routine = startup.cleared_away(salvage)
-        listed = set(loaded.state.job_keys()) - gone - (routine if is_plain else startup.cleared_away(loaded.state))
-        forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(salvage.job_keys()) - routine - listed))
-    loads_alike = is_plain or (not loaded.refuses and _alike(loaded.state, salvage))
+        routine = startup.cleared_away(census.jobs)
+        listed = set(jobs.keys) - gone - (routine if is_plain else startup.cleared_away(jobs))
+        forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(census.jobs.keys) - routine - listed))
+    if too_low is None and not is_plain:
+        too_low = startup.above_counter(salvage)
+    loads_alike = is_plain or (not loaded.refuses and loaded.state.is_like(salvage))
     findings = [
         *_damage(salvage, loaded, loads_alike, repair),
         *_oddities(salvage, census, repair),
@@ -55,13 +59,7 @@ def examine(log: LogFile, repair: str) -> Examined:
     ]
     for finding in sorted(findings, key=lambda finding: finding.offset or 0):
         finding.line = None if finding.offset is None else log.line_at(finding.offset)
-    return Examined(CheckReport(findings=findings, schedd=forecast), salvage)
-
-
-def _alike(one: State, other: State) -> bool:
-    return one.ads.keys() == other.ads.keys() and all(
-        ad == other.ads[key] or ads.squeezed(ad) == ads.squeezed(other.ads[key]) for key, ad in one.ads.items()
-    )
+    return Examined(CheckReport(findings=findings, schedd=forecast), salvage, census.jobs)
 
 
 def _jobs(found: Iterable[bytes]) -> list[str]:
@@ -134,7 +132,7 @@ def _start_up(salvage: Salvage, census: Census, too_low: list[bytes] | None, rep
         yield Finding(
             code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair
         )
-    if too_low is not None or (too_low := startup.above_counter(salvage)) is not None:
+    if too_low is not None:
         yield Finding(
             code="cluster-counter-low",
             severity="error",

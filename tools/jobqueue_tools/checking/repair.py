@@ -23,6 +23,11 @@ from jobqueue_replay.salvage.mending import Mending, mend
 from jobqueue_replay.source import Source
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
 
+_EMPTY = (
+    "the log is empty, and a schedd would start on it with no jobs. If there were any, `jobqueue restore` gets them "
+    "from a backup, or from the newest job_queue.log.N"
+)
+
 
 class Damage(BaseModel):
     code: str
@@ -60,6 +65,7 @@ class RepairReport(BaseModel):
     next_cluster: int | None
     log: str
     original: str | None = None
+    warnings: list[str] = []
 
 
 def repair(
@@ -158,4 +164,5 @@ def _report(mending: Mending, place: Spool, dry_run: bool) -> RepairReport:
         paused_factories=mending.paused,
         next_cluster=mending.next_cluster,
         log=str(place.log),
+        warnings=[] if salvage.log.size else [_EMPTY],
     )

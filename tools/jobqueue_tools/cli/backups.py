@@ -28,7 +28,9 @@ def backup(
 
     Safe beside a live schedd. It saves the old generations too. A repository holds one queue, and its secrets.
 
-    Example: jobqueue backup /var/lib/condor/spool /backup/ap1 --follow
+    \b
+    Example:
+      jobqueue backup /var/lib/condor/spool /backup/ap1 --follow
     """
     from jobqueue_replay.backup.shipping import Shipper
 
@@ -53,7 +55,9 @@ def backup(
 def list_spans(repository: options.Repo, as_json: options.Json = False, log_timezone: options.Zone = None) -> None:
     """Show the spans that can be restored.
 
-    Example: jobqueue backups list /backup/ap1
+    \b
+    Example:
+      jobqueue backups list /backup/ap1
     """
     from jobqueue_replay.backup.repository import Repository
     from jobqueue_replay.backup.upkeep import span_of
@@ -84,7 +88,9 @@ def verify(repository: options.Repo, as_json: options.Json = False) -> None:
 
     The trial needs room for the spool in the temporary directory. Exits 1 if anything is wrong.
 
-    Example: jobqueue backups verify /backup/ap1
+    \b
+    Example:
+      jobqueue backups verify /backup/ap1
     """
     from jobqueue_tools.moving.verify import verify
 
@@ -114,7 +120,9 @@ def prune(
 ) -> None:
     """Drop old chains, but never the last good one.
 
-    Example: jobqueue backups prune /backup/ap1 --older-than 14d --keep 3
+    \b
+    Example:
+      jobqueue backups prune /backup/ap1 --older-than 14d --keep 3
     """
     from jobqueue_replay.backup import upkeep
     from jobqueue_replay.backup.repository import Repository

@@ -36,7 +36,9 @@ def submit(
     Each ad needs Owner and Cmd. Jobs get new ids; neighbouring ads with one ClusterId stay one cluster. A directory
     that is new or empty becomes a spool.
 
-    Example: jobqueue submit /var/lib/condor/spool --ads jobs.ads
+    \b
+    Example:
+      jobqueue submit /var/lib/condor/spool --ads jobs.ads
     """
     from jobqueue_tools.adfile import read_ads
 
@@ -60,7 +62,9 @@ def hold(
 
     Naming a cluster also pauses its factory.
 
-    Example: jobqueue hold /var/lib/condor/spool 12.0 --reason 'crashes the schedd'
+    \b
+    Example:
+      jobqueue hold /var/lib/condor/spool 12.0 --reason 'crashes the schedd'
     """
     target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
     _render("hold", "Held", editing.hold(target, jobs or [], constraint, reason), dry_run, as_json)
@@ -80,7 +84,9 @@ def release(
 
     Naming a cluster also resumes its factory.
 
-    Example: jobqueue release /var/lib/condor/spool 12
+    \b
+    Example:
+      jobqueue release /var/lib/condor/spool 12
     """
     target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
     _render("release", "Released", editing.release(target, jobs or [], constraint, reason), dry_run, as_json)
@@ -100,7 +106,9 @@ def rm(
 
     They go to the history file. Naming a cluster also ends its factory. Sandboxes are left for condor_preen.
 
-    Example: jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
+    \b
+    Example:
+      jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
     """
     target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
     _render("remove", "Removed", editing.remove(target, jobs or [], constraint, reason), dry_run, as_json)
@@ -122,7 +130,9 @@ def edit(
 ) -> None:
     """Set or delete attributes of jobs.
 
-    Example: jobqueue edit /var/lib/condor/spool 12 --set RequestMemory=4096 --set 'Project="higgs"'
+    \b
+    Example:
+      jobqueue edit /var/lib/condor/spool 12 --set RequestMemory=4096 --set 'Project="higgs"'
     """
     target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
     outcome = editing.edit(target, jobs or [], constraint, settings or [], deletions or [])
@@ -139,7 +149,9 @@ def compact(
 ) -> None:
     """Rewrite the log as its next generation.
 
-    Example: jobqueue compact /var/lib/condor/spool
+    \b
+    Example:
+      jobqueue compact /var/lib/condor/spool
     """
     done = editing.compact(editing.Target(Spool.at(spool, log), assume_stopped, dry_run), keep)
     output.warn(done.warnings)
@@ -166,7 +178,9 @@ def undelete(
     Stopping the schedd can rotate away the only copy of them. So first save its generations with `jobqueue backup`,
     then stop it, and give that repository with --from. --dry-run works beside a live schedd.
 
-    Example: jobqueue undelete /var/lib/condor/spool 12 --from /backup/ap1
+    \b
+    Example:
+      jobqueue undelete /var/lib/condor/spool 12 --from /backup/ap1
     """
     from jobqueue_tools.moving.undelete import undelete
 

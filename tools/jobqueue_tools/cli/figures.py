@@ -39,7 +39,9 @@ def index(
 ) -> None:
     """Build an SQLite index of jobs and events, or catch it up.
 
-    Example: jobqueue index /var/lib/condor/spool queue.db
+    \b
+    Example:
+      jobqueue index /var/lib/condor/spool queue.db
     """
     from jobqueue_replay.index.database import opened
 
@@ -64,7 +66,9 @@ def sql(
 ) -> None:
     """Run a read-only SQL query on an index.
 
-    Example: jobqueue sql queue.db 'select Owner, count(*) from jobs group by 1'
+    \b
+    Example:
+      jobqueue sql queue.db 'select Owner, count(*) from jobs group by 1'
     """
     from jobqueue_replay.index.query import answer
 
@@ -93,7 +97,9 @@ def stats(
 
     By host, it flags black holes: hosts that end many jobs far faster than the rest.
 
-    Example: jobqueue stats /var/lib/condor/spool --by host --recent 30m
+    \b
+    Example:
+      jobqueue stats /var/lib/condor/spool --by host --recent 30m
     """
     window = parse_duration(recent)
     with Source.open(source, log) as opened:
@@ -117,7 +123,9 @@ def fleet(
 
     A backup is the past, so its verdict is unknown. Exits 3 if a source cannot be read.
 
-    Example: jobqueue fleet /mnt/ap1/spool /mnt/ap2/spool s3://backups/ap3
+    \b
+    Example:
+      jobqueue fleet /mnt/ap1/spool /mnt/ap2/spool s3://backups/ap3
     """
     from jobqueue_tools.insight.fleet import fleet
 
@@ -155,7 +163,9 @@ def report(
 ) -> None:
     """Write one HTML page about the queue.
 
-    Example: jobqueue report /var/lib/condor/spool report.html
+    \b
+    Example:
+      jobqueue report /var/lib/condor/spool report.html
     """
     from jobqueue_tools.insight.report import report_html
 

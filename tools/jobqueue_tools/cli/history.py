@@ -43,7 +43,9 @@ def log(
 
     Times are shown in the local zone; a ~ marks an estimate.
 
-    Example: jobqueue log /var/lib/condor/spool 12.0
+    \b
+    Example:
+      jobqueue log /var/lib/condor/spool 12.0
     """
     from jobqueue_replay.chronicle import events_of
 
@@ -76,7 +78,9 @@ def diff(
 
     Exits 1 if they differ.
 
-    Example: jobqueue diff /var/lib/condor/spool --from 2026-12-25T17:30:00Z
+    \b
+    Example:
+      jobqueue diff /var/lib/condor/spool --from 2026-12-25T17:30:00Z
     """
     from jobqueue_replay.diff import difference
     from jobqueue_replay.event import describe
@@ -119,7 +123,9 @@ def watch(
     It starts with a `present` event for each job in the queue, unless a cursor says where it left off. After a kill,
     the last events may come again; none is missed.
 
-    Example: jobqueue watch /var/lib/condor/spool --json --cursor watch.cursor
+    \b
+    Example:
+      jobqueue watch /var/lib/condor/spool --json --cursor watch.cursor
     """
     from jobqueue_replay.follow import follow
     from jobqueue_tools.cli.live_view import LiveView

@@ -41,7 +41,9 @@ def _root(
     Exit codes: 0 done, safe or healthy; 1 the answer is no, or jobs need a review; 2 wrong usage; 3 cannot answer, or
     refused, and nothing was changed.
 
-    Example: jobqueue shutdown-check /var/lib/condor/spool
+    \b
+    Example:
+      jobqueue shutdown-check /var/lib/condor/spool
     """
 
 

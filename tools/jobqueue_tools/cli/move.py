@@ -38,7 +38,9 @@ def snapshot(
 
     Safe beside a live schedd. A snapshot holds secrets.
 
-    Example: jobqueue snapshot /var/lib/condor/spool ap1.tar.zst
+    \b
+    Example:
+      jobqueue snapshot /var/lib/condor/spool ap1.tar.zst
     """
     from jobqueue_tools.moving.snapshot import snapshot
 
@@ -94,7 +96,9 @@ def restore(
 
     Paths into the old spool are rewritten, and job ids are never given out twice. Exits 1 if jobs were held for review.
 
-    Example: jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
+    \b
+    Example:
+      jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
     """
     from jobqueue_tools.moving.restore import Terms, unload
     from jobqueue_tools.moving.snapshot import cargo_from
@@ -137,7 +141,9 @@ def migrate(
 
     If it is interrupted, run it again.
 
-    Example: jobqueue migrate /var/lib/condor/spool root@ap2:/var/lib/condor/spool --dry-run
+    \b
+    Example:
+      jobqueue migrate /var/lib/condor/spool root@ap2:/var/lib/condor/spool --dry-run
     """
     from jobqueue_tools.moving.migrate import migrate
 

@@ -93,7 +93,9 @@ def q(
 
     condor_q's flags can be written with one dash or two.
 
-    Example: jobqueue q /var/lib/condor/spool -constraint 'JobStatus == 5' -af:j Owner HoldReason
+    \b
+    Example:
+      jobqueue q /var/lib/condor/spool -constraint 'JobStatus == 5' -af:j Owner HoldReason
     """
     at_most_one(hold=hold, run=run, idle=idle)
     at_most_one(json=as_json, csv=csv, long=long and not as_json, totals=totals)

@@ -1,5 +1,6 @@
 """shutdown-check, check and repair."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ import typer
 from typer import Option
 
 from jobqueue.errors import InvalidValueError, JobQueueError
-from jobqueue.text import counted, some_of
+from jobqueue.text import counted, printable, some_of
 from jobqueue_replay.moments import parse_time, spoken
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.sources import at_most_one
@@ -38,7 +39,9 @@ def shutdown_check(
     By default it is safe only if no job has a process. With --downtime, DAGMan and jobs whose lease outlasts the outage
     survive. Exits 0 for safe, 1 for unsafe and 3 for unknown.
 
-    Example: jobqueue shutdown-check /var/lib/condor/spool --downtime 20m
+    \b
+    Example:
+      jobqueue shutdown-check /var/lib/condor/spool --downtime 20m
     """
     from jobqueue_tools.shutdown import verdict
 
@@ -79,7 +82,9 @@ def check(
 
     Changes nothing. Exits 1 if the schedd would refuse to start, or jobs would be lost or fail.
 
-    Example: jobqueue check /var/lib/condor/spool
+    \b
+    Example:
+      jobqueue check /var/lib/condor/spool
     """
     from jobqueue_tools.checking.check import check
 
@@ -108,11 +113,14 @@ def repair(
     Jobs that the damage may have touched are put on hold. The damaged log is kept beside the new one. Exits 1 if jobs
     were held or lost.
 
-    Example: jobqueue repair /var/lib/condor/spool --dry-run
+    \b
+    Example:
+      jobqueue repair /var/lib/condor/spool --dry-run
     """
     from jobqueue_tools.checking.repair import repair
 
     report = repair(spool, output=to, backup=backup, log=log, assume_stopped=assume_stopped, dry_run=dry_run)
+    output.warn(report.warnings)
     if as_json:
         output.document(report.model_dump())
     else:
@@ -154,7 +162,10 @@ def _render_verdict(report: "ShutdownReport", require_empty: bool) -> None:
     if report.advice:
         print("\nWhat to do:")
     for step in report.advice:
-        output.say(step, first="  - ")
+        # A command stays on one line, so that it can be copied.
+        prose, *command = re.split(r"(?<=:) (?=condor_hold )", step)
+        output.say(prose, first="  - ")
+        output.lines(f"      {line}" for line in command)
 
 
 def _render_findings(report: "CheckReport") -> None:
@@ -165,7 +176,7 @@ def _render_findings(report: "CheckReport") -> None:
         if finding.jobs:
             output.say(some_of(finding.jobs), first="  jobs: ")
         if finding.fix:
-            output.say(finding.fix, first="  fix: ")
+            print(f"  fix: {printable(finding.fix)}")
         print()
     if len(report.findings) > _MOST_SHOWN:
         print(f"And {len(report.findings) - _MOST_SHOWN:,} more; --json lists them.\n")

@@ -36,7 +36,9 @@ def status(
 ) -> None:
     """Count running, idle, held, local and flocked jobs.
 
-    Example: jobqueue status /var/lib/condor/spool
+    \b
+    Example:
+      jobqueue status /var/lib/condor/spool
     """
     at_most_one(json=as_json, ads=ads, prometheus=prometheus)
     at_most_one(at=at, index=index, salvage=salvage)

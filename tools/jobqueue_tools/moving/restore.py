@@ -19,7 +19,7 @@ from jobqueue.log.writer import write_errors
 from jobqueue.spool import CLUSTER_FILE, LOG_NAME, VERSION_NAME, VERSION_TEXT, StrPath
 from jobqueue.table import JobTable
 from jobqueue.text import counted, some_of
-from jobqueue_replay.cargo import Cargo, fingerprint, spooled_paths
+from jobqueue_replay.cargo import Cargo, spooled_paths
 from jobqueue_replay.manifest import Entry
 from jobqueue_replay.salvage import startup
 from jobqueue_tools.moving import needs
@@ -205,7 +205,7 @@ def _plan_needs(cargo: Cargo, new_spool: str, report: RestoreReport) -> None:
     report.missing_accounts = needs.missing_accounts(state)
     report.needed_paths = needs.outside_paths(state, new_spool)
     report.missing_paths = [path for path in report.needed_paths if not os.path.exists(path)]
-    if faults := startup.unloadable(state):
+    if faults := startup.unloadable(JobTable(state)):
         report.warnings.append(f"a schedd will not load {some_of(keys.ids(faults))}: run `jobqueue repair` first")
     if os.geteuid() != 0 and {entry.owner for entry in cargo.manifest.entries} - {cargo.manifest.origin.log.owner, ""}:
         report.warnings.append("only root can give sandboxes back to their owners; all files will be yours")
@@ -220,7 +220,7 @@ def _plan_checks(cargo: Cargo, destination: Destination, terms: Terms, report: R
     if report.next_cluster != startup.stored_counter(state):
         state.ads.setdefault(keys.HEADER, ads.JOB_TYPES)
         state.apply(records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % report.next_cluster}))
-    if terms.is_move and present and not vacant.ok and fingerprint(present.state) == fingerprint(state):
+    if terms.is_move and present and not vacant.ok and present.state.is_like(state):
         report.already_there = True
         return
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from jobqueue import ads, codes, disk, keys, lifecycle, values
+from jobqueue.draft import Draft
 from jobqueue.errors import InUseError, NoSuchJobError
 from jobqueue.factories import factory_of
 from jobqueue.history import departures
@@ -19,7 +20,6 @@ from jobqueue.log.writer import write_errors
 from jobqueue.spool import Spool, StrPath
 from jobqueue.state import State
 from jobqueue.text import some_of
-from jobqueue.transaction import Draft
 from jobqueue_replay.backup.repository import with_parents
 from jobqueue_replay.cargo import Contents, spooled_paths
 from jobqueue_replay.chronicle import parse_jobs

@@ -24,7 +24,7 @@ def stopping_starts(kinds: Mapping[Kind, int], factories: list[Factory]) -> Iter
                 f"condor_hold -constraint 'JobUniverse == {universe} && JobStatus == 1'"
             )
     if making := [str(factory.cluster) for factory in factories if factory.unfinished and not factory.paused]:
-        yield f"A factory goes on making jobs until it is held: condor_hold {some_of(making).replace(',', '')}"
+        yield f"A factory goes on making jobs until it is held: condor_hold {' '.join(making)}"
 
 
 def draining(active: list[Active], longest: int | None, downtime: float | None) -> Iterator[str]:

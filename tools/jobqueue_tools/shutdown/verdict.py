@@ -13,7 +13,6 @@ from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
 from jobqueue.reading import warnings_about
 from jobqueue.spool import Spool, StrPath
-from jobqueue.state import State
 from jobqueue.table import JobTable
 from jobqueue.text import counted
 from jobqueue.totals import kinds_of, summed
@@ -98,7 +97,7 @@ def verdict_on(
         message = f"{log.name} is damaged at line {first.line}, offset {first.offset}: {first.message}"
         code = "cut-short" if first.code == "cut-short" else "damaged-log"
         return unknown(JobQueueError(f"{message}\n`jobqueue check` says what a schedd would do with it", code=code))
-    report = assess(salvage, downtime, require_empty, time.time() if now is None else now)
+    report = assess(examined.jobs, downtime, require_empty, time.time() if now is None else now)
     if source.is_past and now is None:
         message = (
             f"{source.name} is a record of the past, and jobs may have started since. --now judges it as of a time"
@@ -109,7 +108,7 @@ def verdict_on(
     if source.spool and not source.is_past:
         report.warnings += filter(None, [source.spool.missing_jobs_warning(report.totals.total or 0)])
         if report.verdict == "safe":
-            _add_caveat(report, source.spool, salvage)
+            _add_caveat(report, source.spool, examined.jobs)
     if errors:
         forecast = examined.report.schedd
         fate = "would not load this log whole" if forecast.starts else "would not start again on this log"
@@ -127,10 +126,9 @@ def verdict_on(
     return report
 
 
-def assess(state: State, downtime: float | None, require_empty: bool, now: float) -> ShutdownReport:
+def assess(table: JobTable, downtime: float | None, require_empty: bool, now: float) -> ShutdownReport:
     """The verdict from the jobs alone."""
-    table, all_factories = JobTable(state), factories(state)
-    kinds = kinds_of(table)
+    kinds, all_factories = kinds_of(table), factories(table.state)
     totals, active = summed(kinds, all_factories), list(active_jobs(table, now))
     reasons = {job.key: reason for job in active if (reason := why_at_risk(job, None if require_empty else downtime))}
     shortest = min((job.tolerates for job in active), default=float("inf"))
@@ -186,11 +184,12 @@ def _require_empty(report: ShutdownReport, table: JobTable, named: set[bytes]) -
         report.advice = list(advice.emptying(len(table), sum(waits), bool(report.dags)))
 
 
-def _add_caveat(report: ShutdownReport, spool: Spool, state: State) -> None:
-    may_start = report.totals.idle or any(factory.unfinished and not factory.paused for factory in factories(state))
+def _add_caveat(report: ShutdownReport, spool: Spool, table: JobTable) -> None:
+    all_factories = factories(table.state)
+    may_start = report.totals.idle or any(factory.unfinished and not factory.paused for factory in all_factories)
     if may_start and (spool.address_file.exists() or log_holder(spool)):
         report.warnings.append(
             f"if the schedd is running, this lasts only until an idle job starts ({report.totals.idle:,} are idle). "
             f"The log was last written {spoken(report.log_age_s or 0)} ago"
         )
-        report.advice += advice.stopping_starts(kinds_of(JobTable(state)), factories(state))
+        report.advice += advice.stopping_starts(kinds_of(table), all_factories)

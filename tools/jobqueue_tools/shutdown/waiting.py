@@ -6,6 +6,7 @@ from contextlib import closing
 
 from jobqueue.errors import JobQueueError
 from jobqueue.spool import Spool, StrPath
+from jobqueue.table import JobTable
 from jobqueue_replay.follow import Follower
 from jobqueue_replay.wakeups import wakeups
 from jobqueue_tools.shutdown import advice
@@ -43,7 +44,7 @@ def wait_until_safe(
                     safe_since = None
                 if (now := time.monotonic()) < min(assessed + _ASSESS_SECONDS, deadline):
                     continue
-                report, assessed = assess(follower.chronicle.state, downtime, require_empty, time.time()), now
+                report, assessed = assess(JobTable(follower.chronicle.state), downtime, require_empty, time.time()), now
                 safe_since = (safe_since or now) if report.verdict == "safe" else None
                 if safe_since and now - safe_since >= QUIET_SECONDS:
                     # The log's own faults do not mend by waiting, but a job that has just started may end.
