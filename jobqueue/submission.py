@@ -48,7 +48,11 @@ _ON_A_SLOT: Ad = {
 
 def checked(name: str, value: object) -> tuple[bytes, bytes]:
     """A caller's attribute as the log holds it."""
-    (encoded_name, lower), encoded = _settable(name), values.encode(value)
+    encoded_name, lower = _settable(name)
+    try:
+        encoded = values.encode(value)
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{name}: {error}") from None
     if lower in REQUIRED:
         _require_loadable(lower, encoded)
     if len(encoded) + len(name) + 32 > MAX_LINE_BYTES:

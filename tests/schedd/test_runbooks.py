@@ -106,11 +106,12 @@ def test_reinstall(admin):
     ask, save, put_back = sections("reinstall").values()
     admin.start()
     admin.pool.submit(STAYS_IDLE.format(2), "-spool")
+    eventually(lambda: [ad["JobStatus"] for ad in cli.ads(admin.pool.spool).values()] == [1, 1])
     admin.follow(ask + save)
     shutil.rmtree(admin.pool.spool)
     admin.start()
     admin.follow(put_back)
-    eventually(lambda: admin.statuses() == {"1.0": 1, "1.1": 1})
+    assert admin.statuses() == {"1.0": 1, "1.1": 1}
 
 
 def test_move(admin, new_pool, tmp_path):

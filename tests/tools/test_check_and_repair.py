@@ -215,3 +215,7 @@ def test_fuzzing_with_arbitrary_bytes(tmp_path, edits):
     for start, length, junk in edits:
         log = log[:start] + junk + log[start + length :]
     require_sound_repair(tmp_path / "spool", log)
+
+
+def test_repair_does_not_pass_an_empty_log_off_as_healthy(tmp_path):
+    assert "the log is empty" in run("repair", spool_with(tmp_path, b"")).stderr

@@ -40,6 +40,8 @@ def test_a_dump_of_jobs_can_be_submitted_again(tmp_path, clean, flag):
         (LONG.replace("\n\n", "\n"), "twice"),
         (LONG + "\nCmd = 1\n", "Owner"),
         ("", "no ad"),
+        ('{"Owner": "a", "Cmd": "b", "Rank": "/Expr(Mips)/"}', "a JSON tool has rewritten"),
+        ('{"Owner": "a", "Cmd": "b", "Note": "two\\nlines"}', "Note: the log cannot hold"),
         (NEW + "[ a = ", "parse"),
     ],
 )

@@ -81,7 +81,13 @@ def _from_new(text: str) -> list[Ad]:
 
 def _from_json(text: str) -> list[Ad]:
     # Only the escaped slashes tell an expression from a string, and decoding loses them.
-    parsed = json.loads(re.sub(r'(?<!\\)"\\/Expr\(', lambda _: json.dumps(_EXPRESSION_MARK)[:-1], text))
+    marked, expressions = re.subn(r'(?<!\\)"\\/Expr\(', lambda _: json.dumps(_EXPRESSION_MARK)[:-1], text)
+    if not expressions and (found := re.search(r'(?<!\\)"/Expr\(.*?\)/"', text)):
+        raise InvalidValueError(
+            f"{printable(found[0][:80])} may be a string, or an expression whose \\/ a JSON tool has rewritten as /. "
+            "Use the output of condor_q -json as it is, or of condor_q -long"
+        )
+    parsed = json.loads(marked)
     ads = parsed if isinstance(parsed, list) else [parsed]
     if not all(isinstance(ad, dict) for ad in ads):
         raise InvalidValueError("it holds something other than ads")

@@ -15,7 +15,6 @@ from jobqueue.factories import factory_of
 from jobqueue.history import departures
 from jobqueue.job import JobAd
 from jobqueue.log import records
-from jobqueue.log.file import LogFile
 from jobqueue.log.writer import write_errors
 from jobqueue.spool import Spool, StrPath
 from jobqueue.state import State
@@ -25,8 +24,7 @@ from jobqueue_replay.cargo import Contents, spooled_paths
 from jobqueue_replay.chronicle import parse_jobs
 from jobqueue_replay.files import belongs_to
 from jobqueue_replay.manifest import Entry, Origin
-from jobqueue_replay.salvage.donors import require_same_queue
-from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_replay.salvage.donors import Remains, require_same_queue
 from jobqueue_replay.source import Source
 from jobqueue_tools.editing import Target, changing
 from jobqueue_tools.moving.destination import STAGING_NAME
@@ -52,23 +50,6 @@ class UndeleteReport(BaseModel):
     files_restored: list[str] = []
     files_missing: list[str] = []
     warnings: list[str] = []
-
-
-class _Remains(Salvage):
-    """The last form of every ad of some clusters, whether the log destroys it or not."""
-
-    def __init__(self, log: LogFile, clusters: set[int]) -> None:
-        super().__init__(log)
-        self._clusters = clusters
-        self._gone: dict[bytes, bytes] = {}
-
-    def destroy(self, key: bytes) -> None:
-        if key in self.ads and keys.numbers(key)[0] in self._clusters:
-            self._gone[key] = self.ads[key]
-        super().destroy(key)
-
-    def last_forms(self) -> dict[bytes, bytes]:
-        return self._gone | {key: ad for key, ad in self.ads.items() if keys.numbers(key)[0] in self._clusters}
 
 
 def undelete(
@@ -101,11 +82,14 @@ def undelete(
 
 
 def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) -> State:
+    def is_wanted(key: bytes) -> bool:
+        return keys.numbers(key)[0] in clusters
+
     generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
     found: dict[bytes, bytes] = {}
     for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
-        remains = _Remains(generation.log, clusters).read()
-        found |= remains.last_forms()
+        remains = Remains(generation.log, is_wanted).read()
+        found |= remains.gone | {key: ad for key, ad in remains.ads.items() if is_wanted(key)}
         if remains.flaws or generation.flaw:
             warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
     return State(found)

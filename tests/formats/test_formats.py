@@ -1,0 +1,58 @@
+"""What each version of a format stored must open whole, for ever. Never change or remake the files here.
+
+The snapshot is of sample_spools/busy-25, and the repository of sample_spools/rotated-25. The index and the cursor had
+read rotated-25 up to the end of its generation 4.
+"""
+
+import gzip
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+import jobqueue_replay
+from jobqueue.zstd import zstd
+from tests.support import cli
+from tests.support.cli import document, run
+from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROTATED, append, transaction, tree
+
+pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+
+
+def test_snapshot(stored, tmp_path):
+    assert cli.ads(stored / "snapshot.tar.zst", "--show-secrets") == cli.ads(BUSY, "--show-secrets")
+    run("restore", stored / "snapshot.tar.zst", tmp_path / "back", "--new-spool", "/srv/ap1/spool", "--keep-claims")
+    assert cli.ads(tmp_path / "back", "--show-secrets") == cli.ads(BUSY, "--show-secrets")
+    for folder in ("10", "15", "16"):
+        assert tree(tmp_path / "back" / folder) == tree(BUSY / folder)
+
+
+def test_repository(stored, rotated, tmp_path):
+    repository = shutil.copytree(stored / "repository", tmp_path / "repository")
+    assert document("backups", "verify", repository)["jobs"] == 10
+    assert cli.ads(repository, "--at", BEFORE_ACCIDENT) == cli.ads(ROTATED, "--at", BEFORE_ACCIDENT)
+    run("restore", repository, tmp_path / "back")
+    assert (tmp_path / "back/history").read_bytes() == (ROTATED / "history").read_bytes()
+    append(rotated, more := transaction("103 7.0 Later true"))
+    assert document("backup", rotated, repository)["log_bytes"] == len(more)
+
+
+def test_a_chain_can_be_read_without_jobqueue(stored):
+    parts = sorted(path for path in stored.glob("repository/chains/0000000003/*.zst") if "-files-" not in path.name)
+    assert b"".join(zstd.decompress(part.read_bytes()) for part in parts) == (ROTATED / "job_queue.log.3").read_bytes()
+
+
+def test_index(stored, tmp_path):
+    (index := tmp_path / "index.db").write_bytes(gzip.decompress((stored / "index.db.gz").read_bytes()))
+    assert document("sql", index, "select count(*) as n from events where event = 'removed'") == [{"n": 7}]
+    caught_up = run("q", ROTATED, "--index", index, "-json")
+    assert (caught_up.stdout, caught_up.stderr) == (run("q", ROTATED, "-json").stdout, "")
+
+
+def test_cursor(stored, tmp_path):
+    (stop := threading.Event()).set()
+    watched = jobqueue_replay.watch(ROTATED, cursor=shutil.copy(stored / "cursor.json", tmp_path), stop=stop)
+    expected = [event.to_json() for event in jobqueue_replay.log(ROTATED) if event.position.generation == 5]
+    assert expected
+    assert [event.to_json() for event in watched] == expected
