@@ -8,8 +8,11 @@ from typer import Argument, Option
 from jobqueue.spool import Spool
 from jobqueue.store import KEEP_GENERATIONS
 from jobqueue.text import counted, some_of
-from jobqueue_tools import editing
 from jobqueue_tools.cli import options, output
+from jobqueue_tools.editing import compact as compacting
+from jobqueue_tools.editing import jobs as editing
+from jobqueue_tools.editing import submit as submitting
+from jobqueue_tools.editing.target import Outcome, Target
 
 if TYPE_CHECKING:
     from jobqueue_tools.moving.undelete import UndeleteReport
@@ -42,10 +45,10 @@ def submit(
     """
     from jobqueue_tools.adfile import read_ads
 
-    target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     directory = target.spool.directory
     is_new = not directory.exists() or not any(directory.iterdir())
-    _render("submit", "Submitted", editing.submit(target, read_ads(ads), create=is_new), dry_run, as_json)
+    _render("submit", "Submitted", submitting.submit(target, read_ads(ads), create=is_new), dry_run, as_json)
 
 
 def hold(
@@ -66,7 +69,7 @@ def hold(
     Example:
       jobqueue hold /var/lib/condor/spool 12.0 --reason 'crashes the schedd'
     """
-    target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     _render("hold", "Held", editing.hold(target, jobs or [], constraint, reason), dry_run, as_json)
 
 
@@ -88,7 +91,7 @@ def release(
     Example:
       jobqueue release /var/lib/condor/spool 12
     """
-    target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     _render("release", "Released", editing.release(target, jobs or [], constraint, reason), dry_run, as_json)
 
 
@@ -110,7 +113,7 @@ def rm(
     Example:
       jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
     """
-    target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     _render("remove", "Removed", editing.remove(target, jobs or [], constraint, reason), dry_run, as_json)
 
 
@@ -134,7 +137,7 @@ def edit(
     Example:
       jobqueue edit /var/lib/condor/spool 12 --set RequestMemory=4096 --set 'Project="higgs"'
     """
-    target = editing.Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     outcome = editing.edit(target, jobs or [], constraint, settings or [], deletions or [])
     _render("edit", "Edited", outcome, dry_run, as_json)
 
@@ -153,7 +156,7 @@ def compact(
     Example:
       jobqueue compact /var/lib/condor/spool
     """
-    done = editing.compact(editing.Target(Spool.at(spool, log), assume_stopped, dry_run), keep)
+    done = compacting.compact(Target(Spool.at(spool, log), assume_stopped, dry_run), keep)
     output.warn(done.warnings)
     if as_json:
         output.document({"dry_run": dry_run, **vars(done)})
@@ -196,7 +199,7 @@ def undelete(
         _render_undelete(report)
 
 
-def _render(verb: str, past: str, outcome: editing.Outcome, dry_run: bool, as_json: bool) -> None:
+def _render(verb: str, past: str, outcome: Outcome, dry_run: bool, as_json: bool) -> None:
     output.warn(outcome.warnings)
     if as_json:
         output.document({"dry_run": dry_run, **vars(outcome)})

@@ -16,9 +16,11 @@ from jobqueue_tools.cli import output
 GROUPS = {
     "status": ["status"],
     "q": ["q"],
-    "safety": ["shutdown-check", "check", "repair"],
+    "shutdown": ["shutdown-check"],
+    "checking": ["check", "repair"],
     "history": ["log", "diff", "watch"],
-    "figures": ["index", "sql", "stats", "fleet", "report"],
+    "indexing": ["index", "sql"],
+    "figures": ["stats", "fleet", "report"],
     "change": ["submit", "hold", "release", "rm", "edit", "compact", "undelete"],
     "move": ["snapshot", "restore", "migrate"],
     "backups": ["backup", "backups"],

@@ -13,7 +13,7 @@ from jobqueue_tools.cli import options, output
 
 if TYPE_CHECKING:
     from jobqueue_tools.moving.relocation import Relocation
-    from jobqueue_tools.moving.restore import RestoreReport
+    from jobqueue_tools.moving.terms import RestoreReport
 
 _NoFiles = Annotated[bool, Option("--no-files", help="The queue alone, without sandboxes and other files.")]
 _OldSpool = Annotated[str | None, Option(metavar="PATH", help="The spool's path in the log; by default worked out.")]
@@ -100,8 +100,9 @@ def restore(
     Example:
       jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
     """
-    from jobqueue_tools.moving.restore import Terms, unload
+    from jobqueue_tools.moving.restore import unload
     from jobqueue_tools.moving.snapshot import cargo_from
+    from jobqueue_tools.moving.terms import Terms
 
     relocation = _relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
     terms = Terms(relocation, keep_claims, rerun_finished, assume_stopped, dry_run, for_migrate, allow_missing_accounts)

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from itertools import islice
@@ -14,11 +15,12 @@ import typer
 
 from jobqueue import progress
 from jobqueue.errors import ExpressionError, InvalidValueError, JobQueueError, NoSuchJobError
-from jobqueue.text import printable
+from jobqueue.text import printable, some_of
 from jobqueue_tools.cli.progress_bar import progress_bar
 
 NO, USAGE, CANNOT = 1, 2, 3
 INTERRUPTED, CLOSED_PIPE = 130, 141
+MOST_SHOWN = 40
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -101,6 +103,18 @@ def say(text: str = "", *, first: str = "", rest: str | None = None) -> None:
             text, width, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
         )
     )
+
+
+def by_reason(heading: str, fates: Iterable[tuple[str, str]]) -> None:
+    groups = defaultdict(list)
+    for job, reason in fates:
+        groups[reason].append(job)
+    if groups:
+        print(f"\n{heading}")
+    for reason, jobs in list(groups.items())[:MOST_SHOWN]:
+        say(f"{some_of(jobs)}: {reason}", first="  ", rest="      ")
+    if len(groups) > MOST_SHOWN:
+        print("  --json lists the rest.")
 
 
 def document(content: object) -> None:

@@ -16,7 +16,8 @@ from jobqueue_replay.source import Source
 from jobqueue_tools.checking.check import check_log
 from jobqueue_tools.moving.relocation import Relocation
 from jobqueue_tools.moving.remote import parse_remote, restore_there
-from jobqueue_tools.moving.restore import RestoreReport, Terms, is_digest, require_all, tried, unload
+from jobqueue_tools.moving.restore import is_digest, unload
+from jobqueue_tools.moving.terms import RestoreReport, Terms, require_all, tried
 from jobqueue_tools.staging import dated, require_unchanged
 
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
 from jobqueue.text import to_text
-from jobqueue_tools.moving.restore import RestoreReport, Terms
+from jobqueue_tools.moving.terms import RestoreReport, Terms
 
 _REMOTE = re.compile(r"((?:[^/@:]+@)?)(?:\[([^/\]]+)\]|([^/:\[]+)):(.*)", re.DOTALL)
 _NOT_FOUND = (126, 127)

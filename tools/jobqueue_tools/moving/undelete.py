@@ -26,7 +26,7 @@ from jobqueue_replay.files import belongs_to
 from jobqueue_replay.manifest import Entry, Origin
 from jobqueue_replay.salvage.donors import Remains, require_same_queue
 from jobqueue_replay.source import Source
-from jobqueue_tools.editing import Target, changing
+from jobqueue_tools.editing.target import Target, changing
 from jobqueue_tools.moving.destination import STAGING_NAME
 from jobqueue_tools.moving.placing import Accounts, place, staging_area
 from jobqueue_tools.moving.snapshot import cargo_from

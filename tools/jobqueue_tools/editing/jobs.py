@@ -1,119 +1,16 @@
-"""Changing the jobs in a stopped spool. Each command is one transaction."""
+"""Holding, releasing, removing and editing the jobs that a user names."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Callable
 
-from jobqueue import codes, keys, lifecycle, recovery, submission, syntax, values
-from jobqueue.draft import Draft, Ledger
-from jobqueue.errors import InUseError, InvalidValueError, NoSuchJobError
+from jobqueue import codes, keys, submission, syntax, values
+from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.factories import factories
-from jobqueue.liveness import require_stopped
-from jobqueue.log.file import LogFile
-from jobqueue.spool import Spool
 from jobqueue.state import State
-from jobqueue.store import KEEP_GENERATIONS, Store, drafting, require_current
 from jobqueue.table import JobTable
 from jobqueue.text import some_of
 from jobqueue.transaction import Transaction
 from jobqueue_replay.chronicle import parse_jobs
-from jobqueue_tools.adfile import Ad
-
-# What a dump of another queue says about a job's life there.
-_OF_ANOTHER_LIFE = {
-    *submission.IDS,
-    *map(bytes.lower, lifecycle.CLAIM_ATTRIBUTES),
-    *b"totalsubmitprocs currenthosts servertime autoclusterid autoclusterattrs jobsetid".split(),
-    *b"jobfinishedhookdone enteredcurrentstatus lastjobstatus qdate".split(),
-}
-
-
-@dataclass(frozen=True)
-class Target:
-    spool: Spool
-    assume_stopped: bool = False
-    dry_run: bool = False
-
-
-@dataclass
-class Outcome:
-    jobs: list[str] = field(default_factory=list)
-    factories: list[int] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Compaction:
-    generation: int
-    bytes_before: int
-    bytes_after: int
-    dropped: list[int]
-    warnings: list[str]
-
-
-@contextmanager
-def changing(target: Target, warnings: list[str], *, create: bool = False) -> Iterator[Draft]:
-    """A draft that is committed when the block ends, or, in a dry run, thrown away."""
-    spool = target.spool
-    if not target.dry_run:
-        # No compaction by itself: that would rotate away history which the administrator may be about to need.
-        with _open_store(target, create=create) as store, drafting(store) as draft:
-            yield draft
-        return
-    require_current(spool)
-    try:
-        require_stopped(spool, assume_stopped=target.assume_stopped)
-    except InUseError as error:
-        warnings.append(f"without --dry-run this would be refused: {error}")
-    state = State()
-    if not create or spool.log.exists():
-        with LogFile.open(spool.log) as log:
-            state = recovery.load_for_writing(log)[0]
-    yield Draft(Ledger(state))
-
-
-def _open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
-    require_current(target.spool)
-    return Store.open(
-        target.spool.directory,
-        log=target.spool.log,
-        create=create,
-        assume_stopped=target.assume_stopped,
-        compact_above=None,
-        keep_generations=keep,
-    )
-
-
-def compact(target: Target, keep: int) -> Compaction:
-    spool, warnings = target.spool, list[str]()
-    with LogFile.open(spool.log) as log:
-        generation, old = log.generation + 1, [*spool.generations(), log.generation]
-    if target.dry_run:
-        with changing(target, warnings) as draft:
-            size = sum(map(len, draft.ledger.state.compacted(generation, log.birth)))
-    else:
-        with _open_store(target, keep=keep) as store:
-            store.compact()
-            generation, size = store.position.generation, store.position.offset
-    return Compaction(generation, log.size, size, [number for number in old if number < generation - keep], warnings)
-
-
-def submit(target: Target, ads: list[Ad], *, create: bool) -> Outcome:
-    """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
-    outcome = Outcome()
-    clusters = [
-        [_as_new(ad) for _, ad in group]
-        for _, group in groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
-    ]
-    for procs in clusters if create and not target.dry_run else ():  # a bad ad must not leave a new, empty spool
-        Transaction(Draft(Ledger(State()))).submit(procs[0], procs=procs)
-    with changing(target, outcome.warnings, create=create) as draft:
-        for procs in clusters:
-            shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}
-            own = [{name: value for name, value in ad.items() if name not in shared} for ad in procs]
-            outcome.jobs += map(str, Transaction(draft).submit(shared, procs=own))
-    return outcome
+from jobqueue_tools.editing.target import Outcome, Target, changing
 
 
 def hold(target: Target, jobs: list[str], constraint: str | None, reason: str) -> Outcome:
@@ -227,21 +124,3 @@ def _is_in(state: State, cluster: int, proc: int | None) -> bool:
     if proc is not None:
         return cluster > 0 and keys.make(cluster, proc) in state.ads
     return keys.make(cluster, -1) in state.ads or any(key.startswith(b"%d." % cluster) for key in state.job_keys())
-
-
-def _get(ad: Ad, lower: str) -> bytes | None:
-    return next((values.encode(value) for name, value in ad.items() if name.lower() == lower), None)
-
-
-def _has(ad: Ad, name: str, value: object) -> bool:
-    return name in ad and repr(ad[name]) == repr(value)
-
-
-def _as_new(ad: Ad) -> Ad:
-    """A job that was running or finished where it was dumped starts afresh."""
-    dropped = _OF_ANOTHER_LIFE | (set() if _get(ad, "jobstatus") == b"%d" % codes.HELD else {b"jobstatus"})
-    return {
-        name: value
-        for name, value in ad.items()
-        if (lower := values.encode_name(name).lower()) not in dropped and not lower.startswith(b"jobmaterialize")
-    }

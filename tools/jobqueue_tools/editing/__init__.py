@@ -1,0 +1,1 @@
+"""Changing a stopped spool. Each command is one transaction."""

@@ -1,0 +1,29 @@
+"""``compact``."""
+
+from dataclasses import dataclass
+
+from jobqueue.log.file import LogFile
+from jobqueue_tools.editing.target import Target, changing, open_store
+
+
+@dataclass
+class Compaction:
+    generation: int
+    bytes_before: int
+    bytes_after: int
+    dropped: list[int]
+    warnings: list[str]
+
+
+def compact(target: Target, keep: int) -> Compaction:
+    spool, warnings = target.spool, list[str]()
+    with LogFile.open(spool.log) as log:
+        generation, old = log.generation + 1, [*spool.generations(), log.generation]
+    if target.dry_run:
+        with changing(target, warnings) as draft:
+            size = sum(map(len, draft.ledger.state.compacted(generation, log.birth)))
+    else:
+        with open_store(target, keep=keep) as store:
+            store.compact()
+            generation, size = store.position.generation, store.position.offset
+    return Compaction(generation, log.size, size, [number for number in old if number < generation - keep], warnings)

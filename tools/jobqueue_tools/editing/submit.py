@@ -1,0 +1,53 @@
+"""``submit``: new jobs from a user's ads."""
+
+from itertools import groupby
+
+from jobqueue import codes, lifecycle, submission, values
+from jobqueue.draft import Draft, Ledger
+from jobqueue.state import State
+from jobqueue.transaction import Transaction
+from jobqueue_tools.adfile import Ad
+from jobqueue_tools.editing.target import Outcome, Target, changing
+
+# What a dump of another queue says about a job's life there.
+_OF_ANOTHER_LIFE = {
+    *submission.IDS,
+    *map(bytes.lower, lifecycle.CLAIM_ATTRIBUTES),
+    *b"totalsubmitprocs currenthosts servertime autoclusterid autoclusterattrs jobsetid".split(),
+    *b"jobfinishedhookdone enteredcurrentstatus lastjobstatus qdate".split(),
+}
+
+
+def submit(target: Target, ads: list[Ad], *, create: bool) -> Outcome:
+    """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
+    outcome = Outcome()
+    clusters = [
+        [_as_new(ad) for _, ad in group]
+        for _, group in groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
+    ]
+    for procs in clusters if create and not target.dry_run else ():  # a bad ad must not leave a new, empty spool
+        Transaction(Draft(Ledger(State()))).submit(procs[0], procs=procs)
+    with changing(target, outcome.warnings, create=create) as draft:
+        for procs in clusters:
+            shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}
+            own = [{name: value for name, value in ad.items() if name not in shared} for ad in procs]
+            outcome.jobs += map(str, Transaction(draft).submit(shared, procs=own))
+    return outcome
+
+
+def _get(ad: Ad, lower: str) -> bytes | None:
+    return next((values.encode(value) for name, value in ad.items() if name.lower() == lower), None)
+
+
+def _has(ad: Ad, name: str, value: object) -> bool:
+    return name in ad and repr(ad[name]) == repr(value)
+
+
+def _as_new(ad: Ad) -> Ad:
+    """A job that was running or finished where it was dumped starts afresh."""
+    dropped = _OF_ANOTHER_LIFE | (set() if _get(ad, "jobstatus") == b"%d" % codes.HELD else {b"jobstatus"})
+    return {
+        name: value
+        for name, value in ad.items()
+        if (lower := values.encode_name(name).lower()) not in dropped and not lower.startswith(b"jobmaterialize")
+    }

@@ -1,0 +1,61 @@
+"""The spool that is to be changed, and a draft on it, real or for a dry run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from jobqueue import recovery
+from jobqueue.draft import Draft, Ledger
+from jobqueue.errors import InUseError
+from jobqueue.liveness import require_stopped
+from jobqueue.log.file import LogFile
+from jobqueue.spool import Spool
+from jobqueue.state import State
+from jobqueue.store import KEEP_GENERATIONS, Store, drafting, require_current
+
+
+@dataclass(frozen=True)
+class Target:
+    spool: Spool
+    assume_stopped: bool = False
+    dry_run: bool = False
+
+
+@dataclass
+class Outcome:
+    jobs: list[str] = field(default_factory=list)
+    factories: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def changing(target: Target, warnings: list[str], *, create: bool = False) -> Iterator[Draft]:
+    """A draft that is committed when the block ends, or, in a dry run, thrown away."""
+    spool = target.spool
+    if not target.dry_run:
+        # No compaction by itself: that would rotate away history which the administrator may be about to need.
+        with open_store(target, create=create) as store, drafting(store) as draft:
+            yield draft
+        return
+    require_current(spool)
+    try:
+        require_stopped(spool, assume_stopped=target.assume_stopped)
+    except InUseError as error:
+        warnings.append(f"without --dry-run this would be refused: {error}")
+    state = State()
+    if not create or spool.log.exists():
+        with LogFile.open(spool.log) as log:
+            state = recovery.load_for_writing(log)[0]
+    yield Draft(Ledger(state))
+
+
+def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
+    require_current(target.spool)
+    return Store.open(
+        target.spool.directory,
+        log=target.spool.log,
+        create=create,
+        assume_stopped=target.assume_stopped,
+        compact_above=None,
+        keep_generations=keep,
+    )
