@@ -3,8 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from jobqueue import disk, keys
 from jobqueue.job import JobAd
@@ -64,15 +65,36 @@ class History:
         return descriptor
 
 
-def departures(directory: Path) -> Iterator[tuple[bytes, int | None]]:
-    """The key and last status of each job in a spool's history files, oldest first."""
-    for path in [*sorted(directory.glob("history.2*")), *directory.glob("history")]:
-        status = None
-        with path.open("rb") as lines:
-            for line in lines:
-                if line.startswith(b"JobStatus = ") and line[12:].strip().isdigit():
-                    status = int(line[12:22])
-                elif line.startswith(b"*** "):
-                    if job := _ID.search(line):
-                        yield keys.make(int(job[1]), int(job[2])), status
-                    status = None
+class Departure(NamedTuple):
+    key: bytes
+    status: int | None
+    time: int
+    global_id: bytes | None
+
+
+def is_history(name: str) -> bool:
+    return name == "history" or name.startswith("history.2")
+
+
+def departures(directory: Path) -> Iterator[Departure]:
+    """The jobs in a spool's history files, oldest first."""
+    for name in sorted(filter(is_history, os.listdir(directory)), key=lambda name: (name == "history", name)):
+        with (directory / name).open("rb") as lines:
+            yield from departures_in(lines)
+
+
+def departures_in(lines: Iterable[bytes]) -> Iterator[Departure]:
+    ad: dict[bytes, bytes] = {}
+    for line in lines:
+        if line.startswith((b"JobStatus = ", b"EnteredCurrentStatus = ", b"GlobalJobId = ")):
+            name, _, value = line.strip().partition(b" = ")
+            ad[name] = value
+        elif line.startswith(b"*** "):
+            if job := _ID.search(line):
+                status, entered = (_number(ad.get(name, b"")) for name in (b"JobStatus", b"EnteredCurrentStatus"))
+                yield Departure(keys.make(int(job[1]), int(job[2])), status, entered or 0, ad.get(b"GlobalJobId"))
+            ad = {}
+
+
+def _number(value: bytes) -> int | None:
+    return int(value[:18]) if value.isdigit() else None

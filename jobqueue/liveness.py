@@ -18,16 +18,16 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
         raise InUseError(f"{holder} has {spool.log} open. Stop it first", code="schedd-running")
     doubt = None
     for pid in (pid for pid, name in _processes() if name == "condor_master"):
-        logs = _logs_of_master(pid, spool)
+        places = _places_of_master(pid, spool)
         for _ in range(_MORE_TRIES):  # one that is just starting or ending shows only half of itself
-            if logs is None:
+            if places is None:
                 time.sleep(0.1)
-                logs = _logs_of_master(pid, spool)
-        if logs is None:
+                places = _places_of_master(pid, spool)
+        if places is None:
             doubt = f"condor_master (pid {pid}) is running, and its configuration cannot be read from this account"
-        elif os.path.realpath(spool.log) in logs:
+        elif places & {os.path.realpath(spool.log), os.path.realpath(spool.directory)}:
             raise InUseError(
-                f"condor_master (pid {pid}) could start a schedd on {spool.log} at any moment. "
+                f"condor_master (pid {pid}) could start a schedd on {spool.directory} at any moment. "
                 "Stop the master too, with `systemctl stop condor` or `condor_off -master`",
                 code="master-running",
             )
@@ -95,8 +95,8 @@ def _could_write(uid: int, spool: Spool) -> bool:
     return uid in (0, directory.st_uid) or bool(directory.st_mode & 0o022)
 
 
-def _logs_of_master(pid: int, spool: Spool) -> set[str] | None:
-    """The log of the schedd that a master would start: none, one, or None if that cannot be found out."""
+def _places_of_master(pid: int, spool: Spool) -> set[str] | None:
+    """The log and spool of the schedd, if any, that a master would start. None if that cannot be found out."""
     import subprocess
 
     tool, environment, account = "condor_config_val", None, {}
@@ -115,11 +115,11 @@ def _logs_of_master(pid: int, spool: Spool) -> set[str] | None:
                 account = {"user": uid, "group": gid, "extra_groups": []} if os.geteuid() != uid else {}
         if environment is None and uid != 0:
             return None  # only the system's master can be taken to use the system's configuration
-        question = [tool, "-subsystem", "SCHEDD", "DAEMON_LIST", "JOB_QUEUE_LOG"]
+        question = [tool, "-subsystem", "SCHEDD", "DAEMON_LIST", "JOB_QUEUE_LOG", "SPOOL"]
         answer = subprocess.run(  # type: ignore[call-overload]
             question, env=environment, cwd="/", capture_output=True, timeout=20, check=True, **account
         )
-        daemons, log = map(os.fsdecode, answer.stdout.splitlines())
+        daemons, *places = map(os.fsdecode, answer.stdout.splitlines())
     except (OSError, ValueError, subprocess.SubprocessError):
         return None if (pid, "condor_master") in _processes() else set()
-    return {os.path.realpath(log)} if "SCHEDD" in daemons.upper() else set()
+    return set(map(os.path.realpath, places)) if "SCHEDD" in daemons.upper() else set()

@@ -6,14 +6,19 @@ from jobqueue.text import printable, to_text
 
 _NAMES = rb"claimids?|claimidlist|childclaimids|capability|transferkey|_condor_priv\S*"
 _NAME = re.compile(_NAMES, re.IGNORECASE)
-_ATTRIBUTE = re.compile(rb"\n(?:%s) .*" % _NAMES, re.IGNORECASE)
 # Damage can take a secret's name away, so what looks like its value is hidden too.
+_CLAIM_ID = re.compile(rb'"<[^>\n]*+>#\d++#\d++#(?!\.\.\.")')
+_ATTRIBUTE = re.compile(rb"\n(?:(?:%s) |[^ ]++ %s).*" % (_NAMES, _CLAIM_ID.pattern), re.IGNORECASE)
 _IN_DAMAGE = re.compile(rb"(?:%s)\s|\d\.-2\s+\S+\s|>#\d|#\[|(?=[0-9a-f]{16})" % _NAMES, re.IGNORECASE)
 _SHOWN_BYTES = 200
 
 
 def is_secret(name: bytes) -> bool:
     return _NAME.fullmatch(name) is not None
+
+
+def is_claim_id(value: bytes | None) -> bool:
+    return value is not None and _CLAIM_ID.match(value) is not None
 
 
 def without_secrets(ad: bytes) -> bytes:

@@ -2,12 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobqueue import values
 from jobqueue.errors import UnreadableError
-from jobqueue.log.file import cannot_read
+from jobqueue.log.file import LogFile, cannot_read
 
 LOG_NAME = "job_queue.log"
 VERSION_NAME = "spool_version"
@@ -22,6 +23,7 @@ StrPath = str | os.PathLike[str]
 class Spool:
     directory: Path
     log: Path
+    named_by_log: bool = field(default=False, compare=False)
 
     @classmethod
     def at(cls, path: StrPath, log: StrPath | None = None) -> "Spool":
@@ -33,7 +35,7 @@ class Spool:
             raise cannot_read(path, error) from error
         if is_log and log is not None:
             raise UnreadableError(f"{path} is not a spool directory, so no other log can go with it")
-        return cls(path.parent, path) if is_log else cls(path, Path(log) if log else path / LOG_NAME)
+        return cls(path.parent, path, True) if is_log else cls(path, Path(log) if log else path / LOG_NAME)
 
     @property
     def history(self) -> Path:
@@ -46,6 +48,20 @@ class Spool:
     @property
     def address_file(self) -> Path:
         return self.directory / ".schedd_address"
+
+    @property
+    def has_log_elsewhere(self) -> bool:
+        return os.path.realpath(self.log.parent) != os.path.realpath(self.directory)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the directory's other files are not to be copied. A log in a home directory must not bring that along."""
+        if not self.named_by_log or self.version_file.exists():
+            return None
+        return (
+            f"{self.directory} has no spool_version, so only the log is taken from it. For the sandboxes too, "
+            "name the spool, and its log with --log"
+        )
 
     @property
     def is_rotated(self) -> bool:
@@ -70,6 +86,16 @@ class Spool:
         name = re.compile(re.escape(current) + r"\.(\d+)(\.gz|\.zst)?")
         found = filter(None, map(name.fullmatch, sorted(os.listdir(self.log.parent), reverse=True)))
         return dict(sorted({int(match[1]): self.log.with_name(match[0]) for match in found}.items()))
+
+    def newer_than(self, log: LogFile) -> list[Path]:
+        """Old generations of this queue that are newer than what should be its current log."""
+        newer = []
+        for number, path in self.generations().items():
+            if number > log.generation:
+                with suppress(UnreadableError), LogFile.open(path) as other:
+                    newer += [path] * (other.birth == log.birth)
+        # The schedd may have compacted since the log was opened.
+        return newer if newer and os.path.samestat(self.log.stat(), log.status) else []
 
     def last_advertised(self, name: str) -> bytes | None:
         """A plain value from the schedd's last ad."""

@@ -1,34 +1,34 @@
 """A queue and its files on their way somewhere: what a snapshot is written from, and a spool is restored from."""
 
-import re
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from itertools import pairwise
 from pathlib import Path
 
-from jobqueue import codes, keys, values
-from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue import keys, values
+from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
 from jobqueue.factories import factories
 from jobqueue.log.scanner import base_end
 from jobqueue.reading import replay
-from jobqueue.spool import LOG_NAME, Spool, sandbox_of
+from jobqueue.spool import LOG_NAME, sandbox_of
 from jobqueue.state import State
 from jobqueue.table import JobTable
 from jobqueue.text import counted, some_of
-from jobqueue_replay.backup.upkeep import Health, collapse_between
+from jobqueue_replay.backup.losses import loss_between
+from jobqueue_replay.backup.repository import Repository, Stored
 from jobqueue_replay.files import SpoolFiles, belongs_to, origin_of
+from jobqueue_replay.hindsight import learn_from_source, unfinished
 from jobqueue_replay.manifest import Entry, Manifest
 from jobqueue_replay.moments import Moment
-from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.source import Source
 from jobqueue_replay.travel import Point, reading_at
 
 # Each listed file that is still there, with its bytes. Take all of one before asking for the next.
 Contents = Iterator[tuple[Entry, Iterator[bytes]]]
-
-_ISSUED = re.compile(rb"(?m)^103 0\.0 NextClusterNum (\d{1,9})$|^101 0(\d{1,9})\.-1 ")
 
 
 @dataclass
@@ -41,7 +41,13 @@ class Cargo:
 
 
 def load(
-    source: Source, at: Moment | None, zone: tzinfo | None, *, with_files: bool = True, leave_out: Path | None = None
+    source: Source,
+    at: Moment | None,
+    zone: tzinfo | None,
+    *,
+    with_files: bool = True,
+    skip_bad_files: bool = False,
+    leave_out: Path | None = None,
 ) -> Cargo:
     """From a spool, a log or a repository."""
     reading, point = reading_at(source, at, zone)
@@ -55,15 +61,15 @@ def load(
         origin, stored = (
             source.repository.files_at(reading.position) if with_files else (source.repository.marker.origin, {})
         )
-        entries = _of_queue(list(stored.values()), state)
-        warnings += _collapse_before(source, state) if at is None else []
+        stored = {entry.path: stored[entry.path] for entry in _of_queue(stored.values(), state)}
+        stored = _readable(source.repository, stored, warnings) if skip_bad_files else stored
+        entries = list(stored.values())
+        warnings += _loss_before(source.repository, source) if at is None else []
         contents = ((entry, source.repository.content(stored[entry.path])) for entry in entries if entry.kind == "file")
     else:
         assert source.spool
         origin = origin_of(source.spool, source.generation(source.newest).log.status)
-        if with_files and not _is_spool(source):
-            warnings.append(f"{source.spool.directory} has no spool_version, so only the log is taken from it")
-        elif with_files:
+        if with_files:
             files = SpoolFiles(source.spool, leave_out=leave_out)
             entries = _of_queue(files.entries(), state) if at is not None else files.entries()
             contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
@@ -81,12 +87,12 @@ def load(
         entries=[Entry.model_validate(entry.model_dump()) if type(entry) is not Entry else entry for entry in entries],
     )
     if at is not None:
-        _add_hindsight(manifest, state, source)
+        learn_from_source(manifest, state, source)
     if source.spool and source.spool.is_rotated:
         for later in (source.spool.log.with_name(LOG_NAME), *list(source.spool.generations().values())[-1:]):
             with suppress(JobQueueError), Source.open(later) as newer:
                 if newer.current.birth == manifest.position.birth and newer.newest > manifest.last_generation:
-                    _add_hindsight(manifest, state, newer)
+                    learn_from_source(manifest, state, newer)
     return Cargo(manifest, state, contents, point, warnings)
 
 
@@ -107,23 +113,26 @@ def spooled_paths(state: State) -> dict[str, str]:
     return found
 
 
-def _collapse_before(source: Source, state: State) -> list[str]:
+def _loss_before(repository: Repository, source: Source) -> list[str]:
     """The newest generation may be what a schedd made of a damaged log."""
-    for number in source.numbers()[-2:-1]:
-        with suppress(JobQueueError):
-            previous = replay(source.generation(number).log)
-            older = Health(number, jobs_at_end=len(_unfinished(previous.state)))
-            if 2 * len(state.job_keys()) < older.jobs_at_end:
-                start = replay(source.current, base_end(source.current)).state
-                if collapse := collapse_between(older, Health(source.newest, len(start.job_keys()))):
-                    return [f"{collapse}. To get them back, restore with --at {previous.position}"]
+    with suppress(JobQueueError):
+        for older, newer in pairwise(repository.chains()[-2:]):
+            previous = replay(source.generation(older.generation).whole())
+            start = {*replay(source.current, base_end(source.current)).state.job_keys()}
+            if loss := loss_between(repository, older, unfinished(previous.state), newer, start):
+                return [f"{loss}. To get them back, restore with --at {previous.position}, or use undelete"]
     return []
 
 
-def _is_spool(source: Source) -> bool:
-    """A log that was copied to a home directory must not bring that along."""
-    spool: Spool | None = source.spool
-    return spool is not None and (Path(source.name).is_dir() or spool.version_file.exists())
+def _readable(repository: Repository, stored: dict[str, Stored], warnings: list[str]) -> dict[str, Stored]:
+    readable = {}
+    for path, entry in stored.items():
+        try:
+            deque(repository.content(entry), maxlen=0)
+            readable[path] = entry
+        except UnreadableError:
+            warnings.append(f"{path} is left out: its backup is missing or altered")
+    return readable
 
 
 def _of_queue(entries: Iterable[Entry], state: State) -> list[Entry]:
@@ -139,33 +148,3 @@ def _absent_files(state: State, present: set[str]) -> list[str]:
         f"{counted(len(absent), 'path')} that jobs need are not in the spool, and so not in this copy. They are gone, "
         f"or ALTERNATE_JOB_SPOOL keeps them elsewhere: {some_of(absent)}"
     ]
-
-
-def _add_hindsight(manifest: Manifest, state: State, source: Source) -> None:
-    """Note the ids that were given out later, and the work that was done, as far as the source can tell."""
-    manifest.last_generation = max(manifest.last_generation, source.newest)
-    if source.repository:
-        later: Iterable[bytes] = source.repository.readable_since(manifest.position.generation)
-    else:
-        log = source.current
-        later = log.blocks(0, log.size)
-    for block in later:
-        issued = (int(counter) if counter else int(cluster) + 1 for counter, cluster in _ISSUED.findall(block))
-        manifest.next_cluster = max(manifest.next_cluster, max(issued, default=0))
-    logs = (source.generation(number).log for number in reversed(source.numbers()))
-    latest = Salvage(next(log for log in logs if log.size)).read()
-    left = _unfinished(state) - _unfinished(latest)
-    if latest.flaws:  # a job that damage hides is not known to have left
-        left &= latest.destroyed | latest.ads.keys()
-    manifest.left_since = keys.ids(left | {job.encode() for job in manifest.left_since})
-    progress = {factory.cluster: factory.next_proc for factory in factories(latest)}
-    manifest.factories_advanced = [
-        factory.cluster
-        for factory in factories(state)
-        if factory.unfinished and progress.get(factory.cluster) != factory.next_proc
-    ]
-
-
-def _unfinished(state: State) -> set[bytes]:
-    table = JobTable(state)
-    return set(table.kept(status not in codes.FINISHED for status in table.integers(b"jobstatus")[0]).keys)

@@ -126,6 +126,8 @@ def events_of(
     cluster, proc = (None, None) if job is None else parse_jobs(job)
     chronicle = Chronicle(zone, cluster)
     for event in chronicle.through(source, source.numbers()):
+        if event.event == "gap" and warnings is not None:
+            warnings.append(f"history is missing or damaged before position {event.position}, so events are left out")
         if job is None or (found := event.job) is None or (found.cluster == cluster and proc in (None, found.proc)):
             yield event
     if warnings is not None:

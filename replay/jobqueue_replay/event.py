@@ -121,7 +121,7 @@ def changed_values(before: JobAd | None, after: JobAd | None, names: Collection[
             for name in names
             if not secrets.is_secret(name)
         }
-    return {name: pair for name, pair in pairs.items() if _differ(*pair)}
+    return {name: pair for name, pair in pairs.items() if _differ(*pair) and not any(map(secrets.is_claim_id, pair))}
 
 
 def describe(changed: Changed) -> str:

@@ -23,11 +23,13 @@ class SpoolFiles:
         self._left_out = {os.path.realpath(leave_out) + end for end in ("", ".tmp")} if leave_out else set()
         self._root = os.path.realpath(spool.directory)
         self.statuses: dict[str, os.stat_result] = {}
-        self.warnings: list[str] = []
+        self.warnings = list(filter(None, [spool.doubt]))
 
     def entries(self, top: Iterable[str] | None = None, meanwhile: Callable[[], None] = lambda: None) -> list[Entry]:
         """Everything under the given top-level names, or all. A directory comes before what it holds."""
-        found = []
+        found: list[Entry] = []
+        if self._spool.doubt:
+            return found
         unvisited = sorted(self._names("") if top is None else top, reverse=True)
         unvisited = [name for name in unvisited if not name.startswith((*_STALE, LOG_NAME, self._spool.log.name + "."))]
         while unvisited:
@@ -100,7 +102,8 @@ def ownership(status: os.stat_result) -> Ownership:
 
 def origin_of(spool: Spool, log: os.stat_result) -> Origin:
     path, directory = os.path.abspath(spool.directory), ownership(spool.directory.stat())
-    return Origin(host=os.uname().nodename, path=path, directory=directory, log=ownership(log))
+    log_path = os.path.abspath(spool.log) if spool.has_log_elsewhere else None
+    return Origin(host=os.uname().nodename, path=path, directory=directory, log=ownership(log), log_path=log_path)
 
 
 def belongs_to(path: str) -> tuple[int, int] | None:

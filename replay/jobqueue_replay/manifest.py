@@ -37,6 +37,7 @@ class Origin(BaseModel):
     path: str
     directory: Ownership
     log: Ownership
+    log_path: str | None = None  # if the log was kept outside the spool
 
 
 class Manifest(BaseModel):

@@ -29,7 +29,7 @@ def repo(tmp_path):
 def step_of(source, **options):
     try:
         return jobqueue_replay.read(source, **options).job("1.0").get("Step")
-    except jobqueue.UnreadableError:
+    except (jobqueue.UnreadableError, jobqueue.NoSuchJobError):  # a follower has not sent it yet
         return None
 
 

@@ -1,10 +1,13 @@
 import re
 import sqlite3
+import subprocess
 
 import pytest
 
 from jobqueue_replay.index import rows
+from tests.support import cli
 from tests.support.cli import document, refusal, run
+from tests.support.processes import eventually
 from tests.support.spools import BUSY, CLEAN, RECORDINGS, SAMPLES, append, case_log, spool_with, transaction
 
 
@@ -118,3 +121,26 @@ def test_sql_errors(clean, index):
     run("index", clean, index)
     assert re.search("no such table.*nope", run("sql", index, "select * from nope", code=2).stderr)
     assert run("sql", index, "select '=1' as a, -1 as b", "--csv").stdout == "a,b\n'=1,-1\n"
+
+
+def test_bytes_that_are_not_utf8_break_no_query(clean, index):
+    append(clean, transaction(r'103 1.0 Project "cafX \udce9"').replace(b"X", b"\xe9"))
+    run("index", clean, index)
+    query = "select value from job_attributes where name = 'Project'"
+    assert document("sql", index, query) == [{"value": r"caf\xe9 \udce9"}]
+
+
+def test_json_from_sql_is_json_and_whole(clean, index):
+    run("index", clean, index)
+    assert document("sql", index, "select 1e999 as a") == [{"a": "inf"}]
+    run("sql", index, "select 1 a, 2 a", "--json", code=2)
+
+
+def test_watch_keeps_the_index_level_through_a_compaction_without_events(clean, index):
+    def generations():
+        return run("sql", index, "select generation from position", "--csv", code=None).stdout.split()[1:]
+
+    with cli.running("watch", clean, "--index", index, stdout=subprocess.DEVNULL):
+        eventually(lambda: generations() == ["1"])
+        run("compact", clean)
+        eventually(lambda: generations() == ["2"])

@@ -1,13 +1,19 @@
 import contextlib
+import itertools
+import random
 import socket
 import time
 from pathlib import Path
 
+_ports = itertools.count(random.SystemRandom().randrange(10_000))
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """From below the range that the kernel hands out, so that no daemon takes it for a port of its own meanwhile."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := 20_000 + next(_ports) % 10_000))
+            return port
 
 
 def descendants(pid):

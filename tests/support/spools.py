@@ -2,7 +2,11 @@
 
 import json
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
+
+import jobqueue
+from jobqueue.spool import sandbox_of
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "sample_spools"
@@ -61,3 +65,22 @@ def comparable(ads):
         left_out = _LIVE_ONLY | ({"holdreason", "holdreasoncode"} if released_from_spooling else set())
         found[job] = {name.lower(): value for name, value in ad.items() if name.lower() not in left_out}
     return found
+
+
+@contextmanager
+def changing(spool):
+    with jobqueue.Store.open(spool, create=True) as store, store.transaction() as tx:
+        yield tx
+
+
+def finish(tx, job):
+    tx.start(job)
+    tx.complete(job)
+
+
+def submit_spooled(tx, spool):
+    (job,) = tx.submit(JOB)
+    (sandbox := spool / sandbox_of(*job)).mkdir(parents=True)
+    (sandbox / "input").write_text(f"of {job}")
+    tx.set(job, "Iwd", str(sandbox))
+    return sandbox

@@ -1,4 +1,5 @@
 import contextlib
+import re
 import shutil
 
 import pytest
@@ -10,7 +11,18 @@ from jobqueue_tools import check, repair
 from tests.support import cli
 from tests.support.cli import document, run
 from tests.support.damage import damaged, jobs_named, originals
-from tests.support.spools import CASES, CLEAN, RECORDINGS, SAMPLES, append, case_log, spool_with, transaction, tree
+from tests.support.spools import (
+    CASES,
+    CLEAN,
+    RECORDINGS,
+    SAMPLES,
+    append,
+    case_log,
+    spool_with,
+    stopped_copy,
+    transaction,
+    tree,
+)
 
 ORIGINALS = originals()
 CODES = {
@@ -219,3 +231,28 @@ def test_fuzzing_with_arbitrary_bytes(tmp_path, edits):
 
 def test_repair_does_not_pass_an_empty_log_off_as_healthy(tmp_path):
     assert "the log is empty" in run("repair", spool_with(tmp_path, b"")).stderr
+
+
+@pytest.mark.parametrize(("name", "lines"), [("items", 0), ("items", 19), ("digest", 3)])
+def test_a_factory_file_that_is_cut_short(busy, name, lines):
+    path = busy / f"10/condor_submit.10.{name}"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
+    assert "short-factory-file" in [finding["code"] for finding in document("check", busy, code=1)["findings"]]
+
+
+def test_a_counter_below_a_factory_without_jobs(tmp_path):
+    spool = stopped_copy(SAMPLES / "factory-only-25/spool", tmp_path / "spool")
+    append(spool, transaction("103 0.0 NextClusterNum 1"))
+    assert document("check", spool, code=1)["findings"][0]["code"] == "cluster-counter-low"
+    assert document("repair", spool)["next_cluster"] == 2
+
+
+def test_repair_says_that_a_hole_may_hide_whole_jobs(tmp_path):
+    assert "not counted" in run("repair", spool_with(tmp_path, case_log("nul-hole-between-lines")), code=None).stderr
+
+
+def test_a_claim_id_stays_hidden_when_damage_changes_its_name(busy):
+    log = (busy / "job_queue.log").read_bytes()
+    (busy / "job_queue.log").write_bytes(re.sub(rb' ClaimId "<', b' ClaimIf "<', log))
+    shown = run("q", busy, "-long").stdout + run("log", busy, "--json").stdout
+    assert ("PublicClaimId" in shown, "ffffffff" in shown) == (True, False)

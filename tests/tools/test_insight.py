@@ -115,3 +115,11 @@ def test_the_report_needs_nothing_else_and_text_stays_text(busy, tmp_path):
 def test_the_report_of_a_damaged_log_says_so(tmp_path):
     run("report", spool_with(tmp_path, case_log("bad-opcode")), tmp_path / "report.html")
     assert all(words in Page(tmp_path / "report.html").text for words in ("unknown", "would not start", "Line 35"))
+
+
+def test_a_gap_in_the_history_is_never_silent(rotated, tmp_path):
+    (rotated / "job_queue.log.3").unlink()
+    assert "history is missing" in run("stats", rotated, "--by", "host").stderr
+    assert " gap " in run("log", rotated, "--since", "2026-01-01").stdout
+    run("report", rotated, tmp_path / "report.html")
+    assert "history is missing" in (tmp_path / "report.html").read_text()

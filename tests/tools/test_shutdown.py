@@ -136,3 +136,16 @@ def test_wait_times_out_and_tells_of_the_dag(impatient):
 
 def test_a_timeout_before_the_quiet_time_is_not_safe(clean):
     assert document("shutdown-check", clean, "--wait", "--timeout", "0s", code=1)["verdict"] == "unsafe"
+
+
+def test_a_log_that_is_older_than_one_beside_it_is_the_past(clean):
+    run("compact", clean)
+    (clean / "job_queue.log").rename(clean / "job_queue.log.2")
+    (clean / "job_queue.log.1").rename(clean / "job_queue.log")
+    assert document("shutdown-check", clean, code=3)["error"]["code"] == "not-current"
+
+
+def test_a_spool_is_not_thrown_away_while_the_schedd_counted_jobs_that_the_log_never_had(busy):
+    (busy / "job_queue.log").write_bytes((busy / "job_queue.log").read_bytes().partition(b"\n")[0] + b"\n")
+    assert document("shutdown-check", busy, "--require-empty", code=3)["verdict"] == "unknown"
+    assert ".schedd_classad counts 30 jobs" in run("fleet", busy).stderr

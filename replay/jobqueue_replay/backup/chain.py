@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+from bisect import insort
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -43,6 +44,14 @@ class Chain:
     def end(self) -> int:
         return self.parts[-1].end if self.parts else 0
 
+    def holes(self) -> list[tuple[int, int]]:
+        """The ranges before its end that no part covers."""
+        holes, reached = [], 0
+        for part in sorted(self.parts):
+            holes += [(reached, part.start)] * (part.start > reached)
+            reached = max(reached, part.end)
+        return holes
+
     def add(
         self,
         kind: str,
@@ -60,7 +69,7 @@ class Chain:
         part = Part(start, end, seen, kind, checksum, f"{stem}-{_digest(stem, data)}.zst")
         if not dry_run:
             self.storage.put(part.name, data)
-        (self.listings if kind == FILES else self.parts).append(part)
+        insort(self.listings if kind == FILES else self.parts, part, key=lambda one: one.end)
 
     def close(self) -> None:
         """Record that the schedd has left this generation, and that its end is here."""

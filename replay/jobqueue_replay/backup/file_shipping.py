@@ -9,7 +9,7 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.spool import Spool
 from jobqueue_replay.backup.chain import FILES, Chain
-from jobqueue_replay.backup.repository import Groups, Listing, Repository, Stored, group_of
+from jobqueue_replay.backup.repository import Groups, Listing, Repository, Stored, group_of, object_name
 from jobqueue_replay.documents import serialized
 from jobqueue_replay.files import SpoolFiles, origin_of
 from jobqueue_replay.manifest import Entry
@@ -29,7 +29,7 @@ class FileShipper:
         self, chain: Chain, log: LogFile, top: Iterable[str] | None, meanwhile: Callable[[], None]
     ) -> tuple[int, int]:
         """Look under the given top-level names, or all. Returns how many files and bytes were sent."""
-        groups = self._groups = self._last_listed() if self._groups is None else self._groups
+        groups = self._groups = self._still_stored(self._last_listed()) if self._groups is None else self._groups
         complete, offset = not chain.listings or self._needs_complete, chain.end
         top = None if top is None or complete else set(top)
         if top is None:
@@ -77,6 +77,14 @@ class FileShipper:
             sent += size
             meanwhile()
         return Stored(**dict(entry), changed=changed, chunks=chunks), sent
+
+    def _still_stored(self, groups: Groups) -> Groups:
+        """A file whose content has gone from the repository counts as changed."""
+        objects = set(self._repository.storage.names("objects"))
+        for entry in (entry for entries in groups.values() for entry in entries):
+            if not objects.issuperset(map(object_name, entry.chunks)):
+                entry.changed, entry.chunks = 0, []
+        return groups
 
     def _last_listed(self) -> Groups:
         groups = Groups()

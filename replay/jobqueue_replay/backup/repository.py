@@ -140,19 +140,21 @@ class Repository:
             with suppress(UnreadableError):
                 chunk = b"".join(expanded(self.storage.get(name) or b"", min(left, CHUNK_BYTES), name))
             if hashlib.sha256(chunk).hexdigest() != digest:
-                raise _refusal(f"{self.storage.location}/{name}, a part of {entry.path}, is missing or altered")
+                fault = f"{self.storage.location}/{name}, a part of {entry.path}, is missing or altered"
+                raise _refusal(fault, "--skip-bad-files restores all but such files; ")
             left -= len(chunk)
             yield chunk
 
-    def readable_since(self, generation: int) -> Iterator[bytes]:
-        """Every sound part of the log from a generation on, whatever is missing between them."""
+    def readable_since(self, position: Position) -> Iterator[bytes]:
+        """The lines of every sound part of the log after a position, whatever is missing between them."""
         for chain in self.chains():
-            for part in chain.parts if chain.generation >= generation else ():
-                if data := chain.fetch(part):
+            start = position.offset if chain.generation == position.generation else 0
+            for part in chain.parts if chain.generation >= position.generation else ():
+                if part.end > start and (data := chain.fetch(part)):
                     rest = b""
-                    for piece in expanded(data, part.end - part.start, part.name):
-                        lines, _, rest = (rest + piece).rpartition(b"\n")
-                        yield lines
+                    for piece in expanded(data, part.end - part.start, part.name, skip=max(start - part.start, 0)):
+                        lines, newline, rest = (rest + piece).rpartition(b"\n")
+                        yield lines + newline
 
 
 def with_parents(entries: dict[str, Stored]) -> dict[str, Stored]:

@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -64,7 +64,7 @@ class Shipper:
         self._looked = self._rescanned = 0.0
         self._clusters: set[int] = set()
         self._following = False
-        self.total = Shipped()
+        self.total = Shipped(warnings=list(filter(None, [spool.doubt])))
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +86,7 @@ class Shipper:
     def follow(cls, spool: Spool, location: str, report: Callable[[str], None], stop: Event | None = None) -> None:
         """Go on through a repository that is away, and a log that is missing or damaged, until that is mended."""
         trouble = None
-        with cls(spool, location) as shipper:
+        with cls(spool, location) as shipper, shipper._last_round():
             shipper._following = True
             for _ in wakeups(spool.log, stop):
                 try:
@@ -102,6 +102,15 @@ class Shipper:
                 while shipper.total.warnings:
                     report(f"warning: {shipper.total.warnings.pop(0)}")
                 time.sleep(_PAUSE_SECONDS)
+
+    @contextmanager
+    def _last_round(self) -> Iterator[None]:
+        """Told to stop, a follower first sends what has been committed."""
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            self.ship()
+            raise
 
     def _close_logs(self) -> None:
         for log in self._logs:
@@ -134,7 +143,8 @@ class Shipper:
         assert self._chains is not None
         chain = self._chains.get(log.generation)
         is_pruned = chain is None and log.generation < newest
-        if is_pruned or (chain and chain.closed_at is not None) or log.birth != self._repository.marker.birth:
+        is_whole = chain is not None and chain.closed_at == chain.end and not chain.holes()
+        if is_pruned or is_whole or log.birth != self._repository.marker.birth:
             return
         try:
             chain = self._ship_log(log)
@@ -151,7 +161,7 @@ class Shipper:
         chain = self._chains.get(log.generation) or Chain(self._repository.storage, log.generation)
         log.refresh()
         seen = time.time()
-        self._require_continuation(log, chain)
+        self._take_up(log, chain)
         kind = FOLLOWED if self._following and seen - self._looked < _PROMPT_SECONDS else SEGMENT
         if not chain.parts:
             self._send(chain, log, SNAPSHOT, _sound_base(log), seen if kind == FOLLOWED else log.modified)
@@ -174,11 +184,16 @@ class Shipper:
                 self._rescanned = 0.0
         return chain
 
-    def _require_continuation(self, log: LogFile, chain: Chain) -> None:
+    def _take_up(self, log: LogFile, chain: Chain) -> None:
+        """Prove that the log continues the chain, and send again what the chain has lost."""
         if self._proven == (log, _last_bytes(log, chain.end)) or not chain.parts:
             return
         if log.size < chain.end or log.checksum(0, chain.end) != chain.parts[-1].checksum:
             raise _went_back(log)
+        for start, end in chain.holes():
+            kind, seen = SEGMENT if start else SNAPSHOT, next(part.seen for part in chain.parts if part.end > end)
+            chain.add(kind, start, end, seen, log.checksum(0, end), log.chunks(start, end), dry_run=self._dry_run)
+            self.total.log_bytes += end - start
 
     def _send(self, chain: Chain, log: LogFile, kind: str, end: int, seen: float) -> None:
         start = chain.end

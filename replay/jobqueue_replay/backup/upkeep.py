@@ -1,20 +1,21 @@
 """Looking after a repository: what it can restore, whether it is sound, and dropping old chains."""
 
 import time
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from itertools import pairwise
 
 from jobqueue.errors import JobQueueError
 from jobqueue.log.scanner import Scanner, base_end
 from jobqueue.reading import replay
-from jobqueue.table import JobTable
 from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository, object_name
 from jobqueue_replay.backup.storage import AwayError
 from jobqueue_replay.clock import Clock
-from jobqueue_replay.salvage import startup
+from jobqueue_replay.hindsight import unfinished
 
 # A running backup stores a file's content before the listing that names it.
 _OBJECT_GRACE_SECONDS = 24 * 3600
@@ -38,8 +39,7 @@ class Span:
 @dataclass
 class Health:
     generation: int
-    jobs_at_start: int = 0
-    jobs_at_end: int = 0
+    loss: str | None = None  # of jobs, between this chain and the next sound one
     faults: list[str] = field(default_factory=list)
 
 
@@ -66,66 +66,59 @@ def span_of(chain: Chain, zone: tzinfo | None) -> Span:
         return Span(chain.generation, start, log.size, first, last, estimated, segments, complete, fault)
 
 
-def health_of(repository: Repository, chain: Chain, proven: set[tuple[str, ...]]) -> Health:
-    """Check every digest, and replay the log. ``proven`` spares reading a file's content twice."""
-    health = Health(chain.generation)
+def healths_of(repository: Repository, chains: list[Chain]) -> list[Health]:
+    """Check every digest, and replay each log."""
+    healths, proven = [], set[tuple[str, ...]]()
+    last_sound: tuple[Health, Chain, set[bytes]] | None = None
+    for chain in chains:
+        healths.append(health := Health(chain.generation))
+        with _noting_faults(health):
+            generation = chain.open()
+            with generation.log as log:
+                start = {*replay(generation.whole(), base_end(log)).state.job_keys()}
+                end = unfinished(replay(log).state)
+            if last_sound:
+                last_sound[0].loss = loss_between(repository, *last_sound[1:], chain, start)
+            last_sound = health, chain, end
+        for part in chain.listings:
+            with _noting_faults(health):
+                for entry in (entry for _, entries in repository.listing(chain, part).groups for entry in entries):
+                    if tuple(entry.chunks) not in proven:
+                        deque(repository.content(entry), maxlen=0)
+                        proven.add(tuple(entry.chunks))
+    return healths
 
-    def note(error: JobQueueError) -> None:
-        if isinstance(error, AwayError):
-            raise error
-        health.faults.append(str(error))
 
+@contextmanager
+def _noting_faults(health: Health) -> Iterator[None]:
     try:
-        generation = chain.open()
-        with generation.log as log:
-            health.jobs_at_start = len(replay(generation.whole(), base_end(log)).state.job_keys())
-            jobs = JobTable(replay(log).state)
-            health.jobs_at_end = len(jobs) - len(startup.cleared_away(jobs))
+        yield
+    except AwayError:
+        raise
     except JobQueueError as error:
-        note(error)
-    for part in chain.listings:
-        try:
-            for entry in (entry for _, entries in repository.listing(chain, part).groups for entry in entries):
-                if tuple(entry.chunks) not in proven:
-                    for _ in repository.content(entry):
-                        pass
-                    proven.add(tuple(entry.chunks))
-        except JobQueueError as error:
-            note(error)
-    return health
-
-
-def collapse_between(older: Health, newer: Health) -> str | None:
-    """A schedd that starts on a damaged log compacts what is left of it into a sound-looking generation."""
-    if older.faults or newer.faults or 2 * newer.jobs_at_start >= older.jobs_at_end:
-        return None
-    return (
-        f"generation {older.generation} ends with {older.jobs_at_end:,} jobs, but generation {newer.generation} "
-        f"starts with {newer.jobs_at_start:,}, and no record says where they went"
-    )
+        health.faults.append(str(error))
 
 
 def prune(
     repository: Repository, keep: int | None, older_than: float | None, *, accept_loss: bool, dry_run: bool
 ) -> Pruned:
     """Drop the chains that are past both limits, but for the last good one, and any whose jobs then vanished."""
-    chains, now, proven = repository.chains(), time.time(), set[tuple[str, ...]]()
+    chains, now = repository.chains(), time.time()
     old = {
         chain.generation
         for chain in chains[: -(keep or 1)]
         if older_than is None or all(part.seen < now - older_than for part in chain.parts)
     }
     spared = []
-    healths = [health_of(repository, chain, proven) for chain in chains] if old else []
+    healths = healths_of(repository, chains) if old else []
     good = [health.generation for health in healths if not health.faults]
     if healths and (not good or good[-1] in old):
         spared.append(f"generation {good[-1]} is the last good one" if good else "no chain is sound")
         old -= set(good[-1:] or old)
-    sound = [health for health in healths if not health.faults]
-    for older, newer in pairwise(sound):
-        if older.generation in old and not accept_loss and (collapse := collapse_between(older, newer)):
-            spared.append(f"{collapse} (--accept-job-loss drops it)")
-            old.remove(older.generation)
+    for health in healths:
+        if health.loss and health.generation in old and not accept_loss:
+            spared.append(f"{health.loss} (--accept-job-loss drops it)")
+            old.remove(health.generation)
     kept = [chain for chain in chains if chain.generation not in old]
     unused = _unused_objects(repository, kept, now)
     if not dry_run:

@@ -18,7 +18,7 @@ _DESCRIBING = ("table_info", "table_xinfo", "table_list", "index_list", "index_i
 @contextmanager
 def answer(path: Path, sql: str) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
     """The names of the columns, and the rows."""
-    if not path.is_file():
+    if not path.is_file() or not path.stat().st_size:
         raise UnreadableError(f"there is no index at {path}; `jobqueue index` makes one", code="missing-index")
     with (
         database_errors(path),

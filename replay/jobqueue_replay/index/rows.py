@@ -1,6 +1,7 @@
 """Turning ads and events into the index's rows, and its rows back into ads. No secret gets in."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Collection, Iterable
 from functools import lru_cache
@@ -19,6 +20,7 @@ from jobqueue_replay.moments import iso
 from jobqueue_replay.narrator import Followed
 
 _BATCH = 5000
+_STRAY_BYTE = re.compile(r"\\\\|\\ud[89ab]..\\u....|\\udc([89a-f].)")
 
 
 class Paged(Followed):
@@ -85,7 +87,7 @@ def write_events(connection: sqlite3.Connection, events: Iterable[Event]) -> int
             event.position.generation,
             event.position.offset,
             printable(event.detail),
-            "{}" if event.event in ("submitted", "present") else json.dumps(event.changes),
+            "{}" if event.event in ("submitted", "present") else _valid_unicode(json.dumps(event.changes)),
         )
         for event in events
         if event.event != "updated"
@@ -143,4 +145,9 @@ def _member(line: bytes) -> str:
     name, _, value = line.partition(b" ")
     if name.isalnum() and value.isdigit() and len(value) < 19:
         return (b'"%s":%s' % (name, value)).decode()
-    return f"{json_string(to_text(name))}:{json_text(value)}"
+    return _valid_unicode(f"{json_string(to_text(name))}:{json_text(value)}")
+
+
+def _valid_unicode(json_form: str) -> str:
+    """SQLite would give a byte that is not UTF-8 back as text that no client can decode, so it is spelled out."""
+    return _STRAY_BYTE.sub(lambda found: rf"\\x{found[1]}" if found[1] else found[0], json_form)

@@ -43,6 +43,7 @@ def mend(source: Source, backup: Source | None = None) -> Mending:
         or census.faults
         or census.adopted
         or startup.above_counter(salvage) is not None
+        or startup.factory_above_counter(salvage)
     )
     if mending.needed:
         suspects = _suspects(salvage, census)

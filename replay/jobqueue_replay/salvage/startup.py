@@ -1,6 +1,7 @@
 """What a schedd does, when it starts, with the ads that it has loaded."""
 
 from jobqueue import codes, keys, values
+from jobqueue.factories import factories
 from jobqueue.state import State
 from jobqueue.table import JobTable, each
 
@@ -46,6 +47,12 @@ def stored_counter(state: State) -> int:
     """``NextClusterNum``, or 0 where the schedd would work it out by itself."""
     header = JobTable(State({b"1.0": state.ads.get(keys.HEADER, b"")}))
     return header.integers(b"nextclusternum")[0][0] or 0
+
+
+def factory_above_counter(state: State) -> bool:
+    """A schedd starts on that, makes the factory's jobs, and refuses to start the next time."""
+    counter = stored_counter(state)
+    return any(factory.unfinished and 0 < counter <= factory.cluster for factory in factories(state))
 
 
 def above_counter(state: State) -> list[bytes] | None:

@@ -132,14 +132,14 @@ def _start_up(salvage: Salvage, census: Census, too_low: list[bytes] | None, rep
         yield Finding(
             code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair
         )
-    if too_low is not None:
+    if too_low is not None or startup.factory_above_counter(salvage):
         yield Finding(
             code="cluster-counter-low",
             severity="error",
             offset=_last_offset(salvage.log, rb"103 0\.0 NextClusterNum "),
-            jobs=_jobs(too_low),
-            message="NextClusterNum is not above every cluster in the queue. A schedd refuses to start "
-            '("JOB QUEUE DAMAGED"), unless SCHEDD_CLUSTER_MAXIMUM_VALUE is set',
+            jobs=_jobs(too_low or ()),
+            message="NextClusterNum is not above every cluster in the queue. Once such a cluster has a job, a schedd "
+            'refuses to start ("JOB QUEUE DAMAGED"), unless SCHEDD_CLUSTER_MAXIMUM_VALUE is set',
             fix=repair,
         )
 

@@ -29,6 +29,12 @@ _EMPTY = (
 )
 
 
+_UNCOUNTED = (
+    "whole jobs may have been in the unreadable part. Those that neither this log nor an older copy names are not "
+    "counted as lost: compare with `jobqueue diff` against a backup, or with the owners' own records"
+)
+
+
 class Damage(BaseModel):
     code: str
     line: int
@@ -164,5 +170,5 @@ def _report(mending: Mending, place: Spool, dry_run: bool) -> RepairReport:
         paused_factories=mending.paused,
         next_cluster=mending.next_cluster,
         log=str(place.log),
-        warnings=[] if salvage.log.size else [_EMPTY],
+        warnings=[_EMPTY] * (not salvage.log.size) + [_UNCOUNTED] * any(flaw.wide for flaw in salvage.flaws),
     )

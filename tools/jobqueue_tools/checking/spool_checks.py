@@ -26,6 +26,7 @@ SPARED_BY_PREEN = re.compile(
     r"|checkpoint-cleanup|\.pgpass"
 )
 _VERSIONS = re.compile(rb"minimum compatible spool version\s*(-?\d{1,9})\s*current spool version\s*(-?\d{1,9})")
+_QUEUE_LINE = re.compile(rb"(?mi)^Queue\b[ \t]*(\d{0,9})")
 _ITEMS_IN_DIGEST = re.compile(rb"(?mi)^Queue .*?\bfrom (/.*?)\s*$")
 
 
@@ -128,21 +129,32 @@ def _sandboxes(spool: Spool, state: State) -> Iterator[Finding]:
 def _factory(spool: Spool, factory: Factory) -> Iterator[Finding]:
     folder = spool.directory / str(factory.cluster % 10000)
     named = {path: None for path in (factory.digest, factory.items) if path}
-    with suppress(OSError):
-        digest = (folder / os.path.basename(factory.digest or "")).read_bytes()
-        named |= dict.fromkeys(map(os.fsdecode, _ITEMS_IN_DIGEST.findall(digest)))
     at_stake = f"the {factory.remaining or 'remaining'} jobs that factory {factory.cluster} has yet to make"
+    fix = "jobqueue restore BACKUP SCRATCH, and copy it back"
+    with suppress(OSError):
+        digest = folder / os.path.basename(factory.digest or "")
+        named |= dict.fromkeys(map(os.fsdecode, _ITEMS_IN_DIGEST.findall(digest.read_bytes())))
+        if short := _short_file(digest, factory):
+            message = f"{short} is cut short, which puts {at_stake} at risk"
+            yield Finding(code="short-factory-file", severity="error", message=message, fix=fix)
     for path in named:
         here = folder / os.path.basename(path)
         if not _is_there(here) and not _is_there(Path(path)):
-            message, fix = (
-                f"{path} is gone, and with it {at_stake}",
-                "jobqueue restore BACKUP SCRATCH, and copy it back",
-            )
+            message = f"{path} is gone, and with it {at_stake}"
             yield Finding(code="missing-factory-file", severity="error", message=message, fix=fix)
         elif _is_there(here) and os.path.realpath(path) != os.path.realpath(here):
             message = f"the spool is a copy: the factory still reads {path}. Without that, a schedd loses {at_stake}"
             yield Finding(code="factory-elsewhere", severity="warning", message=message, fix=_migrate(spool))
+
+
+def _short_file(digest: Path, factory: Factory) -> Path | None:
+    """A digest ends in its Queue line, and the items must be enough for all the jobs."""
+    if not (queue := _QUEUE_LINE.search(digest.read_bytes())):
+        return digest
+    if not factory.items or factory.remaining is None:
+        return None
+    with (items := digest.with_name(os.path.basename(factory.items))).open("rb") as rows:
+        return items if sum(1 for _ in rows) * int(queue[1] or 1) < factory.next_proc + factory.remaining else None
 
 
 def _is_there(path: Path) -> bool:

@@ -27,7 +27,10 @@ _Reason = Annotated[str, Option(metavar="TEXT", help="The reason, which is kept 
 def submit(
     spool: options.Spool,
     ads: Annotated[
-        Path, Option(metavar="FILE", help="Job ads as condor_q -long or -json prints them; - is standard input.")
+        Path,
+        Option(
+            metavar="FILE", help="Job ads as condor_q -long or -json prints them; - is standard input.", readable=False
+        ),
     ],
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,

@@ -42,7 +42,10 @@ def check(
 def repair(
     spool: options.Spool,
     to: Annotated[
-        Path | None, Option("--output", metavar="DIR", help="Write the repaired log here, and leave the spool alone.")
+        Path | None,
+        Option(
+            "--output", metavar="DIR", help="Write the repaired log here, and leave the spool alone.", readable=False
+        ),
     ] = None,
     backup: options.Backup = None,
     assume_stopped: options.AssumeStopped = False,

@@ -73,6 +73,7 @@ def fleet(
 
     report = fleet(sources, options.duration(downtime))
     for member in report.sources:
+        output.warn(f"{member.source}: {warning}" for warning in member.warnings)
         if member.error:
             output.tell(f"error: {member.error.message}")
     if as_json:
@@ -97,7 +98,7 @@ def fleet(
 
 def report(
     source: options.Source,
-    page: Annotated[Path, Argument(metavar="OUT.html", help="The file to write.")],
+    page: Annotated[Path, Argument(metavar="OUT.html", help="The file to write.", readable=False)],
     downtime: options.Downtime = None,
     dry_run: options.DryRun = False,
     log: options.Log = None,

@@ -56,7 +56,7 @@ def log(
         for event in events_of(opened, options.zone(log_timezone), job, warnings):
             found = found or event.job is not None
             when = event.time or 0
-            is_within = (first is None or when >= first) and (last is None or when <= last)
+            is_within = event.job is None or ((first is None or when >= first) and (last is None or when <= last))
             if is_within and (as_json or everything or event.event != "updated"):
                 sys.stdout.write((json.dumps(event.to_json()) if as_json else event_line(event)) + "\n")
     output.warn(warnings)
@@ -111,8 +111,10 @@ def diff(
 
 def watch(
     spool: options.Spool,
-    cursor: Annotated[Path | None, Option(metavar="FILE", help="Keep the position here, and resume from it.")] = None,
-    index: Annotated[Path | None, Option(metavar="DB", help="Keep this index up to date too.")] = None,
+    cursor: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep the position here, and resume from it.", readable=False)
+    ] = None,
+    index: Annotated[Path | None, Option(metavar="DB", help="Keep this index up to date too.", readable=False)] = None,
     everything: _All = False,
     as_json: _Lines = False,
     log: options.Log = None,
@@ -130,20 +132,22 @@ def watch(
     from jobqueue_replay.follow import follow
     from jobqueue_tools.cli.live_view import LiveView
 
-    place, is_behind = Spool.at(spool, log), True
+    place = Spool.at(spool, log)
+    indexed: object = None
+    latest = None
     keep_off_the_results()
     view = LiveView(str(spool)) if sys.stdout.isatty() and not as_json and not cursor else None
     with closing(follow(place, cursor, options.zone(log_timezone))) as events:
         try:
             for event in events:
                 if event is None:
-                    if index and is_behind:
+                    if index and (written := place.log.stat().st_ctime_ns, latest) != indexed:
                         with Source.open(spool, log) as opened, caught_up(opened, index, log_timezone):
-                            is_behind = False
+                            indexed = written, latest
                     if view:
                         view.draw()
                     continue
-                is_behind, is_shown = True, as_json or everything or event.event != "updated"
+                latest, is_shown = event.position, as_json or everything or event.event != "updated"
                 if view:
                     view.take(event, event_line(event) if is_shown and event.event != "present" else None)
                 elif is_shown:

@@ -1,16 +1,18 @@
 """index and sql."""
 
+from math import inf
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, to_text
 from jobqueue_replay.source import Source
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.sources import at_most_one
 
-_Database = Annotated[Path, Argument(metavar="DB", help="The index, an SQLite file.")]
+_Database = Annotated[Path, Argument(metavar="DB", help="The index, an SQLite file.", readable=False)]
 
 
 def index(
@@ -61,7 +63,12 @@ def sql(
     with answer(database, query) as (columns, found):
         rows = [[to_text(cell) if isinstance(cell, bytes) else cell for cell in row] for row in found]
     if as_json:
-        output.document([dict(zip(columns, row, strict=True)) for row in rows])
+        if len(set(columns)) < len(columns):
+            raise InvalidValueError(
+                "--json needs a name of its own for each column; give them with AS", code="bad-query"
+            )
+        finite = ([str(cell) if cell in (inf, -inf) else cell for cell in row] for row in rows)
+        output.document([dict(zip(columns, row, strict=True)) for row in finite])
     elif csv:
         output.csv_rows([columns, *rows])
     else:

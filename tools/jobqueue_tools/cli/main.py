@@ -70,7 +70,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # So that a service manager's stop also saves cursors and clears staging away.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, output.terminate)
     # A replay makes millions of tuples and no cycles.
     gc.set_threshold(200_000, 20, 20)
     build_app(sys.argv[1] if len(sys.argv) > 1 else None)()

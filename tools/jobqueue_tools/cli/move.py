@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 _NoFiles = Annotated[bool, Option("--no-files", help="The queue alone, without sandboxes and other files.")]
 _OldSpool = Annotated[str | None, Option(metavar="PATH", help="The spool's path in the log; by default worked out.")]
 _NewSpool = Annotated[str | None, Option(metavar="PATH", help="The path that the schedd will use; by default DEST.")]
+_NewLog = Annotated[
+    str | None, Option(metavar="FILE", help="Put the log here, if JOB_QUEUE_LOG keeps it outside DEST.")
+]
 _OldDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The UID domain to change, if the log has several.")]
 _UidDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new UID_DOMAIN.")]
 _FilesystemDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new FILESYSTEM_DOMAIN.")]
@@ -63,10 +66,11 @@ def restore(
     source: Annotated[
         str, Argument(metavar="SOURCE", help="A snapshot, backup repository, spool or log; - is standard input.")
     ],
-    destination: Annotated[Path, Argument(metavar="DEST", help="New, empty, or a spool without jobs.")],
+    destination: Annotated[Path, Argument(metavar="DEST", help="New, empty, or a spool without jobs.", readable=False)],
     at: options.At = None,
     old_spool: _OldSpool = None,
     new_spool: _NewSpool = None,
+    new_log: _NewLog = None,
     old_uid_domain: _OldDomain = None,
     uid_domain: _UidDomain = None,
     filesystem_domain: _FilesystemDomain = None,
@@ -84,6 +88,9 @@ def restore(
         bool, Option("--rerun-finished", help="Do not hold the jobs that finished or left after the moment restored.")
     ] = False,
     no_files: _NoFiles = False,
+    skip_bad_files: Annotated[
+        bool, Option("--skip-bad-files", help="Leave out the files whose backup is damaged; their jobs will fail.")
+    ] = False,
     for_migrate: Annotated[bool, Option("--for-migrate", hidden=True)] = False,
     allow_missing_accounts: Annotated[bool, Option("--allow-missing-accounts", hidden=True)] = False,
     assume_stopped: options.AssumeStopped = False,
@@ -100,17 +107,19 @@ def restore(
     Example:
       jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
     """
-    from jobqueue_tools.moving.restore import unload
-    from jobqueue_tools.moving.snapshot import cargo_from
+    from jobqueue_tools.moving.restore import restore_on_terms
     from jobqueue_tools.moving.terms import Terms
 
     relocation = _relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
-    terms = Terms(relocation, keep_claims, rerun_finished, assume_stopped, dry_run, for_migrate, allow_missing_accounts)
+    terms = Terms(
+        relocation, keep_claims, rerun_finished, assume_stopped, dry_run, for_migrate, allow_missing_accounts, new_log
+    )
     if source == "-" and sys.stdin.isatty():
         raise InvalidValueError("with - the snapshot comes from standard input: redirect that")
     origin = sys.stdin.buffer if source == "-" else source
-    with cargo_from(origin, at, log, options.zone(log_timezone), with_files=not no_files) as cargo:
-        _finish(unload(cargo, destination, terms), "restore", "Restored", as_json)
+    zone = options.zone(log_timezone)
+    report = restore_on_terms(origin, destination, terms, at, log, zone, not no_files, skip_bad_files)
+    _finish(report, "restore", "Restored", as_json)
 
 
 def migrate(
@@ -118,6 +127,7 @@ def migrate(
     destination: Annotated[str, Argument(metavar="[HOST:]DEST", help="New, empty, or a spool without jobs.")],
     old_spool: _OldSpool = None,
     new_spool: _NewSpool = None,
+    new_log: _NewLog = None,
     old_uid_domain: _OldDomain = None,
     uid_domain: _UidDomain = None,
     filesystem_domain: _FilesystemDomain = None,
@@ -154,6 +164,7 @@ def migrate(
         relocation=_relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path),
         keep_claims=keep_claims,
         retire_source=retire_source,
+        new_log=new_log,
         rsh=rsh,
         remote_jobqueue=remote_jobqueue,
         log=log,

@@ -26,7 +26,9 @@ At = Annotated[str | None, Option("--at", metavar="AT", help="As it was at a tim
 Zone = Annotated[
     str | None, Option("--log-timezone", metavar="ZONE", help="The zone of the log's stamps; by default the local one.")
 ]
-Index = Annotated[Path | None, Option("--index", metavar="DB", help="Catch this index up, and answer from it.")]
+Index = Annotated[
+    Path | None, Option("--index", metavar="DB", help="Catch this index up, and answer from it.", readable=False)
+]
 Salvage = Annotated[bool, Option("--salvage", help="Read a damaged log as a repair would leave it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and change nothing.")]

@@ -19,8 +19,18 @@ from jobqueue.text import printable, some_of
 from jobqueue_tools.cli.progress_bar import progress_bar
 
 NO, USAGE, CANNOT = 1, 2, 3
-INTERRUPTED, CLOSED_PIPE = 130, 141
+INTERRUPTED, CLOSED_PIPE, TERMINATED = 130, 141, 143
 MOST_SHOWN = 40
+
+
+_terminated = False
+
+
+def terminate(*_: object) -> None:
+    """For SIGTERM. It is noted here, because watchfiles turns whatever a handler raises into Ctrl-C."""
+    global _terminated
+    _terminated = True
+    sys.exit(TERMINATED)
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -38,7 +48,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except typer.Exit:
             raise
         except KeyboardInterrupt:
-            raise typer.Exit(INTERRUPTED) from None
+            raise typer.Exit(TERMINATED if _terminated else INTERRUPTED) from None
         except BrokenPipeError:
             _silence_stdout()
             raise typer.Exit(CLOSED_PIPE) from None

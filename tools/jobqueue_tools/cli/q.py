@@ -19,7 +19,7 @@ from jobqueue_tools.listing import formats, tables
 from jobqueue_tools.listing.selection import selected
 
 # condor_q's flags, each with the shortest form that it takes.
-_CONDOR_FLAGS = {"long": "l", "constraint": "con", "json": "json", "attributes": "attr", "totals": "tot"} | {
+_CONDOR_FLAGS = {"long": "l", "constraint": "c", "json": "json", "attributes": "attr", "totals": "tot"} | {
     "nobatch": "nob",
     "hold": "hold",
     "run": "run",
@@ -27,6 +27,7 @@ _CONDOR_FLAGS = {"long": "l", "constraint": "con", "json": "json", "attributes":
     "limit": "lim",
     "allusers": "all",
     "help": "h",
+    "wide": "w",
 }
 _WITH_VALUE = frozenset(("--constraint", "--attributes", "--limit"))
 
@@ -79,10 +80,13 @@ def q(
     idle: Annotated[bool, Option("--idle", help="Idle jobs, with their requests.")] = False,
     host: Annotated[str | None, Option(metavar="NAME", help="Only jobs on this execute node.")] = None,
     limit: Annotated[int | None, Option(min=0, metavar="N", help="At most this many jobs.")] = None,
-    target: Annotated[Path | None, Option(metavar="AD_FILE", help="The ad that TARGET. refers to.")] = None,
+    target: Annotated[
+        Path | None, Option(metavar="AD_FILE", help="The ad that TARGET. refers to.", readable=False)
+    ] = None,
     show_secrets: Annotated[bool, Option("--show-secrets", help="Show claim ids and other secrets.")] = False,
     nobatch: Annotated[bool, Option("--nobatch", help="One row a job, which is the default.")] = False,
     allusers: Annotated[bool, Option("--allusers", help="All users, which is the default.")] = False,
+    wide: Annotated[bool, Option("--wide", help="Do not cut lines to the terminal, which is the default.")] = False,
     at: options.At = None,
     index: options.Index = None,
     salvage: options.Salvage = False,

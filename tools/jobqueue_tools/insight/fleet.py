@@ -18,6 +18,7 @@ class Member(BaseModel):
     reason: str
     totals: ShutdownTotals
     age_s: int | None
+    warnings: list[str]
     error: Problem | None  # if it could not be read
 
 
@@ -47,5 +48,11 @@ def _member(name: str, downtime: float | None) -> Member:
         report = unknown(cannot_read(error.filename or name, error))
     problem = report.error if report.totals.total is None else None
     return Member(
-        source=name, verdict=report.verdict, reason=report.reason, totals=report.totals, age_s=age, error=problem
+        source=name,
+        verdict=report.verdict,
+        reason=report.reason,
+        totals=report.totals,
+        age_s=age,
+        warnings=report.warnings,
+        error=problem,
     )

@@ -47,6 +47,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
     )
     environment.filters |= {"some_of": some_of, "spoken": spoken}
     risks: dict[str, list[str]] = {}
+    gaps: list[str] = []
     for risk in verdict.at_risk:
         risks.setdefault(risk.reason, []).append(risk.job)
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
@@ -59,7 +60,8 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         totals=totals_of(examined.salvage),
         holds=hold_stats(examined.salvage),
         check=examined.report,
-        chart=_chart(events_of(source, zone)),
+        chart=_chart(events_of(source, zone, None, gaps)),
+        gaps=gaps,
     )
 
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from jobqueue import disk
-from jobqueue.errors import RefusedError
+from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.factories import factories
 from jobqueue.liveness import require_stopped
 from jobqueue.lock import taken_over
@@ -20,18 +20,30 @@ STAGING_NAME = f"{LOG_NAME}.staging"
 
 
 class Destination:
-    def __init__(self, path: Path, *, assume_stopped: bool) -> None:
+    def __init__(self, path: Path, log: Path | None, *, assume_stopped: bool) -> None:
         self.path = Path(os.path.abspath(path.expanduser()))
-        self.spool, self._assume_stopped = Spool(self.path, self.path / LOG_NAME), assume_stopped
+        self.spool = Spool(self.path, Path(os.path.abspath(log.expanduser())) if log else self.path / LOG_NAME)
+        self._assume_stopped = assume_stopped
         self.exists = os.path.lexists(self.path)
+        self._arrives_whole = not self.exists and not self.spool.has_log_elsewhere
         # Inside one that exists, since it may be a mount point, and a rename cannot cross those.
-        self.staging = self.path / STAGING_NAME if self.exists else self.path.with_name(f".{self.path.name}.staging")
+        self.staging = (
+            self.path.with_name(f".{self.path.name}.staging") if self._arrives_whole else self.path / STAGING_NAME
+        )
 
     def queue(self) -> Reading | None:
-        if not self.path.is_dir() or not self.spool.log.exists() or not self.spool.log.stat().st_size:
+        log_path = self.spool.log
+        if not log_path.parent.is_dir() or not log_path.exists() or not log_path.stat().st_size:
             return None
-        with LogFile.open(self.spool.log) as log:
-            return replay(log)
+        with LogFile.open(log_path) as log:
+            try:
+                return replay(log)
+            except DamagedLogError as error:
+                raise RefusedError(
+                    f"{log_path} is damaged at line {error.line}, and may hold newer jobs than the copy. Try `jobqueue "
+                    f"repair --from` first. To restore over it, rename it to {log_path.name}.damaged",
+                    code=error.code,
+                ) from None
 
     def require_stopped(self) -> None:
         require_stopped(self.spool, assume_stopped=self._assume_stopped)
@@ -48,15 +60,26 @@ class Destination:
             if strangers:
                 raise _occupied(f"{self.path} is neither empty nor a spool: it holds {some_of(strangers, 3)}")
 
+    def require_no_sandboxes(self) -> None:
+        """Sandboxes without a log may belong to a queue that JOB_QUEUE_LOG keeps elsewhere."""
+        if not self.spool.log.exists() and not self.staging.exists() and any(self.path.glob("*/*/cluster*.subproc0")):
+            raise _occupied(
+                f"{self.path} holds jobs' sandboxes but no log, so it may be a spool whose log is elsewhere"
+            )
+
     def require_room(self, size: int) -> None:
         free = shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
         free += sum(path.lstat().st_size for path in self.staging.rglob("*"))
         if free < size:
             raise RefusedError(f"{self.path} has {free:,} bytes free, and {size:,} are needed", code="no-room")
 
+    def prepare(self) -> None:
+        for directory in (self.staging.parent, *[self.spool.log.parent] * self.spool.has_log_elsewhere):
+            disk.ensure_directory(directory, 0o755)
+
     def publish(self, staged: Path, access: disk.Access) -> Path | None:
         """Returns the folder to which whatever was in the way has been moved, if anything was."""
-        if not self.exists:
+        if self._arrives_whole:
             disk.set_access(staged, access)
             disk.sync_directory(staged)
             self.require_stopped()
@@ -66,28 +89,42 @@ class Destination:
         with taken_over(self.spool, assume_stopped=self._assume_stopped) as spool:
             self.require_no_jobs()
             if spool.log != self.spool.log:
-                raise _occupied(f"{self.spool.log} is a link; restore to the directory that it points into")
+                raise _occupied(f"{self.spool.log} is a link; give the file that it points to with --new-log")
             names = sorted(set(os.listdir(staged)) - {LOG_NAME})
-            stale = [*spool.generations().values(), *self.path.glob(".schedd_*")]
-            in_the_way = [path for path in (*(self.path / name for name in names), *stale) if os.path.lexists(path)]
-            aside = spool.unused_beside_log(dated("replaced")) if in_the_way or spool.log.exists() else None
-            if aside:
-                disk.make_directory(aside, 0o700)
-                for path in in_the_way:
-                    disk.rename(path, aside / path.name)
-                if spool.log.exists():
-                    disk.link(spool.log, aside / LOG_NAME)
-                disk.sync_directory(aside)
+            aside = self._clear_the_way(names)
             for name in names:
                 disk.rename(staged / name, self.path / name)
-            if self.path.stat().st_uid == 0 and access.uid > 0:
-                disk.set_access(self.path, access)
-                disk.set_access(spool.beside_log("lock"), access._replace(mode=0o600))
+            for directory in (self.path, spool.log.parent):
+                # A shared directory that happens to hold the log is not ours to give away.
+                is_ours = directory == self.path or len(os.listdir(directory)) == 1
+                if is_ours and directory.stat().st_uid == 0 and access.uid > 0:
+                    disk.set_access(directory, access)
+            disk.set_access(spool.beside_log("lock"), access._replace(mode=0o600))
             disk.sync_directory(self.path)
-            self.require_stopped()
-            disk.rename(staged / LOG_NAME, spool.log)
-            disk.sync_directory(self.path)
+            self._publish_log(staged / LOG_NAME)
             return aside
+
+    def _clear_the_way(self, names: list[str]) -> Path | None:
+        spool, aside, folders = self.spool, None, dict[Path, Path]()
+        wanted = (*(self.path / name for name in names), *spool.generations().values(), *self.path.glob(".schedd_*"))
+        for path in filter(os.path.lexists, (spool.log, *wanted)):
+            if path.parent not in folders:  # a rename cannot cross file systems
+                aside = folders[path.parent] = Spool.at(path.parent).unused_beside_log(dated("replaced"))
+                disk.make_directory(aside, 0o700)
+            (disk.link if path == spool.log else disk.rename)(path, folders[path.parent] / path.name)
+        for folder in folders.values():
+            disk.sync_directory(folder)
+        return folders.get(self.path, aside)
+
+    def _publish_log(self, staged: Path) -> None:
+        if self.spool.has_log_elsewhere:
+            with LogFile.open(staged) as log:
+                lines, access = log.chunks(0, log.size), disk.Access.of(log.status)
+                disk.publish(self.spool.log, lines, access, before_rename=lambda _: self.require_stopped())
+        else:
+            self.require_stopped()
+            disk.rename(staged, self.spool.log)
+            disk.sync_directory(self.path)
 
 
 def _occupied(reason: str) -> RefusedError:

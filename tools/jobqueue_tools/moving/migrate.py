@@ -14,9 +14,9 @@ from jobqueue_replay.cargo import Cargo, load
 from jobqueue_replay.snapshot import packed
 from jobqueue_replay.source import Source
 from jobqueue_tools.checking.check import check_log
-from jobqueue_tools.moving.relocation import Relocation
+from jobqueue_tools.moving.relocation import Relocation, is_digest
 from jobqueue_tools.moving.remote import parse_remote, restore_there
-from jobqueue_tools.moving.restore import is_digest, unload
+from jobqueue_tools.moving.restore import unload
 from jobqueue_tools.moving.terms import RestoreReport, Terms, require_all, tried
 from jobqueue_tools.staging import dated, require_unchanged
 
@@ -28,6 +28,7 @@ def migrate(
     relocation: Relocation | None = None,
     keep_claims: bool = False,
     retire_source: bool = False,
+    new_log: StrPath | None = None,
     rsh: str = "ssh",
     remote_jobqueue: str = "jobqueue",
     log: StrPath | None = None,
@@ -44,6 +45,7 @@ def migrate(
         dry_run=dry_run,
         is_move=True,
         allow_missing_accounts=allow_missing_accounts,
+        new_log=new_log,
     )
     _require_apart(place, None if remote else Path(destination))
     with ExitStack() as held:
@@ -76,7 +78,7 @@ def migrate(
         else:
             report = unload(cargo, Path(destination), terms, require_still_stopped)
         report.checks[:0] = checks
-        report.warnings += _costs(place, retire_source)
+        report.warnings += _costs(retire_source)
         if retire_source and not dry_run:
             require_still_stopped()
             report.retired = str(_retire(place))
@@ -107,10 +109,8 @@ def _cargo(source: Source, dry_run: bool) -> Cargo:
     return cargo
 
 
-def _costs(spool: Spool, retire_source: bool) -> list[str]:
+def _costs(retire_source: bool) -> list[str]:
     costs = ["going to an older HTCondor than the source's can make a DAG run a node twice"]
-    if spool.log.parent != spool.directory:
-        costs.append("the log goes inside the new spool: leave JOB_QUEUE_LOG unset there, or move the log")
     if not retire_source:
         costs.append(
             "the source still has these jobs. If a schedd starts on it too, they run twice; see --retire-source"

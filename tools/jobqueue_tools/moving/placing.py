@@ -114,6 +114,19 @@ def _write_proven(
             yield piece
 
     disk.write_file(path, summed(), access, modified=entry.modified)
+    if not holds(path, meant.digest()):
+        raise WriteError(f"{path} does not read back as written", code="proof-failed")
+
+
+def digest_of(content: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for piece in content:
+        digest.update(piece)
+    return digest.digest()
+
+
+def holds(path: Path, digest: bytes) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").digest() != meant.digest():
-            raise WriteError(f"{path} does not read back as written", code="proof-failed")
+        return hashlib.file_digest(file, "sha256").digest() == digest

@@ -66,11 +66,16 @@ def plan_checks(cargo: Cargo, destination: Destination, terms: Terms, report: Re
     vacant = tried("the destination holds no jobs", destination.require_no_jobs)
     if vacant.ok or vacant.code == "destination-not-empty":
         present = destination.queue()
+    is_in_place = not terms.is_move and str(destination.path) == cargo.manifest.origin.path
+    if vacant.ok and not is_in_place:
+        vacant = tried(vacant.name, destination.require_no_sandboxes)
     report.next_cluster = max(cargo.manifest.next_cluster, present.state.next_cluster() if present else 0)
     if report.next_cluster != startup.stored_counter(state):
         state.ads.setdefault(keys.HEADER, ads.JOB_TYPES)
         state.apply(records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % report.next_cluster}))
-    if terms.is_move and present and not vacant.ok and present.state.is_like(state):
+    # Only a move's own work has the next generation. The source under another name, or a plain copy, does not.
+    is_ours = present is not None and present.position.generation == cargo.manifest.last_generation + 1
+    if terms.is_move and present and is_ours and not vacant.ok and present.state.is_like(state):
         report.already_there = True
         return
 
@@ -82,11 +87,21 @@ def plan_checks(cargo: Cargo, destination: Destination, terms: Terms, report: Re
                 code="missing-accounts",
             )
 
+    def require_place_for_log() -> None:
+        if was_at := cargo.manifest.origin.log_path:
+            fact = f"this queue's log was kept outside its spool, at {was_at}"
+            if is_in_place:
+                message = f"{fact}. Say where JOB_QUEUE_LOG points now with --new-log, or a schedd would not find it"
+                raise RefusedError(message, code="log-elsewhere")
+            report.warnings.append(f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give --new-log")
+
     size = 2 * sum(map(len, state.ads.values())) + report.file_bytes + _BLOCK_BYTES * len(cargo.manifest.entries)
     report.checks += [
         tried("no schedd uses the destination", destination.require_stopped),
         vacant,
         tried("the destination has room", lambda: destination.require_room(size)),
     ]
+    if not terms.new_log and not (placed := tried("the log has its place", require_place_for_log)).ok:
+        report.checks.append(placed)
     if terms.is_move:
         report.checks.append(tried("every owner has an account there", require_accounts))

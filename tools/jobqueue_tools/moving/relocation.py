@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -10,10 +10,11 @@ from pydantic import BaseModel
 from jobqueue import ads, keys, syntax, values
 from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.log import records
+from jobqueue.spool import CLUSTER_FILE
 from jobqueue.state import State
 from jobqueue.text import some_of, to_bytes, to_text
 from jobqueue_replay.cargo import spooled_paths
-from jobqueue_replay.manifest import Manifest
+from jobqueue_replay.manifest import Entry
 
 _PATHS = """iwd cmd in out err userlog dagmannodeslog x509userproxy scitokensfile containerimage jobsubmitfile
 jobmaterializedigestfile jobmaterializeitemsfile"""
@@ -35,6 +36,7 @@ _DIGEST_KEYS = {"executable": "cmd", "initialdir": "iwd", "input": "in", "output
 _DIGEST_LINE = re.compile(r"(?mi)^(?:([\w.]+)\s*=|Queue .*?\bfrom (?=/))(.*)$")
 # DAGMan finds its schedd through these.
 _CONDOR_VARIABLE = re.compile(r"(_CONDOR_SCHEDD_(?:ADDRESS|DAEMON_AD)_FILE|CONDOR_CONFIG)=(/.*)", re.DOTALL)
+_MAX_DIGEST_BYTES = 64 << 20
 _ENVIRONMENT_WORD = re.compile(r"(?:[^\s']|'[^']*')+")
 _NAMES = "|".join([*_SHAPES, "environment", "user", "filesystemdomain"]).encode()
 
@@ -75,13 +77,26 @@ class Changes:
         self.kinds[kind].count += 1
 
 
+def is_digest(entry: Entry) -> bool:
+    is_named_so = entry.path.endswith(".digest") and CLUSTER_FILE.fullmatch(entry.path)
+    return bool(is_named_so) and entry.size <= _MAX_DIGEST_BYTES
+
+
+def uid_domains(state: State) -> list[str]:
+    users = {values.as_str(ads.lookup(ad, b"user")) or "" for ad in state.ads.values()}
+    return sorted({user.rpartition("@")[2].lower() for user in users if "@" in user})
+
+
 class Relocator:
-    def __init__(self, options: Relocation, manifest: Manifest, state: State, destination: str, changes: Changes):
+    def __init__(
+        self, options: Relocation, state: State, origin: str, carried: set[str], destination: str, changes: Changes
+    ) -> None:
+        """``carried`` are the paths inside the spool at ``origin`` that come along."""
         self._options, self._state, self._changes = options, state, changes
         self.new_spool = os.path.normpath(options.new_spool or destination)
         Relocation(new_spool=self.new_spool)
-        self._carried = {entry.path for entry in manifest.entries} | {".schedd_address", ".schedd_classad"}
-        self._origin = manifest.origin.path
+        self._carried = carried | {".schedd_address", ".schedd_classad"}
+        self._origin = origin
         olds = [options.old_spool] if options.old_spool else self._inferred_spools()
         self._spools = {os.path.normpath(old): self.new_spool for old in olds}
         self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in options.map_paths.items()}
@@ -99,7 +114,10 @@ class Relocator:
         if (self._header_domain() or "").lower() == self._old_domain:
             self._set(keys.HEADER, b"UidDomain", "uid-domain", self._old_domain or "", self._options.uid_domain or "")
 
-    def rewrite_digest(self, path: str, digest: bytes) -> bytes:
+    def rewrite_file(self, entry: Entry, content: Iterator[bytes]) -> Iterable[bytes]:
+        return [self._rewrite_digest(entry.path, b"".join(content))] if is_digest(entry) else content
+
+    def _rewrite_digest(self, path: str, digest: bytes) -> bytes:
         def line(found: re.Match[str]) -> str:
             key = (found[1] or "iwd").lower()
             name = _DIGEST_KEYS.get(key, key.removeprefix("my."))
@@ -173,8 +191,7 @@ class Relocator:
     def _inferred_domain(self) -> str:
         if domain := self._header_domain():
             return domain
-        users = {values.as_str(ads.lookup(ad, b"user")) or "" for ad in self._state.ads.values()}
-        domains = sorted({user.rpartition("@")[2].lower() for user in users if "@" in user})
+        domains = uid_domains(self._state)
         if len(domains) > 1:
             message = f"the log has several UID domains ({some_of(domains)}); say which to change with --old-uid-domain"
             raise RefusedError(message, code="ambiguous-domain")

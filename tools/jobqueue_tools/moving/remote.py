@@ -64,6 +64,7 @@ def _arguments(terms: Terms) -> list[str]:
     valued = {
         "--old-spool": move.old_spool,
         "--new-spool": move.new_spool,
+        "--new-log": terms.new_log,
         "--old-uid-domain": move.old_uid_domain,
         "--uid-domain": move.uid_domain,
         "--filesystem-domain": move.filesystem_domain,

@@ -69,6 +69,7 @@ def cargo_from(
     zone: tzinfo | None,
     *,
     with_files: bool = True,
+    skip_bad_files: bool = False,
     leave_out: Path | None = None,
 ) -> Iterator[Cargo]:
     """From any source, or from a snapshot on a stream."""
@@ -76,7 +77,7 @@ def cargo_from(
     with ExitStack() as held:
         if isinstance(source, str | PathLike) and not is_snapshot(Path(source)):
             opened = held.enter_context(Source.open(source, log))
-            yield load(opened, moment, zone, with_files=with_files, leave_out=leave_out)
+            yield load(opened, moment, zone, with_files=with_files, skip_bad_files=skip_bad_files, leave_out=leave_out)
             return
         if isinstance(source, str | PathLike):
             cargo = unpacked(held.enter_context(open(source, "rb")), str(source))

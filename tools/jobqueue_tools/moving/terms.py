@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.spool import StrPath
 from jobqueue_tools.moving.relocation import Change, Relocation
 
 
@@ -50,6 +51,7 @@ class Terms:
     # For a move: owners must have accounts, and a spool that an earlier attempt published counts as done.
     is_move: bool = False
     allow_missing_accounts: bool = False
+    new_log: StrPath | None = None
 
 
 def tried(name: str, test: Callable[[], object]) -> Precondition:

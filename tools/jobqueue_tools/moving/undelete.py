@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from jobqueue import ads, codes, disk, keys, lifecycle, values
 from jobqueue.draft import Draft
-from jobqueue.errors import InUseError, NoSuchJobError
+from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
 from jobqueue.factories import factory_of
 from jobqueue.history import departures
 from jobqueue.job import JobAd
@@ -25,10 +25,12 @@ from jobqueue_replay.chronicle import parse_jobs
 from jobqueue_replay.files import belongs_to
 from jobqueue_replay.manifest import Entry, Origin
 from jobqueue_replay.salvage.donors import Remains, require_same_queue
+from jobqueue_replay.salvage.startup import stored_counter
 from jobqueue_replay.source import Source
 from jobqueue_tools.editing.target import Target, changing
 from jobqueue_tools.moving.destination import STAGING_NAME
 from jobqueue_tools.moving.placing import Accounts, place, staging_area
+from jobqueue_tools.moving.relocation import Changes, Relocation, Relocator, uid_domains
 from jobqueue_tools.moving.snapshot import cargo_from
 
 SAVE_FIRST = (
@@ -76,8 +78,9 @@ def undelete(
             require_same_queue(sources[0].current, sources[1])
         past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
         back = _choose(past, draft.ledger.state, named, target.spool, report)
-        _bring_back(draft, past, back, report)
-        _bring_files(State({key: draft.ad(key) or b"" for key in back}), target, sources[1:], report)
+        returning = State({key: past.ads[key] for key in back})
+        _bring_files(returning, draft.ledger.state, target, sources[1] if backup is not None else None, report)
+        _bring_back(draft, State(past.ads | returning.ads), back, report)
     return report
 
 
@@ -89,7 +92,13 @@ def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) 
     found: dict[bytes, bytes] = {}
     for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
         remains = Remains(generation.log, is_wanted).read()
-        found |= remains.gone | {key: ad for key, ad in remains.ads.items() if is_wanted(key)}
+        last = remains.gone | {key: ad for key, ad in remains.ads.items() if is_wanted(key)}
+        for cluster in filter(keys.is_cluster, last.keys() & found.keys()):
+            if ads.lookup(found[cluster], b"qdate") != ads.lookup(last[cluster], b"qdate"):
+                number = keys.numbers(cluster)[0]
+                warnings.append(f"two clusters have had the number {number}; only the later one can be brought back")
+                found = {key: ad for key, ad in found.items() if keys.numbers(key)[0] != number}
+        found |= last
         if remains.flaws or generation.flaw:
             warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
     return State(found)
@@ -110,7 +119,7 @@ def _choose(
             status = JobAd.of(past, key).status
             if key not in today.ads and status not in codes.FINISHED:
                 # The record of its leaving is gone, but the history file may know.
-                ended = dict(departures(spool.directory)) if ended is None else ended
+                ended = {gone.key: gone.status for gone in departures(spool.directory)} if ended is None else ended
                 status = ended.get(key) or codes.REMOVED
             if status == codes.REMOVED:
                 chosen.append(key)
@@ -122,6 +131,8 @@ def _choose(
             name = f"cluster {cluster}" if proc is None else f"job {cluster}.{proc}"
             why = "it completed, or is still in the queue" if jobs else "no generation has it; try --from with a backup"
             raise NoSuchJobError(f"nothing of {name} can be brought back: {why}")
+        if cluster_key in today.ads and today.value(cluster_key, b"qdate") != past.value(cluster_key, b"qdate"):
+            raise RefusedError(f"the number {cluster} has been given to another cluster since", code="other-queue")
         back += [cluster_key, *chosen]
     return list(dict.fromkeys(back))
 
@@ -150,6 +161,8 @@ def _bring_back(draft: Draft, past: State, back: list[bytes], report: UndeleteRe
             before = job.raw(b"lastjobstatus" if job.status == codes.REMOVED else b"jobstatus") or b"1"
             changes = lifecycle.cleared(job, _MARKS_OF_REMOVAL) | lifecycle.hold(job, now, _REASON)
             draft.add(key, records.changes(key, changes | {b"LastJobStatus": before}))
+    if 0 < stored_counter(draft.ledger.state) <= (highest := max(keys.numbers(key)[0] for key in back)):
+        draft.add(keys.HEADER, records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % (highest + 1)}))
     report.jobs = keys.ids(filter(keys.is_job, back))
     again = [job for job in report.jobs if values.is_true(JobAd.of(past, job.encode()).value(b"periodicremove"))]
     if again:
@@ -158,27 +171,37 @@ def _bring_back(draft: Draft, past: State, back: list[bytes], report: UndeleteRe
         )
 
 
-def _bring_files(back: State, target: Target, backups: list[Source], report: UndeleteReport) -> None:
-    """Before the jobs are committed, so that none is ever in the queue without its sandbox."""
+def _bring_files(back: State, today: State, target: Target, backup: Source | None, report: UndeleteReport) -> None:
+    """Before the jobs are committed, so that none is ever in the queue without its sandbox. Their ads are relocated."""
     directory, owners = target.spool.directory, {keys.numbers(key) for key in back.ads}
     with ExitStack() as held:
-        for backup in backups:
-            origin, entries, contents = _files_in(backup, owners, held)
-            groups = [
-                entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()
-            ]
-            report.files_restored = groups
-            if groups and not target.dry_run:
-                with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
-                    accounts = Accounts(origin, directory)
-                    place(staged, entries, contents, accounts)
-                    for group in groups:
-                        _move_in(staged, directory, Path(group))
+        origin, entries, contents = _files_in(backup, owners, held) if backup else (None, [], iter(()))
+        groups = [entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()]
+        report.files_restored = groups
+        here = {where for where in spooled_paths(back) if where in groups or (directory / where).exists()}
+        relocator = _relocator(back, today, directory, here)
+        relocator.rewrite_log()
+        if origin and groups and not target.dry_run:
+            with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
+                place(staged, entries, contents, Accounts(origin, directory), relocator.rewrite_file)
+                for group in groups:
+                    _move_in(staged, directory, Path(group))
     report.files_missing = [
-        path
-        for where, path in spooled_paths(back).items()
-        if where not in report.files_restored and not (directory / where).exists() and not os.path.exists(path)
+        path for where, path in spooled_paths(back).items() if where not in here and not os.path.exists(path)
     ]
+
+
+def _relocator(back: State, today: State, directory: Path, here: set[str]) -> Relocator:
+    """The queue may have been moved since the removal. Today's jobs know the spool's path best: it may be mounted."""
+    known = (
+        path.removesuffix("/" + where)
+        for where, path in spooled_paths(today).items()
+        if (directory / where).exists() and path.endswith("/" + where)
+    )
+    spool = next(known, os.path.abspath(directory))
+    old, new = uid_domains(back), uid_domains(today)
+    options = Relocation(old_uid_domain=old[0], uid_domain=new[0]) if len(old) == len(new) == 1 else Relocation()
+    return Relocator(options, back, spool, here, spool, Changes())
 
 
 def _is_group(path: str) -> bool:

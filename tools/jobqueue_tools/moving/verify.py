@@ -1,14 +1,13 @@
 """``backups verify``."""
 
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.upkeep import collapse_between, health_of
+from jobqueue_replay.backup.upkeep import healths_of
 from jobqueue_tools.moving.restore import restore
 
 
@@ -21,15 +20,21 @@ class VerifyReport(BaseModel):
 
 
 def verify(location: str) -> VerifyReport:
-    repository, proven, jobs = Repository.open(location), set[tuple[str, ...]](), None
-    healths = [health_of(repository, chain, proven) for chain in repository.chains()]
+    repository, jobs = Repository.open(location), None
+    healths = healths_of(repository, repository.chains())
     faults = [fault for health in healths for fault in health.faults]
+    # The trial restore tells of a loss before the newest chain.
+    warnings = [health.loss for health in healths[:-2] if health.loss]
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            jobs = restore(location, Path(scratch, "spool"), assume_stopped=True).jobs
+            trial = restore(location, Path(scratch, "spool"), new_log=Path(scratch, "log"), assume_stopped=True)
+            jobs, warnings = trial.jobs, warnings + trial.warnings
         except (UnreadableError, DamagedLogError) as error:
             faults.append(str(error))
-    warnings = list(filter(None, (collapse_between(*pair) for pair in pairwise(healths))))
+    if faults:
+        warnings.append(
+            "delete a damaged piece, and the next `jobqueue backup` sends it again if the spool still has it"
+        )
     return VerifyReport(
         ok=not faults, chains=len(healths), jobs=jobs, faults=list(dict.fromkeys(faults)), warnings=warnings
     )

@@ -103,10 +103,17 @@ def verdict_on(
             f"{source.name} is a record of the past, and jobs may have started since. --now judges it as of a time"
         )
         return unknown(JobQueueError(message, code="not-current"), report.totals)
+    if now is None and source.spool and (newer := source.spool.newer_than(log)):
+        message = f"{newer[-1]} is newer than the log, which may be an old copy. --now judges it as of a time"
+        return unknown(JobQueueError(message, code="not-current"), report.totals)
     report.log_age_s = max(int((time.time() if now is None else now) - log.modified), 0)
     report.warnings += warnings_about(log.name, set(salvage.editor_marks), cut_short=False)
     if source.spool and not source.is_past:
-        report.warnings += filter(None, [source.spool.missing_jobs_warning(report.totals.total or 0)])
+        report.warnings += filter(None, [source.spool.missing_jobs_warning(len(examined.jobs))])
+        # Throwing a spool away cannot be undone, so there a doubt that the log's own departures do not explain counts.
+        unexplained = source.spool.missing_jobs_warning(len(examined.jobs) + len(salvage.destroyed))
+        if require_empty and unexplained and report.verdict == "safe":
+            return unknown(JobQueueError(unexplained, code="cut-short"), report.totals)
         if report.verdict == "safe":
             _add_caveat(report, source.spool, examined.jobs)
     if errors:
