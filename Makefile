@@ -3,6 +3,7 @@ BIN := .venv/bin
 # Other accounts must be able to read this: a pool does not run as root.
 export JOBQUEUE_TEST_TOOLS ?= /var/tmp/jobqueue-test-tools
 JOBS ?= 100000
+ROUNDS ?= 3
 
 .PHONY: demo test test-schedd lint bench docs wheel htcondor servers
 
@@ -25,7 +26,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed htcondor
 	$(BIN)/python -m tests.benchmarks.commits
-	$(BIN)/python -m tests.benchmarks.commands $(JOBS)
+	$(BIN)/python -m tests.benchmarks.commands $(JOBS) $(ROUNDS)
 
 docs: .venv/.installed
 	$(BIN)/python -m tests.support.reference > docs/commands.md

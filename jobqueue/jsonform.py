@@ -9,6 +9,7 @@ from jobqueue import syntax, values
 from jobqueue.text import to_text
 
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @lru_cache(maxsize=16384)
@@ -30,7 +31,7 @@ def json_value(value: bytes | None) -> Any:
 
 
 def json_string(text: str) -> str:
-    return _escaped(json.dumps(text, ensure_ascii=False))
+    return _escaped(_as_json(text))
 
 
 def _escaped(text: str) -> str:

@@ -92,8 +92,8 @@ class LogFile:
         except OSError as error:
             raise UnreadableError(f"cannot read {self.name} at offset {offset}: {error.strerror}") from error
 
-    def chunks(self, start: int, stop: int) -> Iterator[bytes]:
-        while start < stop and (chunk := self.read(start, min(BLOCK_BYTES, stop - start))):
+    def chunks(self, start: int, stop: int, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        while start < stop and (chunk := self.read(start, min(size, stop - start))):
             yield chunk
             start += len(chunk)
 
@@ -121,7 +121,8 @@ class LogFile:
 
     def checksum(self, start: int, stop: int, so_far: int = 0) -> int:
         """CRC-32, which unlike a hash can be stored and carried on later."""
-        for chunk in self.chunks(start, stop):
+        # In large steps: on a thread of its own, each step has to wait for the interpreter.
+        for chunk in self.chunks(start, stop, 4 << 20):
             so_far = zlib.crc32(chunk, so_far)
         return so_far
 

@@ -1,6 +1,8 @@
 """Time whole commands beside a real schedd, and check each answer against the generator's truth.
 
 python -m tests.benchmarks.commands JOBS [ROUNDS [NAME...]]
+
+The cases with --index need "first index".
 """
 
 import json
@@ -27,7 +29,7 @@ class Bench:
     def __init__(self, home, jobs):
         self.home, self.spool, self.work = home, home / "spool", home / "work"
         self.truth = make_spool(self.spool, jobs)
-        self.log = self.spool / "job_queue.log"
+        self.log, self.behind = self.spool / "job_queue.log", home / "behind.db"
 
     def copy(self):
         return shutil.copytree(self.spool, self.work / "copy")
@@ -40,15 +42,19 @@ class Bench:
         found = {name: status["jobs"][name] for name in ("idle", "running", "held")}
         return found | {"jobs": status["jobs"]["total"], "flocked": status["flocked"]} == self.truth
 
+    def first_index(self):
+        """Of all but the last transactions. The cases that use an index start from this one."""
+        log = self.log.read_bytes()
+        end = len(log)
+        for _ in range(BEHIND):
+            end = log.rfind(b"105 \n", 0, end)
+        (self.work / "job_queue.log").write_bytes(memoryview(log)[:end])
+        self.behind.unlink(missing_ok=True)
+        command = ["index", self.work, self.behind, "--json"]
+        return command, lambda output: json.loads(output)["position"]["offset"] == end
+
     def index_behind(self):
-        if not (behind := self.home / "behind.db").exists():
-            log = self.log.read_bytes()
-            end = len(log)
-            for _ in range(BEHIND):
-                end = log.rfind(b"105 \n", 0, end)
-            (self.work / "job_queue.log").write_bytes(log[:end])
-            measure([JOBQUEUE, "index", self.work, behind])
-        return shutil.copy(behind, self.work / "index.db")
+        return shutil.copy(self.behind, self.work / "index.db")
 
     def cases(self):
         return {
@@ -59,6 +65,7 @@ class Bench:
             "compact": lambda: (["compact", copy := self.copy()], lambda _: self.holds_all(copy)),
             "snapshot": lambda: (["snapshot", self.spool, self.work / "copy.tar.zst", "--json"], self.says_all),
             "Store.open": self.store,
+            "first index": self.first_index,
             "status --index": lambda: (
                 ["status", self.spool, "--json", "--index", self.index_behind()],
                 self.counts_are_right,
@@ -68,7 +75,6 @@ class Bench:
             "restore": self.restore,
             "migrate": lambda: (["migrate", self.spool, self.work / "new", "--allow-missing-accounts"], self.arrived),
             "log": lambda: (["log", self.spool], self.events_add_up),
-            "first index": lambda: (["index", self.spool, self.work / "new.db", "--json"], self.says_all),
             "status, few jobs": self.few_jobs,
         }
 

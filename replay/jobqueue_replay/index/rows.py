@@ -20,6 +20,7 @@ from jobqueue_replay.moments import iso
 from jobqueue_replay.narrator import Followed
 
 _BATCH = 5000
+_SAME_IN_JSON = re.compile(rb'\w++ (?:[0-9]{1,18}|"[ !#-\[\]-~]*+")')
 _STRAY_BYTE = re.compile(r"\\\\|\\ud[89ab]..\\u....|\\udc([89a-f].)")
 
 
@@ -143,7 +144,7 @@ def _json(squeezed: bytes) -> str:
 @lru_cache(maxsize=4096)
 def _member(line: bytes) -> str:
     name, _, value = line.partition(b" ")
-    if name.isalnum() and value.isdigit() and len(value) < 19:
+    if _SAME_IN_JSON.fullmatch(line):
         return (b'"%s":%s' % (name, value)).decode()
     return _valid_unicode(f"{json_string(to_text(name))}:{json_text(value)}")
 

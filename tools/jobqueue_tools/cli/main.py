@@ -1,5 +1,6 @@
 """The ``jobqueue`` command."""
 
+import atexit
 import gc
 import io
 import signal
@@ -73,4 +74,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, output.terminate)
     # A replay makes millions of tuples and no cycles.
     gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)  # spares the last collection
     build_app(sys.argv[1] if len(sys.argv) > 1 else None)()
