@@ -26,6 +26,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed htcondor
 	$(BIN)/python -m tests.benchmarks.commits
+	$(BIN)/python -m tests.benchmarks.following
 	$(BIN)/python -m tests.benchmarks.commands $(JOBS) $(ROUNDS)
 
 docs: .venv/.installed
