@@ -42,6 +42,19 @@ def test_quirks_of_the_schedds_reader(pool, tmp_path, line):
     assert check(spool_with(tmp_path, log)).schedd.jobs == len(pool.jobs_on(log))
 
 
+@pytest.mark.parametrize(
+    "before", [CLEAN, CLEAN[: CLEAN.index(b"105 ")], CLEAN + b"105 \n"], ids=["end", "start", "open"]
+)
+@pytest.mark.parametrize(
+    "tail", [b"101 9.0 Job Ma\0\0", b"101 9.0 Job ", b"101 9.0 Job", b"102 1.0 ", b"104 1.0 ProcId "]
+)
+def test_a_last_line_without_its_newline(pool, tmp_path, before, tail):
+    spool, listed = spool_with(tmp_path, before + tail), pool.jobs_on(before + tail)
+    forecast = check(spool).schedd
+    assert (forecast.starts, forecast.jobs) == (listed is not None, len(listed or ()))
+    assert repair(spool).kept == len(pool.jobs_on((spool / "job_queue.log").read_bytes()))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_seeded_damage(pool, tmp_path, seed):
     log, harm = damaged(seed, ORIGINALS)

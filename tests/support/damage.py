@@ -95,7 +95,10 @@ HARMS = (
 
 def jobs_named(log):
     """The jobs that a log creates and never destroys, read without the code under test."""
-    created, destroyed = ({*re.findall(rb"(?m)^%d ([1-9]\d*\.(?:0|[1-9]\d*))\s" % kind, log)} for kind in (101, 102))
+    key = rb"([1-9]\d{0,8}\.(?:0|[1-9]\d{0,8}))"
+    # "101 2.105 " is half a key and then the next record, and names no job.
+    created = {*re.findall(rb"(?m)^101 %s(?: Job|(?<!10[1-6])\s)" % key, log)}
+    destroyed = {*re.findall(rb"(?m)^102 %s\s" % key, log)}
     # A destroy can also be the readable end of a damaged line.
     destroyed |= {*re.findall(rb"102 ([1-9]\d*\.\d+)\n", log)}
     return {job.decode() for job in created - destroyed}

@@ -15,6 +15,7 @@ from jobqueue_replay.salvage.fragments import fragments_of
 _MARKER = re.compile(rb"\n10([56]) ")
 _KEY = re.compile(rb"(?m)^10[1-4] ([^ \n]+)")
 _NEW_AD = re.compile(rb"(?m)^101 ([^ ]+) .*\n(?:103 \1 .*\n)*")
+_ENOUGH_WORDS = re.compile(rb"\s*(?:102|10[14]\s+[^\s\0]+)\s+[^\s\0]+\s")
 _MOST_LOCATED = 1000
 
 
@@ -245,6 +246,9 @@ class Salvage(State):
             reason = "the log ends in mid-line before its first transaction, so it is probably a copy cut short"
             named = fragments_of(tail).keys
             self._add(Flaw("cut-short", reached, self.log.size, reason, secrets.shown(tail), named, wide=True))
+        elif self._open is None and _ENOUGH_WORDS.match(tail):
+            reason = "the last record is cut short outside a transaction, and a schedd would apply it as it is"
+            self._add(Flaw("bad-record", reached, self.log.size, reason, secrets.shown(tail), fragments_of(tail).keys))
         elif tail:
             self.uncommitted |= fragments_of(tail).keys
         if self._open is None:

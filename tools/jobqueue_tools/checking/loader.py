@@ -1,6 +1,7 @@
 """A model of the schedd's own log reader. It reads words and not lines, so damage leads it astray in its own ways."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -84,7 +85,7 @@ def load_as_schedd(log: LogFile) -> Loaded:
             pending.append(lines[closed:])
 
     with open(log.descriptor, "rb", closefd=False) as file:
-        for offset, data, ordinary in sieve.pieces(log, 0, log.size):
+        for offset, data, ordinary in _pieces_with_tail(log):
             if offset + len(data) <= resume:
                 continue
             if ordinary:
@@ -103,6 +104,16 @@ def load_as_schedd(log: LogFile) -> Loaded:
                     return loaded
             resume = words.offset
     return loaded
+
+
+def _pieces_with_tail(log: LogFile) -> Iterator[sieve.Piece]:
+    """A last line without its newline can still hold all the words of a record."""
+    reached = 0
+    for piece in sieve.pieces(log, 0, log.size):
+        reached = piece.offset + len(piece.data)
+        yield piece
+    if reached < log.size:
+        yield sieve.Piece(reached, log.read(reached, 1), ordinary=False)
 
 
 def _record(kind: int | None, words: _Words) -> bytes:
