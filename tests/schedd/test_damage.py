@@ -14,6 +14,7 @@ from tests.support.pool import INERT, RefusedToStart
 from tests.support.spools import CASES, CLEAN, case_log, spool_with
 
 SEEDS = range(*map(int, os.environ.get("DAMAGE_SEEDS", "0:40").split(":")))
+RARE_SEEDS = (755, 981, 1625, 1626)  # half a key, half a last record, a finished job that is touched
 ORIGINALS = originals()
 
 
@@ -55,7 +56,7 @@ def test_a_last_line_without_its_newline(pool, tmp_path, before, tail):
     assert repair(spool).kept == len(pool.jobs_on((spool / "job_queue.log").read_bytes()))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_SEEDS}))
 def test_seeded_damage(pool, tmp_path, seed):
     log, harm = damaged(seed, ORIGINALS)
     spool, listed = spool_with(tmp_path, log), pool.jobs_on(log)
@@ -76,7 +77,9 @@ def test_seeded_damage(pool, tmp_path, seed):
     reported = {*report.lost, *(fate.job for fate in report.never_queued)}
     assert jobs_named(log) - {*after} - finished <= reported, harm
     if listed is not None and len({*listed}) == len(listed) and {*listed} <= {*after}:
-        assert {*after} - {*listed} - finished <= {*forecast.loses}, harm
+        # Clearing a finished job away is no loss, though repair keeps one on hold when damage has touched it.
+        had_finished = {fate.job for fate in report.held_jobs if re.search("it was (completed|removed)", fate.reason)}
+        assert {*after} - {*listed} - finished - had_finished <= {*forecast.loses}, harm
 
 
 def test_every_value_is_judged_as_the_schedd_judges_it(pool):

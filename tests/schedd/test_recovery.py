@@ -8,6 +8,8 @@ from tests.support.pool import INERT, WITH_SLOTS, without_addresses
 from tests.support.processes import eventually
 from tests.support.spools import ROTATED, stopped_copy
 
+WITH_INPUT = "executable = job.sh\ntransfer_input_files = input\nshould_transfer_files = yes\nqueue\n"
+
 
 def test_a_schedd_lists_what_undelete_brought_back(pool):
     stopped_copy(ROTATED, pool.spool)
@@ -22,7 +24,7 @@ def test_a_removed_spooled_job_comes_back_and_runs(pool, tmp_path):
     pool.start()
     pool.write("job.sh", "#!/bin/sh\ntest -f input\n")
     pool.write("input", "data")
-    pool.submit("executable = job.sh\ntransfer_input_files = input\nshould_transfer_files = yes\nqueue\n", "-spool")
+    pool.submit(WITH_INPUT, "-spool")
     eventually(lambda: cli.ads(pool.spool)["1.0"]["JobStatus"] == 1)
     run("backup", pool.spool, tmp_path / "repo")
     pool.output("condor_rm", "1")
@@ -40,8 +42,8 @@ def test_the_disk_dies_beside_a_backup(pool, tmp_path):
     pool.write("input", "data")
     with cli.running("backup", pool.spool, tmp_path / "repo", "--follow") as backup, under_load(pool) as acknowledged:
         eventually(lambda: generation(pool) >= 3)
-        description = "executable = job.sh\ntransfer_input_files = input\nshould_transfer_files = yes\nqueue\n"
-        spooled = f"{pool.submit(description, '-spool')}.0"
+        # First in line: HTCondor 25 never offers it to the negotiator from behind 20 jobs that cannot match.
+        spooled = str(pool.submit("priority = 10\n" + WITH_INPUT, "-spool")) + ".0"
         ahead = generation(pool) + 3
         eventually(lambda: generation(pool) >= ahead)
         backup.kill()
