@@ -16,7 +16,7 @@ from pathlib import Path
 
 import jobqueue
 from tests.benchmarks.make_spool import Traffic, make_spool
-from tests.benchmarks.measuring import LIST_ALL, measure, schedd_on
+from tests.benchmarks.measuring import LIST_ALL, into_page_cache, measure, schedd_on
 from tests.support.cli import JOBQUEUE
 
 BEHIND = 1000  # transactions
@@ -136,6 +136,7 @@ class Bench:
         self.work.mkdir()
         command, is_right = case()
         os.sync()
+        into_page_cache(self.spool, self.work)
         result = measure(command if command[0] == sys.executable else [JOBQUEUE, *command])
         assert is_right(result.output), command
         return result._replace(output="")

@@ -1,6 +1,7 @@
 """Timing whole processes, and a real schedd on the same spool."""
 
 import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -26,6 +27,13 @@ def peak_megabytes(pid):
     with contextlib.suppress(OSError, IndexError):
         return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
     return 0
+
+
+def into_page_cache(*directories):
+    """A virtual machine may drop idle files from it within minutes, which would slow only the long runs."""
+    for path in (path for directory in directories for path in directory.rglob("*") if path.is_file()):
+        with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere)
 
 
 def measure(command):
