@@ -1,6 +1,7 @@
 """Work to cut off at every step, and what must hold wherever it is cut.
 
-`run` tells `promise` each time that something is acknowledged. `holds` gets the tree and the last promise.
+`run` tells `promise` each time that something is acknowledged. `holds` gets the tree and the last promise. It
+shows a broken promise by a failed assertion; any other exception is a fault in the test or in the product.
 """
 
 import contextlib
@@ -29,12 +30,12 @@ def jobs_in(spool):
     return len(jobqueue.read(spool).jobs()) if (spool / "job_queue.log").exists() else 0
 
 
+def content(path):
+    return path.read_bytes() if path.exists() else b""
+
+
 def is_whole(spool):
-    return (
-        jobs_in(spool) == 6
-        and (spool / SANDBOX / "input").read_bytes() == b"data"
-        and (spool / "spool_version").exists()
-    )
+    return jobs_in(spool) == 6 and content(spool / SANDBOX / "input") == b"data" and (spool / "spool_version").exists()
 
 
 class Commits:
@@ -74,7 +75,7 @@ class Commits:
             reached = steps[0] if steps else 0
             assert reached in (promised, promised + 1)
             assert steps == [reached] * (0 if not reached else 3 if reached < 4 else 2)
-            assert reached < 4 or b"ProcId = 2 " in (spool / "history").read_bytes()
+            assert reached < 4 or b"ProcId = 2 " in content(spool / "history")
             with store.transaction() as tx:
                 tx.submit(JOB)
         assert not check(spool).has("error")
@@ -92,6 +93,7 @@ class Recovery:
         promise(1)
 
     def holds(self, root, promised):
+        assert not check(root / "spool").has("error")
         Store.open(root / "spool").close()
         job = jobqueue.read(root / "spool").job("1.0")
         assert "Uncommitted" not in job

@@ -10,6 +10,7 @@ from tests.crash.scenarios import SCENARIOS
 from tests.support.simulated_disk import SYNCS, SimulatedDisk, laid_out
 from tests.support.spools import JOB, ROOT
 
+pytestmark = pytest.mark.slow
 SEEDS = range(12)
 
 
@@ -83,7 +84,8 @@ def syncs_by_scenario(tmp_path_factory):
 @pytest.mark.parametrize("site", list(sync_sites()))
 def test_taking_out_any_one_sync_is_noticed(site, syncs_by_scenario, tmp_path):
     cuts = {kind: power_cuts(kind(), tmp_path, site)[0] for kind, sites in syncs_by_scenario.items() if site in sites}
-    with pytest.raises((AssertionError, OSError, jobqueue.JobQueueError)):
+    assert cuts, "no scenario reaches this sync"
+    with pytest.raises(AssertionError):
         for kind, images in cuts.items():
             require_all_hold(kind(), images, tmp_path)
 

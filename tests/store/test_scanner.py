@@ -2,6 +2,7 @@
 
 import os
 import random
+from collections import Counter
 from unittest import mock
 
 import pytest
@@ -122,12 +123,27 @@ def test_values_that_a_schedd_refuses(value):
 
 @pytest.mark.parametrize("helper_dies", [False, True])
 def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
+    judge, judges = sieve._all_ordinary, tmp_path / "judges"
+    this_process = os.getpid()
+
+    def noted(block):
+        with judges.open("a") as notes:
+            print(os.getpid(), file=notes)
+        if helper_dies and os.getpid() != this_process:
+            os._exit(1)
+        return judge(block)
+
     monkeypatch.setattr(sieve, "_HELPER_ABOVE", 0)
     monkeypatch.setattr(sieve, "_may_fork", lambda: True)
+    monkeypatch.setattr(sieve, "_all_ordinary", noted)
     monkeypatch.setattr(file, "BLOCK_BYTES", 64)
-    if helper_dies:
-        monkeypatch.setattr(sieve, "_close_all_but", lambda *_: os._exit(1))
     assert len(jobqueue.read(spool_with(tmp_path, CLEAN)).jobs()) == 6
+    by_us, by_helper = Counter(), Counter()
+    for pid in map(int, judges.read_text().split()):
+        (by_us if pid == this_process else by_helper)[pid] += 1
+    assert len(by_helper) == 1
+    # With a helper at work, only the block with the header, which is no canonical line, is judged here again.
+    assert by_us.total() > 10 if helper_dies else by_us.total() == 1 < by_helper.total()
     for damaged_key in (b"1.0", b"1.1", b"2.0", b"2.1", b"3.0", b"3.1"):
         with pytest.raises(jobqueue.DamagedLogError):
             jobqueue.read(spool_with(tmp_path, CLEAN.replace(damaged_key + b" JobStatus 1", damaged_key + b" A (")))
