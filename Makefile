@@ -1,22 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 # Other accounts must be able to read this: a pool does not run as root.
 export JOBQUEUE_TEST_TOOLS ?= /var/tmp/jobqueue-test-tools
 JOBS ?= 100000
 ROUNDS ?= 3
 
-.PHONY: demo test test-schedd lint bench docs wheel htcondor servers
+.PHONY: demo quick test test-schedd lint bench docs wheel htcondor servers
 
 demo: .venv/.installed
 	$(BIN)/jobqueue status sample_spools/busy-25/spool
 	$(BIN)/jobqueue q sample_spools/busy-25/spool -hold
 	$(BIN)/jobqueue shutdown-check sample_spools/busy-25/spool --downtime 20m --now 2026-12-25T17:30:00Z || [ $$? -eq 1 ]
 
+quick: .venv/.installed-dev
+	$(PYTEST) -m 'not slow' --ignore tests/schedd --ignore tests/servers $(PYTEST_FLAGS)
+
 test: .venv/.installed-dev
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
 
 test-schedd: .venv/.installed-dev htcondor servers
-	$(BIN)/pytest tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
+	$(PYTEST) tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -42,6 +42,7 @@ def test_each_code_is_listed():
     assert found_in_source(r'\b(?:code=|Flaw\(|_note\()"([a-z-]+)"') - listed == set()
 
 
+@pytest.mark.slow
 def test_inspecting(checkout):
     for example in examples((ROOT / "docs/inspecting.md").read_text()):
         if example.remark == "until Ctrl-C":

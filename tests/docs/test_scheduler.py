@@ -3,12 +3,15 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 import jobqueue
 from jobqueue.history import departures
 from tests.support.processes import eventually
 from tests.support.spools import ROOT
 
 
+@pytest.mark.slow
 def test_it_carries_on_after_a_kill(tmp_path):
     scheduler = [sys.executable, ROOT / "docs/examples/scheduler.py", tmp_path / "spool"]
     slow = "echo {0} >> started; while [ ! -e go ]; do sleep 0.05; done; echo {0} >> ended"

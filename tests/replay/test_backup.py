@@ -37,6 +37,7 @@ def contents(queue):
     return {job.id: dict(job) for job in queue.jobs()}
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 5)
 @given(st.lists(st.sampled_from(["submit", "edit", "edit", "remove", "compact", "backup", "backup"]), max_size=14))
 def test_a_snapshot_and_its_segments_equal_a_full_replay_at_every_position(actions):
@@ -195,6 +196,7 @@ def test_generations_that_rotate_away_while_the_repository_is_away_are_not_lost(
     assert [event["event"] for event in cli.events("log", repo)] == ["submitted"] * 6 + ["held"] * 3
 
 
+@pytest.mark.slow
 def test_follow_gives_a_clock_and_goes_on_after_a_kill(clean, repo):
     def advance(step):
         append(clean, transaction(f"103 1.0 Step {step}"))

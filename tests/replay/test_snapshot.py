@@ -62,6 +62,7 @@ def test_plain_tar_and_sha256sum_accept_it(busy, tmp_path):
     assert len(cli.ads(out / "spool")) == 30
 
 
+@pytest.mark.slow
 def test_it_streams(tmp_path):
     packed = subprocess.run([JOBQUEUE, "snapshot", BUSY, "-"], capture_output=True, check=True).stdout
     subprocess.run([JOBQUEUE, "restore", "-", tmp_path / "back"], input=packed, capture_output=True, check=True)

@@ -99,5 +99,5 @@ class StoreMachine(RuleBasedStateMachine):
         shutil.rmtree(self.spool)
 
 
-TestStore = StoreMachine.TestCase
+TestStore = pytest.mark.slow(StoreMachine.TestCase)
 TestStore.settings = settings(max_examples=settings().max_examples // 3, stateful_step_count=25)

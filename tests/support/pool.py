@@ -93,7 +93,8 @@ def account():
         return pwd.getpwuid(os.geteuid())
     with contextlib.suppress(KeyError):
         return pwd.getpwnam(USER)
-    subprocess.run(["useradd", "--system", USER], check=True)
+    # Tests run in several processes, so another one may be creating the account right now.
+    subprocess.run(["flock", "/etc", "sh", "-c", f"id {USER} || useradd --system {USER}"], check=True)
     return pwd.getpwnam(USER)
 
 

@@ -211,6 +211,7 @@ def require_sound_repair(spool, log):
     assert not repair(spool).changed
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 2**32))
 def test_fuzzing_with_seeded_damage(tmp_path, seed):
     require_sound_repair(tmp_path / "spool", damaged(seed, ORIGINALS)[0])
@@ -221,6 +222,7 @@ JUNK = st.binary(max_size=6) | st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @given(edits=st.lists(st.tuples(st.integers(0, len(CLEAN)), st.integers(0, 80), JUNK), min_size=1, max_size=5))
 def test_fuzzing_with_arbitrary_bytes(tmp_path, edits):
     log = CLEAN

@@ -133,6 +133,7 @@ def test_what_does_not_read_back_is_not_published(busy, there, monkeypatch, vict
     assert not there.exists()
 
 
+@pytest.mark.slow
 def test_to_another_host(busy, there, tmp_path):
     arguments = [
         "migrate",
@@ -150,6 +151,7 @@ def test_to_another_host(busy, there, tmp_path):
     assert tree(there / "15") == tree(busy / "15")
 
 
+@pytest.mark.slow
 def test_a_cut_connection_leaves_no_half_spool_and_a_second_run_finishes(busy, there, tmp_path):
     arguments, before = ["migrate", busy, f"ap2:{there}", ANYONE, "--retire-source"], tree(tmp_path)
     assert (
