@@ -1,5 +1,6 @@
 """Read and write an HTCondor schedd's job queue log. The names in ``__all__`` are the public interface."""
 
+from jobqueue.classad.values import Expr
 from jobqueue.errors import (
     DamagedLogError,
     ExpressionError,
@@ -12,14 +13,13 @@ from jobqueue.errors import (
     UnreadableError,
     WriteError,
 )
-from jobqueue.job import Job
-from jobqueue.keys import JobId
+from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
+from jobqueue.model.job import Job
+from jobqueue.model.totals import Totals
 from jobqueue.queue import Queue, read
-from jobqueue.store import Store
-from jobqueue.totals import Totals
-from jobqueue.transaction import Transaction
-from jobqueue.values import Expr
+from jobqueue.store.store import Store
+from jobqueue.store.transaction import Transaction
 
 __version__ = "0.1.0"
 

@@ -1,10 +1,12 @@
 """Every write, sync and rename goes through here, so that tests can put a simulated disk behind it."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from jobqueue.errors import WriteError
 
 
 class Access(NamedTuple):
@@ -150,3 +152,13 @@ def discard(path: Path) -> None:
         remove_directory(path)
     elif os.path.lexists(path):
         remove(path)
+
+
+@contextmanager
+def write_errors(what: object) -> Iterator[None]:
+    """Raise the system's errors as ours."""
+    try:
+        yield
+    except OSError as error:
+        hint = ". The spool belongs to the condor account" if isinstance(error, PermissionError) else ""
+        raise WriteError(f"cannot write {error.filename or what}: {error.strerror or error}{hint}") from error

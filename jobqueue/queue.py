@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 
-from jobqueue import keys, syntax
+from jobqueue.classad import syntax
 from jobqueue.errors import NoSuchJobError
-from jobqueue.job import Job, JobAd
-from jobqueue.keys import JobId
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
+from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
-from jobqueue.reading import Reading, replay
-from jobqueue.spool import Spool, StrPath
-from jobqueue.state import State
-from jobqueue.table import JobTable
-from jobqueue.totals import Totals, totals_of
+from jobqueue.model.job import Job, JobAd
+from jobqueue.model.replay import Reading, replay
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import Totals, totals_of
+from jobqueue.spool.layout import Spool, StrPath
 
 
 class Readable(ABC):

@@ -1,1 +1,1 @@
-"""The log file: its records, the one scanner, the writer, and positions."""
+"""The log file: its records and keys, the one scanner, and positions."""

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from jobqueue import keys, syntax
+from jobqueue.classad import syntax
+from jobqueue.log import keys
 
 BEGIN = b"105 \n"
 STAMP = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?"

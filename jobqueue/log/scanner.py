@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobqueue import secrets
+from jobqueue.classad import secrets
 from jobqueue.errors import DamagedLogError, UnreadableError
-from jobqueue.log import records, sieve
+from jobqueue.log import fast_scan, records
 from jobqueue.log.file import LogFile
 
 _MARKER = re.compile(rb"\n10([56]) .*")
@@ -75,7 +75,7 @@ class Scanner:
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
         if self.start == 0:
             require_log(self.log)
-        for offset, data, ordinary in sieve.pieces(self.log, self.start, self.stop):
+        for offset, data, ordinary in fast_scan.pieces(self.log, self.start, self.stop):
             end = offset + len(data)
             if not ordinary:
                 try:

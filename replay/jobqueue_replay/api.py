@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event as Signal
 
 from jobqueue import JobId, Position, Queue
-from jobqueue.spool import Spool, StrPath
+from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.event import Event
 
 

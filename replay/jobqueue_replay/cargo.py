@@ -9,14 +9,15 @@ from datetime import tzinfo
 from itertools import pairwise
 from pathlib import Path
 
-from jobqueue import keys, values
+from jobqueue.classad import values
 from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
-from jobqueue.factories import factories
+from jobqueue.log import keys
 from jobqueue.log.scanner import base_end
-from jobqueue.reading import replay
-from jobqueue.spool import LOG_NAME, sandbox_of
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.model.factories import factories
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool.layout import LOG_NAME, sandbox_of
 from jobqueue.text import counted, some_of
 from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository, Stored

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 
-from jobqueue import keys
 from jobqueue.errors import DamagedLogError, InvalidValueError, JobQueueError, RefusedError
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner, base_end
-from jobqueue.reading import warnings_about
-from jobqueue.state import State
+from jobqueue.model.replay import warnings_about
+from jobqueue.model.state import State
 from jobqueue_replay.clock import Clock
 from jobqueue_replay.event import Event
 from jobqueue_replay.narrator import Followed, compare, narrate

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from jobqueue import keys
-from jobqueue.job import JobAd
-from jobqueue.state import State
+from jobqueue.log import keys
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
 from jobqueue_replay.event import Changed, changed_values
 
 # A schedd keeps these in memory, and they reach the log only when it compacts.

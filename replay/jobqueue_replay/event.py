@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from jobqueue import codes, keys, secrets, values
-from jobqueue.job import JobAd
-from jobqueue.jsonform import json_value
-from jobqueue.keys import JobId
+from jobqueue.classad import secrets, values
+from jobqueue.classad.jsonform import json_value
+from jobqueue.log import keys
+from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
+from jobqueue.model import codes
+from jobqueue.model.job import JobAd
 from jobqueue.text import to_text
 from jobqueue_replay.clock import Time
 from jobqueue_replay.moments import iso

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from jobqueue.errors import UnreadableError
-from jobqueue.spool import CLUSTER_FILE, LOG_NAME, SANDBOX, Spool
+from jobqueue.spool.layout import CLUSTER_FILE, LOG_NAME, SANDBOX, Spool
 from jobqueue_replay.manifest import Entry, Origin, Ownership
 
 CHUNK_BYTES = 4 << 20

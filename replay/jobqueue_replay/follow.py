@@ -10,11 +10,11 @@ from typing import Literal
 from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
 from jobqueue.log.file import LogFile
-from jobqueue.log.writer import write_errors
-from jobqueue.reading import replay
-from jobqueue.spool import Spool
+from jobqueue.model.replay import replay
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.chronicle import Bookmark, Chronicle
 from jobqueue_replay.documents import parse_versioned
 from jobqueue_replay.event import Event

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from jobqueue import codes, keys
 from jobqueue.errors import UnreadableError
-from jobqueue.factories import factories
-from jobqueue.history import departures
-from jobqueue.job import JobAd
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
-from jobqueue.spool import Spool
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.model import codes
+from jobqueue.model.factories import factories
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.manifest import Manifest
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.source import Source

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from jobqueue.log.position import Position
-from jobqueue.spool import LOG_NAME
+from jobqueue.spool.layout import LOG_NAME
 from jobqueue_replay.moments import LAST_SECOND, Moment, Place
 
 

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
-from jobqueue import codes, keys
-from jobqueue.job import JobAd
+from jobqueue.log import keys
 from jobqueue.log.position import Position
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.model import codes
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue_replay.clock import Time
 from jobqueue_replay.event import BOOKKEEPING, Event, changed_values
 

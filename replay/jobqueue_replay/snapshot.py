@@ -12,9 +12,9 @@ from typing import IO, Any
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
-from jobqueue.reading import replay
-from jobqueue.spool import LOG_NAME
-from jobqueue.state import State
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
+from jobqueue.spool.layout import LOG_NAME
 from jobqueue.zstd import zstd
 from jobqueue_replay.cargo import Cargo, Contents
 from jobqueue_replay.documents import parse_versioned, serialized

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from jobqueue.errors import JobQueueError, UnreadableError
 from jobqueue.log.file import ZSTD_MAGIC, LogFile
-from jobqueue.spool import Spool, StrPath
+from jobqueue.spool.layout import Spool, StrPath
 
 if TYPE_CHECKING:
     from jobqueue_replay.backup.repository import Repository

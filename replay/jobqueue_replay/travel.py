@@ -7,7 +7,7 @@ from datetime import tzinfo
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Commit, Scanner, base_end
-from jobqueue.reading import Reading, replay
+from jobqueue.model.replay import Reading, replay
 from jobqueue_replay.clock import ESTIMATE_NOTE, Clock
 from jobqueue_replay.moments import Moment, Place, iso
 from jobqueue_replay.source import Generation, Source

@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Event
 
 from jobqueue.log.file import LogFile
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.source import generations_between
 
 POLL_SECONDS = 0.25

@@ -10,7 +10,7 @@ import shutil
 import jobqueue
 import jobqueue_replay
 from jobqueue import Store
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.backup.shipping import Shipper
 from jobqueue_tools import Relocation, check, migrate, repair, restore, snapshot, undelete
 from tests.support.simulated_disk import Killed

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import jobqueue
-from jobqueue.history import departures
+from jobqueue.spool.history_file import departures
 from tests.support.processes import eventually
 from tests.support.spools import ROOT
 

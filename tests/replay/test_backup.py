@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import jobqueue
 import jobqueue_replay
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.backup import upkeep
 from jobqueue_replay.backup.shipping import Shipper
 from jobqueue_replay.backup.storage import AwayError

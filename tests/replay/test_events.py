@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 import jobqueue
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.follow import follow
 from tests.support import cli
 from tests.support.cli import run

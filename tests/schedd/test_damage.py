@@ -7,7 +7,7 @@ import re
 import pytest
 
 import jobqueue
-from jobqueue import syntax
+from jobqueue.classad import syntax
 from jobqueue_tools import check, repair
 from tests.support.damage import damaged, jobs_named, originals
 from tests.support.pool import INERT, RefusedToStart

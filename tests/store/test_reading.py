@@ -3,8 +3,9 @@ import gzip
 import pytest
 
 import jobqueue
-from jobqueue import Expr, state
+from jobqueue import Expr
 from jobqueue.log import file
+from jobqueue.model import state
 from jobqueue.zstd import zstd
 from tests.support.spools import BUSY, CASES, CLEAN, append, case_log, spool_with, transaction, tree
 

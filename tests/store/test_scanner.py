@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jobqueue
-from jobqueue import ads, syntax
-from jobqueue.log import file, records, sieve
+from jobqueue.classad import syntax
+from jobqueue.log import fast_scan, file, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner
-from jobqueue.reading import replay
-from jobqueue.state import State
+from jobqueue.model import ads
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
 from tests.support.spools import CLEAN, spool_with
 
 KEYS = st.sampled_from([b"0.0", b"1.1", b"1.10", b"01.-1", b"1.-1", b"01.01", b"1.-2", b"-1.-1", b"7.-100", b"0.3"])
@@ -108,7 +109,7 @@ def test_whatever_the_fast_path_lets_through_the_general_one_returns_unchanged()
     lines = {b"".join(chance.choices(PIECES, k=chance.randint(1, 5))) + b"\n" for _ in range(60_000)}
     lines |= {b"103 1.1 A " + line for line in list(lines)[:20_000]}
     with log_of(b"".join(sorted(lines))) as log:
-        ordinary = b"".join(piece.data for piece in sieve.pieces(log, 0, log.size) if piece.ordinary)
+        ordinary = b"".join(piece.data for piece in fast_scan.pieces(log, 0, log.size) if piece.ordinary)
     passed = [line + b"\n" for line in ordinary.split(b"\n")[:-1]]
     assert len(passed) > 100
     assert [records.read_line(line) for line in passed] == [(line, ()) for line in passed]
@@ -123,7 +124,7 @@ def test_values_that_a_schedd_refuses(value):
 
 @pytest.mark.parametrize("helper_dies", [False, True])
 def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
-    judge, judges = sieve._all_ordinary, tmp_path / "judges"
+    judge, judges = fast_scan._all_ordinary, tmp_path / "judges"
     this_process = os.getpid()
 
     def noted(block):
@@ -133,9 +134,9 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
             os._exit(1)
         return judge(block)
 
-    monkeypatch.setattr(sieve, "_HELPER_ABOVE", 0)
-    monkeypatch.setattr(sieve, "_may_fork", lambda: True)
-    monkeypatch.setattr(sieve, "_all_ordinary", noted)
+    monkeypatch.setattr(fast_scan, "_HELPER_ABOVE", 0)
+    monkeypatch.setattr(fast_scan, "_may_fork", lambda: True)
+    monkeypatch.setattr(fast_scan, "_all_ordinary", noted)
     monkeypatch.setattr(file, "BLOCK_BYTES", 64)
     assert len(jobqueue.read(spool_with(tmp_path, CLEAN)).jobs()) == 6
     by_us, by_helper = Counter(), Counter()

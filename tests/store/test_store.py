@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jobqueue
-from jobqueue import Expr, Store, disk, values
+from jobqueue import Expr, Store, disk
+from jobqueue.classad import values
 from tests.support.processes import eventually
 from tests.support.spools import CLEAN, JOB, append, case_log, spool_with, transaction
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import jobqueue
-from jobqueue.spool import sandbox_of
+from jobqueue.spool.layout import sandbox_of
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "sample_spools"

@@ -4,11 +4,11 @@ import os
 import time
 from pathlib import Path
 
-from jobqueue import ads
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log.file import LogFile
-from jobqueue.reading import replay
-from jobqueue.state import State
+from jobqueue.model import ads
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
 
 
 def prove_log(staged: Path, expected: State) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.backup.chain import FILES, Chain
 from jobqueue_replay.backup.repository import Groups, Listing, Repository, Stored, group_of, object_name
 from jobqueue_replay.documents import serialized

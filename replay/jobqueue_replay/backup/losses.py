@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from jobqueue import keys
 from jobqueue.errors import UnreadableError
-from jobqueue.history import departures_in, is_history
+from jobqueue.log import keys
 from jobqueue.log.position import Position
+from jobqueue.spool.history_file import departures_in, is_history
 from jobqueue.text import counted, some_of
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.repository import Repository

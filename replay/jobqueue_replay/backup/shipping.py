@@ -13,7 +13,7 @@ from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, Unread
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Scanner, base_end, require_log
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue_replay.backup.chain import FOLLOWED, SEGMENT, SNAPSHOT, Chain
 from jobqueue_replay.backup.file_shipping import FileShipper
 from jobqueue_replay.backup.repository import Marker, Repository

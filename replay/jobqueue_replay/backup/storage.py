@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import JobQueueError, UnreadableError
-from jobqueue.lock import locked
+from jobqueue.spool.lock import locked
 
 
 class AwayError(JobQueueError):

@@ -9,7 +9,7 @@ from datetime import tzinfo
 
 from jobqueue.errors import JobQueueError
 from jobqueue.log.scanner import Scanner, base_end
-from jobqueue.reading import replay
+from jobqueue.model.replay import replay
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository, object_name

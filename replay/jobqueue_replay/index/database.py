@@ -10,13 +10,13 @@ from datetime import tzinfo
 from pathlib import Path
 from threading import Thread
 
-from jobqueue import keys
 from jobqueue.errors import RefusedError, UnreadableError
-from jobqueue.factories import factories
+from jobqueue.log import keys
 from jobqueue.log.position import Position
-from jobqueue.state import State
+from jobqueue.model.factories import factories
+from jobqueue.model.state import State
+from jobqueue.model.totals import Kind, Totals, summed
 from jobqueue.text import to_text
-from jobqueue.totals import Kind, Totals, summed
 from jobqueue_replay.chronicle import Bookmark, Chronicle
 from jobqueue_replay.index import rows, schema
 from jobqueue_replay.narrator import Followed

@@ -7,12 +7,15 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import islice
 
-from jobqueue import ads, codes, keys, progress, secrets, syntax, values
-from jobqueue.factories import factory_of
-from jobqueue.job import JobAd
-from jobqueue.jsonform import json_string, json_text
-from jobqueue.state import State
-from jobqueue.table import JobTable, each
+from jobqueue import progress
+from jobqueue.classad import secrets, syntax, values
+from jobqueue.classad.jsonform import json_string, json_text
+from jobqueue.log import keys
+from jobqueue.model import ads, codes
+from jobqueue.model.factories import factory_of
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable, each
 from jobqueue.text import printable, to_text
 from jobqueue_replay.event import Event
 from jobqueue_replay.index.schema import JOB_COLUMNS

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from jobqueue import ads, keys, values
-from jobqueue.table import JobTable
-from jobqueue.totals import KIND_ATTRIBUTES
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model import ads
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import KIND_ATTRIBUTES
 from jobqueue_replay.salvage import startup
 from jobqueue_replay.salvage.reader import Salvage
 

@@ -3,12 +3,13 @@
 import time
 from dataclasses import dataclass, field
 
-from jobqueue import ads, codes, keys, lifecycle, values
-from jobqueue.factories import factory_of
-from jobqueue.job import JobAd
-from jobqueue.log import records
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.classad import values
+from jobqueue.log import keys, records
+from jobqueue.model import ads, codes, lifecycle
+from jobqueue.model.factories import factory_of
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.text import to_text
 from jobqueue_replay.salvage import startup
 from jobqueue_replay.salvage.census import Census, take_census

@@ -5,11 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Self
 
-from jobqueue import ads, keys, secrets
-from jobqueue.log import records, sieve
+from jobqueue.classad import secrets
+from jobqueue.log import fast_scan, keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import closed_length, require_log
-from jobqueue.state import State
+from jobqueue.model import ads
+from jobqueue.model.state import State
 from jobqueue_replay.salvage.fragments import fragments_of
 
 _MARKER = re.compile(rb"\n10([56]) ")
@@ -67,7 +68,7 @@ class Salvage(State):
         if self.log.size:
             require_log(self.log)
         reached = 0
-        for offset, data, ordinary in sieve.pieces(self.log, 0, self.log.size):
+        for offset, data, ordinary in fast_scan.pieces(self.log, 0, self.log.size):
             reached = offset + len(data)
             if ordinary:
                 self._take(offset, data)

@@ -1,9 +1,11 @@
 """What a schedd does, when it starts, with the ads that it has loaded."""
 
-from jobqueue import codes, keys, values
-from jobqueue.factories import factories
-from jobqueue.state import State
-from jobqueue.table import JobTable, each
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model import codes
+from jobqueue.model.factories import factories
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable, each
 
 NEEDED = (b"clusterid", b"procid", b"jobuniverse", b"owner")
 NO_CLUSTER_AD = "has no cluster ad"

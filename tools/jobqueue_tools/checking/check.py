@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from jobqueue.spool import StrPath
+from jobqueue.spool.layout import StrPath
 from jobqueue_replay.source import Source
 from jobqueue_tools.checking import spool_checks
 from jobqueue_tools.checking.findings import CheckReport, Forecast

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from jobqueue import keys, syntax
-from jobqueue.log import records, sieve
+from jobqueue.classad import syntax
+from jobqueue.log import fast_scan, keys, records
 from jobqueue.log.file import MAX_LINE_BYTES, LogFile
 from jobqueue.log.scanner import closed_length
-from jobqueue.state import State
+from jobqueue.model.state import State
 
 _WORD = re.compile(rb"[ \t\v\f\r]*+([^\s\0]+)\s")
 _NUMBER = re.compile(rb"\s*([-+]?\d{1,18})")
@@ -106,14 +106,14 @@ def load_as_schedd(log: LogFile) -> Loaded:
     return loaded
 
 
-def _pieces_with_tail(log: LogFile) -> Iterator[sieve.Piece]:
+def _pieces_with_tail(log: LogFile) -> Iterator[fast_scan.Piece]:
     """A last line without its newline can still hold all the words of a record."""
     reached = 0
-    for piece in sieve.pieces(log, 0, log.size):
+    for piece in fast_scan.pieces(log, 0, log.size):
         reached = piece.offset + len(piece.data)
         yield piece
     if reached < log.size:
-        yield sieve.Piece(reached, log.read(reached, 1), ordinary=False)
+        yield fast_scan.Piece(reached, log.read(reached, 1), ordinary=False)
 
 
 def _record(kind: int | None, words: _Words) -> bytes:

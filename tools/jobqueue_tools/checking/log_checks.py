@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jobqueue import keys
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.table import JobTable
+from jobqueue.model.table import JobTable
 from jobqueue.text import counted
 from jobqueue_replay.salvage import startup
 from jobqueue_replay.salvage.census import NEVER_CREATED, Census, take_census

@@ -8,16 +8,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from jobqueue import disk, keys, values
+from jobqueue import disk
+from jobqueue.classad import values
+from jobqueue.classad.jsonform import json_value
+from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
-from jobqueue.jsonform import json_value
-from jobqueue.liveness import require_stopped
-from jobqueue.lock import taken_over
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.log.writer import write_errors
-from jobqueue.recovery import ensure_version_file
-from jobqueue.spool import Spool, StrPath
-from jobqueue.table import JobTable
+from jobqueue.model.table import JobTable
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import taken_over
+from jobqueue.store.recovery import ensure_version_file
 from jobqueue.text import to_text
 from jobqueue_replay.salvage.mending import Mending, mend
 from jobqueue_replay.source import Source

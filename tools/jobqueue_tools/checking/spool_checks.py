@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jobqueue import codes, keys
-from jobqueue.factories import Factory, factories
-from jobqueue.job import JobAd
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.spool import SANDBOX, VERSION_TEXT, Spool, sandbox_of
-from jobqueue.state import State
+from jobqueue.model import codes
+from jobqueue.model.factories import Factory, factories
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.spool.layout import SANDBOX, VERSION_TEXT, Spool, sandbox_of
 from jobqueue.text import counted, some_of
 from jobqueue_replay.cargo import sandboxed_jobs
 from jobqueue_replay.files import user_name

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of
 from jobqueue_replay.moments import iso
 from jobqueue_tools.cli import options, output

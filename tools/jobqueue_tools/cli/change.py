@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from jobqueue.spool import Spool
-from jobqueue.store import KEEP_GENERATIONS
+from jobqueue.spool.layout import Spool
+from jobqueue.store.store import KEEP_GENERATIONS
 from jobqueue.text import counted, some_of
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.editing import compact as compacting
@@ -46,7 +46,7 @@ def submit(
     Example:
       jobqueue submit /var/lib/condor/spool --ads jobs.ads
     """
-    from jobqueue_tools.adfile import read_ads
+    from jobqueue.classad.adfile import read_ads
 
     target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     directory = target.spool.directory

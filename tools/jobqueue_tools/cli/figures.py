@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 from jobqueue import disk
+from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
-from jobqueue.log.writer import write_errors
-from jobqueue.reading import Reading
+from jobqueue.model.replay import Reading
 from jobqueue.text import some_of
 from jobqueue_replay.moments import parse_duration, spoken
 from jobqueue_replay.source import Source

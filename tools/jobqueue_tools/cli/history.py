@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from jobqueue import codes
+from jobqueue.classad.jsonform import json_value
 from jobqueue.errors import InvalidValueError, NoSuchJobError
-from jobqueue.job import JobAd
-from jobqueue.jsonform import json_value
-from jobqueue.spool import Spool
+from jobqueue.model import codes
+from jobqueue.model.job import JobAd
+from jobqueue.spool.layout import Spool
 from jobqueue.text import printable, to_text
 from jobqueue_replay.moments import parse_time
 from jobqueue_replay.source import Source

@@ -5,9 +5,9 @@ from collections import Counter, deque
 from rich.live import Live
 from rich.text import Text
 
-from jobqueue.job import JobAd
+from jobqueue.model.job import JobAd
+from jobqueue.model.totals import KIND_ATTRIBUTES, Kind, summed
 from jobqueue.text import printable
-from jobqueue.totals import KIND_ATTRIBUTES, Kind, summed
 from jobqueue_replay.event import Event, sides
 from jobqueue_tools.cli.status import headline
 

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from jobqueue import codes, syntax
+from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
-from jobqueue.table import JobTable
+from jobqueue.model import codes
+from jobqueue.model.table import JobTable
 from jobqueue.text import printable
 from jobqueue_replay.moments import parse_moment
 from jobqueue_replay.source import Source
@@ -141,7 +142,7 @@ def q(
 
 
 def _target_ad(path: Path) -> Any:
-    from jobqueue_tools.adfile import as_classad, read_ads
+    from jobqueue.classad.adfile import as_classad, read_ads
 
     first, *others = read_ads(path)
     if others:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.reading import Reading
+from jobqueue.model.replay import Reading
 from jobqueue.text import counted
 from jobqueue_replay.moments import parse_moment
 from jobqueue_replay.source import Source

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from jobqueue import keys, values
+from jobqueue.classad import values
 from jobqueue.errors import InvalidValueError
-from jobqueue.state import State
-from jobqueue.totals import Totals, totals_of
+from jobqueue.log import keys
+from jobqueue.model.state import State
+from jobqueue.model.totals import Totals, totals_of
 from jobqueue_replay.source import Source
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.sources import at_most_one, caught_up, reading_of

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-from jobqueue import codes, keys, submission, syntax, values
+from jobqueue.classad import syntax, values
 from jobqueue.errors import InvalidValueError, NoSuchJobError
-from jobqueue.factories import factories
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.log import keys
+from jobqueue.model import codes, submission
+from jobqueue.model.factories import factories
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
-from jobqueue.transaction import Transaction
 from jobqueue_replay.chronicle import parse_jobs
 from jobqueue_tools.editing.target import Outcome, Target, changing
 

@@ -2,11 +2,12 @@
 
 from itertools import groupby
 
-from jobqueue import codes, lifecycle, submission, values
-from jobqueue.draft import Draft, Ledger
-from jobqueue.state import State
-from jobqueue.transaction import Transaction
-from jobqueue_tools.adfile import Ad
+from jobqueue.classad import values
+from jobqueue.classad.adfile import Ad
+from jobqueue.model import codes, lifecycle, submission
+from jobqueue.model.state import State
+from jobqueue.store.pending import Draft, Ledger
+from jobqueue.store.transaction import Transaction
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
 # What a dump of another queue says about a job's life there.

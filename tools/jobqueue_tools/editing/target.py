@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from jobqueue import recovery
-from jobqueue.draft import Draft, Ledger
 from jobqueue.errors import InUseError
-from jobqueue.liveness import require_stopped
 from jobqueue.log.file import LogFile
-from jobqueue.spool import Spool
-from jobqueue.state import State
-from jobqueue.store import KEEP_GENERATIONS, Store, drafting, require_current
+from jobqueue.model.state import State
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.store import recovery
+from jobqueue.store.pending import Draft, Ledger
+from jobqueue.store.store import KEEP_GENERATIONS, Store, drafting, require_current
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
-from jobqueue import values
+from jobqueue.classad import values
 from jobqueue.log.position import Position
+from jobqueue.model.totals import Totals
 from jobqueue.text import printable, to_text
-from jobqueue.totals import Totals
 
 # No daemon answers here. It also keeps these ads apart from those of a live schedd with the same name.
 _NO_ADDRESS = "<0.0.0.0:0>"

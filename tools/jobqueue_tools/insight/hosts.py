@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import NamedTuple
 
-from jobqueue import codes
+from jobqueue.model import codes
 from jobqueue_replay.event import Event, sides
 
 _ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host

@@ -10,11 +10,11 @@ from importlib.resources import files
 
 import jinja2
 
-from jobqueue import codes
 from jobqueue.errors import DamagedLogError
 from jobqueue.log.scanner import require_log
+from jobqueue.model import codes
+from jobqueue.model.totals import totals_of
 from jobqueue.text import printable, some_of
-from jobqueue.totals import totals_of
 from jobqueue_replay.chronicle import events_of
 from jobqueue_replay.event import Event, sides
 from jobqueue_replay.moments import spoken

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jobqueue import codes, keys, values
-from jobqueue.reading import Reading
-from jobqueue.state import State
-from jobqueue.table import JobTable, each
-from jobqueue.totals import Counts, totals_of
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model import codes
+from jobqueue.model.replay import Reading
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable, each
+from jobqueue.model.totals import Counts, totals_of
 from jobqueue_replay.files import SpoolFiles, belongs_to
 from jobqueue_replay.manifest import Entry
 from jobqueue_replay.source import Source

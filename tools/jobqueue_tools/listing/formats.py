@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-from jobqueue import syntax, values
-from jobqueue.jsonform import json_string, json_text
-from jobqueue.table import JobTable, each
+from jobqueue.classad import syntax, values
+from jobqueue.classad.jsonform import json_string, json_text
+from jobqueue.model.table import JobTable, each
 from jobqueue.text import printable, to_text
 
 MODIFIERS = "jhlrtVgn,"

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection
 
-from jobqueue import keys, values
-from jobqueue.table import JobTable, each
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model.table import JobTable, each
 
 
 def selected(

@@ -4,10 +4,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jobqueue import codes, keys, values
-from jobqueue.table import JobTable, each
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model import codes
+from jobqueue.model.table import JobTable, each
+from jobqueue.model.totals import counts, kinds_of
 from jobqueue.text import printable
-from jobqueue.totals import counts, kinds_of
 
 _LETTERS: dict[int | None, str] = dict(enumerate("IRXCH>SFBP", 1))
 

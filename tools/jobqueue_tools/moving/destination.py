@@ -6,12 +6,12 @@ from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import DamagedLogError, RefusedError
-from jobqueue.factories import factories
-from jobqueue.liveness import require_stopped
-from jobqueue.lock import taken_over
 from jobqueue.log.file import LogFile
-from jobqueue.reading import Reading, replay
-from jobqueue.spool import LOG_NAME, Spool
+from jobqueue.model.factories import factories
+from jobqueue.model.replay import Reading, replay
+from jobqueue.spool.layout import LOG_NAME, Spool
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import taken_over
 from jobqueue.text import counted, some_of
 from jobqueue_tools.checking.spool_checks import SPARED_BY_PREEN
 from jobqueue_tools.staging import dated

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from jobqueue import disk
+from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
-from jobqueue.liveness import require_stopped
-from jobqueue.lock import locked
-from jobqueue.log.writer import write_errors
-from jobqueue.spool import Spool, StrPath
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import locked
 from jobqueue_replay.cargo import Cargo, load
 from jobqueue_replay.snapshot import packed
 from jobqueue_replay.source import Source

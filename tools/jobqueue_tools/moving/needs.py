@@ -5,11 +5,12 @@ import pwd
 import re
 from collections.abc import Iterator
 
-from jobqueue import codes, values
-from jobqueue.factories import factories
-from jobqueue.job import JobAd
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.classad import values
+from jobqueue.model import codes
+from jobqueue.model.factories import factories
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 
 _DAG_FILE = re.compile(r"(?i)(?:^|\s)-dag\s+((?:[^\s']|'[^']*')+)")
 _NAMES = b"iwd cmd in userlog dagmannodeslog x509userproxy transferinput transferexecutable jobuniverse".split()

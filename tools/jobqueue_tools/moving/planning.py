@@ -3,12 +3,12 @@
 import os
 import time
 
-from jobqueue import ads, keys, lifecycle
 from jobqueue.errors import RefusedError
-from jobqueue.factories import factories
-from jobqueue.job import JobAd
-from jobqueue.log import records
-from jobqueue.table import JobTable
+from jobqueue.log import keys, records
+from jobqueue.model import ads, lifecycle
+from jobqueue.model.factories import factories
+from jobqueue.model.job import JobAd
+from jobqueue.model.table import JobTable
 from jobqueue.text import counted, some_of
 from jobqueue_replay.cargo import Cargo, spooled_paths
 from jobqueue_replay.salvage import startup

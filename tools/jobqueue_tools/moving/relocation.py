@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from jobqueue import ads, keys, syntax, values
+from jobqueue.classad import syntax, values
 from jobqueue.errors import InvalidValueError, RefusedError
-from jobqueue.log import records
-from jobqueue.spool import CLUSTER_FILE
-from jobqueue.state import State
+from jobqueue.log import keys, records
+from jobqueue.model import ads
+from jobqueue.model.state import State
+from jobqueue.spool.layout import CLUSTER_FILE
 from jobqueue.text import some_of, to_bytes, to_text
 from jobqueue_replay.cargo import spooled_paths
 from jobqueue_replay.manifest import Entry

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO
 
 from jobqueue import disk
+from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
-from jobqueue.log.writer import write_errors
-from jobqueue.spool import LOG_NAME, VERSION_NAME, VERSION_TEXT, StrPath
+from jobqueue.spool.layout import LOG_NAME, VERSION_NAME, VERSION_TEXT, StrPath
 from jobqueue.text import some_of
 from jobqueue_replay.cargo import Cargo
 from jobqueue_replay.hindsight import learn_from_remains

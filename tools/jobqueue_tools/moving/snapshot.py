@@ -10,9 +10,9 @@ from typing import IO
 from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError, UnreadableError
-from jobqueue.log.writer import write_errors
-from jobqueue.spool import StrPath
+from jobqueue.spool.layout import StrPath
 from jobqueue_replay.cargo import Cargo, load
 from jobqueue_replay.moments import parse_moment
 from jobqueue_replay.snapshot import packed, unpacked

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from jobqueue.errors import JobQueueError, RefusedError
-from jobqueue.spool import StrPath
+from jobqueue.spool.layout import StrPath
 from jobqueue_tools.moving.relocation import Change, Relocation
 
 

@@ -8,16 +8,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from jobqueue import ads, codes, disk, keys, lifecycle, values
-from jobqueue.draft import Draft
+from jobqueue import disk
+from jobqueue.classad import values
+from jobqueue.disk import write_errors
 from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
-from jobqueue.factories import factory_of
-from jobqueue.history import departures
-from jobqueue.job import JobAd
-from jobqueue.log import records
-from jobqueue.log.writer import write_errors
-from jobqueue.spool import Spool, StrPath
-from jobqueue.state import State
+from jobqueue.log import keys, records
+from jobqueue.model import ads, codes, lifecycle
+from jobqueue.model.factories import factory_of
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.store.pending import Draft
 from jobqueue.text import some_of
 from jobqueue_replay.backup.repository import with_parents
 from jobqueue_replay.cargo import Contents, spooled_paths

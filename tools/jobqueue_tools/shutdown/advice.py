@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from jobqueue import codes
-from jobqueue.factories import Factory
+from jobqueue.model import codes
+from jobqueue.model.factories import Factory
+from jobqueue.model.totals import Kind
 from jobqueue.text import counted, some_of
-from jobqueue.totals import Kind
 from jobqueue_replay.moments import spoken
 from jobqueue_tools.shutdown.risks import Active
 

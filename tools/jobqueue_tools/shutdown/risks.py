@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobqueue import codes, values
-from jobqueue.lifecycle import has_process
-from jobqueue.table import JobTable
+from jobqueue.classad import values
+from jobqueue.model import codes
+from jobqueue.model.lifecycle import has_process
+from jobqueue.model.table import JobTable
 
 # The execute side counts a lease from its own last contact, which can be this much before the log's.
 LEASE_MARGIN = 300

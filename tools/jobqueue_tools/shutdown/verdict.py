@@ -5,17 +5,19 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from jobqueue import codes, keys, values
+from jobqueue.classad import values
 from jobqueue.errors import JobQueueError
-from jobqueue.factories import factories
-from jobqueue.liveness import log_holder
+from jobqueue.log import keys
 from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
-from jobqueue.reading import warnings_about
-from jobqueue.spool import Spool, StrPath
-from jobqueue.table import JobTable
+from jobqueue.model import codes
+from jobqueue.model.factories import factories
+from jobqueue.model.replay import warnings_about
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import kinds_of, summed
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import log_holder
 from jobqueue.text import counted
-from jobqueue.totals import kinds_of, summed
 from jobqueue_replay.moments import spoken
 from jobqueue_replay.source import Source
 from jobqueue_tools.checking.check import check_log

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 
 from jobqueue.errors import JobQueueError
-from jobqueue.spool import Spool, StrPath
-from jobqueue.table import JobTable
+from jobqueue.model.table import JobTable
+from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.follow import Follower
 from jobqueue_replay.wakeups import wakeups
 from jobqueue_tools.shutdown import advice

@@ -7,20 +7,22 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from jobqueue import disk, keys, recovery
-from jobqueue.draft import Draft, Ledger
+from jobqueue import disk
+from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
-from jobqueue.history import History
-from jobqueue.liveness import require_stopped
-from jobqueue.lock import taken_over
-from jobqueue.log import records
+from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
-from jobqueue.log.writer import LogWriter, write_errors
+from jobqueue.model.state import State
 from jobqueue.queue import Readable
-from jobqueue.spool import Spool, StrPath
-from jobqueue.state import State
-from jobqueue.transaction import Transaction
+from jobqueue.spool.history_file import History
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import taken_over
+from jobqueue.store import recovery
+from jobqueue.store.pending import Draft, Ledger
+from jobqueue.store.transaction import Transaction
+from jobqueue.store.writer import LogWriter
 
 KEEP_GENERATIONS = 5
 _OUTGROWN = 4

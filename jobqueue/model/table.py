@@ -7,10 +7,12 @@ from itertools import compress
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from jobqueue import ads, evaluation, keys, secrets, syntax, values
-from jobqueue.job import JobAd
-from jobqueue.state import State
-from jobqueue.values import UNDEFINED
+from jobqueue.classad import evaluation, secrets, syntax, values
+from jobqueue.classad.values import UNDEFINED
+from jobqueue.log import keys
+from jobqueue.model import ads
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")

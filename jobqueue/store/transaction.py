@@ -3,15 +3,16 @@
 import time
 from collections.abc import Container, Iterable, Mapping
 
-from jobqueue import ads, codes, keys, lifecycle, submission, values
-from jobqueue.draft import Draft
+from jobqueue.classad import values
 from jobqueue.errors import InvalidTransitionError, InvalidValueError, JobQueueError, NoSuchJobError
-from jobqueue.factories import factory_of
-from jobqueue.job import JobAd
-from jobqueue.keys import JobId
-from jobqueue.log import records
+from jobqueue.log import keys, records
+from jobqueue.log.keys import JobId
+from jobqueue.model import ads, codes, lifecycle, submission
+from jobqueue.model.factories import factory_of
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
 from jobqueue.queue import Readable
-from jobqueue.state import State
+from jobqueue.store.pending import Draft
 
 _UNFINISHED = frozenset({None, 0, *codes.STATUSES} - {*codes.FINISHED})
 

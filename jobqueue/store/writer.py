@@ -2,14 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import WriteError
-from jobqueue.history import History
-from jobqueue.job import JobAd
+from jobqueue.model.job import JobAd
+from jobqueue.spool.history_file import History
 
 
 class LogWriter:
@@ -108,13 +107,3 @@ class LogWriter:
         self._written = end
         if durable:
             self._synced = end
-
-
-@contextmanager
-def write_errors(what: object) -> Iterator[None]:
-    """Raise the system's errors as ours."""
-    try:
-        yield
-    except OSError as error:
-        hint = ". The spool belongs to the condor account" if isinstance(error, PermissionError) else ""
-        raise WriteError(f"cannot write {error.filename or what}: {error.strerror or error}{hint}") from error

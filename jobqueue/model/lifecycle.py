@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from jobqueue import ads, codes, values
-from jobqueue.job import JobAd
+from jobqueue.classad import values
+from jobqueue.model import ads, codes
+from jobqueue.model.job import JobAd
 
 Changes = dict[bytes, bytes | None]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Scanner
-from jobqueue.state import State
+from jobqueue.model.state import State
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jobqueue import syntax
+from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
 from jobqueue.text import printable, to_bytes, to_text
 

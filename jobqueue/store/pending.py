@@ -3,9 +3,10 @@
 from collections import Counter
 from functools import cached_property
 
-from jobqueue import keys, values
-from jobqueue.job import JobAd
-from jobqueue.state import State
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
 
 
 class Ledger:

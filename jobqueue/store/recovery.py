@@ -3,13 +3,15 @@
 import os
 import time
 
-from jobqueue import ads, disk, keys, values
+from jobqueue import disk
+from jobqueue.classad import values
 from jobqueue.errors import RefusedError
-from jobqueue.log import records
+from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner
-from jobqueue.spool import VERSION_TEXT, Spool
-from jobqueue.state import State
+from jobqueue.model import ads
+from jobqueue.model.state import State
+from jobqueue.spool.layout import VERSION_TEXT, Spool
 
 
 def create_log(spool: Spool, uid_domain: str | None) -> None:

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from jobqueue import syntax, values
+from jobqueue.classad import syntax, values
+from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidValueError, JobQueueError, UnreadableError
 from jobqueue.text import printable, to_text
-from jobqueue.values import Expr
 
 MAX_BYTES = 256 << 20
 _EXPRESSION_MARK = "\0expression\0"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import InUseError
-from jobqueue.liveness import require_stopped
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import require_stopped
 
 
 @contextmanager

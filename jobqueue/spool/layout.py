@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jobqueue import values
+from jobqueue.classad import values
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile, cannot_read
 

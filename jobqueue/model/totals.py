@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobqueue import codes, values
-from jobqueue.factories import Factory, factories
-from jobqueue.state import State
-from jobqueue.table import JobTable
+from jobqueue.classad import values
+from jobqueue.model import codes
+from jobqueue.model.factories import Factory, factories
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 
 KIND_ATTRIBUTES = (b"owner", b"jobstatus", b"jobuniverse", b"currenthosts", b"maxhosts", b"remotepool")
 _COUNTED_AS: dict[int | None, str] = {

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jobqueue import ads, evaluation, keys, secrets, syntax, values
-from jobqueue.keys import JobId
-from jobqueue.state import State
+from jobqueue.classad import evaluation, secrets, syntax, values
+from jobqueue.log import keys
+from jobqueue.log.keys import JobId
+from jobqueue.model import ads
+from jobqueue.model.state import State
 from jobqueue.text import to_bytes, to_text
 
 

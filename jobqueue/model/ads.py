@@ -6,7 +6,7 @@ An empty value is a deletion. Replay only has to append, and nothing is parsed u
 import re
 from itertools import filterfalse
 
-from jobqueue import syntax
+from jobqueue.classad import syntax
 
 JOB_TYPES = b"Job Machine"
 TYPE_NAMES = frozenset((b"mytype", b"targettype"))

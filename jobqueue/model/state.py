@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from jobqueue import ads, keys, values
-from jobqueue.log import records
+from jobqueue.classad import values
+from jobqueue.log import keys, records
+from jobqueue.model import ads
 
 # Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
 _RUN = re.compile(rb"(\n10[1-4] ([^ \n]++) ?)(.*+(?:\1.*+)*)")

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from jobqueue import syntax, values
+from jobqueue.classad import syntax, values
 from jobqueue.text import to_text
 
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

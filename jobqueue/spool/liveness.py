@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jobqueue.errors import InUseError
-from jobqueue.spool import Spool
+from jobqueue.spool.layout import Spool
 
 _MORE_TRIES = 3
 

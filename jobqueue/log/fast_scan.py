@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from jobqueue import progress, syntax
+from jobqueue import progress
+from jobqueue.classad import syntax
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
 

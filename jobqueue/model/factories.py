@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from jobqueue import codes, keys
-from jobqueue.job import JobAd
-from jobqueue.state import State
+from jobqueue.log import keys
+from jobqueue.model import codes
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
 
 
 class Factory(NamedTuple):

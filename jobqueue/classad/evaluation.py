@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-from jobqueue import syntax, values
+from jobqueue.classad import syntax, values
 
 _tree = lru_cache(maxsize=256)(syntax.tree)
 

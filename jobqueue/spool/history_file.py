@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jobqueue import disk, keys
-from jobqueue.job import JobAd
+from jobqueue import disk
+from jobqueue.log import keys
+from jobqueue.model.job import JobAd
 
 _BANNER = re.compile(rb"(?m)^\*\*\* .*\n")
 _ID = re.compile(rb"ClusterId = (\d{1,10}) ProcId = (\d{1,10})")

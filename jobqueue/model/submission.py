@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 from functools import lru_cache
 
-from jobqueue import codes, syntax, values
+from jobqueue.classad import syntax, values
 from jobqueue.errors import InvalidValueError
 from jobqueue.log.file import MAX_LINE_BYTES
+from jobqueue.model import codes
 
 Ad = dict[bytes, bytes]
 

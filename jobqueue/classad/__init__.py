@@ -1,0 +1,1 @@
+"""ClassAd values, expressions and files. Only this folder uses ``classad2``."""

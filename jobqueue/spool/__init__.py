@@ -1,0 +1,1 @@
+"""The spool directory: where things are in it, and who is using it."""

@@ -1,0 +1,1 @@
+"""The durable store: transactions, appending to the log, and opening after a crash."""
