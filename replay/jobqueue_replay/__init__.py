@@ -1,6 +1,6 @@
 """What comes from a queue's history. The names in ``__all__`` are the public interface."""
 
 from jobqueue_replay.api import log, read, watch
-from jobqueue_replay.event import Event
+from jobqueue_replay.events.event import Event
 
 __all__ = ["Event", "log", "read", "watch"]

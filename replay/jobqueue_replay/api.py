@@ -7,7 +7,7 @@ from threading import Event as Signal
 
 from jobqueue import JobId, Position, Queue
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue_replay.event import Event
+from jobqueue_replay.events.event import Event
 
 
 def read(
@@ -18,9 +18,9 @@ def read(
     log_timezone: tzinfo | None = None,
 ) -> Queue:
     """The queue in a spool, log, snapshot or backup repository, at its end or at an earlier moment."""
-    from jobqueue_replay.moments import parse_moment
-    from jobqueue_replay.source import Source
-    from jobqueue_replay.travel import reading_at
+    from jobqueue_replay.sources.source import Source
+    from jobqueue_replay.sources.time_travel import reading_at
+    from jobqueue_replay.times import parse_moment
 
     text = at.isoformat() if isinstance(at, datetime) else str(at)
     with Source.open(source, log) as opened:
@@ -35,8 +35,8 @@ def log(
     log_timezone: tzinfo | None = None,
 ) -> Iterator[Event]:
     """What has happened, oldest first, to all jobs, to a cluster (``"12"``) or to one job (``"12.0"``)."""
-    from jobqueue_replay.chronicle import events_of
-    from jobqueue_replay.source import Source
+    from jobqueue_replay.events.reader import events_of
+    from jobqueue_replay.sources.source import Source
 
     with Source.open(source, log) as opened:
         yield from events_of(opened, log_timezone, None if job is None else str(job))
@@ -51,7 +51,7 @@ def watch(
     log_timezone: tzinfo | None = None,
 ) -> Generator[Event, None, None]:
     """Events as they are committed, until ``stop`` is set. With a cursor file, it goes on where it left off."""
-    from jobqueue_replay.follow import follow
+    from jobqueue_replay.events.cursor import follow
 
     for event in follow(Spool.at(spool, log), Path(cursor) if cursor else None, log_timezone, stop):
         if event is not None:

@@ -11,8 +11,8 @@ import jobqueue
 import jobqueue_replay
 from jobqueue import Store
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup.shipping import Shipper
 from jobqueue_tools import Relocation, check, migrate, repair, restore, snapshot, undelete
+from jobqueue_tools.backups.shipping import Shipper
 from tests.support.simulated_disk import Killed
 from tests.support.spools import CLEAN, JOB, append, case_log, spool_with, transaction
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import jobqueue
 import jobqueue_replay
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup import upkeep
-from jobqueue_replay.backup.shipping import Shipper
 from jobqueue_replay.backup.storage import AwayError
+from jobqueue_tools.backups import maintenance
+from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
@@ -159,7 +159,7 @@ def test_prune_by_count_and_age(rotated, repo, tmp_path, monkeypatch):
     run("backup", rotated, repo)
     assert document("backups", "prune", repo, "--older-than", "1h")["dropped"] == []
     assert document("backups", "prune", repo, "--keep", "2", "--dry-run")["dropped"] == [1, 2, 3, 4]
-    monkeypatch.setattr(upkeep, "_OBJECT_GRACE_SECONDS", -1)
+    monkeypatch.setattr(maintenance, "_OBJECT_GRACE_SECONDS", -1)
     pruned = document("backups", "prune", repo, "--keep", "0")
     assert (pruned["kept"], pruned["objects"]) == ([6], 1)
     assert document("backup", rotated, repo)["log_bytes"] == 0

@@ -4,7 +4,7 @@ import pytest
 
 import jobqueue
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.follow import follow
+from jobqueue_replay.events.cursor import follow
 from tests.support import cli
 from tests.support.cli import run
 from tests.support.spools import BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction

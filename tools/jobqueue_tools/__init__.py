@@ -4,26 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jobqueue_tools.backups.snapshot import snapshot
     from jobqueue_tools.checking.check import check
-    from jobqueue_tools.checking.repair import repair
-    from jobqueue_tools.moving.migrate import migrate
-    from jobqueue_tools.moving.relocation import Relocation
-    from jobqueue_tools.moving.restore import restore
-    from jobqueue_tools.moving.snapshot import snapshot
-    from jobqueue_tools.moving.undelete import undelete
+    from jobqueue_tools.repairing.repair import repair
+    from jobqueue_tools.restoring.migrate import migrate
+    from jobqueue_tools.restoring.relocation import Relocation
+    from jobqueue_tools.restoring.restore import restore
     from jobqueue_tools.shutdown.verdict import shutdown_check
+    from jobqueue_tools.undeleting.undelete import undelete
 
 __all__ = ["Relocation", "check", "migrate", "repair", "restore", "shutdown_check", "snapshot", "undelete"]
 
+# No folder here is named like a public function: importing the folder would put it in the function's place.
 _HOMES = {
-    "Relocation": "moving.relocation",
+    "Relocation": "restoring.relocation",
     "check": "checking.check",
-    "migrate": "moving.migrate",
-    "repair": "checking.repair",
-    "restore": "moving.restore",
+    "migrate": "restoring.migrate",
+    "repair": "repairing.repair",
+    "restore": "restoring.restore",
     "shutdown_check": "shutdown.verdict",
-    "snapshot": "moving.snapshot",
-    "undelete": "moving.undelete",
+    "snapshot": "backups.snapshot",
+    "undelete": "undeleting.undelete",
 }
 
 

@@ -1,1 +1,1 @@
-"""Backup repositories."""
+"""The format of a backup repository, and the storage under it."""

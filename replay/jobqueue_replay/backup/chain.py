@@ -12,7 +12,7 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.zstd import zstd
 from jobqueue_replay.backup.storage import Storage
-from jobqueue_replay.source import Generation
+from jobqueue_replay.sources.source import Generation
 
 SNAPSHOT, SEGMENT, FOLLOWED, FILES = "snapshot", "segment", "followed", "files"
 _PART = re.compile(r"chains/(\d{10})/(\d{14})-(\d{14})-([a-z]+)-(\d{13})-([0-9a-f]{8})-[0-9a-f]{64}\.zst")

@@ -11,12 +11,12 @@ from pydantic import BaseModel, Field
 from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.log.position import Position
 from jobqueue.zstd import zstd
+from jobqueue_replay.archive.files import CHUNK_BYTES, belongs_to
+from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_replay.backup.chain import Chain, Part, chains_in, expanded
 from jobqueue_replay.backup.storage import Storage, storage_at
 from jobqueue_replay.documents import parse_versioned, serialized
-from jobqueue_replay.files import CHUNK_BYTES, belongs_to
-from jobqueue_replay.manifest import Entry, Origin
-from jobqueue_replay.source import REPOSITORY_MARKER
+from jobqueue_replay.sources.source import REPOSITORY_MARKER
 
 _MAX_LISTING_BYTES = 1 << 30
 

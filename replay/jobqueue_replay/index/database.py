@@ -17,10 +17,10 @@ from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.totals import Kind, Totals, summed
 from jobqueue.text import to_text
-from jobqueue_replay.chronicle import Bookmark, Chronicle
+from jobqueue_replay.events.builder import Followed
+from jobqueue_replay.events.reader import Bookmark, Chronicle
 from jobqueue_replay.index import rows, schema
-from jobqueue_replay.narrator import Followed
-from jobqueue_replay.source import Source
+from jobqueue_replay.sources.source import Source
 
 
 @dataclass

@@ -17,10 +17,10 @@ from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable, each
 from jobqueue.text import printable, to_text
-from jobqueue_replay.event import Event
+from jobqueue_replay.events.builder import Followed
+from jobqueue_replay.events.event import Event
 from jobqueue_replay.index.schema import JOB_COLUMNS
-from jobqueue_replay.moments import iso
-from jobqueue_replay.narrator import Followed
+from jobqueue_replay.times import iso
 
 _BATCH = 5000
 _SAME_IN_JSON = re.compile(rb'\w++ (?:[0-9]{1,18}|"[ !#-\[\]-~]*+")')

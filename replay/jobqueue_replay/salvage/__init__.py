@@ -1,1 +1,1 @@
-"""Reading on through damage, and making what was read loadable."""
+"""Reading on through damage."""

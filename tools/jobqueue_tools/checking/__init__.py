@@ -1,1 +1,1 @@
-"""Saying what a schedd will do with a spool, and repairing it."""
+"""Saying what is wrong with a spool, and what a schedd would do with it."""

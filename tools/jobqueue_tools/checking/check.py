@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from jobqueue.spool.layout import StrPath
-from jobqueue_replay.source import Source
+from jobqueue_replay.sources.source import Source
 from jobqueue_tools.checking import spool_checks
 from jobqueue_tools.checking.findings import CheckReport, Forecast
 from jobqueue_tools.checking.log_checks import Examined, examine

@@ -9,11 +9,11 @@ from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted
-from jobqueue_replay.salvage import startup
-from jobqueue_replay.salvage.census import NEVER_CREATED, Census, take_census
+from jobqueue_replay.salvage.job_inventory import NEVER_CREATED, Census, take_census
 from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_replay.schedd import startup
+from jobqueue_replay.schedd.loader import Loaded, load_as_schedd
 from jobqueue_tools.checking.findings import CheckReport, Finding, Forecast, Severity
-from jobqueue_tools.checking.loader import Loaded, load_as_schedd
 
 _ODDITIES: dict[str, tuple[Severity, str]] = {
     "stray-commit": ("warning", "a commit without a transaction: a begin is missing, or two programs wrote at once"),

@@ -16,8 +16,8 @@ from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.spool.layout import SANDBOX, VERSION_TEXT, Spool, sandbox_of
 from jobqueue.text import counted, some_of
-from jobqueue_replay.cargo import sandboxed_jobs
-from jobqueue_replay.files import user_name
+from jobqueue_replay.archive.files import user_name
+from jobqueue_replay.archive.image import sandboxed_jobs
 from jobqueue_tools.checking.findings import Finding
 
 REFUSED_VERSION = "bad-spool-version"

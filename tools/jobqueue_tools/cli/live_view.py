@@ -8,8 +8,8 @@ from rich.text import Text
 from jobqueue.model.job import JobAd
 from jobqueue.model.totals import KIND_ATTRIBUTES, Kind, summed
 from jobqueue.text import printable
-from jobqueue_replay.event import Event, sides
-from jobqueue_tools.cli.status import headline
+from jobqueue_replay.events.event import Event, sides
+from jobqueue_tools.cli.commands.status import headline
 
 
 class LiveView:

@@ -16,14 +16,14 @@ from jobqueue_tools.cli import output
 # The module of each group of commands, in the order of --help.
 GROUPS = {
     "status": ["status"],
-    "q": ["q"],
+    "listing": ["q"],
     "shutdown": ["shutdown-check"],
     "checking": ["check", "repair"],
-    "history": ["log", "diff", "watch"],
+    "events": ["log", "diff", "watch"],
     "indexing": ["index", "sql"],
-    "figures": ["stats", "fleet", "report"],
-    "change": ["submit", "hold", "release", "rm", "edit", "compact", "undelete"],
-    "move": ["snapshot", "restore", "migrate"],
+    "reports": ["stats", "fleet", "report"],
+    "editing": ["submit", "hold", "release", "rm", "edit", "compact", "undelete"],
+    "restoring": ["snapshot", "restore", "migrate"],
     "backups": ["backup", "backups"],
 }
 
@@ -57,7 +57,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     is_known = any(only in names for names in GROUPS.values())
     for module_name, names in GROUPS.items():
         for name in (name for name in names if name == only or not is_known):
-            module = import_module(f"{__package__}.{module_name}")
+            module = import_module(f"{__package__}.commands.{module_name}")
             command = getattr(module, name.replace("-", "_"))
             if isinstance(command, typer.Typer):
                 app.add_typer(command, name=name)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jobqueue.errors import UnreadableError
-from jobqueue_replay.moments import parse_duration, parse_zone
+from jobqueue_replay.times import parse_duration, parse_zone
 
 _SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup repository."
 

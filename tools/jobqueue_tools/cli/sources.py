@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from jobqueue.errors import InvalidValueError
 from jobqueue.model.replay import Reading
 from jobqueue.text import counted
-from jobqueue_replay.moments import parse_moment
-from jobqueue_replay.source import Source
+from jobqueue_replay.sources.source import Source
+from jobqueue_replay.times import parse_moment
 from jobqueue_tools.cli import options, output
 
 if TYPE_CHECKING:
     from jobqueue.log.position import Position
     from jobqueue_replay.index.database import Index
-    from jobqueue_replay.travel import Point
+    from jobqueue_replay.sources.time_travel import Point
 
 
 def at_most_one(**given: object) -> None:
@@ -26,7 +26,7 @@ def at_most_one(**given: object) -> None:
 def reading_of(
     source: Source, at: str | None = None, zone: str | None = None, *, salvage: bool = False
 ) -> tuple[Reading, "Point | None"]:
-    from jobqueue_replay.travel import reading_at
+    from jobqueue_replay.sources.time_travel import reading_at
 
     if salvage:
         reading, point = _salvaged(source), None
@@ -52,7 +52,7 @@ def caught_up(source: Source, path: Path, zone: str | None) -> Iterator[tuple["I
 
 def _salvaged(source: Source) -> Reading:
     from jobqueue.log.scanner import require_log
-    from jobqueue_replay.salvage.mending import mend
+    from jobqueue_tools.repairing.plan import mend
 
     require_log(log := source.current)
     mending = mend(source)

@@ -11,7 +11,7 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
-from jobqueue_replay.chronicle import parse_jobs
+from jobqueue_replay.events.reader import parse_jobs
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
 

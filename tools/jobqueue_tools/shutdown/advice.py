@@ -6,7 +6,7 @@ from jobqueue.model import codes
 from jobqueue.model.factories import Factory
 from jobqueue.model.totals import Kind
 from jobqueue.text import counted, some_of
-from jobqueue_replay.moments import spoken
+from jobqueue_replay.times import spoken
 from jobqueue_tools.shutdown.risks import Active
 
 _STOP_STARTS = (

@@ -18,8 +18,8 @@ from jobqueue.model.totals import kinds_of, summed
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import log_holder
 from jobqueue.text import counted
-from jobqueue_replay.moments import spoken
-from jobqueue_replay.source import Source
+from jobqueue_replay.sources.source import Source
+from jobqueue_replay.times import spoken
 from jobqueue_tools.checking.check import check_log
 from jobqueue_tools.checking.log_checks import Examined
 from jobqueue_tools.shutdown import advice

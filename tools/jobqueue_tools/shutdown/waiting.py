@@ -7,8 +7,8 @@ from contextlib import closing
 from jobqueue.errors import JobQueueError
 from jobqueue.model.table import JobTable
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue_replay.follow import Follower
-from jobqueue_replay.wakeups import wakeups
+from jobqueue_replay.events.cursor import Follower
+from jobqueue_replay.sources.wakeups import wakeups
 from jobqueue_tools.shutdown import advice
 from jobqueue_tools.shutdown.verdict import ShutdownReport, assess, shutdown_check, unknown
 

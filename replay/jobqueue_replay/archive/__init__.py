@@ -1,0 +1,1 @@
+"""A queue with its files, as a copy holds it, and the snapshot format."""

@@ -1,0 +1,87 @@
+"""What is known of a queue after the moment that is restored: the ids given out since, and the work that was done."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from jobqueue.errors import UnreadableError
+from jobqueue.log import keys
+from jobqueue.log.file import LogFile
+from jobqueue.log.position import Position
+from jobqueue.model import codes
+from jobqueue.model.factories import factories
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool
+from jobqueue_replay.archive.manifest import Manifest
+from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_replay.sources.source import Source
+
+# Lines are taken as they come, committed or not and whatever damage lies between: too much caution costs only a hold.
+_ISSUED = re.compile(rb"\n10(?:3 0\.0 NextClusterNum (\d{1,9})(?=\n)|1 0(\d{1,9})\.-1 )")
+_ENDED = re.compile(rb"\n10(?:2 (\S++)|3 (\S++) JobStatus [34])(?=\n)")
+_MATERIALIZED = re.compile(rb"\n103 0(\d{1,9})\.-1 JobMaterializeNextProcId (\d{1,9})(?=\n)")
+
+
+def learn_from_source(manifest: Manifest, state: State, source: Source) -> None:
+    manifest.last_generation = max(manifest.last_generation, source.newest)
+    if source.repository:
+        later = source.repository.readable_since(manifest.position)
+    else:
+        logs = (source.generation(number).log for number in source.numbers())
+        later = (block for log in logs for block in _after(manifest.position, log))
+    _learn_from_lines(manifest, state, later)
+    # Across a gap in the history, only the end can tell.
+    logs = (source.generation(number).log for number in reversed(source.numbers()))
+    latest = Salvage(next(log for log in logs if log.size)).read()
+    left = unfinished(state) - unfinished(latest)
+    if latest.flaws:  # a job that damage hides is not known to have left
+        left &= latest.destroyed | latest.ads.keys()
+    progress = {factory.cluster: factory.next_proc for factory in factories(latest)}
+    _note(manifest, left, (one.cluster for one in factories(state) if one.unfinished and one.cluster not in progress))
+
+
+def learn_from_remains(manifest: Manifest, state: State, spool: Spool) -> None:
+    """From what is left of the same queue in the spool that it is restored to: old or damaged logs, and ``history``."""
+    for path in filter(lambda path: path.name.startswith(spool.log.name), spool.log.parent.iterdir()):
+        with suppress(UnreadableError), LogFile.open(path) as log:
+            if log.birth == manifest.position.birth:
+                manifest.last_generation = max(manifest.last_generation, log.generation)
+                _learn_from_lines(manifest, state, _after(manifest.position, log))
+    waiting, left = unfinished(state), set()
+    for gone in departures(spool.directory):
+        manifest.next_cluster = max(manifest.next_cluster, min(keys.numbers(gone.key)[0] + 1, 2**31 - 1))
+        if gone.key in waiting:
+            job = JobAd.of(state, gone.key)
+            if gone.global_id == job.raw(b"globaljobid") and gone.time >= (job.integer(b"enteredcurrentstatus") or 0):
+                left.add(gone.key)
+    _note(manifest, left, ())
+
+
+def unfinished(state: State) -> set[bytes]:
+    table = JobTable(state)
+    return set(table.kept(status not in codes.FINISHED for status in table.integers(b"jobstatus")[0]).keys)
+
+
+def _after(position: Position, log: LogFile) -> Iterator[bytes]:
+    if log.generation >= position.generation:
+        yield from log.blocks(position.offset if log.generation == position.generation else 0, log.size)
+
+
+def _learn_from_lines(manifest: Manifest, state: State, blocks: Iterable[bytes]) -> None:
+    waiting, left, advanced = unfinished(state), set(), set()
+    progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
+    for block in map(b"\n".__add__, blocks):
+        issued = (int(counter) if counter else int(cluster) + 1 for counter, cluster in _ISSUED.findall(block))
+        manifest.next_cluster = max(manifest.next_cluster, max(issued, default=0))
+        left |= waiting.intersection(map(b"".join, _ENDED.findall(block)))
+        made = ((int(cluster), int(proc)) for cluster, proc in _MATERIALIZED.findall(block))
+        advanced |= {cluster for cluster, proc in made if proc > progress.get(cluster, proc)}
+    _note(manifest, left, advanced)
+
+
+def _note(manifest: Manifest, left: set[bytes], advanced: Iterable[int]) -> None:
+    manifest.left_since = keys.ids(left | {job.encode() for job in manifest.left_since})
+    manifest.factories_advanced = sorted({*manifest.factories_advanced, *advanced})

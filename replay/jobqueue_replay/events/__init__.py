@@ -1,0 +1,1 @@
+"""What transactions did to jobs, in words."""

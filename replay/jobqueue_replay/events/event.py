@@ -1,0 +1,139 @@
+"""One thing that happened to one job."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from jobqueue.classad import secrets, values
+from jobqueue.classad.jsonform import json_value
+from jobqueue.log import keys
+from jobqueue.log.keys import JobId
+from jobqueue.log.position import Position
+from jobqueue.model import codes
+from jobqueue.model.job import JobAd
+from jobqueue.text import to_text
+from jobqueue_replay.sources.clock import Time
+from jobqueue_replay.times import iso
+
+# What the schedd, shadow and starter keep up to date by themselves.
+BOOKKEEPING = re.compile(
+    rb"(?:last|num|total|recent|remote|cumulative|committed|block|bytes|startd|starter|shadow|machineattr|match_|dag_"
+    rb"|dagman_|autocluster|activation|exit|stage|vacate|jobcurrent|jobmaterialize|scratch|stats|initial|orig|submit_"
+    rb"|transfer(?:ring|queued|(?:in|out)(?:queued|started|finished)|(?:in|out)put(?:stats|filecounts))|publicclaim)"
+    rb".*|.*(?:_raw|provisioned|usage|eventlogged)|currenthosts|imagesize|residentsetsize|jobruncount|jobstartdate"
+    rb"|joblaststartdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint"
+    rb"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus"
+)
+_REASONS = {"held": b"holdreason", "released": b"releasereason", "removed": b"removereason", "evicted": b"vacatereason"}
+
+Changed = dict[bytes, tuple[bytes | None, bytes | None]]
+
+
+class Event:
+    """``event`` is one of the words in docs/python.md. Only a ``gap`` has no job."""
+
+    __slots__ = ("_after", "_before", "_names", "_time", "event", "position")
+
+    def __init__(
+        self,
+        event: str,
+        position: Position,
+        time: Time | None,
+        before: JobAd | None = None,
+        after: JobAd | None = None,
+        names: Collection[bytes] | None = (),
+    ) -> None:
+        self.event, self.position, self._time = event, position, time
+        self._before, self._after, self._names = before, after, names
+
+    @property
+    def job(self) -> JobId | None:
+        ad = self._after or self._before
+        return JobId(*keys.numbers(ad.key)) if ad else None
+
+    @property
+    def time(self) -> float | None:
+        return self._time.seconds if self._time else None
+
+    @property
+    def estimated(self) -> bool:
+        return not (self._time and self._time.exact)
+
+    @property
+    def changes(self) -> dict[str, dict[str, Any]]:
+        """``{name: {"old", "new"}}``, with values as in ``condor_q -json``. Secrets are left out."""
+        changed = changed_values(self._before, self._after, self._names)
+        return {to_text(name): {"old": json_value(old), "new": json_value(new)} for name, (old, new) in changed.items()}
+
+    @property
+    def detail(self) -> str:
+        """The event in words. It can hold any text of the job's."""
+        job = self._after or self._before
+        if job is None:
+            return "some history is missing here, so what follows is a comparison"
+        if self.event in _REASONS:
+            return job.string(_REASONS[self.event]) or ""
+        if self.event in ("submitted", "present"):
+            what = f"by {job.string(b'owner')}: {job.string(b'cmd')}"
+            is_plain = self.event == "submitted" and job.status == codes.IDLE
+            return what if is_plain else f"{codes.status_name(job.status)}, {what}"
+        if self.event in ("started", "placed"):
+            host = job.string(b"remotehost")
+            on_access_point = job.integer(b"jobuniverse") in (codes.LOCAL, codes.SCHEDULER)
+            return f"on {host}" if host else "on the access point" * on_access_point
+        if self.event == "completed":
+            by_signal = job.integer(b"exitbysignal")
+            number = job.integer(b"exitsignal" if by_signal else b"exitcode")
+            return "" if number is None else f"{'signal' if by_signal else 'exit code'} {number}"
+        if self.event == "left":
+            return f"left the queue, {codes.status_name(job.status)}"
+        return describe(changed_values(self._before, self._after, self._names))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "event": self.event,
+            "job": self.job and str(self.job),
+            "position": self.position.to_json(),
+            "time": None if self.time is None else iso(self.time),
+            "estimated": self.estimated,
+            "detail": self.detail,
+            "changes": self.changes,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Event {self.event} {self.job} at {self.position}>"
+
+
+def sides(event: Event) -> tuple[JobAd | None, JobAd | None]:
+    """The job before and after the event."""
+    return event._before, event._after
+
+
+def changed_values(before: JobAd | None, after: JobAd | None, names: Collection[bytes] | None = None) -> Changed:
+    """The attributes whose meaning differs, among the given names or all."""
+    if names is None:
+        old, new = before.attributes() if before else {}, after.attributes() if after else {}
+        pairs = {
+            name: (old[lower][1] if lower in old else None, new[lower][1] if lower in new else None)
+            for lower, (name, _) in (old | new).items()
+        }
+    else:
+        pairs = {
+            name: (before and before.raw(name.lower()), after and after.raw(name.lower()))  # type: ignore[misc]
+            for name in names
+            if not secrets.is_secret(name)
+        }
+    return {name: pair for name, pair in pairs.items() if _differ(*pair) and not any(map(secrets.is_claim_id, pair))}
+
+
+def describe(changed: Changed) -> str:
+    return ", ".join(
+        to_text(b"%s: %s -> %s" % (name, old or b"(none)", new or b"(none)")) for name, (old, new) in changed.items()
+    )
+
+
+def _differ(old: bytes | None, new: bytes | None) -> bool:
+    if old is None or new is None or old == new:
+        return old != new
+    # A schedd's compaction respells values: 3.000000 as 3.0, a+b as a + b.
+    return json_value(old) != json_value(new) or values.tidy(old).isdigit() != values.tidy(new).isdigit()

@@ -1,0 +1,75 @@
+"""When a transaction was committed: by its stamp, by a backup's sighting, or estimated from what it sets."""
+
+import re
+from bisect import bisect_left
+from datetime import datetime, tzinfo
+from typing import NamedTuple
+
+from jobqueue.log import records
+from jobqueue.log.scanner import Commit
+from jobqueue_replay.times import spoken
+
+ESTIMATE_NOTE = (
+    "this log has no time stamps, so times are estimates from its time attributes. "
+    "Set SCHEDD_JOB_QUEUE_TIMESTAMPS = true for exact ones"
+)
+_STAMP = re.compile(rb"106 # ?(%s)" % records.STAMP)
+_TIME_ATTRIBUTE = re.compile(
+    rb"103 [^ ]+ (?:EnteredCurrentStatus|QDate|CompletionDate|JobFinishedHookDone|LastJobLeaseRenewal|LastRejMatchTime"
+    rb"|LastMatchTime|LastVacateTime|ShadowBday|JobCurrentStartDate|JobCurrentStartExecutingDate|JobMaterializeDate"
+    rb"|StageInFinish|StageOutFinish|DAG_AdUpdateTime) ([1-9][0-9]{8,9})\n"
+)
+_STATUS_TIME = re.compile(rb"\n103 [1-9][^ ]+ EnteredCurrentStatus ([1-9][0-9]{8,9})\n")
+_ZONE_SLACK = 1500
+
+
+class Time(NamedTuple):
+    seconds: float
+    exact: bool
+
+
+class Clock:
+    def __init__(self, zone: tzinfo | None, sightings: list[tuple[int, int, float]] | None = None) -> None:
+        self._zone, self._sightings = zone, sightings or []
+        self.latest: Time | None = None
+        self.saw_exact = False
+        self.zone_warning: str | None = None
+        self._zone_checked = False
+
+    def time_of(self, commit: Commit) -> Time | None:
+        """The commit's own time, if it tells one. Ask in the order of the log."""
+        exact = self._stamp(commit) or self._sighting(commit)
+        if exact is not None:
+            self.latest, self.saw_exact = Time(exact, True), True
+        elif found := _TIME_ATTRIBUTE.findall(commit.records):
+            self.latest = Time(max(max(map(int, found)), self.latest.seconds if self.latest else 0), False)
+        else:
+            return None
+        return self.latest
+
+    def _stamp(self, commit: Commit) -> float | None:
+        found = commit.enclosed and _STAMP.match(commit.records, commit.records.rfind(b"\n106 ") + 1)
+        try:
+            local = datetime.fromisoformat(found[1].decode()).replace(tzinfo=self._zone) if found else None
+            if local is None:
+                return None
+            seconds, repeated = local.timestamp(), local.replace(fold=1).timestamp()
+        except (ValueError, OverflowError):
+            return None
+        if repeated > seconds:  # the hour that the end of summer time repeats
+            hints = [*map(int, _TIME_ATTRIBUTE.findall(commit.records)), self.latest.seconds if self.latest else 0]
+            seconds = repeated if max(hints) > seconds + 5 else seconds
+        if not self._zone_checked and (entered := _STATUS_TIME.search(commit.records)):
+            self._zone_checked = True
+            if (apart := abs(int(entered[1]) - seconds)) > _ZONE_SLACK:
+                self.zone_warning = (
+                    f"the log's stamps are {spoken(apart + 30)} away from its time attributes, so they were probably "
+                    "written in another time zone. Name it with --log-timezone"
+                )
+        return seconds
+
+    def _sighting(self, commit: Commit) -> float | None:
+        index = bisect_left(self._sightings, commit.end, key=lambda sighting: sighting[1])
+        if index < len(self._sightings) and self._sightings[index][0] < commit.end:
+            return self._sightings[index][2]
+        return None

@@ -1,0 +1,1 @@
+"""Making snapshots and backups, and looking after a repository."""

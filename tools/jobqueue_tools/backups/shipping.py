@@ -1,0 +1,242 @@
+"""Sending a spool's new transactions and files to a repository, once or for as long as it runs."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+from typing import Self
+
+from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, UnreadableError
+from jobqueue.log.file import LogFile
+from jobqueue.log.position import Position
+from jobqueue.log.scanner import Scanner, base_end, require_log
+from jobqueue.spool.layout import Spool
+from jobqueue_replay.archive.files import origin_of
+from jobqueue_replay.backup.chain import FOLLOWED, SEGMENT, SNAPSHOT, Chain
+from jobqueue_replay.backup.repository import Marker, Repository
+from jobqueue_replay.backup.storage import AwayError
+from jobqueue_replay.sources.source import generations_between
+from jobqueue_replay.sources.wakeups import successors, wakeups
+from jobqueue_tools.backups.file_shipping import FileShipper
+
+_SEGMENT_BYTES = 32 << 20
+_PAUSE_SECONDS = 0.2  # between segments, so that a busy schedd does not make thousands of files a minute
+_PROMPT_SECONDS = 2.0  # a commit seen within this of the last look has a time worth recording
+_RESCAN_SECONDS = 30.0
+# The records after which a cluster may have new files in the spool.
+_FILES_MOVED = re.compile(
+    rb"(?m)^101 0(\d+)\.-1 |^103 0?(\d+)\.\S+ (?:Stage(?:In|Out)Finish|JobStatus|JobMaterialize\w+File) "
+)
+
+
+@dataclass
+class Shipped:
+    position: Position | None = None
+    log_bytes: int = 0
+    file_bytes: int = 0
+    files: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+class Shipper:
+    def __init__(self, spool: Spool, location: str, *, dry_run: bool = False) -> None:
+        self._spool, self._dry_run, self._held = spool, dry_run, ExitStack()
+        if "://" not in location and Path(location).resolve().is_relative_to(spool.directory.resolve()):
+            raise RefusedError(f"{location} lies inside the spool, where condor_preen would delete it")
+        # The logs that are not yet sent to their ends stay open, so that rotation cannot take them away.
+        self._logs = [log := LogFile.open(spool.log)]
+        self._held.callback(self._close_logs)
+        with ExitStack() as undo:
+            undo.push(self._held)
+            require_log(log)
+            marker = Marker(birth=log.birth, origin=origin_of(spool, log.status))
+            self._repository = Repository.open_or_create(location, marker, dry_run=dry_run)
+            if not dry_run:
+                self._held.enter_context(self._repository.storage.exclusively())
+            self._logs[:0] = generations_between(spool, -1, log)
+            undo.pop_all()
+        self._files = FileShipper(spool, self._repository, dry_run=dry_run)
+        self._chains: dict[int, Chain] | None = None
+        self._proven: tuple[LogFile, bytes] | None = None
+        self._looked = self._rescanned = 0.0
+        self._clusters: set[int] = set()
+        self._following = False
+        self.total = Shipped(warnings=list(filter(None, [spool.doubt])))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def ship(self) -> None:
+        """Send all that is new. After an error, the next call takes stock of the repository again."""
+        try:
+            self._logs += successors(self._spool, self._logs[-1])
+            chain = self._ship_logs()
+            self._ship_files(chain)
+        except BaseException:
+            self._chains, self._proven, self._looked = None, None, 0.0
+            raise
+
+    @classmethod
+    def follow(cls, spool: Spool, location: str, report: Callable[[str], None], stop: Event | None = None) -> None:
+        """Go on through a repository that is away, and a log that is missing or damaged, until that is mended."""
+        trouble = None
+        with cls(spool, location) as shipper, shipper._last_round():
+            shipper._following = True
+            for _ in wakeups(spool.log, stop):
+                try:
+                    shipper.ship()
+                except (AwayError, DamagedLogError, UnreadableError) as error:
+                    if error.code != trouble:
+                        report(f"warning: {error}\nTrying again until that changes")
+                    trouble = error.code
+                else:
+                    if trouble:
+                        report(f"caught up, at position {shipper.total.position}")
+                    trouble = None
+                while shipper.total.warnings:
+                    report(f"warning: {shipper.total.warnings.pop(0)}")
+                time.sleep(_PAUSE_SECONDS)
+
+    @contextmanager
+    def _last_round(self) -> Iterator[None]:
+        """Told to stop, a follower first sends what has been committed."""
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            self.ship()
+            raise
+
+    def _close_logs(self) -> None:
+        for log in self._logs:
+            log.close()
+
+    def _ship_logs(self) -> Chain:
+        if self._chains is None:
+            self._chains = {chain.generation: chain for chain in self._repository.chains()}
+            self._files.forget()
+        newest, current = max(self._chains, default=0), self._logs[-1]
+        require_log(current)
+        if current.birth != self._repository.marker.birth:
+            raise RefusedError(
+                f"{self._repository.storage.location} holds another queue than {current.name}, which has another "
+                "birth time. If the schedd started on an empty log, restore; for a new queue, use a new repository",
+                code="other-queue",
+            )
+        if current.generation < newest:
+            raise _went_back(current)
+        while len(self._logs) > 1:
+            self._finish(self._logs[0], newest)
+            self._logs.pop(0).close()
+        chain = self._ship_log(current)
+        self._chains = {chain.generation: chain}
+        self.total.position = current.position(chain.end)
+        return chain
+
+    def _finish(self, log: LogFile, newest: int) -> None:
+        """An old generation that is bad must not keep newer ones from being saved."""
+        assert self._chains is not None
+        chain = self._chains.get(log.generation)
+        is_pruned = chain is None and log.generation < newest
+        is_whole = chain is not None and chain.closed_at == chain.end and not chain.holes()
+        if is_pruned or is_whole or log.birth != self._repository.marker.birth:
+            return
+        try:
+            chain = self._ship_log(log)
+        except AwayError:
+            raise
+        except JobQueueError as error:
+            self.total.warnings.append(f"generation {log.generation} is not saved to its end: {error}")
+            return
+        if not self._dry_run and log.generation < self._logs[1].generation:
+            chain.close()
+
+    def _ship_log(self, log: LogFile) -> Chain:
+        assert self._chains is not None
+        chain = self._chains.get(log.generation) or Chain(self._repository.storage, log.generation)
+        log.refresh()
+        seen = time.time()
+        self._take_up(log, chain)
+        kind = FOLLOWED if self._following and seen - self._looked < _PROMPT_SECONDS else SEGMENT
+        if not chain.parts:
+            self._send(chain, log, SNAPSHOT, _sound_base(log), seen if kind == FOLLOWED else log.modified)
+            self._chains[log.generation] = chain
+        scanner = Scanner(log, chain.end)
+        try:
+            for batch in scanner.batches():
+                if kind == FOLLOWED:
+                    self._clusters.update(int(new or old) for new, old in _FILES_MOVED.findall(batch))
+                if scanner.offset - chain.end > _SEGMENT_BYTES:
+                    self._send(chain, log, kind, scanner.offset, seen)
+        except DamagedLogError:
+            self._send(chain, log, kind, scanner.offset, seen)
+            raise
+        self._send(chain, log, kind, scanner.offset, seen)
+        self._proven = (log, _last_bytes(log, chain.end))
+        if log is self._logs[-1]:
+            self._looked = seen
+            if kind != FOLLOWED:
+                self._rescanned = 0.0
+        return chain
+
+    def _take_up(self, log: LogFile, chain: Chain) -> None:
+        """Prove that the log continues the chain, and send again what the chain has lost."""
+        if self._proven == (log, _last_bytes(log, chain.end)) or not chain.parts:
+            return
+        if log.size < chain.end or log.checksum(0, chain.end) != chain.parts[-1].checksum:
+            raise _went_back(log)
+        for start, end in chain.holes():
+            kind, seen = SEGMENT if start else SNAPSHOT, next(part.seen for part in chain.parts if part.end > end)
+            chain.add(kind, start, end, seen, log.checksum(0, end), log.chunks(start, end), dry_run=self._dry_run)
+            self.total.log_bytes += end - start
+
+    def _send(self, chain: Chain, log: LogFile, kind: str, end: int, seen: float) -> None:
+        start = chain.end
+        if end > start:
+            checksum = log.checksum(start, end, chain.parts[-1].checksum if chain.parts else 0)
+            chain.add(kind, start, end, seen, checksum, log.chunks(start, end), dry_run=self._dry_run)
+            self.total.log_bytes += end - start
+
+    def _ship_files(self, chain: Chain) -> None:
+        whole = time.monotonic() - self._rescanned > _RESCAN_SECONDS or not self._rescanned or not chain.listings
+        top: Iterable[str] | None = None if whole else {str(cluster % 10000) for cluster in self._clusters}
+        if whole or self._clusters:
+            self._clusters = set()
+            files, size = self._files.ship(chain, self._logs[-1], top, self._keep_log_going)
+            self.total.files += files
+            self.total.file_bytes += size
+        if whole:
+            self._rescanned = time.monotonic()
+
+    def _keep_log_going(self) -> None:
+        """Between files, so that a large sandbox does not hold up transactions."""
+        if self._following and time.time() - self._looked > 2 * _PAUSE_SECONDS:
+            self._logs += successors(self._spool, self._logs[-1])
+            self._ship_log(self._logs[0])
+
+
+def _sound_base(log: LogFile) -> int:
+    """The end of the compacted queue that opens a log. Only a whole one may start a chain."""
+    scanner = Scanner(log, stop=base_end(log))
+    for _ in scanner.batches():
+        pass
+    if not b"105".startswith(log.read(scanner.offset, 3).partition(b"\0")[0]):
+        raise UnreadableError(f"{log.name} ends in mid-line, and is probably a copy cut short", code="needs-repair")
+    return scanner.offset
+
+
+def _last_bytes(log: LogFile, end: int) -> bytes:
+    return log.read(max(end - 4096, 0), min(end, 4096))
+
+
+def _went_back(log: LogFile) -> UnreadableError:
+    return UnreadableError(
+        f"{log.name} does not continue what the repository holds: it was cut, edited or replaced by an older copy. "
+        "The backup stays as it is. Restore from it, or, if the log is right, use a new repository",
+        code="log-diverged",
+    )

@@ -1,0 +1,1 @@
+"""Each workflow's commands: their arguments, and how their results are printed."""

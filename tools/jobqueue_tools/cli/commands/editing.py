@@ -1,0 +1,227 @@
+"""The commands that change a stopped spool."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from jobqueue.spool.layout import Spool
+from jobqueue.store.store import KEEP_GENERATIONS
+from jobqueue.text import counted, some_of
+from jobqueue_tools.cli import options, output
+from jobqueue_tools.editing import compact as compacting
+from jobqueue_tools.editing import jobs as editing
+from jobqueue_tools.editing import submit as submitting
+from jobqueue_tools.editing.target import Outcome, Target
+
+if TYPE_CHECKING:
+    from jobqueue_tools.undeleting.undelete import UndeleteReport
+
+_Jobs = Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Jobs (12.0) or clusters (12).")]
+_Constraint = Annotated[
+    str | None, Option("--constraint", "-constraint", metavar="EXPR", help="Only jobs for which this is true.")
+]
+_Reason = Annotated[str, Option(metavar="TEXT", help="The reason, which is kept with each job.")]
+
+
+def submit(
+    spool: options.Spool,
+    ads: Annotated[
+        Path,
+        Option(
+            metavar="FILE", help="Job ads as condor_q -long or -json prints them; - is standard input.", readable=False
+        ),
+    ],
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Add jobs from a file of ads.
+
+    Each ad needs Owner and Cmd. Jobs get new ids; neighbouring ads with one ClusterId stay one cluster. A directory
+    that is new or empty becomes a spool.
+
+    \b
+    Example:
+      jobqueue submit /var/lib/condor/spool --ads jobs.ads
+    """
+    from jobqueue.classad.adfile import read_ads
+
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    directory = target.spool.directory
+    is_new = not directory.exists() or not any(directory.iterdir())
+    _render("submit", "Submitted", submitting.submit(target, read_ads(ads), create=is_new), dry_run, as_json)
+
+
+def hold(
+    spool: options.Spool,
+    jobs: _Jobs = None,
+    constraint: _Constraint = None,
+    reason: _Reason = "via jobqueue hold",
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Put jobs on hold.
+
+    Naming a cluster also pauses its factory.
+
+    \b
+    Example:
+      jobqueue hold /var/lib/condor/spool 12.0 --reason 'crashes the schedd'
+    """
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    _render("hold", "Held", editing.hold(target, jobs or [], constraint, reason), dry_run, as_json)
+
+
+def release(
+    spool: options.Spool,
+    jobs: _Jobs = None,
+    constraint: _Constraint = None,
+    reason: _Reason = "via jobqueue release",
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Release held jobs.
+
+    Naming a cluster also resumes its factory.
+
+    \b
+    Example:
+      jobqueue release /var/lib/condor/spool 12
+    """
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    _render("release", "Released", editing.release(target, jobs or [], constraint, reason), dry_run, as_json)
+
+
+def rm(
+    spool: options.Spool,
+    jobs: _Jobs = None,
+    constraint: _Constraint = None,
+    reason: _Reason = "via jobqueue rm",
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Remove jobs.
+
+    They go to the history file. Naming a cluster also ends its factory. Sandboxes are left for condor_preen.
+
+    \b
+    Example:
+      jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
+    """
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    _render("remove", "Removed", editing.remove(target, jobs or [], constraint, reason), dry_run, as_json)
+
+
+def edit(
+    spool: options.Spool,
+    jobs: _Jobs = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="The value is an expression, so a string needs its double quotes."),
+    ] = None,
+    deletions: Annotated[list[str] | None, Option("--delete", metavar="NAME", help="Delete a job's own value.")] = None,
+    constraint: _Constraint = None,
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Set or delete attributes of jobs.
+
+    \b
+    Example:
+      jobqueue edit /var/lib/condor/spool 12 --set RequestMemory=4096 --set 'Project="higgs"'
+    """
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    outcome = editing.edit(target, jobs or [], constraint, settings or [], deletions or [])
+    _render("edit", "Edited", outcome, dry_run, as_json)
+
+
+def compact(
+    spool: options.Spool,
+    keep: Annotated[int, Option(min=0, metavar="N", help="How many old generations to keep.")] = KEEP_GENERATIONS,
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Rewrite the log as its next generation.
+
+    \b
+    Example:
+      jobqueue compact /var/lib/condor/spool
+    """
+    done = compacting.compact(Target(Spool.at(spool, log), assume_stopped, dry_run), keep)
+    output.warn(done.warnings)
+    if as_json:
+        output.document({"dry_run": dry_run, **vars(done)})
+        return
+    sizes = f"from {output.size(done.bytes_before)} to {output.size(done.bytes_after)}"
+    output.say(f"{'Would compact' if dry_run else 'Compacted'} the log {sizes}, as generation {done.generation}.")
+    if done.dropped:
+        output.say(f"{'Would delete' if dry_run else 'Deleted'} generation {some_of(list(map(str, done.dropped)))}.")
+
+
+def undelete(
+    spool: options.Spool,
+    jobs: Annotated[list[str], Argument(metavar="JOB...", help="Jobs (12.0) or clusters (12).")],
+    backup: options.Backup = None,
+    assume_stopped: options.AssumeStopped = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Bring removed jobs back, on hold.
+
+    Stopping the schedd can rotate away the only copy of them. So first save its generations with `jobqueue backup`,
+    then stop it, and give that repository with --from. --dry-run works beside a live schedd.
+
+    \b
+    Example:
+      jobqueue undelete /var/lib/condor/spool 12 --from /backup/ap1
+    """
+    from jobqueue_tools.undeleting.undelete import undelete
+
+    report = undelete(spool, jobs, backup=backup, log=log, assume_stopped=assume_stopped, dry_run=dry_run)
+    output.warn(report.warnings)
+    if report.files_missing:
+        output.warn(
+            [f"no backup has these sandboxes and files, so their jobs will fail: {some_of(report.files_missing)}"]
+        )
+    if as_json:
+        output.document(report.model_dump())
+    else:
+        _render_undelete(report)
+
+
+def _render(verb: str, past: str, outcome: Outcome, dry_run: bool, as_json: bool) -> None:
+    output.warn(outcome.warnings)
+    if as_json:
+        output.document({"dry_run": dry_run, **vars(outcome)})
+        return
+    did = f"Would {verb}" if dry_run else past
+    if outcome.jobs:
+        output.say(f"{did} {counted(len(outcome.jobs), 'job')}: {some_of(outcome.jobs, 20)}")
+    for cluster in outcome.factories:
+        print(f"{did} the factory of cluster {cluster}")
+
+
+def _render_undelete(report: "UndeleteReport") -> None:
+    did = "Would bring" if report.dry_run else "Brought"
+    output.say(f"{did} back {counted(len(report.jobs), 'job')}, on hold: {some_of(report.jobs, 20)}")
+    for cluster in report.factories:
+        print(f"{did} back the factory of cluster {cluster}, paused")
+    if report.files_restored:
+        output.say(f"{did} back the files {some_of(report.files_restored, 4)}")
+    if report.completed:
+        output.say(f"Passed over, since they completed: {some_of(report.completed)}")
+    if not report.dry_run:
+        print("Start the schedd, look at them, and release them with condor_release.")

@@ -1,1 +1,0 @@
-"""Copying, restoring and moving a queue."""

@@ -1,0 +1,1 @@
+"""Turning a damaged log into one that a schedd loads whole."""

@@ -1,0 +1,176 @@
+"""``repair``: write a log that a schedd loads whole, and say what became of every job."""
+
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from jobqueue import disk
+from jobqueue.classad import values
+from jobqueue.classad.jsonform import json_value
+from jobqueue.disk import write_errors
+from jobqueue.errors import RefusedError
+from jobqueue.log import keys
+from jobqueue.log.file import LogFile
+from jobqueue.model.table import JobTable
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import taken_over
+from jobqueue.store.recovery import ensure_version_file
+from jobqueue.text import to_text
+from jobqueue_replay.sources.source import Source
+from jobqueue_tools.repairing.plan import Mending, mend
+from jobqueue_tools.staging import dated, prove_log, require_unchanged
+
+_EMPTY = (
+    "the log is empty, and a schedd would start on it with no jobs. If there were any, `jobqueue restore` gets them "
+    "from a backup, or from the newest job_queue.log.N"
+)
+
+
+_UNCOUNTED = (
+    "whole jobs may have been in the unreadable part. Those that neither this log nor an older copy names are not "
+    "counted as lost: compare with `jobqueue diff` against a backup, or with the owners' own records"
+)
+
+
+class Damage(BaseModel):
+    code: str
+    line: int
+    offset: int
+    message: str
+    gap: bool = False  # it may hide changes that nothing else tells of
+
+
+class Fate(BaseModel):
+    job: str
+    reason: str
+    attributes: dict[str, Any] = {}
+
+
+class Recovered(BaseModel):
+    ad: str
+    attributes: list[str]
+    source: str
+
+
+class RepairReport(BaseModel):
+    changed: bool
+    dry_run: bool
+    kept: int  # the held ones too
+    held: list[str]
+    lost: list[str]
+    owners: dict[str, dict[str, int]]
+    damage: list[Damage]
+    held_jobs: list[Fate]
+    lost_jobs: list[Fate]
+    never_queued: list[Fate]
+    recovered: list[Recovered]
+    paused_factories: list[int]
+    next_cluster: int | None
+    log: str
+    original: str | None = None
+    warnings: list[str] = []
+
+
+def repair(
+    spool: StrPath,
+    *,
+    output: StrPath | None = None,
+    backup: StrPath | None = None,
+    log: StrPath | None = None,
+    assume_stopped: bool = False,
+    dry_run: bool = False,
+) -> RepairReport:
+    """In place, or into the directory ``output``. ``backup`` may supply what the log has lost."""
+    with ExitStack() as held:
+        source = held.enter_context(Source.open(spool, log))
+        place = Spool.at(output) if output is not None else source.spool
+        if place is None or (output is None and source.is_past):
+            raise RefusedError(f"{source.name} is not a spool's current log; repair it with --output", code="read-only")
+        if output is not None and place.log.exists():
+            raise RefusedError(f"{place.log} exists, and is not overwritten", code="destination-not-empty")
+        if not dry_run:
+            require_stopped(place, assume_stopped=assume_stopped)
+        mending = mend(source, held.enter_context(Source.open(backup)) if backup is not None else None)
+        report = _report(mending, place, dry_run)
+        if not dry_run and (mending.needed or output is not None):
+            with write_errors(place.log):
+                disk.ensure_directory(place.directory, 0o755)
+                place = held.enter_context(taken_over(place, assume_stopped=assume_stopped))
+                if output is None:
+                    report.original = str(_replace(place, source.current, mending, assume_stopped))
+                else:
+                    _write_copy(place, source.current, mending)
+        return report
+
+
+def _replace(spool: Spool, log: LogFile, mending: Mending, assume_stopped: bool) -> Path:
+    original = spool.unused_beside_log(dated("damaged"))
+
+    def keep_original(staged: Path) -> None:
+        prove_log(staged, mending.state)
+        require_stopped(spool, assume_stopped=assume_stopped)
+        require_unchanged(spool.log, log)
+        disk.link(spool.log, original)
+        disk.sync_directory(original.parent)
+
+    lines = mending.state.compacted(log.generation + 1, log.birth or int(time.time()))
+    disk.publish(spool.log, lines, disk.Access.of(log.status), before_rename=keep_original)
+    return original
+
+
+def _write_copy(spool: Spool, log: LogFile, mending: Mending) -> None:
+    ensure_version_file(spool)
+    access = disk.Access.inside(spool.directory)
+    if mending.needed:
+        lines = mending.state.compacted(log.generation + 1, log.birth or int(time.time()))
+        disk.publish(spool.log, lines, access, before_rename=lambda staged: prove_log(staged, mending.state))
+    else:
+        disk.publish(spool.log, log.chunks(0, log.size), access)
+
+
+def _report(mending: Mending, place: Spool, dry_run: bool) -> RepairReport:
+    salvage, table = mending.salvage, JobTable(mending.state)
+    owners = defaultdict[str, Counter[str]](lambda: Counter(kept=0, held=0, lost=0))
+    for key, owner in zip(table.keys, table.evaluate(b"owner")[0], strict=True):
+        counts = owners[values.as_str(owner) or "(unknown)"]
+        counts["kept"] += 1
+        counts["held"] += key in mending.held
+    if mending.lost:
+        owners["(unknown)"]["lost"] = len(mending.lost)
+    flaws = [(flaw.offset, flaw.code, flaw.reason, flaw.wide) for flaw in salvage.flaws]
+    flaws += [(seen.offset, "editor-marks", mark, False) for mark, seen in salvage.editor_marks.items()]
+    lost = [
+        Fate(
+            job=key.decode(),
+            reason=reason,
+            attributes={to_text(name): json_value(value) for name, value in job.attributes().values()},
+        )
+        for key, (reason, job) in sorted(mending.lost.items(), key=lambda item: keys.numbers(item[0]))
+    ]
+    return RepairReport(
+        changed=mending.needed,
+        dry_run=dry_run,
+        kept=len(table),
+        held=keys.ids(mending.held),
+        lost=keys.ids(mending.lost),
+        owners={owner: dict(owners[owner]) for owner in sorted(owners)},
+        damage=[
+            Damage(code=code, line=salvage.log.line_at(offset), offset=offset, message=message, gap=gap)
+            for offset, code, message, gap in sorted(flaws)
+        ],
+        held_jobs=[Fate(job=key.decode(), reason=reason) for key, reason in mending.held.items()],
+        lost_jobs=lost,
+        never_queued=[
+            Fate(job=job, reason=mending.census.ignored[job.encode()]) for job in keys.ids(mending.census.ignored)
+        ],
+        recovered=[Recovered(ad=key.decode(), attributes=names, source=name) for key, names, name in mending.recovered],
+        paused_factories=mending.paused,
+        next_cluster=mending.next_cluster,
+        log=str(place.log),
+        warnings=[_EMPTY] * (not salvage.log.size) + [_UNCOUNTED] * any(flaw.wide for flaw in salvage.flaws),
+    )

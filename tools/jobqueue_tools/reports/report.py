@@ -1,0 +1,97 @@
+"""``report``: the state of a queue as one HTML page that needs nothing else."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from importlib.resources import files
+
+import jinja2
+
+from jobqueue.errors import DamagedLogError
+from jobqueue.log.scanner import require_log
+from jobqueue.model import codes
+from jobqueue.model.totals import totals_of
+from jobqueue.text import printable, some_of
+from jobqueue_replay.events.event import Event, sides
+from jobqueue_replay.events.reader import events_of
+from jobqueue_replay.sources.source import Source
+from jobqueue_replay.times import spoken
+from jobqueue_tools.checking.check import check_all, check_log
+from jobqueue_tools.reports.stats import hold_stats
+from jobqueue_tools.shutdown.verdict import verdict_on
+
+_LINES = {"idle": (codes.IDLE,), "running": (codes.RUNNING, codes.TRANSFERRING), "held": (codes.HELD,)}
+_WIDTH, _HEIGHT = 800, 200
+
+
+@dataclass
+class Chart:
+    paths: dict[str, str]
+    most: int
+    first: str
+    last: str
+    estimated: bool
+
+
+def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
+    require_log(source.current)
+    verdict, examined = verdict_on(source, check_log(source), downtime, False, None), check_all(source)
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        finalize=lambda value: f"{value:,}" if type(value) is int else printable(str(value).replace("\n", " ")),
+    )
+    environment.filters |= {"some_of": some_of, "spoken": spoken}
+    risks: dict[str, list[str]] = {}
+    gaps: list[str] = []
+    for risk in verdict.at_risk:
+        risks.setdefault(risk.reason, []).append(risk.job)
+    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+        name=source.name,
+        made=_clock(time.time()),
+        written=_clock(source.current.modified),
+        verdict=verdict,
+        risks=risks,
+        salvaged=bool(examined.salvage.flaws),
+        totals=totals_of(examined.salvage),
+        holds=hold_stats(examined.salvage),
+        check=examined.report,
+        chart=_chart(events_of(source, zone, None, gaps)),
+        gaps=gaps,
+    )
+
+
+def _chart(events: Iterable[Event]) -> Chart | None:
+    depth, samples, exact = Counter[int | None](), dict[int, list[int]](), False
+    latest = 0
+    with suppress(DamagedLogError):  # the findings tell of it
+        for event in events:
+            if event.event not in ("updated", "placed", "gap") or (event.event == "updated" and _moves(event)):
+                before, after = sides(event)
+                depth[before.status if before else -1] -= 1
+                depth[after.status if after else -1] += 1
+            if event.time is not None:
+                latest, exact = max(latest, int(event.time)), exact or not event.estimated
+                samples[latest] = [sum(depth[status] for status in statuses) for statuses in _LINES.values()]
+    if len(samples) < 2:
+        return None
+    first, most = min(samples), max(1, *map(max, samples.values()))
+    columns = {round((moment - first) / (latest - first) * _WIDTH): depths for moment, depths in samples.items()}
+    paths = {}
+    for index, name in enumerate(_LINES):
+        heights = {x: round(_HEIGHT - depths[index] / most * _HEIGHT, 1) for x, depths in columns.items()}
+        paths[name] = f"M0 {heights[0]}" + "".join(f"H{x}V{y}" for x, y in heights.items())
+    return Chart(paths, most, _clock(first), _clock(latest), not exact)
+
+
+def _moves(event: Event) -> bool:
+    before, after = sides(event)
+    return bool(before and after and before.raw(b"jobstatus") != after.raw(b"jobstatus"))
+
+
+def _clock(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -1,0 +1,75 @@
+"""The queue by owner and by hold reason."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jobqueue.classad import values
+from jobqueue.log import keys
+from jobqueue.model import codes
+from jobqueue.model.replay import Reading
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable, each
+from jobqueue.model.totals import Counts, totals_of
+from jobqueue_replay.archive.files import SpoolFiles, belongs_to
+from jobqueue_replay.archive.manifest import Entry
+from jobqueue_replay.sources.source import Source
+
+
+@dataclass
+class OwnerStats:
+    owner: str
+    jobs: Counts
+    run_time_s: int
+    sandbox_bytes: int
+
+
+@dataclass
+class HoldStats:
+    reason: str
+    code: int | None
+    jobs: int
+    owners: list[str]
+
+
+def owner_stats(reading: Reading, entries: Iterable[Entry]) -> list[OwnerStats]:
+    """Run time is that of the jobs in the queue, with present runs counted up to the last time that a job tells."""
+    table = JobTable(reading.state)
+    owners = each(lambda owner: values.as_str(owner) or "(unknown)", table.evaluate(b"owner")[0])
+    run_time, size = Counter[str](), Counter[str]()
+    columns = table.integers(b"jobstatus", b"remotewallclocktime", b"shadowbday")
+    told = table.integers(b"enteredcurrentstatus", b"lastjobleaserenewal")
+    latest = max((moment for column in told for moment in column if moment), default=0)
+    for owner, status, earlier, began in zip(owners, *columns, strict=True):
+        present = max(latest - began, 0) if began and status in codes.WITH_PROCESS else 0
+        run_time[owner] += (earlier or 0) + present
+    owner_of = dict(zip(table.keys, owners, strict=True))
+    for entry in entries:
+        if (job := belongs_to(entry.path)) and keys.make(*job) in owner_of:
+            size[owner_of[keys.make(*job)]] += entry.size
+    by_owner = totals_of(reading.state).owners
+    found = [OwnerStats(owner, jobs, run_time[owner], size[owner]) for owner, jobs in by_owner.items()]
+    return sorted(found, key=lambda stats: -stats.jobs.total)
+
+
+def entries_of(source: Source, reading: Reading) -> Iterable[Entry]:
+    if source.manifest:
+        return source.manifest.entries
+    if source.repository:
+        return source.repository.files_at(reading.position)[1].values()
+    assert source.spool
+    folders = {str(keys.numbers(key)[0] % 10000) for key in reading.state.cluster_keys()}
+    return SpoolFiles(source.spool).entries(folders)
+
+
+def hold_stats(state: State) -> list[HoldStats]:
+    table = JobTable(state)
+    held = table.kept(status == codes.HELD for status in table.integers(b"jobstatus")[0])
+    groups = defaultdict[tuple[bytes, bytes], Counter[bytes]](Counter)
+    for reason, code, owner in zip(*held.evaluate(b"holdreason", b"holdreasoncode", b"owner"), strict=True):
+        groups[reason, code][owner] += 1
+    found = [
+        HoldStats(values.as_text(reason), values.as_int(code), owners.total(), sorted(map(values.as_text, owners)))
+        for (reason, code), owners in groups.items()
+    ]
+    return sorted(found, key=lambda stats: (-stats.jobs, stats.reason))

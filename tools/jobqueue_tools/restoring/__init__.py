@@ -1,0 +1,1 @@
+"""Building a spool from a copy, here or on another host: restore and migrate."""

@@ -1,0 +1,126 @@
+"""``migrate``: move a stopped spool to another path, host or domain."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from jobqueue import disk
+from jobqueue.disk import write_errors
+from jobqueue.errors import RefusedError
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import locked
+from jobqueue_replay.archive.image import Cargo, load
+from jobqueue_replay.archive.snapshot import packed
+from jobqueue_replay.sources.source import Source
+from jobqueue_tools.checking.check import check_log
+from jobqueue_tools.restoring.options import RestoreReport, Terms, require_all, tried
+from jobqueue_tools.restoring.relocation import Relocation, is_digest
+from jobqueue_tools.restoring.remote import parse_remote, restore_there
+from jobqueue_tools.restoring.restore import unload
+from jobqueue_tools.staging import dated, require_unchanged
+
+
+def migrate(
+    spool: StrPath,
+    destination: StrPath,
+    *,
+    relocation: Relocation | None = None,
+    keep_claims: bool = False,
+    retire_source: bool = False,
+    new_log: StrPath | None = None,
+    rsh: str = "ssh",
+    remote_jobqueue: str = "jobqueue",
+    log: StrPath | None = None,
+    assume_stopped: bool = False,
+    allow_missing_accounts: bool = False,
+    dry_run: bool = False,
+) -> RestoreReport:
+    """``destination`` is a directory or ``HOST:DIRECTORY``. A dry run reports failed checks without raising."""
+    remote, place = parse_remote(os.fspath(destination)), Spool.at(spool, log)
+    terms = Terms(
+        relocation or Relocation(),
+        keep_claims,
+        assume_stopped=assume_stopped,
+        dry_run=dry_run,
+        is_move=True,
+        allow_missing_accounts=allow_missing_accounts,
+        new_log=new_log,
+    )
+    _require_apart(place, None if remote else Path(destination))
+    with ExitStack() as held:
+        source = held.enter_context(Source.open(spool, log))
+        if source.is_past:
+            raise RefusedError(f"{source.name} is not a spool's current log; `jobqueue restore` takes such a source")
+
+        def require_no_writer() -> None:
+            require_stopped(place, assume_stopped=assume_stopped)
+            # Where there is no lock file there is no writer, and making one would change the source.
+            if place.beside_log("lock").exists():
+                held.enter_context(locked(place.beside_log("lock")))
+
+        def require_still_stopped() -> None:
+            require_stopped(place, assume_stopped=assume_stopped)
+            require_unchanged(place.log, source.current)
+
+        checks = [
+            tried("the source's schedd is stopped", require_no_writer),
+            tried("the log is sound", lambda: _require_sound(source)),
+        ]
+        if not dry_run or not checks[1].ok:
+            require_all(checks)
+        cargo = _cargo(source, dry_run)
+        if remote:
+            snapshot = packed(cargo, None if dry_run else require_still_stopped)
+            report = restore_there(remote, snapshot, terms, rsh, remote_jobqueue)
+            report.destination = f"{remote.host}:{report.destination}"
+            report.warnings[:0] = cargo.warnings
+        else:
+            report = unload(cargo, Path(destination), terms, require_still_stopped)
+        report.checks[:0] = checks
+        report.warnings += _costs(retire_source)
+        if retire_source and not dry_run:
+            require_still_stopped()
+            report.retired = str(_retire(place))
+        return report
+
+
+def _require_apart(spool: Spool, destination: Path | None) -> None:
+    if not spool.log.exists() and (retired := sorted(spool.log.parent.glob(f"{spool.log.name}.retired-*"))):
+        raise RefusedError(f"{spool.directory} has been moved already; its log is now {retired[-1]}", code="retired")
+    if destination and destination.resolve().is_relative_to(spool.directory.resolve()):
+        raise RefusedError(f"{destination} is the spool itself, or lies inside it", code="destination-not-empty")
+
+
+def _require_sound(source: Source) -> None:
+    for finding in check_log(source).report.findings:
+        if finding.severity == "error":
+            where = f", at line {finding.line}" if finding.line else ""
+            raise RefusedError(
+                f"the log is not sound{where}: {finding.message}. See `jobqueue check`", code="damaged-log"
+            )
+
+
+def _cargo(source: Source, dry_run: bool) -> Cargo:
+    cargo = load(source, None, None)
+    cargo.manifest.time = source.current.modified
+    if dry_run:  # the plan needs no other file's content
+        cargo.contents = ((entry, content) for entry, content in cargo.contents if is_digest(entry))
+    return cargo
+
+
+def _costs(retire_source: bool) -> list[str]:
+    costs = ["going to an older HTCondor than the source's can make a DAG run a node twice"]
+    if not retire_source:
+        costs.append(
+            "the source still has these jobs. If a schedd starts on it too, they run twice; see --retire-source"
+        )
+    return costs
+
+
+def _retire(spool: Spool) -> Path:
+    retired = spool.unused_beside_log(dated("retired"))
+    with write_errors(spool.log):
+        disk.rename(spool.log, retired)
+        disk.sync_directory(retired.parent)
+    return retired

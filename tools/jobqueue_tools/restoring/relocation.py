@@ -1,0 +1,199 @@
+"""Rewriting a queue for another path or domain. Only attributes that hold paths change, and at path boundaries."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from jobqueue.classad import syntax, values
+from jobqueue.errors import InvalidValueError, RefusedError
+from jobqueue.log import keys, records
+from jobqueue.model import ads
+from jobqueue.model.state import State
+from jobqueue.spool.layout import CLUSTER_FILE
+from jobqueue.text import some_of, to_bytes, to_text
+from jobqueue_replay.archive.image import spooled_paths
+from jobqueue_replay.archive.manifest import Entry
+
+_PATHS = """iwd cmd in out err userlog dagmannodeslog x509userproxy scitokensfile containerimage jobsubmitfile
+jobmaterializedigestfile jobmaterializeitemsfile"""
+_LISTS = "transferinput transferoutput transfercheckpoint spooledoutputfiles jarfiles"
+_PAIRS = "transferoutputremaps transferplugins"
+# Where each attribute's paths are, as a pattern whose matches are whole paths.
+_SHAPES = {
+    name: re.compile(shape, re.DOTALL)
+    for names, shape in ((_PATHS, r"\A/.*"), (_LISTS, r"(?:^|(?<=,))\s*/[^,]*"), (_PAIRS, r"(?<==)\s*/[^;]*"))
+    for name in names.split()
+}
+_DIGEST_KEYS = {"executable": "cmd", "initialdir": "iwd", "input": "in", "output": "out", "error": "err"} | {
+    "log": "userlog",
+    "factory.iwd": "iwd",
+    "transfer_input_files": "transferinput",
+    "transfer_output_files": "transferoutput",
+    "transfer_output_remaps": "transferoutputremaps",
+}
+_DIGEST_LINE = re.compile(r"(?mi)^(?:([\w.]+)\s*=|Queue .*?\bfrom (?=/))(.*)$")
+# DAGMan finds its schedd through these.
+_CONDOR_VARIABLE = re.compile(r"(_CONDOR_SCHEDD_(?:ADDRESS|DAEMON_AD)_FILE|CONDOR_CONFIG)=(/.*)", re.DOTALL)
+_MAX_DIGEST_BYTES = 64 << 20
+_ENVIRONMENT_WORD = re.compile(r"(?:[^\s']|'[^']*')+")
+_NAMES = "|".join([*_SHAPES, "environment", "user", "filesystemdomain"]).encode()
+
+
+@dataclass(frozen=True)
+class Relocation:
+    old_spool: str | None = None
+    new_spool: str | None = None
+    old_uid_domain: str | None = None
+    uid_domain: str | None = None
+    filesystem_domain: str | None = None
+    map_paths: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for path in filter(None, (self.old_spool, self.new_spool, *self.map_paths, *self.map_paths.values())):
+            if not path.startswith("/") or not path.strip("/") or "\n" in path:
+                raise InvalidValueError(f"{path!r} must be an absolute path, other than /, on one line")
+        for domain in (self.old_uid_domain, self.uid_domain, self.filesystem_domain):
+            if domain is not None and not re.fullmatch(r'[^\s@"\\]+', domain):
+                raise InvalidValueError(f"{domain!r} is no domain")
+        if self.old_uid_domain and not self.uid_domain:
+            raise InvalidValueError("--old-uid-domain needs --uid-domain")
+
+
+class Change(BaseModel):
+    kind: str
+    count: int
+    example: str
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.kinds: dict[str, Change] = {}
+
+    def note(self, kind: str, example: Callable[[], str]) -> None:
+        if kind not in self.kinds:
+            self.kinds[kind] = Change(kind=kind, count=0, example=example())
+        self.kinds[kind].count += 1
+
+
+def is_digest(entry: Entry) -> bool:
+    is_named_so = entry.path.endswith(".digest") and CLUSTER_FILE.fullmatch(entry.path)
+    return bool(is_named_so) and entry.size <= _MAX_DIGEST_BYTES
+
+
+def uid_domains(state: State) -> list[str]:
+    users = {values.as_str(ads.lookup(ad, b"user")) or "" for ad in state.ads.values()}
+    return sorted({user.rpartition("@")[2].lower() for user in users if "@" in user})
+
+
+class Relocator:
+    def __init__(
+        self, options: Relocation, state: State, origin: str, carried: set[str], destination: str, changes: Changes
+    ) -> None:
+        """``carried`` are the paths inside the spool at ``origin`` that come along."""
+        self._options, self._state, self._changes = options, state, changes
+        self.new_spool = os.path.normpath(options.new_spool or destination)
+        Relocation(new_spool=self.new_spool)
+        self._carried = carried | {".schedd_address", ".schedd_classad"}
+        self._origin = origin
+        olds = [options.old_spool] if options.old_spool else self._inferred_spools()
+        self._spools = {os.path.normpath(old): self.new_spool for old in olds}
+        self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in options.map_paths.items()}
+        self._old_domain = (options.old_uid_domain or self._inferred_domain()).lower() if options.uid_domain else None
+
+    def rewrite_log(self) -> None:
+        marks = [to_bytes(path).replace(b'"', b'\\"') for path in (*self._spools, *self._mapped, self._origin)]
+        has_path = re.compile(b"|".join(map(re.escape, marks))).search
+        candidates = re.compile(rb'\n((?i:(?:submit_)?(?:%s))) "' % _NAMES).findall
+        has_domains = self._old_domain or self._options.filesystem_domain
+        for key, ad in self._state.ads.items():
+            if has_domains or has_path(ad):
+                for name in {name.lower(): name for name in candidates(ad)}.values():
+                    self._rewrite(key, name, ads.lookup(ad, name.lower()))
+        if (self._header_domain() or "").lower() == self._old_domain:
+            self._set(keys.HEADER, b"UidDomain", "uid-domain", self._old_domain or "", self._options.uid_domain or "")
+
+    def rewrite_file(self, entry: Entry, content: Iterator[bytes]) -> Iterable[bytes]:
+        return [self._rewrite_digest(entry.path, b"".join(content))] if is_digest(entry) else content
+
+    def _rewrite_digest(self, path: str, digest: bytes) -> bytes:
+        def line(found: re.Match[str]) -> str:
+            key = (found[1] or "iwd").lower()
+            name = _DIGEST_KEYS.get(key, key.removeprefix("my."))
+            quotes = '"' if found[2].startswith('"') and found[2].endswith('"') else ""
+            old = found[2].removeprefix(quotes).removesuffix(quotes)
+            if name not in _SHAPES or (new := self._with_paths_moved(name, old)) == old:
+                return found[0]
+            self._changes.note("factory-digest", lambda: f"{path}: {old} -> {new}")
+            return found[0].removesuffix(found[2]) + quotes + new + quotes
+
+        return to_bytes(_DIGEST_LINE.sub(line, to_text(digest)))
+
+    def _rewrite(self, key: bytes, name: bytes, value: bytes | None) -> None:
+        old = values.as_str(value) if value and syntax.is_literal(value) else None
+        if old is None:
+            return
+        lower, options = name.lower().decode(), self._options
+        if lower == "user":
+            account, at, domain = old.rpartition("@")
+            if at and domain.lower() == self._old_domain:
+                self._set(key, name, "uid-domain", old, f"{account}@{options.uid_domain}")
+        elif lower == "filesystemdomain":
+            self._set(key, name, "filesystem-domain", old, options.filesystem_domain or old)
+        else:
+            new = self._with_paths_moved(lower, old)
+            kind = "spool-path" if new.count(self.new_spool) > old.count(self.new_spool) else "mapped-path"
+            self._set(key, name, kind, old, new)
+
+    def _set(self, key: bytes, name: bytes, kind: str, old: str, new: str) -> None:
+        if new != old:
+            self._state.apply(records.changes(key, {name: values.encode(new)}))
+            self._changes.note(kind, lambda: f"{name.decode()} of {key.decode()}: {old} -> {new}")
+
+    def _with_paths_moved(self, name: str, text: str) -> str:
+        if name == "environment":
+            return _ENVIRONMENT_WORD.sub(self._variable_moved, text)
+        # The submitter's own paths are never the spool's.
+        shape, in_spool = _SHAPES.get(name.removeprefix("submit_")), not name.startswith("submit_")
+        return shape.sub(lambda found: self._moved(found[0], in_spool), text) if shape else text
+
+    def _variable_moved(self, word: re.Match[str]) -> str:
+        plain = re.sub(r"'((?:[^']|'')*)'", lambda quoted: quoted[1].replace("''", "'"), word[0])
+        found = _CONDOR_VARIABLE.fullmatch(plain)
+        if not found or (path := self._moved(found[2], True)) == found[2]:
+            return word[0]
+        return f"{found[1]}='" + path.replace("'", "''") + "'" if re.search(r"[\s']", path) else f"{found[1]}={path}"
+
+    def _moved(self, padded: str, in_spool: bool) -> str:
+        path, prefixes = padded.lstrip(), self._mapped | (self._spools if in_spool else {})
+        is_carried = path.startswith(self._origin + "/") and path[len(self._origin) + 1 :] in self._carried
+        if in_spool and is_carried and not self._options.old_spool:
+            prefixes[self._origin] = self.new_spool
+        for old in sorted(prefixes, key=len, reverse=True):
+            if path.rstrip() == old or path.startswith(old + "/"):
+                return padded.removesuffix(path) + prefixes[old] + path[len(old) :]
+        return padded
+
+    def _inferred_spools(self) -> set[str]:
+        """Where the log says that files are which in fact came with this spool. ALTERNATE_JOB_SPOOL's did not."""
+        return {
+            path.removesuffix("/" + place)
+            for place, path in spooled_paths(self._state).items()
+            if path.endswith("/" + place)
+            and path != "/" + place
+            and (place in self._carried or "condor_submit." in place or path == f"{self._origin}/{place}")
+        }
+
+    def _header_domain(self) -> str | None:
+        return values.as_str(self._state.value(keys.HEADER, b"uiddomain"))
+
+    def _inferred_domain(self) -> str:
+        if domain := self._header_domain():
+            return domain
+        domains = uid_domains(self._state)
+        if len(domains) > 1:
+            message = f"the log has several UID domains ({some_of(domains)}); say which to change with --old-uid-domain"
+            raise RefusedError(message, code="ambiguous-domain")
+        return domains[0] if domains else self._options.uid_domain or ""

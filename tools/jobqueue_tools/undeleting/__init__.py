@@ -1,0 +1,1 @@
+"""Bringing removed jobs back."""

@@ -1,0 +1,233 @@
+"""``undelete``: bring removed jobs back into today's queue, on hold."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from jobqueue import disk
+from jobqueue.classad import values
+from jobqueue.disk import write_errors
+from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
+from jobqueue.log import keys, records
+from jobqueue.model import ads, codes, lifecycle
+from jobqueue.model.factories import factory_of
+from jobqueue.model.job import JobAd
+from jobqueue.model.state import State
+from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.store.pending import Draft
+from jobqueue.text import some_of
+from jobqueue_replay.archive.files import belongs_to
+from jobqueue_replay.archive.image import Contents, spooled_paths
+from jobqueue_replay.archive.manifest import Entry, Origin
+from jobqueue_replay.backup.repository import with_parents
+from jobqueue_replay.events.reader import parse_jobs
+from jobqueue_replay.schedd.startup import stored_counter
+from jobqueue_replay.sources.source import Source
+from jobqueue_tools.backups.snapshot import cargo_from
+from jobqueue_tools.editing.target import Target, changing
+from jobqueue_tools.repairing.fallback_copies import Remains, require_same_queue
+from jobqueue_tools.restoring.destination import STAGING_NAME
+from jobqueue_tools.restoring.placing import Accounts, place, staging_area
+from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator, uid_domains
+
+SAVE_FIRST = (
+    "Before you stop the schedd, save its old generations with `jobqueue backup SPOOL REPO`: stopping it can rotate "
+    "away the only copy of the removed jobs. Then use `jobqueue undelete --from REPO`"
+)
+_REASON = "jobqueue undelete: this job was removed, and has been brought back"
+_MARKS_OF_REMOVAL = (
+    *(b"RemoveReason", b"JobFinishedHookDone", b"JobAbortEventLogged", b"JobStatusOnRelease", b"TerminationPending"),
+    *(b"LastJobLeaseRenewal", b"AutoClusterId", b"AutoClusterAttrs"),
+)
+
+
+class UndeleteReport(BaseModel):
+    dry_run: bool
+    jobs: list[str] = []
+    factories: list[int] = []
+    completed: list[str] = []  # passed over
+    files_restored: list[str] = []
+    files_missing: list[str] = []
+    warnings: list[str] = []
+
+
+def undelete(
+    spool: StrPath,
+    jobs: list[str],
+    *,
+    backup: StrPath | None = None,
+    log: StrPath | None = None,
+    assume_stopped: bool = False,
+    dry_run: bool = False,
+) -> UndeleteReport:
+    """``jobs`` are like ``"3"`` or ``"3.1"``. ``backup`` is a repository, snapshot or other copy of the queue."""
+    named, report = [parse_jobs(job) for job in jobs], UndeleteReport(dry_run=dry_run)
+    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    with ExitStack() as held:
+        try:
+            draft = held.enter_context(changing(target, report.warnings))
+        except InUseError as error:
+            raise InUseError(f"{error}.\n{SAVE_FIRST}", code=error.code) from None
+        report.warnings += [SAVE_FIRST] * bool(report.warnings)
+        sources = [held.enter_context(Source.open(spool, log))]
+        if backup is not None:
+            sources.append(held.enter_context(Source.open(backup)))
+            require_same_queue(sources[0].current, sources[1])
+        past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
+        back = _choose(past, draft.ledger.state, named, target.spool, report)
+        returning = State({key: past.ads[key] for key in back})
+        _bring_files(returning, draft.ledger.state, target, sources[1] if backup is not None else None, report)
+        _bring_back(draft, State(past.ads | returning.ads), back, report)
+    return report
+
+
+def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) -> State:
+    def is_wanted(key: bytes) -> bool:
+        return keys.numbers(key)[0] in clusters
+
+    generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
+    found: dict[bytes, bytes] = {}
+    for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
+        remains = Remains(generation.log, is_wanted).read()
+        last = remains.gone | {key: ad for key, ad in remains.ads.items() if is_wanted(key)}
+        for cluster in filter(keys.is_cluster, last.keys() & found.keys()):
+            if ads.lookup(found[cluster], b"qdate") != ads.lookup(last[cluster], b"qdate"):
+                number = keys.numbers(cluster)[0]
+                warnings.append(f"two clusters have had the number {number}; only the later one can be brought back")
+                found = {key: ad for key, ad in found.items() if keys.numbers(key)[0] != number}
+        found |= last
+        if remains.flaws or generation.flaw:
+            warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
+    return State(found)
+
+
+def _choose(
+    past: State, today: State, named: list[tuple[int, int | None]], spool: Spool, report: UndeleteReport
+) -> list[bytes]:
+    """The job and cluster ads to bring back."""
+    ended: dict[bytes, int | None] | None = None
+    back = []
+    for cluster, proc in named:
+        jobs = [
+            key for key in past.job_keys() if keys.numbers(key)[0] == cluster and proc in (None, keys.numbers(key)[1])
+        ]
+        chosen = []
+        for key in jobs:
+            status = JobAd.of(past, key).status
+            if key not in today.ads and status not in codes.FINISHED:
+                # The record of its leaving is gone, but the history file may know.
+                ended = {gone.key: gone.status for gone in departures(spool.directory)} if ended is None else ended
+                status = ended.get(key) or codes.REMOVED
+            if status == codes.REMOVED:
+                chosen.append(key)
+            elif status == codes.COMPLETED:
+                report.completed.append(key.decode())
+        cluster_key = keys.make(cluster, -1)
+        was_factory = proc is None and _was_removed_factory(past, today, cluster_key)
+        if cluster_key not in past.ads or not (chosen or was_factory):
+            name = f"cluster {cluster}" if proc is None else f"job {cluster}.{proc}"
+            why = "it completed, or is still in the queue" if jobs else "no generation has it; try --from with a backup"
+            raise NoSuchJobError(f"nothing of {name} can be brought back: {why}")
+        if cluster_key in today.ads and today.value(cluster_key, b"qdate") != past.value(cluster_key, b"qdate"):
+            raise RefusedError(f"the number {cluster} has been given to another cluster since", code="other-queue")
+        back += [cluster_key, *chosen]
+    return list(dict.fromkeys(back))
+
+
+def _was_removed_factory(past: State, today: State, key: bytes) -> bool:
+    is_removed = (
+        key not in today.ads or values.as_int(today.value(key, b"jobmaterializepaused")) == codes.FACTORY_REMOVED
+    )
+    factory = factory_of(key, past.ads.get(key, b"") + b"\nJobMaterializePaused 0")
+    return is_removed and factory is not None and factory.unfinished
+
+
+def _bring_back(draft: Draft, past: State, back: list[bytes], report: UndeleteReport) -> None:
+    now = int(time.time())
+    for key in back:
+        was_factory = keys.is_cluster(key) and _was_removed_factory(past, draft.ledger.state, key)
+        private = [keys.make(keys.numbers(key)[0], -2)] if keys.is_cluster(key) else []
+        for one in (key, *private):
+            if draft.ad(one) is None and one in past.ads:
+                draft.add(one, records.whole_ad(one, ads.squeezed(past.ads[one])))
+        if was_factory:
+            draft.add(key, records.changes(key, lifecycle.pause_factory(_REASON)))
+            report.factories.append(keys.numbers(key)[0])
+        if keys.is_job(key):
+            job = JobAd(key, draft.ad(key) or b"", draft.ad(keys.cluster_of(key)) or b"")
+            before = job.raw(b"lastjobstatus" if job.status == codes.REMOVED else b"jobstatus") or b"1"
+            changes = lifecycle.cleared(job, _MARKS_OF_REMOVAL) | lifecycle.hold(job, now, _REASON)
+            draft.add(key, records.changes(key, changes | {b"LastJobStatus": before}))
+    if 0 < stored_counter(draft.ledger.state) <= (highest := max(keys.numbers(key)[0] for key in back)):
+        draft.add(keys.HEADER, records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % (highest + 1)}))
+    report.jobs = keys.ids(filter(keys.is_job, back))
+    again = [job for job in report.jobs if values.is_true(JobAd.of(past, job.encode()).value(b"periodicremove"))]
+    if again:
+        report.warnings.append(
+            f"PeriodicRemove is true for {some_of(again)}: edit it, or the schedd removes them again"
+        )
+
+
+def _bring_files(back: State, today: State, target: Target, backup: Source | None, report: UndeleteReport) -> None:
+    """Before the jobs are committed, so that none is ever in the queue without its sandbox. Their ads are relocated."""
+    directory, owners = target.spool.directory, {keys.numbers(key) for key in back.ads}
+    with ExitStack() as held:
+        origin, entries, contents = _files_in(backup, owners, held) if backup else (None, [], iter(()))
+        groups = [entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()]
+        report.files_restored = groups
+        here = {where for where in spooled_paths(back) if where in groups or (directory / where).exists()}
+        relocator = _relocator(back, today, directory, here)
+        relocator.rewrite_log()
+        if origin and groups and not target.dry_run:
+            with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
+                place(staged, entries, contents, Accounts(origin, directory), relocator.rewrite_file)
+                for group in groups:
+                    _move_in(staged, directory, Path(group))
+    report.files_missing = [
+        path for where, path in spooled_paths(back).items() if where not in here and not os.path.exists(path)
+    ]
+
+
+def _relocator(back: State, today: State, directory: Path, here: set[str]) -> Relocator:
+    """The queue may have been moved since the removal. Today's jobs know the spool's path best: it may be mounted."""
+    known = (
+        path.removesuffix("/" + where)
+        for where, path in spooled_paths(today).items()
+        if (directory / where).exists() and path.endswith("/" + where)
+    )
+    spool = next(known, os.path.abspath(directory))
+    old, new = uid_domains(back), uid_domains(today)
+    options = Relocation(old_uid_domain=old[0], uid_domain=new[0]) if len(old) == len(new) == 1 else Relocation()
+    return Relocator(options, back, spool, here, spool, Changes())
+
+
+def _is_group(path: str) -> bool:
+    return belongs_to(path) is not None and belongs_to(path.rpartition("/")[0]) is None
+
+
+def _files_in(backup: Source, owners: set[tuple[int, int]], held: ExitStack) -> tuple[Origin, list[Entry], Contents]:
+    if repository := backup.repository:
+        stored = with_parents(repository.last_files_of(owners))
+        files = (entry for entry in stored.values() if entry.kind == "file")
+        return repository.marker.origin, list(stored.values()), ((entry, repository.content(entry)) for entry in files)
+    cargo = held.enter_context(cargo_from(backup.name, None, None, None))
+    wanted = {entry.path for entry in cargo.manifest.entries if belongs_to(entry.path) in owners}
+    wanted |= {str(parent) for path in wanted for parent in Path(path).parents}
+
+    def contents() -> Iterator[tuple[Entry, Iterator[bytes]]]:
+        return ((entry, content) for entry, content in cargo.contents if entry.path in wanted)
+
+    return cargo.manifest.origin, [entry for entry in cargo.manifest.entries if entry.path in wanted], contents()
+
+
+def _move_in(staged: Path, directory: Path, group: Path) -> None:
+    """Move the highest part of a path that the spool lacks."""
+    lacking = next((part for part in (*reversed(group.parents), group) if not os.path.lexists(directory / part)), None)
+    if lacking:
+        disk.rename(staged / lacking, directory / lacking)
+        disk.sync_directory((directory / lacking).parent)
