@@ -9,7 +9,7 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
 from jobqueue.model.job import Job, JobAd
-from jobqueue.model.replay import Reading, replay
+from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals, totals_of
@@ -55,10 +55,10 @@ class Readable(ABC):
 class Queue(Readable):
     """The committed queue at one position. It never changes."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._state = reading.state
-        self.position: Position = reading.position
-        self.warnings: tuple[str, ...] = tuple(reading.warnings)
+    def __init__(self, result: ReplayResult) -> None:
+        self._state = result.state
+        self.position: Position = result.position
+        self.warnings: tuple[str, ...] = tuple(result.warnings)
 
     def _whole_state(self) -> State:
         return self._state
@@ -71,7 +71,7 @@ def read(source: StrPath, *, log: StrPath | None = None) -> Queue:
     """Read a spool directory or a log file (plain, gzip or zstd). Safe beside a live schedd; changes nothing."""
     spool = Spool.at(source, log)
     with LogFile.open(spool.log) as file:
-        reading = replay(file)
-    if not spool.is_rotated and (warning := spool.missing_jobs_warning(len(reading.state.job_keys()))):
-        reading.warnings.append(warning)
-    return Queue(reading)
+        result = replay(file)
+    if not spool.is_rotated and (warning := spool.missing_jobs_warning(len(result.state.job_keys()))):
+        result.warnings.append(warning)
+    return Queue(result)

@@ -1,6 +1,6 @@
-"""The fast path: sift a log into long stretches of ordinary lines, and the few odd ones that need a closer look.
+"""The fast path: sift a log into long stretches of canonical lines, and the few irregular ones that need a closer look.
 
-An ordinary line is a valid record, spelled as a schedd writes it. ``records.read_line`` would return it unchanged.
+A canonical line is a valid record, spelled as a schedd writes it. ``records.read_line`` would return it unchanged.
 """
 
 import os
@@ -31,7 +31,7 @@ _PLAIN_LINE = b"|".join(
     )
 )
 # Matches before each line that is not plainly right. The group is the value, if only that remains to be judged.
-_DOUBTFUL = re.compile(rb"\n(?!%s|\Z)(?:103 %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
+_NEEDS_A_LOOK = re.compile(rb"\n(?!%s|\Z)(?:103 %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
 _HELPER_ABOVE = 8 << 20
 _VERDICT = struct.Struct("I")
 
@@ -39,27 +39,27 @@ _VERDICT = struct.Struct("I")
 class Piece(NamedTuple):
     offset: int
     data: bytes
-    ordinary: bool  # any number of ordinary lines, or else one odd line
+    canonical: bool  # any number of canonical lines, or else one irregular line
 
 
 def pieces(log: LogFile, start: int, stop: int) -> Iterator[Piece]:
     with _helper(log, start, stop) as verdicts, progress.task("Reading the log", stop - start) as advance:
         for block in log.blocks(start, stop):
-            if next(verdicts, None) == len(block) or _all_ordinary(block):
+            if next(verdicts, None) == len(block) or _all_canonical(block):
                 yield Piece(start, block, True)
             else:
-                yield from _sifted(block, start)
+                yield from _split_block(block, start)
             start += len(block)
             advance(len(block))
 
 
-def _all_ordinary(block: bytes) -> bool:
-    return all(value and syntax.is_valid(value) for value in set(_DOUBTFUL.findall(b"\n" + block)))
+def _all_canonical(block: bytes) -> bool:
+    return all(value and syntax.is_valid(value) for value in set(_NEEDS_A_LOOK.findall(b"\n" + block)))
 
 
-def _sifted(block: bytes, offset: int) -> Iterator[Piece]:
+def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
     done = 0
-    for doubtful in _DOUBTFUL.finditer(b"\n" + block):
+    for doubtful in _NEEDS_A_LOOK.finditer(b"\n" + block):
         if doubtful[1] and syntax.is_valid(doubtful[1]):
             continue
         start = doubtful.start()
@@ -73,7 +73,7 @@ def _sifted(block: bytes, offset: int) -> Iterator[Piece]:
 
 @contextmanager
 def _helper(log: LogFile, start: int, stop: int) -> Iterator[Iterator[int]]:
-    """Judge the blocks on a second core. A verdict is the length of a block that is all ordinary, or else 0.
+    """Judge the blocks on a second core. A verdict is the length of a block that is all canonical, or else 0.
 
     Where there is no verdict the caller judges for itself, so the helper may be absent or die.
     """
@@ -87,7 +87,7 @@ def _helper(log: LogFile, start: int, stop: int) -> Iterator[Iterator[int]]:
                 # A writer's lock must die with the writer, and a closed pipe must end this process.
                 _close_all_but(log.descriptor, writing)
                 for block in log.blocks(start, stop):
-                    os.write(writing, _VERDICT.pack(len(block) if _all_ordinary(block) else 0))
+                    os.write(writing, _VERDICT.pack(len(block) if _all_canonical(block) else 0))
             finally:
                 os._exit(0)
         os.close(writing)

@@ -27,7 +27,7 @@ _RECORD_INSIDE = re.compile(rb"10[1-4] -?\d+\.-?\d|106 ")
 
 
 class Line(NamedTuple):
-    """A line that was understood: its ordinary spelling, and what an editor had done to it."""
+    """A line that was understood: its canonical spelling, and what an editor had done to it."""
 
     record: bytes
     editor_marks: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The one scanner: a log's committed records, in their ordinary spelling. It stops at damage."""
+"""The one scanner: a log's committed records, in their canonical spelling. It stops at damage."""
 
 import re
 from collections.abc import Iterator
@@ -75,9 +75,9 @@ class Scanner:
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
         if self.start == 0:
             require_log(self.log)
-        for offset, data, ordinary in fast_scan.pieces(self.log, self.start, self.stop):
+        for offset, data, canonical in fast_scan.pieces(self.log, self.start, self.stop):
             end = offset + len(data)
-            if not ordinary:
+            if not canonical:
                 try:
                     data, marks = records.read_line(data)
                 except records.BadLineError as bad:
@@ -89,7 +89,7 @@ class Scanner:
 
 
 def closed_length(lines: bytes, *, inside: bool) -> int:
-    """How much of these ordinary lines comes before the transaction, if any, that is still open at their end."""
+    """How much of these canonical lines comes before the transaction, if any, that is still open at their end."""
     text = b"\n" + lines
     commit = text.rfind(b"\n106 ")
     if commit < 0 and inside:

@@ -46,7 +46,7 @@ def overlaid(job: bytes, cluster: bytes) -> Attributes:
     return attributes(cluster) | attributes(job)
 
 
-def squeezed(ad: bytes) -> bytes:
+def deduplicated(ad: bytes) -> bytes:
     """The same ad without what was overwritten or deleted."""
     names = _NAME.findall(ad.lower())
     distinct = set(names)

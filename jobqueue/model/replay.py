@@ -9,7 +9,7 @@ from jobqueue.model.state import State
 
 
 @dataclass(slots=True)
-class Reading:
+class ReplayResult:
     state: State
     position: Position
     modified: float
@@ -17,12 +17,12 @@ class Reading:
     cut_short: bool = False
 
 
-def replay(log: LogFile, stop: int | None = None) -> Reading:
+def replay(log: LogFile, stop: int | None = None) -> ReplayResult:
     state, scanner = State(), Scanner(log, stop=stop)
     for batch in scanner.batches():
         state.apply(batch)
     warnings = warnings_about(log.name, scanner.editor_marks, cut_short=scanner.cut_short)
-    return Reading(state, log.position(scanner.offset), log.modified, warnings, scanner.cut_short)
+    return ReplayResult(state, log.position(scanner.offset), log.modified, warnings, scanner.cut_short)
 
 
 def warnings_about(name: str, editor_marks: set[str], *, cut_short: bool) -> list[str]:

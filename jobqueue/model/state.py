@@ -10,17 +10,17 @@ from jobqueue.model import ads
 # Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
 _RUN = re.compile(rb"(\n10[1-4] ([^ \n]++) ?)(.*+(?:\1.*+)*)")
 _CREATE, _SET, _DELETE = b"134"
-_SQUEEZE_ABOVE = 8192
+_DEDUPLICATE_ABOVE = 8192
 _WRITE_BYTES = 1 << 20
 
 
 class State:
     def __init__(self, initial: dict[bytes, bytes] | None = None) -> None:
         self.ads: dict[bytes, bytes] = {} if initial is None else initial
-        self._squeeze_above: dict[bytes, int] = {}
+        self._deduplicate_above: dict[bytes, int] = {}
 
     def apply(self, committed: bytes) -> None:
-        """Apply whole lines in their ordinary spelling, as the scanner gives them."""
+        """Apply whole lines in their canonical spelling, as the scanner gives them."""
         table = self.ads
         for prefix, key, rest in _RUN.findall(b"\n" + committed):
             if (kind := prefix[3]) == _SET:
@@ -43,13 +43,13 @@ class State:
             except KeyError:
                 self.changed_while_missing(key, change)
                 continue
-            if len(ad) > _SQUEEZE_ABOVE and len(ad) > self._squeeze_above.get(key, 0):
-                ad = table[key] = ads.squeezed(ad)
-                self._squeeze_above[key] = 2 * len(ad)
+            if len(ad) > _DEDUPLICATE_ABOVE and len(ad) > self._deduplicate_above.get(key, 0):
+                ad = table[key] = ads.deduplicated(ad)
+                self._deduplicate_above[key] = 2 * len(ad)
 
     def destroy(self, key: bytes) -> None:
         self.ads.pop(key, None)
-        self._squeeze_above.pop(key, None)
+        self._deduplicate_above.pop(key, None)
 
     def created_again(self, key: bytes) -> None:
         """A schedd keeps the first ad."""
@@ -60,7 +60,7 @@ class State:
     def draft(self) -> "State":
         """An empty state, for copies of this one's ads that are about to change."""
         draft = State()
-        draft._squeeze_above = self._squeeze_above
+        draft._deduplicate_above = self._deduplicate_above
         return draft
 
     def job_keys(self) -> list[bytes]:
@@ -82,16 +82,17 @@ class State:
     def is_like(self, other: "State") -> bool:
         """Are the ads the same, whatever their histories?"""
         return self.ads.keys() == other.ads.keys() and all(
-            ad == other.ads[key] or ads.squeezed(ad) == ads.squeezed(other.ads[key]) for key, ad in self.ads.items()
+            ad == other.ads[key] or ads.deduplicated(ad) == ads.deduplicated(other.ads[key])
+            for key, ad in self.ads.items()
         )
 
-    def squeeze(self) -> None:
+    def deduplicate(self) -> None:
         """Forget what was overwritten or deleted."""
-        self.ads.update(zip(self.ads, map(ads.squeezed, self.ads.values()), strict=True))
+        self.ads.update(zip(self.ads, map(ads.deduplicated, self.ads.values()), strict=True))
 
     def compacted(self, generation: int, birth: int) -> Iterator[bytes]:
-        """A log with this state and no history, in large pieces. It leaves the state squeezed."""
-        self.squeeze()
+        """A log with this state and no history, in large pieces. It leaves the state deduplicated."""
+        self.deduplicate()
         lines, size = [records.header(generation, birth)], 0
         for key, ad in self.ads.items():
             lines.append(records.whole_ad(key, ad))

@@ -32,7 +32,7 @@ class Memo(dict[Key, Result]):
         return result
 
 
-def each(compute: Callable[[Key], Result], items: Iterable[Key]) -> list[Result]:
+def map_distinct(compute: Callable[[Key], Result], items: Iterable[Key]) -> list[Result]:
     return list(map(Memo(compute).__getitem__, items))
 
 
@@ -62,7 +62,7 @@ class JobTable:
         return self.only(compress(self.keys, wanted))
 
     def where(self, constraint: bytes) -> "JobTable":
-        return self.kept(each(values.is_true, self.evaluate(constraint)[0]))
+        return self.kept(map_distinct(values.is_true, self.evaluate(constraint)[0]))
 
     def sorted(self) -> "JobTable":
         return self.only(sorted(self.keys, key=keys.numbers))
@@ -73,7 +73,7 @@ class JobTable:
         return [self._columns[name] for name in names]
 
     def integers(self, *names: bytes) -> list[list[int | None]]:
-        return [each(values.as_int, column) for column in self.evaluate(*names)]
+        return [map_distinct(values.as_int, column) for column in self.evaluate(*names)]
 
     def evaluate(self, *expressions: bytes) -> list[Sequence[bytes]]:
         """For each expression, its value for every job."""
@@ -95,7 +95,7 @@ class JobTable:
             present = [(name, value) for name, value in zip(ordered, row, strict=True) if value is not UNDEFINED]
             return evaluation.evaluated(expression, present, self._target)
 
-        return each(for_row, zip(*self.raw(*ordered), strict=True) if ordered else [()] * len(self))
+        return map_distinct(for_row, zip(*self.raw(*ordered), strict=True) if ordered else [()] * len(self))
 
     def _evaluate_whole(self, expression: bytes) -> Sequence[bytes]:
         scopes = (job.attributes(with_secrets=self._with_secrets).values() for job in self)
@@ -117,7 +117,7 @@ class JobTable:
 
     @cached_property
     def _clusters(self) -> list[bytes]:
-        return each(lambda number: b"0%s.-1" % number, (key.partition(b".")[0] for key in self.keys))
+        return map_distinct(lambda number: b"0%s.-1" % number, (key.partition(b".")[0] for key in self.keys))
 
     def _overlaid(self, names: list[bytes]) -> Iterator[list[bytes]]:
         pick = re.compile(rb"\n((?:%s) .*+)" % b"|".join(map(_in_any_case, names))).findall

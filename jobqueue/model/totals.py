@@ -11,7 +11,7 @@ from jobqueue.model.factories import Factory, factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 
-KIND_ATTRIBUTES = (b"owner", b"jobstatus", b"jobuniverse", b"currenthosts", b"maxhosts", b"remotepool")
+COUNT_KEY_ATTRIBUTES = (b"owner", b"jobstatus", b"jobuniverse", b"currenthosts", b"maxhosts", b"remotepool")
 _COUNTED_AS: dict[int | None, str] = {
     codes.IDLE: "idle",
     codes.RUNNING: "running",
@@ -70,7 +70,7 @@ class Totals:
     schedd_ad: dict[str, int]
 
 
-class Kind(NamedTuple):
+class CountKey(NamedTuple):
     """All that the totals need to know of a job."""
 
     owner: str | None
@@ -81,25 +81,25 @@ class Kind(NamedTuple):
     pool: str | None
 
     @classmethod
-    def of(cls, row: tuple[bytes, ...]) -> "Kind":
+    def of(cls, row: tuple[bytes, ...]) -> "CountKey":
         owner, *numbers, pool = row
         status, universe, current_hosts, max_hosts = map(values.as_int, numbers)
         return cls(values.as_str(owner), status, universe, current_hosts, max_hosts, values.as_str(pool))
 
 
-def kinds_of(table: JobTable) -> Counter[Kind]:
-    kinds: Counter[Kind] = Counter()
-    for row, number in Counter(zip(*table.evaluate(*KIND_ATTRIBUTES), strict=True)).items():
-        kinds[Kind.of(row)] += number
+def count_by_key(table: JobTable) -> Counter[CountKey]:
+    kinds: Counter[CountKey] = Counter()
+    for row, number in Counter(zip(*table.evaluate(*COUNT_KEY_ATTRIBUTES), strict=True)).items():
+        kinds[CountKey.of(row)] += number
     return kinds
 
 
 def totals_of(state: State) -> Totals:
-    return summed(kinds_of(JobTable(state)), factories(state))
+    return totals_from_counts(count_by_key(JobTable(state)), factories(state))
 
 
-def summed(kinds: Mapping[Kind, int], all_factories: list[Factory]) -> Totals:
-    by_owner: defaultdict[str, list[tuple[Kind, int]]] = defaultdict(list)
+def totals_from_counts(kinds: Mapping[CountKey, int], all_factories: list[Factory]) -> Totals:
+    by_owner: defaultdict[str, list[tuple[CountKey, int]]] = defaultdict(list)
     for kind, number in kinds.items():
         by_owner[kind.owner or "(unknown)"].append((kind, number))
 
@@ -120,14 +120,14 @@ def summed(kinds: Mapping[Kind, int], all_factories: list[Factory]) -> Totals:
     )
 
 
-def counts(kinds: Iterable[tuple[Kind, int]]) -> Counts:
+def counts(kinds: Iterable[tuple[CountKey, int]]) -> Counts:
     found: Counter[str] = Counter()
     for kind, number in kinds:
         found[_COUNTED_AS.get(kind.status, "other")] += number
     return Counts(total=found.total(), **found)
 
 
-def schedd_counters(kinds: Iterable[tuple[Kind, int]]) -> dict[str, int]:
+def schedd_counters(kinds: Iterable[tuple[CountKey, int]]) -> dict[str, int]:
     """The schedd counts hosts where we count jobs, so a parallel job can be several."""
     counters = dict.fromkeys(_SCHEDD_COUNTERS, 0)
     for kind, number in kinds:

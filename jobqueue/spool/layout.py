@@ -54,7 +54,7 @@ class Spool:
         return os.path.realpath(self.log.parent) != os.path.realpath(self.directory)
 
     @property
-    def doubt(self) -> str | None:
+    def copy_warning(self) -> str | None:
         """Why the directory's other files are not to be copied. A log in a home directory must not bring that along."""
         if not self.named_by_log or self.version_file.exists():
             return None

@@ -30,7 +30,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def taken_over(spool: Spool, *, assume_stopped: bool) -> Iterator[Spool]:
+def lock_stopped_spool(spool: Spool, *, assume_stopped: bool) -> Iterator[Spool]:
     """Hold a stopped spool. In the spool given back, the log is the file itself, not a link to it."""
     if spool.log.is_symlink():
         spool = Spool(spool.directory, spool.log.resolve())

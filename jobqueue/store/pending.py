@@ -9,7 +9,7 @@ from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 
 
-class Ledger:
+class CommittedState:
     """The committed state, and what a writer must know about it without looking at every ad."""
 
     def __init__(self, state: State, uid_domain: str | None = None) -> None:
@@ -25,27 +25,27 @@ class Ledger:
         return Counter(map(keys.cluster_of, self.state.job_keys()))
 
 
-class Draft:
+class PendingChanges:
     """Records that are not committed yet, and the ads as they would leave them."""
 
-    __slots__ = ("_changed", "_deferred", "_touched", "growth", "leaving", "ledger", "next_cluster", "records")
+    __slots__ = ("_changed", "_deferred", "_touched", "committed", "growth", "leaving", "next_cluster", "records")
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, committed: CommittedState) -> None:
+        self.committed = committed
         self.records: list[bytes] = []
         self.leaving: list[JobAd] = []
         self.growth: dict[bytes, int] = {}
         self.next_cluster = 0
-        self._changed = ledger.state.draft()
+        self._changed = committed.state.draft()
         self._touched: set[bytes] = set()
         self._deferred: list[bytes] = []  # the keys of the last records, which are not applied yet
 
     def has(self, key: bytes) -> bool:
-        return key in (self._changed if key in self._touched else self.ledger.state).ads
+        return key in (self._changed if key in self._touched else self.committed.state).ads
 
     def ad(self, key: bytes) -> bytes | None:
         self._catch_up()
-        return (self._changed if key in self._touched else self.ledger.state).ads.get(key)
+        return (self._changed if key in self._touched else self.committed.state).ads.get(key)
 
     def add(self, key: bytes, lines: bytes) -> None:
         self.amend(key, lines)
@@ -59,7 +59,7 @@ class Draft:
     def grow(self, cluster: bytes, jobs: int) -> int:
         """Count jobs that join or leave a cluster. Returns how many it has now."""
         self.growth[cluster] = self.growth.get(cluster, 0) + jobs
-        return self.ledger.cluster_sizes[cluster] + self.growth[cluster]
+        return self.committed.cluster_sizes[cluster] + self.growth[cluster]
 
     def lay_over(self, table: dict[bytes, bytes]) -> dict[bytes, bytes]:
         self._catch_up()
@@ -68,18 +68,18 @@ class Draft:
             table.pop(key, None)
         return table
 
-    def settle(self) -> None:
-        """Make the draft the committed state."""
+    def commit(self) -> None:
+        """Make the pending the committed state."""
         for cluster, jobs in self.growth.items():
-            self.ledger.cluster_sizes[cluster] += jobs
-            if not self.ledger.cluster_sizes[cluster]:
-                del self.ledger.cluster_sizes[cluster]
+            self.committed.cluster_sizes[cluster] += jobs
+            if not self.committed.cluster_sizes[cluster]:
+                del self.committed.cluster_sizes[cluster]
         if self.next_cluster:
-            self.ledger.next_cluster = self.next_cluster
+            self.committed.next_cluster = self.next_cluster
         if self._touched:
-            self.lay_over(self.ledger.state.ads)
+            self.lay_over(self.committed.state.ads)
         else:
-            self.ledger.state.apply(b"".join(self.records))
+            self.committed.state.apply(b"".join(self.records))
 
     def _catch_up(self) -> None:
         if not self._deferred:
@@ -87,7 +87,7 @@ class Draft:
         for key in self._deferred:
             if key not in self._touched:
                 self._touched.add(key)
-                if (committed := self.ledger.state.ads.get(key)) is not None:
+                if (committed := self.committed.state.ads.get(key)) is not None:
                     self._changed.ads[key] = committed
         self._changed.apply(b"".join(self.records[-len(self._deferred) :]))
         self._deferred = []

@@ -18,9 +18,9 @@ from jobqueue.queue import Readable
 from jobqueue.spool.history_file import History
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import taken_over
+from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.store import recovery
-from jobqueue.store.pending import Draft, Ledger
+from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.transaction import Transaction
 from jobqueue.store.writer import LogWriter
 
@@ -46,7 +46,7 @@ class Store(Readable):
         # An earlier writer may have died between a rename and its sync.
         disk.sync_directory(spool.log.parent)
         self._birth, self._generation = log.birth, log.generation
-        self._ledger, self._history = Ledger(state, uid_domain), History(spool.history)
+        self._ledger, self._history = CommittedState(state, uid_domain), History(spool.history)
         self._writer = LogWriter(spool.log, self._history, log.status, end)
 
     @classmethod
@@ -71,7 +71,7 @@ class Store(Readable):
                 disk.ensure_directory(place.directory, 0o755)
             else:
                 LogFile.open(place.log).close()
-            place = held.enter_context(taken_over(place, assume_stopped=assume_stopped))
+            place = held.enter_context(lock_stopped_spool(place, assume_stopped=assume_stopped))
             if create and not (place.log.exists() and place.log.stat().st_size):
                 recovery.create_log(place, uid_domain)
             store = cls(place, held, keep_generations, compact_above, uid_domain, assume_stopped)
@@ -142,28 +142,28 @@ class Store(Readable):
         finally:
             self._end_turn()
 
-    def _begin(self) -> Draft:
+    def _begin(self) -> PendingChanges:
         self._take_turn()
         try:
             self._require_usable()
             # Before a transaction, not after: a failure here must not make a durable commit look failed.
             if self._weigh_at is not None and self._writer.size > self._weigh_at:
                 self._compact_if_outgrown()
-            return Draft(self._ledger)
+            return PendingChanges(self._ledger)
         except BaseException:
             self._end_turn()
             raise
 
-    def _commit(self, draft: Draft, durable: bool) -> None:
+    def _commit(self, pending: PendingChanges, durable: bool) -> None:
         writer = self._writer
         try:
             with self._reading:
                 end = writer.size
-                if draft.records:
-                    whole = b"".join([records.BEGIN, *draft.records, records.commit(durable=durable)])
+                if pending.records:
+                    whole = b"".join([records.BEGIN, *pending.records, records.commit(durable=durable)])
                     try:
-                        end = writer.enqueue(whole, draft.leaving)
-                        draft.settle()
+                        end = writer.enqueue(whole, pending.leaving)
+                        pending.commit()
                     except BaseException as error:
                         writer.fail(error)
                         raise
@@ -206,30 +206,30 @@ class Store(Readable):
 
 
 class _Block:
-    __slots__ = ("_draft", "_durable", "_store", "_transaction")
+    __slots__ = ("_durable", "_pending", "_store", "_transaction")
 
     def __init__(self, store: Store, durable: bool) -> None:
         self._store, self._durable = store, durable
 
     def __enter__(self) -> Transaction:
-        self._draft = self._store._begin()
-        self._transaction = Transaction(self._draft)
+        self._pending = self._store._begin()
+        self._transaction = Transaction(self._pending)
         return self._transaction
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._transaction._end()
         if kind is None:
-            self._store._commit(self._draft, self._durable)
+            self._store._commit(self._pending, self._durable)
         else:
             self._store._end_turn()
 
 
 @contextmanager
-def drafting(store: Store) -> Iterator[Draft]:
+def raw_transaction(store: Store) -> Iterator[PendingChanges]:
     """A durable transaction for this project's own tools, which write whole ads."""
     block = _Block(store, durable=True)
     with block as transaction:
-        yield transaction._draft
+        yield transaction._pending
 
 
 def require_current(spool: Spool, *, named: bool = False) -> None:

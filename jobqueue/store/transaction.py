@@ -12,7 +12,7 @@ from jobqueue.model.factories import factory_of
 from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.queue import Readable
-from jobqueue.store.pending import Draft
+from jobqueue.store.pending import PendingChanges
 
 _UNFINISHED = frozenset({None, 0, *codes.STATUSES} - {*codes.FINISHED})
 
@@ -20,38 +20,40 @@ _UNFINISHED = frozenset({None, 0, *codes.STATUSES} - {*codes.FINISHED})
 class Transaction(Readable):
     """Made by ``Store.transaction``. A call that raises has changed nothing, and the transaction can go on."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._open_draft: Draft | None = draft
+    def __init__(self, pending: PendingChanges) -> None:
+        self._open: PendingChanges | None = pending
 
     def submit(
         self, ad: Mapping[str, object], count: int = 1, *, procs: Iterable[Mapping[str, object]] | None = None
     ) -> list[JobId]:
         """Add a cluster of ``count`` jobs, or of one job for each of ``procs``, which hold what differs."""
-        draft, now = self._draft, int(time.time())
+        pending, now = self._pending, int(time.time())
         shared = submission.encoded_ad(ad)
         own = [{}] * count if procs is None else [submission.encoded_ad(proc) for proc in procs]
         if not own or (procs is not None and count != 1):
             raise InvalidValueError("a cluster needs at least one job: give either a count or procs")
-        cluster = draft.next_cluster or draft.ledger.next_cluster
+        cluster = pending.next_cluster or pending.committed.next_cluster
         if cluster >= 2**31 - 1:
             raise InvalidValueError("the queue has used up its cluster numbers", code="limit")
-        new = {keys.make(cluster, -1): submission.cluster_ad(shared, cluster, len(own), now, draft.ledger.uid_domain)}
+        new = {
+            keys.make(cluster, -1): submission.cluster_ad(shared, cluster, len(own), now, pending.committed.uid_domain)
+        }
         for proc, attributes in enumerate(own):
             new[keys.make(cluster, proc)] = submission.job_ad(shared, attributes, cluster, proc, now)
-        if draft.ad(keys.HEADER) is None:
-            draft.add(keys.HEADER, records.create(keys.HEADER, ads.JOB_TYPES))
+        if pending.ad(keys.HEADER) is None:
+            pending.add(keys.HEADER, records.create(keys.HEADER, ads.JOB_TYPES))
         self._change(keys.HEADER, {b"NextClusterNum": b"%d" % (cluster + 1)})
         for key, attributes in new.items():
-            draft.add(key, records.create(key, ads.JOB_TYPES) + records.changes(key, attributes))
-        draft.next_cluster = cluster + 1
-        draft.grow(keys.make(cluster, -1), len(own))
+            pending.add(key, records.create(key, ads.JOB_TYPES) + records.changes(key, attributes))
+        pending.next_cluster = cluster + 1
+        pending.grow(keys.make(cluster, -1), len(own))
         return [JobId(cluster, proc) for proc in range(len(own))]
 
     def set(self, job: JobId | str, name: str, value: object) -> None:
-        draft, key = self._draft, keys.of_job(job)
-        if not (draft.has(key) and keys.is_job(key)):
+        pending, key = self._pending, keys.of_job(job)
+        if not (pending.has(key) and keys.is_job(key)):
             raise NoSuchJobError(f"there is no job {key.decode()}")
-        draft.amend(key, b"103 %s %s %s\n" % (key, *submission.checked(name, value)))
+        pending.amend(key, b"103 %s %s %s\n" % (key, *submission.checked(name, value)))
 
     def delete(self, job: JobId | str, name: str) -> None:
         """Delete a job's own attribute. Its cluster's value, if any, then shows through."""
@@ -99,22 +101,22 @@ class Transaction(Readable):
         """Give up the jobs that a factory has yet to make. Those in the queue stay."""
         key = self._factory(cluster)
         self._change(key, {b"JobMaterializePaused": b"%d" % codes.FACTORY_REMOVED})
-        self._drop_if_spent(key, self._draft.grow(key, 0))
+        self._drop_if_spent(key, self._pending.grow(key, 0))
 
     @property
-    def _draft(self) -> Draft:
-        if self._open_draft is None:
+    def _pending(self) -> PendingChanges:
+        if self._open is None:
             raise JobQueueError("this transaction has ended", code="closed")
-        return self._open_draft
+        return self._open
 
     def _end(self) -> None:
-        self._open_draft = None
+        self._open = None
 
     def _whole_state(self) -> State:
-        return State(self._draft.lay_over(dict(self._draft.ledger.state.ads)))
+        return State(self._pending.lay_over(dict(self._pending.committed.state.ads)))
 
     def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
-        return self._draft.ad(job), self._draft.ad(keys.cluster_of(job)) or b""
+        return self._pending.ad(job), self._pending.ad(keys.cluster_of(job)) or b""
 
     def _ready(self, job: JobId | str, verb: str, allowed: Container[int | None]) -> tuple[JobAd, int]:
         ad = self._job_ad(job)
@@ -124,29 +126,29 @@ class Transaction(Readable):
 
     def _factory(self, cluster: int) -> bytes:
         key = keys.make(cluster, -1)
-        factory = factory_of(key, self._draft.ad(key) or b"")
+        factory = factory_of(key, self._pending.ad(key) or b"")
         if not (factory and factory.unfinished):
             raise NoSuchJobError(f"cluster {cluster} is no factory with jobs still to make")
         return key
 
     def _change(self, key: bytes, changes: Mapping[bytes, bytes | None]) -> None:
-        self._draft.amend(key, records.changes(key, changes))
+        self._pending.amend(key, records.changes(key, changes))
 
     def _finish(self, job: JobAd, changes: lifecycle.Changes) -> None:
         self._change(job.key, changes)
         finished = self._job_ad(job.key.decode())
         if not _stays(finished):
-            self._draft.leaving.append(finished)
-            self._draft.add(job.key, records.destroy(job.key))
+            self._pending.leaving.append(finished)
+            self._pending.add(job.key, records.destroy(job.key))
             cluster = keys.cluster_of(job.key)
-            self._drop_if_spent(cluster, self._draft.grow(cluster, -1))
+            self._drop_if_spent(cluster, self._pending.grow(cluster, -1))
 
     def _drop_if_spent(self, cluster: bytes, jobs_left: int) -> None:
-        factory = None if jobs_left else factory_of(cluster, self._draft.ad(cluster) or b"")
+        factory = None if jobs_left else factory_of(cluster, self._pending.ad(cluster) or b"")
         if not jobs_left and not (factory and factory.unfinished):
             for key in (cluster, keys.make(keys.numbers(cluster)[0], -2)):
-                if self._draft.ad(key) is not None:
-                    self._draft.add(key, records.destroy(key))
+                if self._pending.ad(key) is not None:
+                    self._pending.add(key, records.destroy(key))
 
 
 def _stays(job: JobAd) -> bool:

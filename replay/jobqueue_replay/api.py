@@ -19,12 +19,12 @@ def read(
 ) -> Queue:
     """The queue in a spool, log, snapshot or backup repository, at its end or at an earlier moment."""
     from jobqueue_replay.sources.source import Source
-    from jobqueue_replay.sources.time_travel import reading_at
-    from jobqueue_replay.times import parse_moment
+    from jobqueue_replay.sources.time_travel import replay_at
+    from jobqueue_replay.times import parse_target
 
     text = at.isoformat() if isinstance(at, datetime) else str(at)
     with Source.open(source, log) as opened:
-        return Queue(reading_at(opened, None if at is None else parse_moment(text), log_timezone)[0])
+        return Queue(replay_at(opened, None if at is None else parse_target(text), log_timezone)[0])
 
 
 def log(

@@ -11,12 +11,12 @@ _PART = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])"
 LAST_SECOND = 253_402_000_000  # of the year 9999, about
 
 
-class Place(NamedTuple):
+class LogOffset(NamedTuple):
     generation: int
     offset: int
 
 
-Moment = float | Place
+ReplayTarget = float | LogOffset
 
 
 def parse_time(text: str) -> float:
@@ -30,10 +30,10 @@ def parse_time(text: str) -> float:
     return seconds
 
 
-def parse_moment(text: str) -> Moment:
+def parse_target(text: str) -> ReplayTarget:
     if not (place := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text)):
         return parse_time(text)
-    return Place(int(place[1]), int(place[2]))
+    return LogOffset(int(place[1]), int(place[2]))
 
 
 def parse_duration(text: str) -> float:
@@ -55,7 +55,7 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
-def spoken(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A duration in its two largest units, rounded down."""
     left, parts = max(int(seconds), 0), list[str]()
     for unit in "dhms":

@@ -39,7 +39,7 @@ def test_each_code_is_listed():
     listed = set(
         re.findall(r"`([a-z-]+)`", "".join((ROOT / f"docs/{n}.md").read_text() for n in ("check", "scripting")))
     )
-    assert found_in_source(r'\b(?:code=|Flaw\(|_note\()"([a-z-]+)"') - listed == set()
+    assert found_in_source(r'\b(?:code=|Damage\(|_note\()"([a-z-]+)"') - listed == set()
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import jobqueue
 import jobqueue_replay
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup.storage import AwayError
+from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_tools.backups import maintenance
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
@@ -188,7 +188,7 @@ def test_generations_that_rotate_away_while_the_repository_is_away_are_not_lost(
         for job in ("1.0", "2.0", "3.0"):
             run("hold", clean, job)
             run("compact", clean, "--keep", "0")
-            with pytest.raises(AwayError):
+            with pytest.raises(RepositoryUnavailableError):
                 shipper.ship()
         assert not repo.exists()
         (tmp_path / "away").rename(repo)

@@ -109,8 +109,8 @@ def test_whatever_the_fast_path_lets_through_the_general_one_returns_unchanged()
     lines = {b"".join(chance.choices(PIECES, k=chance.randint(1, 5))) + b"\n" for _ in range(60_000)}
     lines |= {b"103 1.1 A " + line for line in list(lines)[:20_000]}
     with log_of(b"".join(sorted(lines))) as log:
-        ordinary = b"".join(piece.data for piece in fast_scan.pieces(log, 0, log.size) if piece.ordinary)
-    passed = [line + b"\n" for line in ordinary.split(b"\n")[:-1]]
+        canonical = b"".join(piece.data for piece in fast_scan.pieces(log, 0, log.size) if piece.canonical)
+    passed = [line + b"\n" for line in canonical.split(b"\n")[:-1]]
     assert len(passed) > 100
     assert [records.read_line(line) for line in passed] == [(line, ()) for line in passed]
 
@@ -124,7 +124,7 @@ def test_values_that_a_schedd_refuses(value):
 
 @pytest.mark.parametrize("helper_dies", [False, True])
 def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
-    judge, judges = fast_scan._all_ordinary, tmp_path / "judges"
+    judge, judges = fast_scan._all_canonical, tmp_path / "judges"
     this_process = os.getpid()
 
     def noted(block):
@@ -136,7 +136,7 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
 
     monkeypatch.setattr(fast_scan, "_HELPER_ABOVE", 0)
     monkeypatch.setattr(fast_scan, "_may_fork", lambda: True)
-    monkeypatch.setattr(fast_scan, "_all_ordinary", noted)
+    monkeypatch.setattr(fast_scan, "_all_canonical", noted)
     monkeypatch.setattr(file, "BLOCK_BYTES", 64)
     assert len(jobqueue.read(spool_with(tmp_path, CLEAN)).jobs()) == 6
     by_us, by_helper = Counter(), Counter()
@@ -153,5 +153,5 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
 @given(st.lists(st.tuples(NAMES, st.sampled_from([b"1", b"2", b""])).map(b" ".join), max_size=12), st.integers(0, 12))
 def test_an_ad_comes_out_the_same_whenever_it_was_squeezed(changes, cut):
     whole, early = (b"\n".join([ads.JOB_TYPES, *some]) for some in (changes, changes[:cut]))
-    assert ads.attributes(ads.squeezed(whole)) == ads.attributes(whole)
-    assert ads.squeezed(b"\n".join([ads.squeezed(early), *changes[cut:]])) == ads.squeezed(whole)
+    assert ads.attributes(ads.deduplicated(whole)) == ads.attributes(whole)
+    assert ads.deduplicated(b"\n".join([ads.deduplicated(early), *changes[cut:]])) == ads.deduplicated(whole)

@@ -17,7 +17,7 @@ def prove_log(staged: Path, expected: State) -> None:
         found = replay(log).state.ads
     for key in found.keys() | expected.ads.keys():
         ours, meant = found.get(key), expected.ads.get(key)
-        if ours != meant and not (ours and meant and ours == ads.squeezed(meant)):
+        if ours != meant and not (ours and meant and ours == ads.deduplicated(meant)):
             raise WriteError(f"{staged} does not read back as written, at ad {key.decode()}", code="proof-failed")
 
 

@@ -23,12 +23,12 @@ class SpoolFiles:
         self._left_out = {os.path.realpath(leave_out) + end for end in ("", ".tmp")} if leave_out else set()
         self._root = os.path.realpath(spool.directory)
         self.statuses: dict[str, os.stat_result] = {}
-        self.warnings = list(filter(None, [spool.doubt]))
+        self.warnings = list(filter(None, [spool.copy_warning]))
 
     def entries(self, top: Iterable[str] | None = None, meanwhile: Callable[[], None] = lambda: None) -> list[Entry]:
         """Everything under the given top-level names, or all. A directory comes before what it holds."""
         found: list[Entry] = []
-        if self._spool.doubt:
+        if self._spool.copy_warning:
             return found
         unvisited = sorted(self._names("") if top is None else top, reverse=True)
         unvisited = [name for name in unvisited if not name.startswith((*_STALE, LOG_NAME, self._spool.log.name + "."))]

@@ -25,33 +25,33 @@ from jobqueue_replay.archive.manifest import Entry, Manifest
 from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository, Stored
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.sources.time_travel import Point, reading_at
-from jobqueue_replay.times import Moment
+from jobqueue_replay.sources.time_travel import ReachedPosition, replay_at
+from jobqueue_replay.times import ReplayTarget
 
 # Each listed file that is still there, with its bytes. Take all of one before asking for the next.
 Contents = Iterator[tuple[Entry, Iterator[bytes]]]
 
 
 @dataclass
-class Cargo:
+class SpoolImage:
     manifest: Manifest
     state: State
     contents: Contents
-    point: Point | None = None
+    point: ReachedPosition | None = None
     warnings: list[str] = field(default_factory=list)
 
 
-def load(
+def read_image(
     source: Source,
-    at: Moment | None,
+    at: ReplayTarget | None,
     zone: tzinfo | None,
     *,
     with_files: bool = True,
     skip_bad_files: bool = False,
     leave_out: Path | None = None,
-) -> Cargo:
+) -> SpoolImage:
     """From a spool, a log or a repository."""
-    reading, point = reading_at(source, at, zone)
+    reading, point = replay_at(source, at, zone)
     if reading.cut_short:
         message = f"{source.name} is probably a copy cut short. Copy it again, or run `jobqueue repair` first"
         raise RefusedError(message, code="needs-repair")
@@ -94,7 +94,7 @@ def load(
             with suppress(JobQueueError), Source.open(later) as newer:
                 if newer.current.birth == manifest.position.birth and newer.newest > manifest.last_generation:
                     learn_from_source(manifest, state, newer)
-    return Cargo(manifest, state, contents, point, warnings)
+    return SpoolImage(manifest, state, contents, point, warnings)
 
 
 def sandboxed_jobs(state: State) -> dict[bytes, str]:

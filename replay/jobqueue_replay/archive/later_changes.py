@@ -37,13 +37,13 @@ def learn_from_source(manifest: Manifest, state: State, source: Source) -> None:
     logs = (source.generation(number).log for number in reversed(source.numbers()))
     latest = Salvage(next(log for log in logs if log.size)).read()
     left = unfinished(state) - unfinished(latest)
-    if latest.flaws:  # a job that damage hides is not known to have left
+    if latest.damage:  # a job that damage hides is not known to have left
         left &= latest.destroyed | latest.ads.keys()
     progress = {factory.cluster: factory.next_proc for factory in factories(latest)}
     _note(manifest, left, (one.cluster for one in factories(state) if one.unfinished and one.cluster not in progress))
 
 
-def learn_from_remains(manifest: Manifest, state: State, spool: Spool) -> None:
+def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> None:
     """From what is left of the same queue in the spool that it is restored to: old or damaged logs, and ``history``."""
     for path in filter(lambda path: path.name.startswith(spool.log.name), spool.log.parent.iterdir()):
         with suppress(UnreadableError), LogFile.open(path) as log:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from jobqueue.log.position import Position
 from jobqueue.spool.layout import LOG_NAME
-from jobqueue_replay.times import LAST_SECOND, Moment, Place
+from jobqueue_replay.times import LAST_SECOND, LogOffset, ReplayTarget
 
 
 class Ownership(BaseModel):
@@ -57,8 +57,8 @@ class Manifest(BaseModel):
     state_digest: str = ""
     entries: list[Entry] = []
 
-    def holds(self, moment: Moment) -> bool:
-        if isinstance(moment, Place):
+    def holds(self, moment: ReplayTarget) -> bool:
+        if isinstance(moment, LogOffset):
             return moment == (self.position.generation, self.position.offset)
         return moment >= self.time
 

@@ -16,7 +16,7 @@ from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool.layout import LOG_NAME
 from jobqueue.zstd import zstd
-from jobqueue_replay.archive.image import Cargo, Contents
+from jobqueue_replay.archive.image import Contents, SpoolImage
 from jobqueue_replay.archive.manifest import Entry, Manifest, Ownership
 from jobqueue_replay.documents import parse_versioned, serialized
 
@@ -27,17 +27,17 @@ _HEADER_ALLOWANCE = 1 << 15  # for one member's tar headers, and its line of SHA
 _TAR_TYPES = {"file": tarfile.REGTYPE, "directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
 
-def packed(cargo: Cargo, before_sealing: Callable[[], None] | None = None) -> Iterator[bytes]:
+def packed(image: SpoolImage, before_sealing: Callable[[], None] | None = None) -> Iterator[bytes]:
     """The snapshot's bytes. Without its last ones nothing accepts it, so ``before_sealing`` can still call it off."""
     compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
-    for piece in _tar(cargo, before_sealing):
+    for piece in _tar(image, before_sealing):
         if compressed := compressor.compress(piece):
             yield compressed
     yield compressor.flush()
 
 
-def _tar(cargo: Cargo, before_sealing: Callable[[], None] | None) -> Iterator[bytes]:
-    manifest, sums = cargo.manifest, list[bytes]()
+def _tar(image: SpoolImage, before_sealing: Callable[[], None] | None) -> Iterator[bytes]:
+    manifest, sums = image.manifest, list[bytes]()
     private = Ownership(mode=0o600, owner=manifest.origin.log.owner, group=manifest.origin.log.group)
 
     def member(name: str, size: int, content: Iterable[bytes], entry: Entry | None = None) -> Iterator[bytes]:
@@ -52,15 +52,15 @@ def _tar(cargo: Cargo, before_sealing: Callable[[], None] | None) -> Iterator[by
             yield bytes(-size % tarfile.BLOCKSIZE)
 
     position = manifest.position
-    with LogFile.unpack(cargo.state.compacted(position.generation, position.birth), LOG_NAME, modified=0) as log:
-        manifest.log_size, manifest.state_digest = log.size, fingerprint(cargo.state)
+    with LogFile.unpack(image.state.compacted(position.generation, position.birth), LOG_NAME, modified=0) as log:
+        manifest.log_size, manifest.state_digest = log.size, state_digest(image.state)
         yield from member(MANIFEST, len(text := serialized(manifest)), [text])
         yield from member(FOLDER + LOG_NAME, log.size, log.chunks(0, log.size))
     for entry in manifest.entries:
         if entry.kind != "file":
             yield from member(FOLDER + entry.path, 0, (), entry)
     with progress.task("Packing files", sum(entry.size for entry in manifest.entries)) as advance:
-        for entry, content in cargo.contents:
+        for entry, content in image.contents:
             for piece in member(FOLDER + entry.path, entry.size, content, entry):
                 advance(len(piece))
                 yield piece
@@ -70,8 +70,8 @@ def _tar(cargo: Cargo, before_sealing: Callable[[], None] | None) -> Iterator[by
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def fingerprint(state: State) -> str:
-    """A digest of every ad of a squeezed state, which a compaction and a replay leave as it is."""
+def state_digest(state: State) -> str:
+    """A digest of every ad of a deduplicated state, which a compaction and a replay leave as it is."""
     digest = hashlib.sha256()
     for key, ad in state.ads.items():
         digest.update(b"%s %s\0" % (key, ad))
@@ -89,14 +89,14 @@ def _summed(name: str, content: Iterable[bytes], sums: list[bytes]) -> Iterator[
     sums.append(b"\\" * (escaped != plain) + digest.hexdigest().encode() + b"  " + escaped + b"\n")
 
 
-def unpacked(stream: IO[bytes], name: str) -> Cargo:
-    """The cargo is proved whole only when its contents have been read to their end."""
+def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
+    """The image is proved whole only when its contents have been read to their end."""
     reader = _Reader(stream, name)
     with reader.log() as log:
         state = replay(log).state
-    if fingerprint(state) != reader.manifest.state_digest:
+    if state_digest(state) != reader.manifest.state_digest:
         raise reader.refusal("its queue is not the one that its manifest describes")
-    return Cargo(reader.manifest, state, reader.contents())
+    return SpoolImage(reader.manifest, state, reader.contents())
 
 
 def verified_log(path: Path) -> tuple[Manifest, LogFile]:
@@ -112,16 +112,16 @@ def verified_log(path: Path) -> tuple[Manifest, LogFile]:
     return reader.manifest, log
 
 
-class _Rationed:
+class _SizeLimited:
     """The decompressed stream, which refuses to give more than the manifest has announced."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self.ration = zstd.ZstdFile(stream), _HEADER_ALLOWANCE
+        self._stream, self.allowance = zstd.ZstdFile(stream), _HEADER_ALLOWANCE
 
     def read(self, size: int) -> bytes:
         data: bytes = self._stream.read(size)
-        self.ration -= len(data)
-        if self.ration < -_PIECE_BYTES:
+        self.allowance -= len(data)
+        if self.allowance < -_PIECE_BYTES:
             raise tarfile.ReadError("it expands past the sizes in its manifest")
         return data
 
@@ -129,7 +129,7 @@ class _Rationed:
 class _Reader:
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self._name, self._sums = name, list[bytes]()
-        self._stream = _Rationed(stream)
+        self._stream = _SizeLimited(stream)
         with self._refusing():
             file: Any = self._stream
             self._archive = tarfile.open(fileobj=file, mode="r|", bufsize=1 << 16)  # noqa: SIM115
@@ -177,7 +177,7 @@ class _Reader:
         return UnreadableError(f"the snapshot {self._name} is cut short or altered: {reason}", code="bad-archive")
 
     def _next(self) -> tarfile.TarInfo:
-        self._stream.ration += _HEADER_ALLOWANCE
+        self._stream.allowance += _HEADER_ALLOWANCE
         with self._refusing():
             member = self._archive.next()
         if member is None:
@@ -188,7 +188,7 @@ class _Reader:
     def _content(self, member: tarfile.TarInfo, most: int) -> Iterator[bytes]:
         if member.type != tarfile.REGTYPE or member.issparse() or member.size > most:
             raise self.refusal(f"{member.name!r} is not a plain file of the size that its manifest allows")
-        self._stream.ration += member.size
+        self._stream.allowance += member.size
         with self._refusing():
             file = self._archive.extractfile(member)
             assert file

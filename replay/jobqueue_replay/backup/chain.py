@@ -105,12 +105,12 @@ class Chain:
         first_seen = self.parts[0].seen if self.parts else 0
         last_seen = self.parts[-1].seen if self.parts else 0
         log = LogFile.unpack(pieces(), f"{self.storage.location} (generation {self.generation})", modified=last_seen)
-        sightings = [(part.start, part.end, part.seen) for part in self.parts if part.kind == FOLLOWED]
-        generation = Generation(log, sightings, last_seen if self.closed_at is None else None, began_by=first_seen)
+        observed_times = [(part.start, part.end, part.seen) for part in self.parts if part.kind == FOLLOWED]
+        generation = Generation(log, observed_times, last_seen if self.closed_at is None else None, began_by=first_seen)
         if fault:
             point = f"{self.generation}:{reached}" if reached else self.fallback()
             way_out = f"The latest point that can be restored is --at {point}" if point else "No earlier point is sound"
-            generation.flaw = UnreadableError(f"{self.storage.location}: {fault}. {way_out}", code="bad-archive")
+            generation.fault = UnreadableError(f"{self.storage.location}: {fault}. {way_out}", code="bad-archive")
         return generation
 
 

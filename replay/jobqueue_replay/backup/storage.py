@@ -11,7 +11,7 @@ from jobqueue.errors import JobQueueError, UnreadableError
 from jobqueue.spool.lock import locked
 
 
-class AwayError(JobQueueError):
+class RepositoryUnavailableError(JobQueueError):
     """The repository cannot be reached or written just now."""
 
     code = "repository-unavailable"
@@ -50,7 +50,7 @@ class Storage(ABC):
         try:
             yield
         except errors as error:
-            raise AwayError(f"cannot use the repository {self.location}: {error}") from error
+            raise RepositoryUnavailableError(f"cannot use the repository {self.location}: {error}") from error
 
 
 class Directory(Storage):

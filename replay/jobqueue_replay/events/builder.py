@@ -23,7 +23,7 @@ _INTO: dict[int | None, str] = {
 }
 
 
-class Followed(State):
+class TrackingState(State):
     """A state that can name a cluster's jobs, and remembers the last form of what a transaction destroyed."""
 
     def __init__(self, initial: dict[bytes, bytes] | None = None) -> None:
@@ -55,7 +55,7 @@ class Followed(State):
         super().destroy(key)
 
 
-def narrate(state: Followed, committed: bytes, position: Position, time: Time | None) -> list[Event]:
+def build_events(state: TrackingState, committed: bytes, position: Position, time: Time | None) -> list[Event]:
     """Apply one commit, and say what it did."""
     touched: dict[bytes, list[bytes]] = {}
     for key, name, whole in _RECORD.findall(b"\n" + committed):

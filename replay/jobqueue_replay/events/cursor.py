@@ -16,9 +16,9 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.replay import replay
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.documents import parse_versioned
-from jobqueue_replay.events.builder import Followed
+from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import Event
-from jobqueue_replay.events.reader import Bookmark, Chronicle
+from jobqueue_replay.events.reader import Bookmark, EventReader
 from jobqueue_replay.sources.source import Generation, generations_between
 from jobqueue_replay.sources.wakeups import successors, wakeups
 
@@ -34,7 +34,7 @@ class Cursor(BaseModel):
 
 class Follower:
     def __init__(self, spool: Spool, zone: tzinfo | None) -> None:
-        self.chronicle = Chronicle(zone)
+        self.reader = EventReader(zone)
         self._spool = spool
         self._logs = [LogFile.open(spool.log)]  # the one being read, then those that replaced it
         self._recent = b""
@@ -46,9 +46,9 @@ class Follower:
             self._logs[:0] = generations_between(self._spool, bookmark.generation - 1, self._logs[0])
         first = self._logs[0]
         if bookmark and first.generation == bookmark.generation and bookmark.fits(first):
-            self.chronicle.resume(Generation(first), bookmark, Followed(replay(first, bookmark.offset).state.ads))
+            self.reader.resume(Generation(first), bookmark, TrackingState(replay(first, bookmark.offset).state.ads))
         else:
-            yield from self.chronicle.enter(Generation(first), gap=bookmark is not None, at_end=bookmark is None)
+            yield from self.reader.enter(Generation(first), gap=bookmark is not None, at_end=bookmark is None)
         self._recent = self._bytes_before_offset()
 
     def poll(self) -> Iterator[Event]:
@@ -59,7 +59,7 @@ class Follower:
             if self._recent != self._bytes_before_offset():
                 log = self._logs[0] = log.reopened()
                 yield from self._enter(log, gap=True, at_end=True)
-            yield from self.chronicle.read()
+            yield from self.reader.read()
             self._recent = self._bytes_before_offset()
             if len(self._logs) == 1:
                 return
@@ -74,13 +74,13 @@ class Follower:
             log.close()
 
     def _enter(self, log: LogFile, *, gap: bool, at_end: bool) -> Iterator[Event]:
-        if self.chronicle.log and log.size and log.birth != self.chronicle.log.birth:
+        if self.reader.log and log.size and log.birth != self.reader.log.birth:
             raise RefusedError(f"{log.name} has been replaced by another queue's log", code="other-queue")
-        return self.chronicle.enter(Generation(log), gap=gap, at_end=at_end)
+        return self.reader.enter(Generation(log), gap=gap, at_end=at_end)
 
     def _bytes_before_offset(self) -> bytes:
-        start = max(self.chronicle.offset - _RECENT_BYTES, 0)
-        return self._logs[0].read(start, self.chronicle.offset - start)
+        start = max(self.reader.offset - _RECENT_BYTES, 0)
+        return self._logs[0].read(start, self.reader.offset - start)
 
 
 def follow(
@@ -92,7 +92,7 @@ def follow(
 
     def save() -> None:
         nonlocal saved, saved_at
-        if cursor and follower.chronicle.log and (bookmark := follower.chronicle.bookmark) != saved:
+        if cursor and follower.reader.log and (bookmark := follower.reader.bookmark) != saved:
             with write_errors(cursor):
                 disk.publish(cursor, [Cursor(bookmark=bookmark).model_dump_json().encode() + b"\n"], disk.Access())
             saved = bookmark

@@ -11,7 +11,7 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner, base_end
 from jobqueue.model.replay import warnings_about
 from jobqueue.model.state import State
-from jobqueue_replay.events.builder import Followed, compare, narrate
+from jobqueue_replay.events.builder import TrackingState, build_events, compare
 from jobqueue_replay.events.event import Event
 from jobqueue_replay.sources.clock import Clock
 from jobqueue_replay.sources.source import Generation, Source
@@ -35,11 +35,11 @@ class Bookmark:
         return log.size >= self.offset and log.checksum(0, self.offset) == self.checksum
 
 
-class Chronicle:
+class EventReader:
     """Reads one generation after another. ``offset`` passes a commit only when all of its events have been taken."""
 
     def __init__(self, zone: tzinfo | None, cluster: int | None = None) -> None:
-        self.state = Followed()
+        self.state = TrackingState()
         self.log: LogFile | None = None
         self.offset = 0
         self.clock = Clock(zone)
@@ -63,15 +63,15 @@ class Chronicle:
         cut_short = self.offset < self.log.size and not self.saw_transaction
         return warnings_about(self.log.name, self.editor_marks, cut_short=cut_short)
 
-    def resume(self, generation: Generation, bookmark: Bookmark, state: Followed) -> None:
+    def resume(self, generation: Generation, bookmark: Bookmark, state: TrackingState) -> None:
         """Go on from a bookmark, given the state at it."""
         self.log, self.offset, self.state = generation.log, bookmark.offset, state
         self._summed = (bookmark.offset, bookmark.checksum)
-        self.clock = Clock(self._zone, generation.sightings)
+        self.clock = Clock(self._zone, generation.observed_times)
 
     def enter(self, generation: Generation, *, gap: bool = False, at_end: bool = False) -> Iterator[Event]:
         """Take up a generation after its compacted start, or at its end, and tell how it differs from the last."""
-        log, state = generation.log, Followed()
+        log, state = generation.log, TrackingState()
         scanner = Scanner(log, stop=None if at_end else base_end(log))
         for batch in scanner.batches():
             state.apply(batch)
@@ -93,7 +93,7 @@ class Chronicle:
         for commit in scanner.commits():
             time = self.clock.time_of(commit) or (self.clock.latest and self.clock.latest._replace(exact=False))
             if self._mentions is None or self._mentions(commit.records):
-                yield from narrate(self.state, commit.records, self.log.position(commit.end), time)
+                yield from build_events(self.state, commit.records, self.log.position(commit.end), time)
             self.offset = commit.end
         self.editor_marks |= scanner.editor_marks
         self.saw_transaction |= scanner.saw_transaction
@@ -109,8 +109,8 @@ class Chronicle:
                 gap = generation.open_since is not None
                 generation.whole()
             except JobQueueError as error:
-                if number == source.newest or not (isinstance(error, DamagedLogError) or generation.flaw):
-                    raise generation.flaw or error from None
+                if number == source.newest or not (isinstance(error, DamagedLogError) or generation.fault):
+                    raise generation.fault or error from None
                 gap = True
 
     def _of_interest(self, state: State) -> State:
@@ -123,18 +123,18 @@ def events_of(
     source: Source, zone: tzinfo | None, job: str | None = None, warnings: list[str] | None = None
 ) -> Iterator[Event]:
     """``job`` is ``CLUSTER`` or ``CLUSTER.PROC``."""
-    cluster, proc = (None, None) if job is None else parse_jobs(job)
-    chronicle = Chronicle(zone, cluster)
-    for event in chronicle.through(source, source.numbers()):
+    cluster, proc = (None, None) if job is None else parse_job_or_cluster(job)
+    reader = EventReader(zone, cluster)
+    for event in reader.through(source, source.numbers()):
         if event.event == "gap" and warnings is not None:
             warnings.append(f"history is missing or damaged before position {event.position}, so events are left out")
         if job is None or (found := event.job) is None or (found.cluster == cluster and proc in (None, found.proc)):
             yield event
     if warnings is not None:
-        warnings += filter(None, [*chronicle.warnings, chronicle.clock.zone_warning])
+        warnings += filter(None, [*reader.warnings, reader.clock.zone_warning])
 
 
-def parse_jobs(text: str) -> tuple[int, int | None]:
+def parse_job_or_cluster(text: str) -> tuple[int, int | None]:
     if not (found := re.fullmatch(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?", text)):
         raise InvalidValueError(f"{text!r} is neither a cluster, like 12, nor a job, like 12.0")
     return int(found[1]), None if found[2] is None else int(found[2])

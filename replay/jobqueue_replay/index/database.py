@@ -15,10 +15,10 @@ from jobqueue.log import keys
 from jobqueue.log.position import Position
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
-from jobqueue.model.totals import Kind, Totals, summed
+from jobqueue.model.totals import CountKey, Totals, totals_from_counts
 from jobqueue.text import to_text
-from jobqueue_replay.events.builder import Followed
-from jobqueue_replay.events.reader import Bookmark, Chronicle
+from jobqueue_replay.events.builder import TrackingState
+from jobqueue_replay.events.reader import Bookmark, EventReader
 from jobqueue_replay.index import rows, schema
 from jobqueue_replay.sources.source import Source
 
@@ -38,7 +38,7 @@ class Index:
         stored = None if rebuild else self._connection.execute("select * from position").fetchone()
         if stored is None:
             self._connection.execute("delete from events")
-            return self._rewrite(source, Chronicle(zone), source.numbers())
+            return self._rewrite(source, EventReader(zone), source.numbers())
         bookmark = Bookmark(*stored[:4])
         try:
             bookmark.require_queue_of(source.current, self._path)
@@ -46,15 +46,15 @@ class Index:
             raise RefusedError(f"{error}. `jobqueue index --rebuild` starts it afresh", code=error.code) from None
         if update := self._continue(source, zone, bookmark, stored):
             return update
-        chronicle, later = Chronicle(zone), [number for number in source.numbers() if number > bookmark.generation]
+        reader, later = EventReader(zone), [number for number in source.numbers() if number > bookmark.generation]
         if later:
-            chronicle.state.ads.update(self.state().ads)
-            update = self._rewrite(source, chronicle, later, gap=True)
+            reader.state.ads.update(self.state().ads)
+            update = self._rewrite(source, reader, later, gap=True)
             why = f"generation {bookmark.generation} is gone or was changed, so some events are missing from the index"
         else:
             # Events of generations that have been rotated away stay; the others are told again.
             self._connection.execute("delete from events where generation >= ?", source.numbers()[:1])
-            update = self._rewrite(source, chronicle, source.numbers())
+            update = self._rewrite(source, reader, source.numbers())
             why = f"{source.current.name} was changed in place, or is an older copy, so the index was built again"
         update.warnings.append(why)
         return update
@@ -66,12 +66,12 @@ class Index:
         return int(self._connection.execute("select count(*) from jobs").fetchone()[0])
 
     def totals(self) -> Totals:
-        columns = ", ".join(schema.KIND_COLUMNS)
-        kinds: Counter[Kind] = Counter()
+        columns = ", ".join(schema.COUNT_KEY_COLUMNS)
+        kinds: Counter[CountKey] = Counter()
         for *kind, number in self._connection.execute(f"select {columns}, count(*) from jobs group by {columns}"):
-            kinds[Kind._make(to_text(part) if isinstance(part, bytes) else part for part in kind)] += number
+            kinds[CountKey._make(to_text(part) if isinstance(part, bytes) else part for part in kind)] += number
         query = "select key, ad from clusters join _ads on key = cast('0' || ClusterId || '.-1' as blob) where factory"
-        return summed(kinds, factories(State(dict(self._connection.execute(query)))))
+        return totals_from_counts(kinds, factories(State(dict(self._connection.execute(query)))))
 
     def _continue(
         self, source: Source, zone: tzinfo | None, bookmark: Bookmark, stored: tuple[object, ...]
@@ -80,25 +80,25 @@ class Index:
         is_newest = bookmark.generation == source.newest
         if not is_newest and bookmark.generation not in source.numbers():
             return None
-        generation, chronicle, state = (
+        generation, reader, state = (
             source.generation(bookmark.generation),
-            Chronicle(zone),
-            rows.Paged(self._connection),
+            EventReader(zone),
+            rows.IndexBackedState(self._connection),
         )
-        chronicle.resume(generation, bookmark, state)
-        chronicle.saw_transaction, chronicle.editor_marks = bool(stored[4]), set(str(stored[5]).splitlines())
+        reader.resume(generation, bookmark, state)
+        reader.saw_transaction, reader.editor_marks = bool(stored[4]), set(str(stored[5]).splitlines())
         if not is_newest:
             if not bookmark.fits(generation.log):
                 return None
-            chronicle.state = Followed(self.state().ads)
-            return self._rewrite(source, chronicle, [n for n in source.numbers() if n >= bookmark.generation])
+            reader.state = TrackingState(self.state().ads)
+            return self._rewrite(source, reader, [n for n in source.numbers() if n >= bookmark.generation])
         # Summing the old part of the log needs no Python, so it runs beside the reading of the new part.
         fits: list[bool] = []
         summing = Thread(target=lambda: fits.append(bookmark.fits(generation.log)))
         summing.start()
         self._connection.execute("savepoint unproven")
         try:
-            events = rows.write_events(self._connection, chronicle.through(source, [source.newest]))
+            events = rows.write_events(self._connection, reader.through(source, [source.newest]))
             for cluster in list(filter(keys.is_cluster, state.touched)):
                 state.touched.update(state.jobs_of(cluster))
             rows.write_ads(self._connection, state, state.touched)
@@ -110,22 +110,22 @@ class Index:
         if not any(fits):
             self._connection.execute("rollback to unproven")
             return None
-        return self._moved(chronicle, events, stored)
+        return self._moved(reader, events, stored)
 
-    def _rewrite(self, source: Source, chronicle: Chronicle, numbers: list[int], *, gap: bool = False) -> Update:
-        events = rows.write_events(self._connection, chronicle.through(source, numbers, gap=gap))
+    def _rewrite(self, source: Source, reader: EventReader, numbers: list[int], *, gap: bool = False) -> Update:
+        events = rows.write_events(self._connection, reader.through(source, numbers, gap=gap))
         for table in ("_ads", "jobs", "clusters", "users"):
             self._connection.execute(f"delete from {table}")
-        rows.write_ads(self._connection, chronicle.state, chronicle.state.ads)
-        return self._moved(chronicle, events, None)
+        rows.write_ads(self._connection, reader.state, reader.state.ads)
+        return self._moved(reader, events, None)
 
-    def _moved(self, chronicle: Chronicle, events: int, stored: tuple[object, ...] | None) -> Update:
-        bookmark = chronicle.bookmark
-        row = (*astuple(bookmark), chronicle.saw_transaction, "\n".join(sorted(chronicle.editor_marks)))
+    def _moved(self, reader: EventReader, events: int, stored: tuple[object, ...] | None) -> Update:
+        bookmark = reader.bookmark
+        row = (*astuple(bookmark), reader.saw_transaction, "\n".join(sorted(reader.editor_marks)))
         if row != stored:
             self._connection.execute("delete from position")
             self._connection.execute("insert into position values (?, ?, ?, ?, ?, ?)", row)
-        return Update(Position(bookmark.birth, bookmark.generation, bookmark.offset), events, chronicle.warnings)
+        return Update(Position(bookmark.birth, bookmark.generation, bookmark.offset), events, reader.warnings)
 
 
 @contextmanager

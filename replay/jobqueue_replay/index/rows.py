@@ -15,9 +15,9 @@ from jobqueue.model import ads, codes
 from jobqueue.model.factories import factory_of
 from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable, each
+from jobqueue.model.table import JobTable, map_distinct
 from jobqueue.text import printable, to_text
-from jobqueue_replay.events.builder import Followed
+from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import Event
 from jobqueue_replay.index.schema import JOB_COLUMNS
 from jobqueue_replay.times import iso
@@ -27,7 +27,7 @@ _SAME_IN_JSON = re.compile(rb'\w++ (?:[0-9]{1,18}|"[ !#-\[\]-~]*+")')
 _STRAY_BYTE = re.compile(r"\\\\|\\ud[89ab]..\\u....|\\udc([89a-f].)")
 
 
-class Paged(Followed):
+class IndexBackedState(TrackingState):
     """The indexed state, of which only the ads that are needed are in memory."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -64,7 +64,7 @@ def write_ads(connection: sqlite3.Connection, state: State, changed: Collection[
         while batch := list(islice(remaining, _BATCH)):
             _delete(connection, [key for key in batch if key not in state.ads])
             public = {
-                key: ads.squeezed(secrets.without_secrets(state.ads[key]))
+                key: ads.deduplicated(secrets.without_secrets(state.ads[key]))
                 for key in batch
                 if key in state.ads and (keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
             }
@@ -107,7 +107,7 @@ def _write_jobs(connection: sqlite3.Connection, state: State, public: dict[bytes
     table = JobTable(state, list(filter(keys.is_job, public)), with_secrets=False)
     evaluated = table.evaluate(*(name.lower().encode() for name in JOB_COLUMNS))
     columns = [
-        each(values.as_int, column) if kind is int else each(_text, column)
+        map_distinct(values.as_int, column) if kind is int else map_distinct(_text, column)
         for column, kind in zip(evaluated, JOB_COLUMNS.values(), strict=True)
     ]
     rows = (
@@ -140,8 +140,8 @@ def _text(value: bytes) -> str | bytes | None:
         return syntax.unquote(value)
 
 
-def _json(squeezed: bytes) -> str:
-    return "{" + ",".join([_member(line) for line in squeezed.split(b"\n")[1:] if not line.endswith(b" ")]) + "}"
+def _json(deduplicated: bytes) -> str:
+    return "{" + ",".join([_member(line) for line in deduplicated.split(b"\n")[1:] if not line.endswith(b" ")]) + "}"
 
 
 @lru_cache(maxsize=4096)

@@ -27,7 +27,7 @@ JOB_COLUMNS: dict[str, type] = {
     "HoldReasonCode": int,
     "DAGManJobId": int,
 }
-KIND_COLUMNS = list(JOB_COLUMNS)[:6]
+COUNT_KEY_COLUMNS = list(JOB_COLUMNS)[:6]
 
 _JOB_ATTRIBUTES = """
 select jobs.id as job, own.key as name, own.value as value from jobs, json_each(jobs.attributes) as own
@@ -50,7 +50,7 @@ def statements() -> list[str]:
         pk="id",
         foreign_keys=[("ClusterId", "clusters", "ClusterId")],
     )
-    jobs.create_index(KIND_COLUMNS, "jobs_by_kind")
+    jobs.create_index(COUNT_KEY_COLUMNS, "jobs_by_kind")
     jobs.create_index(["ClusterId"])
     model.create_table("users", {"id": int, "User": str, "Owner": str, "attributes": str}, pk="id")
     columns = {"job": str, "event": str, "time": str, "estimated": int, "generation": int, "offset": int}

@@ -6,7 +6,7 @@ from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.model import ads
 from jobqueue.model.table import JobTable
-from jobqueue.model.totals import KIND_ATTRIBUTES
+from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.schedd import startup
 
@@ -16,20 +16,20 @@ NEVER_ISSUED = "its cluster has no ad, and a number that this queue never gave o
 
 
 @dataclass
-class Census:
-    jobs: JobTable  # of the state as the census leaves it
+class JobInventory:
+    jobs: JobTable  # of the state as the inventory leaves it
     adopted: set[bytes]  # ads whose 101 is lost, and which are now in the state
     ignored: dict[bytes, str]  # jobs that are named but were not in the queue, and why
     faults: dict[bytes, str]  # jobs that a schedd would not load as they are
 
 
-def take_census(salvage: Salvage) -> Census:
+def take_inventory(salvage: Salvage) -> JobInventory:
     """Brings the salvaged state in line with its findings."""
     adopted, ignored, table = set[bytes](), dict[bytes, str](), salvage.ads
-    hidden = any(flaw.wide for flaw in salvage.flaws)
-    named = {key for flaw in salvage.flaws if not flaw.dropped for key in flaw.keys}
-    unborn = dict.fromkeys(named - salvage.destroyed, ads.JOB_TYPES) | salvage.unborn
-    for key, ad in unborn.items():
+    hidden = any(damage.may_hide_records for damage in salvage.damage)
+    named = {key for damage in salvage.damage if not damage.dropped for key in damage.keys}
+    never_created = dict.fromkeys(named - salvage.destroyed, ads.JOB_TYPES) | salvage.never_created
+    for key, ad in never_created.items():
         if key in table or key in salvage.uncommitted:
             continue
         if keys.is_job(key):
@@ -37,26 +37,26 @@ def take_census(salvage: Salvage) -> Census:
                 adopted.add(key)
             else:
                 ignored[key] = NEVER_CREATED
-        elif key == keys.HEADER and salvage.flaws:
+        elif key == keys.HEADER and salvage.damage:
             table[key] = ad
-    table.update({key: unborn[key] for key in adopted})
-    if unborn:
-        for key in {keys.cluster_of(job) for job in salvage.job_keys()} & salvage.unborn.keys() - table.keys():
-            table[key] = unborn[key]
+    table.update({key: never_created[key] for key in adopted})
+    if never_created:
+        for key in {keys.cluster_of(job) for job in salvage.job_keys()} & salvage.never_created.keys() - table.keys():
+            table[key] = never_created[key]
             adopted.add(key)
     jobs = JobTable(salvage)
-    jobs.raw(*startup.NEEDED, *KIND_ATTRIBUTES)  # one pass over the ads, for all who use this table
-    census = Census(jobs, adopted, ignored, startup.unloadable(jobs))
+    jobs.raw(*startup.NEEDED, *COUNT_KEY_ATTRIBUTES)  # one pass over the ads, for all who use this table
+    inventory = JobInventory(jobs, adopted, ignored, startup.unloadable(jobs))
     counter = startup.stored_counter(salvage)
-    for key, fault in list(census.faults.items()):
+    for key, fault in list(inventory.faults.items()):
         never_seen = fault == startup.NO_CLUSTER_AD and keys.cluster_of(key) not in salvage.destroyed
-        if never_seen and salvage.flaws and not hidden and 0 < counter <= keys.numbers(key)[0]:
-            census.ignored[key] = NEVER_ISSUED
-            census.adopted.discard(key)
-            del table[key], census.faults[key]
+        if never_seen and salvage.damage and not hidden and 0 < counter <= keys.numbers(key)[0]:
+            inventory.ignored[key] = NEVER_ISSUED
+            inventory.adopted.discard(key)
+            del table[key], inventory.faults[key]
     if NEVER_ISSUED in ignored.values():
-        census.jobs = JobTable(salvage)
+        inventory.jobs = JobTable(salvage)
     for key in salvage.uncommitted - table.keys() - salvage.destroyed:
         if keys.is_job(key):
-            census.ignored[key] = NEVER_COMMITTED
-    return census
+            inventory.ignored[key] = NEVER_COMMITTED
+    return inventory

@@ -21,7 +21,7 @@ _MOST_LOCATED = 1000
 
 
 @dataclass
-class Flaw:
+class Damage:
     """Damage that a repair must deal with."""
 
     code: str
@@ -30,14 +30,14 @@ class Flaw:
     reason: str
     text: str = ""
     keys: set[bytes] = field(default_factory=set)  # the ads that it may have touched
-    wide: bool = False  # it may hide whole records
+    may_hide_records: bool = False  # it may hide whole records
     in_transaction: bool = False
     like_commit: bool = False
     dropped: bool = False  # its transaction never committed
 
 
 @dataclass
-class Oddity:
+class Anomaly:
     """Something that repeats, and needs no guess: where it is first seen, how often, and for which ads."""
 
     offset: int
@@ -49,15 +49,15 @@ class Salvage(State):
     def __init__(self, log: LogFile) -> None:
         super().__init__()
         self.log = log
-        self.flaws: list[Flaw] = []
-        self.editor_marks: dict[str, Oddity] = {}
-        self.oddities: dict[str, Oddity] = {}
+        self.damage: list[Damage] = []
+        self.editor_marks: dict[str, Anomaly] = {}
+        self.anomalies: dict[str, Anomaly] = {}
         self.destroyed: set[bytes] = set()
-        self.unborn: dict[bytes, bytes] = {}  # ads that were changed but never created
+        self.never_created: dict[bytes, bytes] = {}  # ads that were changed but never created
         self.uncommitted: set[bytes] = set()  # ads named by transactions that never committed
         self.end = 0  # of the last record that counts
         self._open: list[tuple[int, bytes]] | None = None
-        self._unsettled: list[Flaw] = []  # those since the last 105 or 106
+        self._unsettled: list[Damage] = []  # those since the last 105 or 106
         self._keys_since: dict[bytes, None] = {}  # the ads changed, outside a transaction, since the first of them
         self._neighbours: set[bytes] = set()
         self._last_loose = b""
@@ -68,12 +68,12 @@ class Salvage(State):
         if self.log.size:
             require_log(self.log)
         reached = 0
-        for offset, data, ordinary in fast_scan.pieces(self.log, 0, self.log.size):
+        for offset, data, canonical in fast_scan.pieces(self.log, 0, self.log.size):
             reached = offset + len(data)
-            if ordinary:
+            if canonical:
                 self._take(offset, data)
             else:
-                self._take_odd(offset, data)
+                self._take_irregular(offset, data)
             if self._open is None:
                 self.end = reached
         self._finish(reached)
@@ -81,7 +81,7 @@ class Salvage(State):
 
     def destroy(self, key: bytes) -> None:
         self.destroyed.add(key)
-        self.unborn.pop(key, None)
+        self.never_created.pop(key, None)
         super().destroy(key)
 
     def created_again(self, key: bytes) -> None:
@@ -89,29 +89,29 @@ class Salvage(State):
 
     def changed_while_missing(self, key: bytes, change: bytes) -> None:
         if key not in self.destroyed:
-            self.unborn[key] = ads.squeezed(self.unborn.get(key, ads.JOB_TYPES) + b"\n" + change)
+            self.never_created[key] = ads.deduplicated(self.never_created.get(key, ads.JOB_TYPES) + b"\n" + change)
         self._note("missing-ad", self._locate(b" %s " % key), key)
 
     def _locate(self, text: bytes, *, last: bool = False) -> int:
         offset, data = self._applying
-        if sum(oddity.count for oddity in self.oddities.values()) > _MOST_LOCATED:
+        if sum(anomaly.count for anomaly in self.anomalies.values()) > _MOST_LOCATED:
             return offset
         return offset + data.rfind(b"\n", 0, max(data.rfind(text) if last else data.find(text), 0)) + 1
 
     def _note(self, code: str, offset: int, key: bytes | None = None) -> None:
-        oddity = self.oddities.setdefault(code, Oddity(offset))
-        oddity.count += 1
+        anomaly = self.anomalies.setdefault(code, Anomaly(offset))
+        anomaly.count += 1
         if key:
-            oddity.keys.add(key)
+            anomaly.keys.add(key)
 
-    def _take_odd(self, offset: int, line: bytes) -> None:
+    def _take_irregular(self, offset: int, line: bytes) -> None:
         try:
             record, marks = records.read_line(line)
         except records.BadLineError as bad:
             self._take_bad(offset, line, str(bad))
             return
         for mark in marks:
-            self.editor_marks.setdefault(mark, Oddity(offset)).count += 1
+            self.editor_marks.setdefault(mark, Anomaly(offset)).count += 1
         if record.startswith(b"107 "):
             if self.ads or self._open:
                 self._note("second-header", offset)
@@ -121,7 +121,7 @@ class Salvage(State):
             self._take(offset, record)
 
     def _take(self, offset: int, lines: bytes) -> None:
-        """Ordinary lines. Where begins and commits take turns, there is no need to look at each."""
+        """Canonical lines. Where begins and commits take turns, there is no need to look at each."""
         text = b"\n" + lines
         turns = (b"6" if self._open is None else b"5") + b"".join(_MARKER.findall(text))
         if not self._unsettled and b"55" not in turns and b"66" not in turns:
@@ -171,7 +171,7 @@ class Salvage(State):
     def _begin(self, offset: int) -> None:
         if self._open is not None and not self._unsettled:
             reason = "a transaction begins inside another: a commit is missing, or two programs wrote at once"
-            self._add(Flaw("nested-transaction", offset, offset, reason))
+            self._add(Damage("nested-transaction", offset, offset, reason))
         # The damage probably hides the commit of a transaction that is still open.
         self._settle(in_transaction=self._open is not None)
         self._commit()
@@ -190,9 +190,9 @@ class Salvage(State):
 
     def _drop(self) -> None:
         self.uncommitted |= self._open_keys()
-        for flaw in self._unsettled:
-            flaw.dropped = True
-            self.uncommitted |= flaw.keys
+        for damage in self._unsettled:
+            damage.dropped = True
+            self.uncommitted |= damage.keys
         self._settle(in_transaction=True)
         self._open = None
 
@@ -204,23 +204,23 @@ class Salvage(State):
             first = self._unsettled[0]
             if in_transaction or self._stale:
                 first.keys |= self._open_keys() | self._keys_since.keys()
-            if not in_transaction or first.wide:
+            if not in_transaction or first.may_hide_records:
                 first.keys |= self._neighbours
-            for flaw in self._unsettled:
-                flaw.in_transaction = in_transaction
+            for damage in self._unsettled:
+                damage.in_transaction = in_transaction
         self._unsettled, self._keys_since, self._neighbours = [], {}, set()
         self._awaits_neighbour = self._stale = False
 
-    def _add(self, flaw: Flaw) -> None:
+    def _add(self, damage: Damage) -> None:
         last = self._unsettled[-1] if self._unsettled else None
-        if last and last.end == flaw.offset:
-            last.end, last.wide = flaw.end, True
-            last.keys |= flaw.keys
-            last.like_commit |= flaw.like_commit
+        if last and last.end == damage.offset:
+            last.end, last.may_hide_records = damage.end, True
+            last.keys |= damage.keys
+            last.like_commit |= damage.like_commit
         else:
-            self.flaws.append(flaw)
-            self._unsettled.append(flaw)
-        if self._open is None and (flaw.wide or not flaw.keys):
+            self.damage.append(damage)
+            self._unsettled.append(damage)
+        if self._open is None and (damage.may_hide_records or not damage.keys):
             self._neighbours.update(_KEY.findall(self._last_loose))
             self._awaits_neighbour = True
 
@@ -231,12 +231,17 @@ class Salvage(State):
         else:
             code = "spliced-line" if found.record else "bad-record"
             reason = "two records share the line" if found.record and found.record != records.BEGIN else reason
-        flaw = Flaw(code, offset, offset + len(line), reason, secrets.shown(line), found.keys)
-        flaw.wide, flaw.like_commit = found.zeroed > 1 or code == "spliced-line", found.like_commit
+        damage = Damage(code, offset, offset + len(line), reason, secrets.shown(line), found.keys)
+        damage.may_hide_records, damage.like_commit = found.zeroed > 1 or code == "spliced-line", found.like_commit
         self._records(offset, found.first)
-        self._add(flaw)
-        if code == "spliced-line" and found.record == records.BEGIN and self._open is not None and not flaw.like_commit:
-            flaw.wide = False
+        self._add(damage)
+        if (
+            code == "spliced-line"
+            and found.record == records.BEGIN
+            and self._open is not None
+            and not damage.like_commit
+        ):
+            damage.may_hide_records = False
             self._drop()
         if found.record:
             self._take(offset + len(line) - len(found.record), found.record)
@@ -246,15 +251,19 @@ class Salvage(State):
         if tail and not self._saw_begin:
             reason = "the log ends in mid-line before its first transaction, so it is probably a copy cut short"
             named = fragments_of(tail).keys
-            self._add(Flaw("cut-short", reached, self.log.size, reason, secrets.shown(tail), named, wide=True))
+            self._add(
+                Damage("cut-short", reached, self.log.size, reason, secrets.shown(tail), named, may_hide_records=True)
+            )
         elif self._open is None and _ENOUGH_WORDS.match(tail):
             reason = "the last record is cut short outside a transaction, and a schedd would apply it as it is"
-            self._add(Flaw("bad-record", reached, self.log.size, reason, secrets.shown(tail), fragments_of(tail).keys))
+            self._add(
+                Damage("bad-record", reached, self.log.size, reason, secrets.shown(tail), fragments_of(tail).keys)
+            )
         elif tail:
             self.uncommitted |= fragments_of(tail).keys
         if self._open is None:
             self._settle(in_transaction=False)
-        elif any(flaw.like_commit for flaw in self._unsettled):
+        elif any(damage.like_commit for damage in self._unsettled):
             self._end(reached)
         else:
             self._drop()
@@ -267,8 +276,9 @@ class Salvage(State):
         return members
 
     def jobs_touched(self) -> list[set[bytes]]:
-        """For each flaw."""
-        members = self.members() if self.flaws else {}
+        """For each damage."""
+        members = self.members() if self.damage else {}
         return [
-            {job for key in flaw.keys for job in members.get(key, [key]) if keys.is_job(job)} for flaw in self.flaws
+            {job for key in damage.keys for job in members.get(key, [key]) if keys.is_job(job)}
+            for damage in self.damage
         ]

@@ -85,10 +85,10 @@ def load_as_schedd(log: LogFile) -> Loaded:
             pending.append(lines[closed:])
 
     with open(log.descriptor, "rb", closefd=False) as file:
-        for offset, data, ordinary in _pieces_with_tail(log):
+        for offset, data, canonical in _pieces_with_tail(log):
             if offset + len(data) <= resume:
                 continue
-            if ordinary:
+            if canonical:
                 take(data[max(resume - offset, 0) :])
                 continue
             file.seek(offset)
@@ -113,7 +113,7 @@ def _pieces_with_tail(log: LogFile) -> Iterator[fast_scan.Piece]:
         reached = piece.offset + len(piece.data)
         yield piece
     if reached < log.size:
-        yield fast_scan.Piece(reached, log.read(reached, 1), ordinary=False)
+        yield fast_scan.Piece(reached, log.read(reached, 1), canonical=False)
 
 
 def _record(kind: int | None, words: _Words) -> bytes:

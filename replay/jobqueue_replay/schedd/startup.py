@@ -5,7 +5,7 @@ from jobqueue.log import keys
 from jobqueue.model import codes
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable, each
+from jobqueue.model.table import JobTable, map_distinct
 
 NEEDED = (b"clusterid", b"procid", b"jobuniverse", b"owner")
 NO_CLUSTER_AD = "has no cluster ad"
@@ -15,7 +15,7 @@ WRONG_PROC = "has a ProcId that is not its key's"
 def unloadable(table: JobTable) -> dict[bytes, str]:
     """The jobs that it would delete, each with the reason. One with ``WRONG_PROC`` it keeps, under another id."""
     clusters, procs, universes, owners = table.evaluate(*NEEDED)
-    valid_universes = each(lambda universe: values.as_int(universe) in codes.UNIVERSES, universes)
+    valid_universes = map_distinct(lambda universe: values.as_int(universe) in codes.UNIVERSES, universes)
     has_ad = {key[1:-3] for key in table.state.cluster_keys()}
     faults = {}
     for key, cluster, proc, valid_universe, owner in zip(

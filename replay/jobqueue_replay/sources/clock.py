@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobqueue.log import records
 from jobqueue.log.scanner import Commit
-from jobqueue_replay.times import spoken
+from jobqueue_replay.times import format_duration
 
 ESTIMATE_NOTE = (
     "this log has no time stamps, so times are estimates from its time attributes. "
@@ -29,8 +29,8 @@ class Time(NamedTuple):
 
 
 class Clock:
-    def __init__(self, zone: tzinfo | None, sightings: list[tuple[int, int, float]] | None = None) -> None:
-        self._zone, self._sightings = zone, sightings or []
+    def __init__(self, zone: tzinfo | None, observed_times: list[tuple[int, int, float]] | None = None) -> None:
+        self._zone, self._observed_times = zone, observed_times or []
         self.latest: Time | None = None
         self.saw_exact = False
         self.zone_warning: str | None = None
@@ -38,7 +38,7 @@ class Clock:
 
     def time_of(self, commit: Commit) -> Time | None:
         """The commit's own time, if it tells one. Ask in the order of the log."""
-        exact = self._stamp(commit) or self._sighting(commit)
+        exact = self._stamp(commit) or self._observed_time(commit)
         if exact is not None:
             self.latest, self.saw_exact = Time(exact, True), True
         elif found := _TIME_ATTRIBUTE.findall(commit.records):
@@ -63,13 +63,13 @@ class Clock:
             self._zone_checked = True
             if (apart := abs(int(entered[1]) - seconds)) > _ZONE_SLACK:
                 self.zone_warning = (
-                    f"the log's stamps are {spoken(apart + 30)} away from its time attributes, so they were probably "
-                    "written in another time zone. Name it with --log-timezone"
+                    f"the log's stamps are {format_duration(apart + 30)} away from its time attributes, "
+                    "so they were probably written in another time zone. Name it with --log-timezone"
                 )
         return seconds
 
-    def _sighting(self, commit: Commit) -> float | None:
-        index = bisect_left(self._sightings, commit.end, key=lambda sighting: sighting[1])
-        if index < len(self._sightings) and self._sightings[index][0] < commit.end:
-            return self._sightings[index][2]
+    def _observed_time(self, commit: Commit) -> float | None:
+        index = bisect_left(self._observed_times, commit.end, key=lambda sighting: sighting[1])
+        if index < len(self._observed_times) and self._observed_times[index][0] < commit.end:
+            return self._observed_times[index][2]
         return None

@@ -22,17 +22,17 @@ REPOSITORY_MARKER = "repository.json"
 class Generation:
     log: LogFile
     # From a backup: offsets with the time at which a follower saw them committed.
-    sightings: list[tuple[int, int, float]] = field(default_factory=list)
+    observed_times: list[tuple[int, int, float]] = field(default_factory=list)
     # From a backup that did not see the generation end: the last time it looked.
     open_since: float | None = None
     # From a backup: when it first saw the generation.
     began_by: float | None = None
     # From a backup: why the log stops before its end.
-    flaw: JobQueueError | None = None
+    fault: JobQueueError | None = None
 
     def whole(self) -> LogFile:
-        if self.flaw:
-            raise self.flaw
+        if self.fault:
+            raise self.fault
         return self.log
 
 

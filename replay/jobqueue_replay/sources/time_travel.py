@@ -7,14 +7,14 @@ from datetime import tzinfo
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Commit, Scanner, base_end
-from jobqueue.model.replay import Reading, replay
+from jobqueue.model.replay import ReplayResult, replay
 from jobqueue_replay.sources.clock import ESTIMATE_NOTE, Clock
 from jobqueue_replay.sources.source import Generation, Source
-from jobqueue_replay.times import Moment, Place, iso
+from jobqueue_replay.times import LogOffset, ReplayTarget, iso
 
 
 @dataclass(frozen=True)
-class Point:
+class ReachedPosition:
     """Where a replay stopped, and the time of the last commit before it, if that is known."""
 
     position: Position
@@ -31,7 +31,9 @@ class Point:
         return {"position": self.position.to_json(), "time": time, "estimated": self.estimated}
 
 
-def reading_at(source: Source, at: Moment | None, zone: tzinfo | None) -> tuple[Reading, Point | None]:
+def replay_at(
+    source: Source, at: ReplayTarget | None, zone: tzinfo | None
+) -> tuple[ReplayResult, ReachedPosition | None]:
     if source.manifest:
         return _snapshot_reading(source, at)
     if at is None:
@@ -39,15 +41,15 @@ def reading_at(source: Source, at: Moment | None, zone: tzinfo | None) -> tuple[
         if source.spool and not source.spool.is_rotated:
             reading.warnings += filter(None, [source.spool.missing_jobs_warning(len(reading.state.job_keys()))])
         return reading, None
-    point = _at_place(source, at) if isinstance(at, Place) else _at_time(source, at, zone)
+    point = _at_place(source, at) if isinstance(at, LogOffset) else _at_time(source, at, zone)
     reading = replay(source.generation(point.position.generation).log, point.position.offset)
     reading.warnings += point.warnings
     return reading, replace(point, position=reading.position)
 
 
-def _snapshot_reading(source: Source, at: Moment | None) -> tuple[Reading, Point | None]:
+def _snapshot_reading(source: Source, at: ReplayTarget | None) -> tuple[ReplayResult, ReachedPosition | None]:
     assert source.manifest
-    point = Point(source.manifest.position, source.manifest.time)
+    point = ReachedPosition(source.manifest.position, source.manifest.time)
     if at is not None and not source.manifest.holds(at):
         raise UnreadableError(f"{source.name} is a snapshot, and holds only {point}", code="before-history")
     reading = replay(source.current)
@@ -55,7 +57,7 @@ def _snapshot_reading(source: Source, at: Moment | None) -> tuple[Reading, Point
     return reading, None if at is None else point
 
 
-def _at_place(source: Source, place: Place) -> Point:
+def _at_place(source: Source, place: LogOffset) -> ReachedPosition:
     if place.generation not in source.numbers():
         known = ", ".join(map(str, source.numbers()))
         message = f"{source.name} does not have generation {place.generation}; it has {known}"
@@ -65,10 +67,10 @@ def _at_place(source: Source, place: Place) -> Point:
         size = generation.whole().size
         raise UnreadableError(f"generation {place.generation} ends at offset {size}", code="after-history")
     # Part of a compacted queue is no moment in its history.
-    return Point(generation.log.position(max(place.offset, base_end(generation.log))))
+    return ReachedPosition(generation.log.position(max(place.offset, base_end(generation.log))))
 
 
-def _at_time(source: Source, target: float, zone: tzinfo | None) -> Point:
+def _at_time(source: Source, target: float, zone: tzinfo | None) -> ReachedPosition:
     newer: int | None = None  # a later generation, which began after the target or is too damaged to tell
     damage: BaseException | None = None
     earliest = target
@@ -106,9 +108,9 @@ class _UndecidedError(Exception):
     """A generation is damaged before it tells any time."""
 
 
-def _last_point_by(generation: Generation, target: float, zone: tzinfo | None) -> tuple[Point, float | None]:
+def _last_point_by(generation: Generation, target: float, zone: tzinfo | None) -> tuple[ReachedPosition, float | None]:
     """The last boundary at or before the target, and the time of the commit after it, if there is one."""
-    log, clock = generation.log, Clock(zone, generation.sightings)
+    log, clock = generation.log, Clock(zone, generation.observed_times)
     offset, reached, following = base_end(log), None, None
     try:
         for commit in _singly(Scanner(log, offset).commits() if log.size else iter(())):
@@ -121,11 +123,11 @@ def _last_point_by(generation: Generation, target: float, zone: tzinfo | None) -
         if reached is None:
             raise _UndecidedError from error
         raise
-    if generation.flaw and reached is None and following is None:
-        raise _UndecidedError from generation.flaw
+    if generation.fault and reached is None and following is None:
+        raise _UndecidedError from generation.fault
     estimated = not clock.saw_exact and clock.latest is not None
     warnings = [ESTIMATE_NOTE] * estimated + ([clock.zone_warning] if clock.zone_warning else [])
-    return Point(log.position(offset), reached, estimated, warnings), following
+    return ReachedPosition(log.position(offset), reached, estimated, warnings), following
 
 
 def _singly(commits: Iterator[Commit]) -> Iterator[Commit]:

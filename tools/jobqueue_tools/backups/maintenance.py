@@ -14,7 +14,7 @@ from jobqueue_replay.archive.later_changes import unfinished
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository, object_name
-from jobqueue_replay.backup.storage import AwayError
+from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.clock import Clock
 
 # A running backup stores a file's content before the listing that names it.
@@ -54,14 +54,14 @@ class Pruned:
 def span_of(chain: Chain, zone: tzinfo | None) -> Span:
     generation = chain.open()
     with generation.log as log:
-        clock, start = Clock(zone, generation.sightings), base_end(log)
+        clock, start = Clock(zone, generation.observed_times), base_end(log)
         first = float(log.birth) if chain.generation == 1 else generation.began_by or 0
         with suppress(JobQueueError):
             for time_told in filter(None, map(clock.time_of, Scanner(log, start).commits())):
                 first = min(first, time_told.seconds)
         last = max(first, clock.latest.seconds if clock.latest else first)
         estimated = clock.latest is not None and not clock.saw_exact
-        fault = str(generation.flaw) if generation.flaw else None
+        fault = str(generation.fault) if generation.fault else None
         segments, complete = max(len(chain.parts) - 1, 0), chain.closed_at is not None
         return Span(chain.generation, start, log.size, first, last, estimated, segments, complete, fault)
 
@@ -93,7 +93,7 @@ def healths_of(repository: Repository, chains: list[Chain]) -> list[Health]:
 def _noting_faults(health: Health) -> Iterator[None]:
     try:
         yield
-    except AwayError:
+    except RepositoryUnavailableError:
         raise
     except JobQueueError as error:
         health.faults.append(str(error))

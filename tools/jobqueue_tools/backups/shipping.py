@@ -17,7 +17,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.backup.chain import FOLLOWED, SEGMENT, SNAPSHOT, Chain
 from jobqueue_replay.backup.repository import Marker, Repository
-from jobqueue_replay.backup.storage import AwayError
+from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.source import generations_between
 from jobqueue_replay.sources.wakeups import successors, wakeups
 from jobqueue_tools.backups.file_shipping import FileShipper
@@ -64,7 +64,7 @@ class Shipper:
         self._looked = self._rescanned = 0.0
         self._clusters: set[int] = set()
         self._following = False
-        self.total = Shipped(warnings=list(filter(None, [spool.doubt])))
+        self.total = Shipped(warnings=list(filter(None, [spool.copy_warning])))
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +91,7 @@ class Shipper:
             for _ in wakeups(spool.log, stop):
                 try:
                     shipper.ship()
-                except (AwayError, DamagedLogError, UnreadableError) as error:
+                except (RepositoryUnavailableError, DamagedLogError, UnreadableError) as error:
                     if error.code != trouble:
                         report(f"warning: {error}\nTrying again until that changes")
                     trouble = error.code
@@ -148,7 +148,7 @@ class Shipper:
             return
         try:
             chain = self._ship_log(log)
-        except AwayError:
+        except RepositoryUnavailableError:
             raise
         except JobQueueError as error:
             self.total.warnings.append(f"generation {log.generation} is not saved to its end: {error}")

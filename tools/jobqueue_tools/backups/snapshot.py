@@ -13,10 +13,10 @@ from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.spool.layout import StrPath
-from jobqueue_replay.archive.image import Cargo, load
+from jobqueue_replay.archive.image import SpoolImage, read_image
 from jobqueue_replay.archive.snapshot import packed, unpacked
 from jobqueue_replay.sources.source import Source, is_snapshot
-from jobqueue_replay.times import parse_moment
+from jobqueue_replay.times import parse_target
 
 
 class SnapshotReport(BaseModel):
@@ -43,26 +43,26 @@ def snapshot(
     path = Path(file) if isinstance(file, str | PathLike) else None
     if path and path.exists() and not (is_snapshot(path) or (path.is_file() and not path.stat().st_size)):
         raise RefusedError(f"{path} exists and is no snapshot, so it is not overwritten", code="destination-not-empty")
-    with cargo_from(source, at, log, log_timezone, with_files=files, leave_out=path) as cargo:
+    with image_from(source, at, log, log_timezone, with_files=files, leave_out=path) as image:
         if path and not dry_run:
             with write_errors(path):
-                disk.publish(path, packed(cargo), disk.Access())
+                disk.publish(path, packed(image), disk.Access())
         elif not dry_run:
-            file.writelines(packed(cargo))  # type: ignore[union-attr]
-    listed = [entry for entry in cargo.manifest.entries if entry.kind == "file"]
+            file.writelines(packed(image))  # type: ignore[union-attr]
+    listed = [entry for entry in image.manifest.entries if entry.kind == "file"]
     return SnapshotReport(
         dry_run=dry_run,
-        position=cargo.manifest.position.to_json(),
-        reached=cargo.point.to_json() if cargo.point else None,
-        jobs=cargo.manifest.jobs,
+        position=image.manifest.position.to_json(),
+        reached=image.point.to_json() if image.point else None,
+        jobs=image.manifest.jobs,
         files=len(listed),
         file_bytes=sum(entry.size for entry in listed),
-        warnings=cargo.warnings,
+        warnings=image.warnings,
     )
 
 
 @contextmanager
-def cargo_from(
+def image_from(
     source: StrPath | IO[bytes],
     at: str | None,
     log: StrPath | None,
@@ -71,23 +71,25 @@ def cargo_from(
     with_files: bool = True,
     skip_bad_files: bool = False,
     leave_out: Path | None = None,
-) -> Iterator[Cargo]:
+) -> Iterator[SpoolImage]:
     """From any source, or from a snapshot on a stream."""
-    moment = None if at is None else parse_moment(at)
+    moment = None if at is None else parse_target(at)
     with ExitStack() as held:
         if isinstance(source, str | PathLike) and not is_snapshot(Path(source)):
             opened = held.enter_context(Source.open(source, log))
-            yield load(opened, moment, zone, with_files=with_files, skip_bad_files=skip_bad_files, leave_out=leave_out)
+            yield read_image(
+                opened, moment, zone, with_files=with_files, skip_bad_files=skip_bad_files, leave_out=leave_out
+            )
             return
         if isinstance(source, str | PathLike):
-            cargo = unpacked(held.enter_context(open(source, "rb")), str(source))
+            image = unpacked(held.enter_context(open(source, "rb")), str(source))
         else:
-            cargo = unpacked(source, "on standard input")
-        if moment is not None and not cargo.manifest.holds(moment):
-            message = f"a snapshot holds only one moment, and this one's is position {cargo.manifest.position}"
+            image = unpacked(source, "on standard input")
+        if moment is not None and not image.manifest.holds(moment):
+            message = f"a snapshot holds only one moment, and this one's is position {image.manifest.position}"
             raise UnreadableError(message, code="before-history")
         if not with_files:
-            for _ in cargo.contents:  # which proves the queue whole
+            for _ in image.contents:  # which proves the queue whole
                 pass
-            cargo.manifest.entries = []
-        yield cargo
+            image.manifest.entries = []
+        yield image

@@ -9,13 +9,13 @@ from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted
-from jobqueue_replay.salvage.job_inventory import NEVER_CREATED, Census, take_census
+from jobqueue_replay.salvage.job_inventory import NEVER_CREATED, JobInventory, take_inventory
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.schedd.loader import Loaded, load_as_schedd
 from jobqueue_tools.checking.findings import CheckReport, Finding, Forecast, Severity
 
-_ODDITIES: dict[str, tuple[Severity, str]] = {
+_ANOMALIES: dict[str, tuple[Severity, str]] = {
     "stray-commit": ("warning", "a commit without a transaction: a begin is missing, or two programs wrote at once"),
     "repeated-ad": (
         "warning",
@@ -37,29 +37,29 @@ class Examined:
 def examine(log: LogFile, repair: str) -> Examined:
     """``repair`` is the command that would mend this log."""
     salvage = Salvage(log).read()
-    census = take_census(salvage)
-    is_plain = not (salvage.flaws or salvage.editor_marks or census.adopted)
+    inventory = take_inventory(salvage)
+    is_plain = not (salvage.damage or salvage.editor_marks or inventory.adopted)
     loaded = Loaded(salvage) if is_plain else load_as_schedd(log)
     too_low = None if loaded.refuses else startup.above_counter(loaded.state)
     forecast = Forecast(starts=False, jobs=0, loses=[])
     if not loaded.refuses and too_low is None:
-        jobs = census.jobs if is_plain else JobTable(loaded.state)
-        faults = census.faults if is_plain else startup.unloadable(jobs)
+        jobs = inventory.jobs if is_plain else JobTable(loaded.state)
+        faults = inventory.faults if is_plain else startup.unloadable(jobs)
         gone = {key for key, fault in faults.items() if fault != startup.WRONG_PROC}
-        routine = startup.cleared_away(census.jobs)
+        routine = startup.cleared_away(inventory.jobs)
         listed = set(jobs.keys) - gone - (routine if is_plain else startup.cleared_away(jobs))
-        forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(census.jobs.keys) - routine - listed))
+        forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(inventory.jobs.keys) - routine - listed))
     if too_low is None and not is_plain:
         too_low = startup.above_counter(salvage)
     loads_alike = is_plain or (not loaded.refuses and loaded.state.is_like(salvage))
     findings = [
         *_damage(salvage, loaded, loads_alike, repair),
-        *_oddities(salvage, census, repair),
-        *_start_up(salvage, census, too_low, repair),
+        *_anomalies(salvage, inventory, repair),
+        *_start_up(salvage, inventory, too_low, repair),
     ]
     for finding in sorted(findings, key=lambda finding: finding.offset or 0):
         finding.line = None if finding.offset is None else log.line_at(finding.offset)
-    return Examined(CheckReport(findings=findings, schedd=forecast), salvage, census.jobs)
+    return Examined(CheckReport(findings=findings, schedd=forecast), salvage, inventory.jobs)
 
 
 def _jobs(found: Iterable[bytes]) -> list[str]:
@@ -72,17 +72,17 @@ def _damage(salvage: Salvage, loaded: Loaded, loads_alike: bool, repair: str) ->
             return ""
         return ". A schedd refuses to start here" if loaded.refuses else ". A schedd ignores all from here on"
 
-    for flaw, touched in zip(salvage.flaws, salvage.jobs_touched(), strict=True):
-        message = flaw.reason + outcome(flaw.offset, flaw.end)
-        if not touched and flaw.wide:
+    for damage, touched in zip(salvage.damage, salvage.jobs_touched(), strict=True):
+        message = damage.reason + outcome(damage.offset, damage.end)
+        if not touched and damage.may_hide_records:
             message += ". It touches no known job, but the gap may hide changes"
-        severity: Severity = "warning" if flaw.code == "nested-transaction" and loads_alike else "error"
+        severity: Severity = "warning" if damage.code == "nested-transaction" and loads_alike else "error"
         yield Finding(
-            code=flaw.code,
+            code=damage.code,
             severity=severity,
-            offset=flaw.offset,
+            offset=damage.offset,
             jobs=_jobs(touched),
-            message=message + (f": {flaw.text}" if flaw.text else ""),
+            message=message + (f": {damage.text}" if damage.text else ""),
             fix=repair,
         )
     for mark, seen in salvage.editor_marks.items():
@@ -91,7 +91,7 @@ def _damage(salvage: Salvage, loaded: Loaded, loads_alike: bool, repair: str) ->
         yield Finding(code="editor-marks", severity=severity, offset=seen.offset, message=message, fix=repair)
 
 
-def _oddities(salvage: Salvage, census: Census, repair: str) -> Iterator[Finding]:
+def _anomalies(salvage: Salvage, inventory: JobInventory, repair: str) -> Iterator[Finding]:
     log = salvage.log
     if not log.size:
         message = "the log is empty. A schedd never leaves it so; it would start with no jobs"
@@ -99,17 +99,17 @@ def _oddities(salvage: Salvage, census: Census, repair: str) -> Iterator[Finding
     elif not log.has_header or keys.HEADER not in salvage.ads:
         message = "the log has no header, so its start may be lost; a schedd makes a new one"
         yield Finding(code="missing-header", severity="warning", offset=0, message=message)
-    for code, seen in salvage.oddities.items():
-        severity, message = _ODDITIES[code]
-        severity = "warning" if code == "missing-ad" and NEVER_CREATED in census.ignored.values() else severity
+    for code, seen in salvage.anomalies.items():
+        severity, message = _ANOMALIES[code]
+        severity = "warning" if code == "missing-ad" and NEVER_CREATED in inventory.ignored.values() else severity
         message += f" ({counted(seen.count, 'time')})"
         yield Finding(code=code, severity=severity, offset=seen.offset, jobs=_jobs(seen.keys), message=message)
-    if census.adopted:
+    if inventory.adopted:
         message = "the records that created these ads are lost, so a schedd would not have them"
-        offset = salvage.oddities["missing-ad"].offset if "missing-ad" in salvage.oddities else None
-        jobs = _jobs(census.adopted)
+        offset = salvage.anomalies["missing-ad"].offset if "missing-ad" in salvage.anomalies else None
+        jobs = _jobs(inventory.adopted)
         yield Finding(code="lost-creation", severity="error", offset=offset, jobs=jobs, message=message, fix=repair)
-    if salvage.end < log.size and not any(flaw.code == "cut-short" for flaw in salvage.flaws):
+    if salvage.end < log.size and not any(damage.code == "cut-short" for damage in salvage.damage):
         message = f"the last {counted(log.size - salvage.end, 'byte')} are not committed, and a schedd drops them. "
         message += "That is normal after a crash, or while a schedd runs"
         yield Finding(
@@ -121,9 +121,9 @@ def _oddities(salvage: Salvage, census: Census, repair: str) -> Iterator[Finding
         )
 
 
-def _start_up(salvage: Salvage, census: Census, too_low: list[bytes] | None, repair: str) -> Iterator[Finding]:
+def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[bytes] | None, repair: str) -> Iterator[Finding]:
     by_fault = defaultdict(list)
-    for key, fault in census.faults.items():
+    for key, fault in inventory.faults.items():
         by_fault[fault].append(key)
     for fault, jobs in by_fault.items():
         fate = "lists under a wrong id" if fault == startup.WRONG_PROC else "deletes"

@@ -6,7 +6,7 @@ from rich.live import Live
 from rich.text import Text
 
 from jobqueue.model.job import JobAd
-from jobqueue.model.totals import KIND_ATTRIBUTES, Kind, summed
+from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey, totals_from_counts
 from jobqueue.text import printable
 from jobqueue_replay.events.event import Event, sides
 from jobqueue_tools.cli.commands.status import headline
@@ -15,7 +15,7 @@ from jobqueue_tools.cli.commands.status import headline
 class LiveView:
     def __init__(self, name: str) -> None:
         self._name = printable(name)
-        self._kinds: Counter[Kind] = Counter()
+        self._kinds: Counter[CountKey] = Counter()
         self._latest: deque[str] = deque(maxlen=200)
         self._live = Live(auto_refresh=False, screen=True)
         self._live.start()
@@ -29,7 +29,7 @@ class LiveView:
 
     def draw(self) -> None:
         self._kinds = +self._kinds
-        totals = summed(self._kinds, [])
+        totals = totals_from_counts(self._kinds, [])
         text = Text(f"Watching {self._name} (Ctrl-C to stop)\n", no_wrap=True, overflow="ellipsis")
         jobs = totals.jobs
         text.append(headline(jobs.running, jobs.idle, jobs.held, totals.local.running, totals.flocked), "bold")
@@ -40,5 +40,5 @@ class LiveView:
         self._live.stop()
 
 
-def _kind(job: JobAd) -> Kind:
-    return Kind.of(tuple(map(job.value, KIND_ATTRIBUTES)))
+def _kind(job: JobAd) -> CountKey:
+    return CountKey.of(tuple(map(job.value, COUNT_KEY_ATTRIBUTES)))

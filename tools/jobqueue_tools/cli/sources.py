@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.model.replay import Reading
+from jobqueue.model.replay import ReplayResult
 from jobqueue.text import counted
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.times import parse_moment
+from jobqueue_replay.times import parse_target
 from jobqueue_tools.cli import options, output
 
 if TYPE_CHECKING:
     from jobqueue.log.position import Position
     from jobqueue_replay.index.database import Index
-    from jobqueue_replay.sources.time_travel import Point
+    from jobqueue_replay.sources.time_travel import ReachedPosition
 
 
 def at_most_one(**given: object) -> None:
@@ -25,13 +25,13 @@ def at_most_one(**given: object) -> None:
 
 def reading_of(
     source: Source, at: str | None = None, zone: str | None = None, *, salvage: bool = False
-) -> tuple[Reading, "Point | None"]:
-    from jobqueue_replay.sources.time_travel import reading_at
+) -> tuple[ReplayResult, "ReachedPosition | None"]:
+    from jobqueue_replay.sources.time_travel import replay_at
 
     if salvage:
         reading, point = _salvaged(source), None
     else:
-        reading, point = reading_at(source, None if at is None else parse_moment(at), options.zone(zone))
+        reading, point = replay_at(source, None if at is None else parse_target(at), options.zone(zone))
     output.warn(reading.warnings)
     if point:
         output.tell(f"reached {point}")
@@ -50,16 +50,16 @@ def caught_up(source: Source, path: Path, zone: str | None) -> Iterator[tuple["I
         yield index, source.manifest.position if source.manifest else update.position
 
 
-def _salvaged(source: Source) -> Reading:
+def _salvaged(source: Source) -> ReplayResult:
     from jobqueue.log.scanner import require_log
-    from jobqueue_tools.repairing.plan import mend
+    from jobqueue_tools.repairing.plan import plan_repair
 
     require_log(log := source.current)
-    mending = mend(source)
-    reading = Reading(mending.state, log.position(mending.salvage.end), log.modified)
-    if mending.needed:
+    plan = plan_repair(source)
+    reading = ReplayResult(plan.state, log.position(plan.salvage.end), log.modified)
+    if plan.needed:
         reading.warnings.append(
-            f"the log is damaged. This is what a repair would leave, with {counted(len(mending.held), 'job')} "
-            f"put on hold and {len(mending.lost):,} lost"
+            f"the log is damaged. This is what a repair would leave, with {counted(len(plan.held), 'job')} "
+            f"put on hold and {len(plan.lost):,} lost"
         )
     return reading

@@ -20,8 +20,8 @@ def compact(target: Target, keep: int) -> Compaction:
     with LogFile.open(spool.log) as log:
         generation, old = log.generation + 1, [*spool.generations(), log.generation]
     if target.dry_run:
-        with changing(target, warnings) as draft:
-            size = sum(map(len, draft.ledger.state.compacted(generation, log.birth)))
+        with changing(target, warnings) as pending:
+            size = sum(map(len, pending.committed.state.compacted(generation, log.birth)))
     else:
         with open_store(target, keep=keep) as store:
             store.compact()

@@ -11,7 +11,7 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
-from jobqueue_replay.events.reader import parse_jobs
+from jobqueue_replay.events.reader import parse_job_or_cluster
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
 
@@ -96,12 +96,12 @@ def _for_each(
     """A job named by its id must allow the change. Of a cluster or a constraint, those that do not are passed over."""
     if not jobs and constraint is None:
         raise InvalidValueError("name jobs (12.0), clusters (12), or a --constraint")
-    named, outcome = [parse_jobs(job) for job in jobs], Outcome()
+    named, outcome = [parse_job_or_cluster(job) for job in jobs], Outcome()
     expression = None if constraint is None else syntax.expression(constraint)
     by_id = {keys.make(cluster, proc) for cluster, proc in named if proc is not None}
     clusters = {keys.make(cluster, -1) for cluster, proc in named if proc is None}
-    with changing(target, outcome.warnings) as draft:
-        state, transaction = draft.ledger.state, Transaction(draft)
+    with changing(target, outcome.warnings) as pending:
+        state, transaction = pending.committed.state, Transaction(pending)
         if absent := [job for job, (c, p) in zip(jobs, named, strict=True) if not _is_in(state, c, p)]:
             raise NoSuchJobError(f"there is no job or cluster {some_of(absent)}; nothing was changed")
         table = JobTable(state)

@@ -6,7 +6,7 @@ from jobqueue.classad import values
 from jobqueue.classad.adfile import Ad
 from jobqueue.model import codes, lifecycle, submission
 from jobqueue.model.state import State
-from jobqueue.store.pending import Draft, Ledger
+from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.transaction import Transaction
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
@@ -27,12 +27,12 @@ def submit(target: Target, ads: list[Ad], *, create: bool) -> Outcome:
         for _, group in groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
     ]
     for procs in clusters if create and not target.dry_run else ():  # a bad ad must not leave a new, empty spool
-        Transaction(Draft(Ledger(State()))).submit(procs[0], procs=procs)
-    with changing(target, outcome.warnings, create=create) as draft:
+        Transaction(PendingChanges(CommittedState(State()))).submit(procs[0], procs=procs)
+    with changing(target, outcome.warnings, create=create) as pending:
         for procs in clusters:
             shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}
             own = [{name: value for name, value in ad.items() if name not in shared} for ad in procs]
-            outcome.jobs += map(str, Transaction(draft).submit(shared, procs=own))
+            outcome.jobs += map(str, Transaction(pending).submit(shared, procs=own))
     return outcome
 
 

@@ -1,4 +1,4 @@
-"""The spool that is to be changed, and a draft on it, real or for a dry run."""
+"""The spool that is to be changed, and the pending changes to it, real or for a dry run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +10,8 @@ from jobqueue.model.state import State
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.store import recovery
-from jobqueue.store.pending import Draft, Ledger
-from jobqueue.store.store import KEEP_GENERATIONS, Store, drafting, require_current
+from jobqueue.store.pending import CommittedState, PendingChanges
+from jobqueue.store.store import KEEP_GENERATIONS, Store, raw_transaction, require_current
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class Outcome:
 
 
 @contextmanager
-def changing(target: Target, warnings: list[str], *, create: bool = False) -> Iterator[Draft]:
-    """A draft that is committed when the block ends, or, in a dry run, thrown away."""
+def changing(target: Target, warnings: list[str], *, create: bool = False) -> Iterator[PendingChanges]:
+    """Changes that are committed when the block ends, or, in a dry run, thrown away."""
     spool = target.spool
     if not target.dry_run:
         # No compaction by itself: that would rotate away history which the administrator may be about to need.
-        with open_store(target, create=create) as store, drafting(store) as draft:
-            yield draft
+        with open_store(target, create=create) as store, raw_transaction(store) as pending:
+            yield pending
         return
     require_current(spool)
     try:
@@ -46,7 +46,7 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
     if not create or spool.log.exists():
         with LogFile.open(spool.log) as log:
             state = recovery.load_for_writing(log)[0]
-    yield Draft(Ledger(state))
+    yield PendingChanges(CommittedState(state))
 
 
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:

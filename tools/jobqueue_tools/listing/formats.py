@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from jobqueue.classad import syntax, values
 from jobqueue.classad.jsonform import json_string, json_text
-from jobqueue.model.table import JobTable, each
+from jobqueue.model.table import JobTable, map_distinct
 from jobqueue.text import printable, to_text
 
 MODIFIERS = "jhlrtVgn,"
@@ -21,7 +21,7 @@ def autoformat(table: JobTable, typed: list[str], modifiers: str) -> Iterable[st
     raw = "r" in modifiers
     found = [_as_written(table, one) for one in expressions] if raw else table.evaluate(*expressions)
     show = _quoted if raw or "V" in modifiers else _plain
-    labels, columns = list(map(printable, typed)), [each(show, column) for column in found]
+    labels, columns = list(map(printable, typed)), [map_distinct(show, column) for column in found]
     widths = [max(map(len if raw else _width, set(column)), default=0) for column in found if "h" in modifiers]
     if "j" in modifiers:
         labels.insert(0, " ID" if "h" in modifiers else "ID")
@@ -54,7 +54,7 @@ def csv_rows(table: JobTable, typed: list[str]) -> Iterator[Sequence[object]]:
     """Strings as ``str``; numbers as they are, since a spreadsheet may keep their sign."""
     yield ["ID", *typed]
     columns = table.evaluate(*(syntax.expression(text) for text in typed))
-    yield from zip(map(bytes.decode, table.keys), *(each(_cell, column) for column in columns), strict=True)
+    yield from zip(map(bytes.decode, table.keys), *(map_distinct(_cell, column) for column in columns), strict=True)
 
 
 def _attributes(table: JobTable, only: list[str], with_secrets: bool) -> Iterator[list[tuple[bytes, bytes]]]:

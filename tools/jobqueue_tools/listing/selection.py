@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from jobqueue.classad import values
 from jobqueue.log import keys
-from jobqueue.model.table import JobTable, each
+from jobqueue.model.table import JobTable, map_distinct
 
 
 def selected(
@@ -20,7 +20,7 @@ def selected(
         table = table.where(constraint)
     if host is not None:
         hosts = zip(*table.evaluate(b"remotehost", b"remotehosts"), strict=True)
-        table = table.kept(each(lambda named: _runs_on(named, host), hosts))
+        table = table.kept(map_distinct(lambda named: _runs_on(named, host), hosts))
     return table.sorted()
 
 
@@ -36,7 +36,7 @@ def _named(table: JobTable, names: list[str]) -> list[bytes]:
     owned = [False] * len(table)
     if owners:
         accounts = zip(*table.evaluate(b"owner", b"user"), strict=True)
-        owned = each(lambda both: any((values.as_str(one) or "").lower() in owners for one in both), accounts)
+        owned = map_distinct(lambda both: any((values.as_str(one) or "").lower() in owners for one in both), accounts)
     return [
         key
         for key, is_owned in zip(table.keys, owned, strict=True)

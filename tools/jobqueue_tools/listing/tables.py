@@ -7,8 +7,8 @@ from typing import NamedTuple
 from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.model import codes
-from jobqueue.model.table import JobTable, each
-from jobqueue.model.totals import counts, kinds_of
+from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.model.totals import count_by_key, counts
 from jobqueue.text import printable
 
 _LETTERS: dict[int | None, str] = dict(enumerate("IRXCH>SFBP", 1))
@@ -29,27 +29,27 @@ def queue_table(table: JobTable, now: float) -> Iterator[str]:
         table,
         _submitted(table),
         _run_time(table, now),
-        Column("ST", each(_letter, statuses)),
+        Column("ST", map_distinct(_letter, statuses)),
         Column("PRI", _texts(table, b"jobprio")),
-        Column("SIZE", each(_size, sizes), right=True),
-        Column("CMD", each(_command, commands)),
+        Column("SIZE", map_distinct(_size, sizes), right=True),
+        Column("CMD", map_distinct(_command, commands)),
     )
 
 
 def running_table(table: JobTable, now: float) -> Iterator[str]:
     places = zip(*table.evaluate(b"remotehost", b"gridresource"), strict=True)
-    hosts = each(lambda both: printable(values.as_str(both[0]) or values.as_str(both[1]) or ""), places)
+    hosts = map_distinct(lambda both: printable(values.as_str(both[0]) or values.as_str(both[1]) or ""), places)
     return _lines(table, _submitted(table), _run_time(table, now), Column("HOST(S)", hosts))
 
 
 def held_table(table: JobTable, now: float) -> Iterator[str]:
     since, *why = table.integers(b"enteredcurrentstatus", b"holdreasoncode", b"holdreasonsubcode")
-    numbers = each(
+    numbers = map_distinct(
         lambda pair: f"{pair[0] or 0:4}" + ("" if pair[1] is None else f"/{pair[1]}"), zip(*why, strict=True)
     )
     return _lines(
         table,
-        Column("HELD_SINCE", each(_date, since), 11),
+        Column("HELD_SINCE", map_distinct(_date, since), 11),
         Column("CODE/SUB", numbers),
         Column("HOLD_REASON", _texts(table, b"holdreason")),
     )
@@ -57,10 +57,12 @@ def held_table(table: JobTable, now: float) -> Iterator[str]:
 
 def idle_table(table: JobTable, now: float) -> Iterator[str]:
     universes, *numbers = table.integers(b"jobuniverse", b"requestcpus", b"requestmemory", b"numshadowstarts ?: 0")
-    cpus, memory, starts = (each(lambda number: "" if number is None else str(number), one) for one in numbers)
+    cpus, memory, starts = (map_distinct(lambda number: "" if number is None else str(number), one) for one in numbers)
     return _lines(
         table,
-        Column("UNIVERSE", each(lambda number: codes.UNIVERSE_NAMES.get(number, "unknown").title(), universes), 9),
+        Column(
+            "UNIVERSE", map_distinct(lambda number: codes.UNIVERSE_NAMES.get(number, "unknown").title(), universes), 9
+        ),
         Column("CPUS", cpus, right=True),
         Column("MEMORY", memory, right=True),
         Column("STARTS", starts, right=True),
@@ -70,7 +72,7 @@ def idle_table(table: JobTable, now: float) -> Iterator[str]:
 
 def totals_line(table: JobTable) -> str:
     """Like the schedd, it leaves the scheduler universe out."""
-    found = counts(item for item in kinds_of(table).items() if item[0].universe != codes.SCHEDULER)
+    found = counts(item for item in count_by_key(table).items() if item[0].universe != codes.SCHEDULER)
     return (
         f"{found.total - found.other} jobs; {found.completed} completed, {found.removed} removed, {found.idle} idle, "
         f"{found.running} running, {found.held} held, {found.suspended} suspended"
@@ -81,7 +83,7 @@ def _lines(table: JobTable, *columns: Column) -> Iterator[str]:
     numbers = [keys.numbers(key) for key in table.keys]
     digits = max([4, *(len(str(cluster)) for cluster, _ in numbers[-1:])])
     ids = Column(" ID", [f"{cluster:{digits}}.{proc:<3}" for cluster, proc in numbers], 8)
-    owners = Column("OWNER", each(lambda owner: owner[:14], _texts(table, b"owner")), 14)
+    owners = Column("OWNER", map_distinct(lambda owner: owner[:14], _texts(table, b"owner")), 14)
     everything = [ids, owners, *columns]
     padded = everything[:-1]
     widths = [max(one.width, len(one.heading), *map(len, set(one.cells))) for one in padded]
@@ -94,11 +96,11 @@ def _lines(table: JobTable, *columns: Column) -> Iterator[str]:
 
 
 def _texts(table: JobTable, name: bytes) -> list[str]:
-    return each(lambda value: printable(values.as_text(value)), table.evaluate(name)[0])
+    return map_distinct(lambda value: printable(values.as_text(value)), table.evaluate(name)[0])
 
 
 def _submitted(table: JobTable) -> Column:
-    return Column("SUBMITTED", each(_date, table.integers(b"qdate")[0]), 11, right=True)
+    return Column("SUBMITTED", map_distinct(_date, table.integers(b"qdate")[0]), 11, right=True)
 
 
 def _date(seconds: int | None) -> str:
@@ -117,7 +119,7 @@ def _run_time(table: JobTable, now: float) -> Column:
         return f"{minutes // 1440}+{minutes // 60 % 24:02}:{minutes % 60:02}:{seconds:02}"
 
     rows = zip(*table.integers(b"jobstatus", b"lastremotewallclocktime", b"shadowbday"), strict=True)
-    return Column("RUN_TIME", each(cell, rows), 12, right=True)
+    return Column("RUN_TIME", map_distinct(cell, rows), 12, right=True)
 
 
 def _letter(row: tuple[int | None, ...]) -> str:

@@ -12,7 +12,7 @@ from jobqueue_replay.sources.source import Source
 _FATAL_DELETION = re.compile(rb"(?mi)^104 [^ ]+ (?:Owner|User|JobUniverse|ClusterId|ProcId)\n")
 
 
-class Remains(Salvage):
+class DeletedAds(Salvage):
     """A log's last state, and the last form of the wanted ads that it destroyed on the way."""
 
     def __init__(self, log: LogFile, is_wanted: Callable[[bytes], bool]) -> None:
@@ -26,7 +26,7 @@ class Remains(Salvage):
         super().destroy(key)
 
 
-class Donor(Remains):
+class FallbackCopy(DeletedAds):
     """It overlooks the deletion of attributes that no job can do without."""
 
     def apply(self, committed: bytes) -> None:
@@ -36,15 +36,17 @@ class Donor(Remains):
         return self.ads.get(key) or self.gone.get(key)
 
 
-def donors(source: Source, backup: Source | None, damaged: LogFile, wanted: set[bytes]) -> Iterator[Donor]:
+def fallback_copies(
+    source: Source, backup: Source | None, damaged: LogFile, wanted: set[bytes]
+) -> Iterator[FallbackCopy]:
     """The damaged log's own past first, then the newest of the others first."""
-    yield Donor(damaged, wanted.__contains__).read()
+    yield FallbackCopy(damaged, wanted.__contains__).read()
     others = [(number, False, source) for number in source.numbers() if number < damaged.generation]
     if backup:
         others += [(number, True, backup) for number in backup.numbers()]
     for number, _, origin in sorted(others, key=lambda other: other[:2], reverse=True):
         with suppress(JobQueueError):
-            yield Donor(origin.generation(number).log, wanted.__contains__).read()
+            yield FallbackCopy(origin.generation(number).log, wanted.__contains__).read()
 
 
 def require_same_queue(log: LogFile, other: Source) -> None:

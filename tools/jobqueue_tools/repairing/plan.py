@@ -11,17 +11,17 @@ from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.text import to_text
-from jobqueue_replay.salvage.job_inventory import Census, take_census
+from jobqueue_replay.salvage.job_inventory import JobInventory, take_inventory
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.repairing.fallback_copies import Donor, donors, require_same_queue
+from jobqueue_tools.repairing.fallback_copies import FallbackCopy, fallback_copies, require_same_queue
 
 
 @dataclass
-class Mending:
+class RepairPlan:
     salvage: Salvage
-    census: Census
+    inventory: JobInventory
     state: State
     held: dict[bytes, str] = field(default_factory=dict)
     lost: dict[bytes, tuple[str, JobAd]] = field(default_factory=dict)
@@ -31,66 +31,66 @@ class Mending:
     needed: bool = False
 
 
-def mend(source: Source, backup: Source | None = None) -> Mending:
+def plan_repair(source: Source, backup: Source | None = None) -> RepairPlan:
     log = source.current
     if backup:
         require_same_queue(log, backup)
     salvage = Salvage(log).read()
-    census = take_census(salvage)
-    mending = Mending(salvage, census, State(salvage.ads))
-    mending.needed = bool(
-        salvage.flaws
+    inventory = take_inventory(salvage)
+    plan = RepairPlan(salvage, inventory, State(salvage.ads))
+    plan.needed = bool(
+        salvage.damage
         or salvage.editor_marks
-        or census.faults
-        or census.adopted
+        or inventory.faults
+        or inventory.adopted
         or startup.above_counter(salvage) is not None
         or startup.factory_above_counter(salvage)
     )
-    if mending.needed:
-        suspects = _suspects(salvage, census)
-        highest = _take_from_donors(mending, suspects, source, backup)
-        _make_loadable(mending, suspects)
-        _hold(mending, suspects)
-        _raise_counter(mending, highest)
-    return mending
+    if plan.needed:
+        suspects = _suspects(salvage, inventory)
+        highest = _take_from_copies(plan, suspects, source, backup)
+        _make_loadable(plan, suspects)
+        _hold(plan, suspects)
+        _raise_counter(plan, highest)
+    return plan
 
 
-def _suspects(salvage: Salvage, census: Census) -> dict[bytes, str]:
+def _suspects(salvage: Salvage, inventory: JobInventory) -> dict[bytes, str]:
     """The job and cluster ads that may not be whole, and why."""
-    suspects = {key: f"the job {fault}" for key, fault in census.faults.items()}
-    suspects |= dict.fromkeys(census.adopted, "the record that created the ad is lost")
-    for flaw in salvage.flaws:
-        reason = f"the log was damaged at line {salvage.log.line_at(flaw.offset)} ({flaw.code})"
-        suspects |= {key: reason for key in flaw.keys if keys.is_job(key) or keys.is_cluster(key)}
+    suspects = {key: f"the job {fault}" for key, fault in inventory.faults.items()}
+    suspects |= dict.fromkeys(inventory.adopted, "the record that created the ad is lost")
+    for damage in salvage.damage:
+        reason = f"the log was damaged at line {salvage.log.line_at(damage.offset)} ({damage.code})"
+        suspects |= {key: reason for key in damage.keys if keys.is_job(key) or keys.is_cluster(key)}
     return suspects
 
 
-def _take_from_donors(mending: Mending, suspects: dict[bytes, str], source: Source, backup: Source | None) -> int:
+def _take_from_copies(plan: RepairPlan, suspects: dict[bytes, str], source: Source, backup: Source | None) -> int:
     """Fill in what is missing. Returns the highest cluster counter seen."""
-    salvage, state = mending.salvage, mending.state
+    salvage, state = plan.salvage, plan.state
     # A transaction that was dropped whole took nothing from the ads before it.
-    intact = {key for flaw in salvage.flaws if flaw.dropped for key in flaw.keys} - mending.census.faults.keys()
-    intact -= {key for flaw in salvage.flaws if not flaw.dropped for key in flaw.keys}
+    intact = {key for damage in salvage.damage if damage.dropped for key in damage.keys} - plan.inventory.faults.keys()
+    intact -= {key for damage in salvage.damage if not damage.dropped for key in damage.keys}
     wanted = {key for key in suspects if key in state.ads} - intact
-    wanted |= {keys.cluster_of(key) for key in mending.census.faults}
-    may_hide_ads = any(flaw.wide for flaw in salvage.flaws)
+    wanted |= {keys.cluster_of(key) for key in plan.inventory.faults}
+    may_hide_ads = any(damage.may_hide_records for damage in salvage.damage)
     highest = 0
-    for donor in donors(source, backup, salvage.log, wanted) if wanted or may_hide_ads else ():
-        highest = max(highest, donor.next_cluster())
+    for copy in fallback_copies(source, backup, salvage.log, wanted) if wanted or may_hide_ads else ():
+        highest = max(highest, copy.next_cluster())
         for key in sorted(wanted, key=keys.numbers):
-            if (known := donor.last_known(key)) and (_fill(mending, key, known, donor) or donor.log is not salvage.log):
+            if (known := copy.last_known(key)) and (_fill(plan, key, known, copy) or copy.log is not salvage.log):
                 wanted.discard(key)
-        if may_hide_ads and donor.log is not salvage.log:
+        if may_hide_ads and copy.log is not salvage.log:
             may_hide_ads = False
-            if donor.log.generation >= salvage.log.generation - 1:
-                _take_vanished(mending, suspects, donor)
+            if copy.log.generation >= salvage.log.generation - 1:
+                _take_vanished(plan, suspects, copy)
         if not (wanted or may_hide_ads):
             break
     return highest
 
 
-def _fill(mending: Mending, key: bytes, known: bytes, donor: Donor) -> bool:
-    ours = mending.state.ads.get(key)
+def _fill(plan: RepairPlan, key: bytes, known: bytes, copy: FallbackCopy) -> bool:
+    ours = plan.state.ads.get(key)
     present = ads.attributes(ours or ads.types(known))
     # What the log itself has deleted since stays deleted, unless the job cannot be loaded without it.
     deleted = {line.strip().lower() for line in (ours or b"").split(b"\n") if line.endswith(b" ")}
@@ -98,29 +98,29 @@ def _fill(mending: Mending, key: bytes, known: bytes, donor: Donor) -> bool:
     settled = present.keys() | deleted
     missing = dict(pair for lower, pair in ads.attributes(known).items() if lower not in settled)
     if missing:
-        mending.state.ads.setdefault(key, ads.types(known))
-        mending.state.apply(records.changes(key, missing))
-        mending.recovered.append((key, list(map(to_text, missing)), donor.log.name))
+        plan.state.ads.setdefault(key, ads.types(known))
+        plan.state.apply(records.changes(key, missing))
+        plan.recovered.append((key, list(map(to_text, missing)), copy.log.name))
     return bool(missing)
 
 
-def _take_vanished(mending: Mending, suspects: dict[bytes, str], donor: Donor) -> None:
-    """Ads that the donor ends with, and that the damaged log neither has nor destroys."""
-    vanished = donor.ads.keys() - mending.state.ads.keys() - mending.salvage.destroyed
-    for key in sorted(vanished - startup.cleared_away(JobTable(donor)), key=keys.numbers):
-        _fill(mending, key, donor.ads[key], donor)
-        mending.census.ignored.pop(key, None)
+def _take_vanished(plan: RepairPlan, suspects: dict[bytes, str], copy: FallbackCopy) -> None:
+    """Ads that the copy ends with, and that the damaged log neither has nor destroys."""
+    vanished = copy.ads.keys() - plan.state.ads.keys() - plan.salvage.destroyed
+    for key in sorted(vanished - startup.cleared_away(JobTable(copy)), key=keys.numbers):
+        _fill(plan, key, copy.ads[key], copy)
+        plan.inventory.ignored.pop(key, None)
         if keys.is_job(key) or keys.is_cluster(key):
             suspects[key] = "the ad was missing from the damaged log, and was taken from an older copy"
 
 
-def _make_loadable(mending: Mending, suspects: dict[bytes, str]) -> None:
-    state = mending.state
+def _make_loadable(plan: RepairPlan, suspects: dict[bytes, str]) -> None:
+    state = plan.state
     for key in startup.unloadable(JobTable(state)):
         job, (cluster, proc) = JobAd.of(state, key), keys.numbers(key)
         owner = job.string(b"owner") or (job.string(b"user") or "").partition("@")[0]
         if not owner:
-            mending.lost[key] = ("nothing says who owns it" if job.cluster else "its cluster ad is lost", job)
+            plan.lost[key] = ("nothing says who owns it" if job.cluster else "its cluster ad is lost", job)
             del state.ads[key]
             continue
         needed = {b"ClusterId": b"%d" % cluster, b"ProcId": b"%d" % proc, b"Owner": values.encode(owner)}
@@ -135,8 +135,8 @@ def _make_loadable(mending: Mending, suspects: dict[bytes, str]) -> None:
         state.apply(records.changes(cluster_key, lacking) + records.changes(key, needed))
 
 
-def _hold(mending: Mending, suspects: dict[bytes, str]) -> None:
-    state, members, now = mending.state, mending.salvage.members(), int(time.time())
+def _hold(plan: RepairPlan, suspects: dict[bytes, str]) -> None:
+    state, members, now = plan.state, plan.salvage.members(), int(time.time())
     reasons = {key: reason for key, reason in suspects.items() if keys.is_job(key) and key in state.ads}
     for cluster in filter(keys.is_cluster, suspects):
         for key in members[cluster]:
@@ -144,11 +144,11 @@ def _hold(mending: Mending, suspects: dict[bytes, str]) -> None:
         factory = factory_of(cluster, state.ads.get(cluster, b""))
         if factory and factory.unfinished and not factory.paused:
             state.apply(records.changes(cluster, lifecycle.pause_factory(f"jobqueue repair: {suspects[cluster]}")))
-            mending.paused.append(factory.cluster)
+            plan.paused.append(factory.cluster)
     # One command usually changes a whole cluster, so the lost part of a transaction may have been meant for the rest.
     # Holding those that are idle costs no work.
-    for flaw in mending.salvage.flaws:
-        for cluster in {keys.cluster_of(key) for key in flaw.keys if flaw.in_transaction and keys.is_job(key)}:
+    for damage in plan.salvage.damage:
+        for cluster in {keys.cluster_of(key) for key in damage.keys if damage.in_transaction and keys.is_job(key)}:
             for key in members.pop(cluster, ()):
                 if key not in reasons and JobAd.of(state, key).status == codes.IDLE:
                     reasons[key] = "a damaged transaction changed other jobs of its cluster"
@@ -158,16 +158,16 @@ def _hold(mending: Mending, suspects: dict[bytes, str]) -> None:
             reason += f"; it was on hold already: {job.string(b'holdreason')}"
         elif job.status not in (None, codes.IDLE):
             reason += f"; it was {codes.status_name(job.status)}"
-        mending.held[key] = reason
+        plan.held[key] = reason
         text = f"jobqueue repair: {reason}. Check the job's attributes before you release it"
         state.apply(records.changes(key, lifecycle.hold(job, now, text)))
 
 
-def _raise_counter(mending: Mending, highest: int) -> None:
-    state, salvage = mending.state, mending.salvage
-    left = (keys.numbers(key)[0] + 1 for key in salvage.destroyed | mending.lost.keys())
+def _raise_counter(plan: RepairPlan, highest: int) -> None:
+    state, salvage = plan.state, plan.salvage
+    left = (keys.numbers(key)[0] + 1 for key in salvage.destroyed | plan.lost.keys())
     needed = min(max(highest, state.next_cluster(), max(left, default=0)), 2**31 - 1)
     if needed != startup.stored_counter(state):
         state.ads.setdefault(keys.HEADER, ads.JOB_TYPES)
         state.apply(records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % needed}))
-        mending.next_cluster = needed
+        plan.next_cluster = needed

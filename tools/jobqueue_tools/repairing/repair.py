@@ -18,11 +18,11 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import taken_over
+from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue.text import to_text
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.repairing.plan import Mending, mend
+from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
 
 _EMPTY = (
@@ -37,7 +37,7 @@ _UNCOUNTED = (
 )
 
 
-class Damage(BaseModel):
+class DamageReport(BaseModel):
     code: str
     line: int
     offset: int
@@ -45,7 +45,7 @@ class Damage(BaseModel):
     gap: bool = False  # it may hide changes that nothing else tells of
 
 
-class Fate(BaseModel):
+class JobOutcome(BaseModel):
     job: str
     reason: str
     attributes: dict[str, Any] = {}
@@ -64,10 +64,10 @@ class RepairReport(BaseModel):
     held: list[str]
     lost: list[str]
     owners: dict[str, dict[str, int]]
-    damage: list[Damage]
-    held_jobs: list[Fate]
-    lost_jobs: list[Fate]
-    never_queued: list[Fate]
+    damage: list[DamageReport]
+    held_jobs: list[JobOutcome]
+    lost_jobs: list[JobOutcome]
+    never_queued: list[JobOutcome]
     recovered: list[Recovered]
     paused_factories: list[int]
     next_cluster: int | None
@@ -95,82 +95,83 @@ def repair(
             raise RefusedError(f"{place.log} exists, and is not overwritten", code="destination-not-empty")
         if not dry_run:
             require_stopped(place, assume_stopped=assume_stopped)
-        mending = mend(source, held.enter_context(Source.open(backup)) if backup is not None else None)
-        report = _report(mending, place, dry_run)
-        if not dry_run and (mending.needed or output is not None):
+        plan = plan_repair(source, held.enter_context(Source.open(backup)) if backup is not None else None)
+        report = _report(plan, place, dry_run)
+        if not dry_run and (plan.needed or output is not None):
             with write_errors(place.log):
                 disk.ensure_directory(place.directory, 0o755)
-                place = held.enter_context(taken_over(place, assume_stopped=assume_stopped))
+                place = held.enter_context(lock_stopped_spool(place, assume_stopped=assume_stopped))
                 if output is None:
-                    report.original = str(_replace(place, source.current, mending, assume_stopped))
+                    report.original = str(_replace(place, source.current, plan, assume_stopped))
                 else:
-                    _write_copy(place, source.current, mending)
+                    _write_copy(place, source.current, plan)
         return report
 
 
-def _replace(spool: Spool, log: LogFile, mending: Mending, assume_stopped: bool) -> Path:
+def _replace(spool: Spool, log: LogFile, plan: RepairPlan, assume_stopped: bool) -> Path:
     original = spool.unused_beside_log(dated("damaged"))
 
     def keep_original(staged: Path) -> None:
-        prove_log(staged, mending.state)
+        prove_log(staged, plan.state)
         require_stopped(spool, assume_stopped=assume_stopped)
         require_unchanged(spool.log, log)
         disk.link(spool.log, original)
         disk.sync_directory(original.parent)
 
-    lines = mending.state.compacted(log.generation + 1, log.birth or int(time.time()))
+    lines = plan.state.compacted(log.generation + 1, log.birth or int(time.time()))
     disk.publish(spool.log, lines, disk.Access.of(log.status), before_rename=keep_original)
     return original
 
 
-def _write_copy(spool: Spool, log: LogFile, mending: Mending) -> None:
+def _write_copy(spool: Spool, log: LogFile, plan: RepairPlan) -> None:
     ensure_version_file(spool)
     access = disk.Access.inside(spool.directory)
-    if mending.needed:
-        lines = mending.state.compacted(log.generation + 1, log.birth or int(time.time()))
-        disk.publish(spool.log, lines, access, before_rename=lambda staged: prove_log(staged, mending.state))
+    if plan.needed:
+        lines = plan.state.compacted(log.generation + 1, log.birth or int(time.time()))
+        disk.publish(spool.log, lines, access, before_rename=lambda staged: prove_log(staged, plan.state))
     else:
         disk.publish(spool.log, log.chunks(0, log.size), access)
 
 
-def _report(mending: Mending, place: Spool, dry_run: bool) -> RepairReport:
-    salvage, table = mending.salvage, JobTable(mending.state)
+def _report(plan: RepairPlan, place: Spool, dry_run: bool) -> RepairReport:
+    salvage, table = plan.salvage, JobTable(plan.state)
     owners = defaultdict[str, Counter[str]](lambda: Counter(kept=0, held=0, lost=0))
     for key, owner in zip(table.keys, table.evaluate(b"owner")[0], strict=True):
         counts = owners[values.as_str(owner) or "(unknown)"]
         counts["kept"] += 1
-        counts["held"] += key in mending.held
-    if mending.lost:
-        owners["(unknown)"]["lost"] = len(mending.lost)
-    flaws = [(flaw.offset, flaw.code, flaw.reason, flaw.wide) for flaw in salvage.flaws]
-    flaws += [(seen.offset, "editor-marks", mark, False) for mark, seen in salvage.editor_marks.items()]
+        counts["held"] += key in plan.held
+    if plan.lost:
+        owners["(unknown)"]["lost"] = len(plan.lost)
+    damage = [(damage.offset, damage.code, damage.reason, damage.may_hide_records) for damage in salvage.damage]
+    damage += [(seen.offset, "editor-marks", mark, False) for mark, seen in salvage.editor_marks.items()]
     lost = [
-        Fate(
+        JobOutcome(
             job=key.decode(),
             reason=reason,
             attributes={to_text(name): json_value(value) for name, value in job.attributes().values()},
         )
-        for key, (reason, job) in sorted(mending.lost.items(), key=lambda item: keys.numbers(item[0]))
+        for key, (reason, job) in sorted(plan.lost.items(), key=lambda item: keys.numbers(item[0]))
     ]
     return RepairReport(
-        changed=mending.needed,
+        changed=plan.needed,
         dry_run=dry_run,
         kept=len(table),
-        held=keys.ids(mending.held),
-        lost=keys.ids(mending.lost),
+        held=keys.ids(plan.held),
+        lost=keys.ids(plan.lost),
         owners={owner: dict(owners[owner]) for owner in sorted(owners)},
         damage=[
-            Damage(code=code, line=salvage.log.line_at(offset), offset=offset, message=message, gap=gap)
-            for offset, code, message, gap in sorted(flaws)
+            DamageReport(code=code, line=salvage.log.line_at(offset), offset=offset, message=message, gap=gap)
+            for offset, code, message, gap in sorted(damage)
         ],
-        held_jobs=[Fate(job=key.decode(), reason=reason) for key, reason in mending.held.items()],
+        held_jobs=[JobOutcome(job=key.decode(), reason=reason) for key, reason in plan.held.items()],
         lost_jobs=lost,
         never_queued=[
-            Fate(job=job, reason=mending.census.ignored[job.encode()]) for job in keys.ids(mending.census.ignored)
+            JobOutcome(job=job, reason=plan.inventory.ignored[job.encode()]) for job in keys.ids(plan.inventory.ignored)
         ],
-        recovered=[Recovered(ad=key.decode(), attributes=names, source=name) for key, names, name in mending.recovered],
-        paused_factories=mending.paused,
-        next_cluster=mending.next_cluster,
+        recovered=[Recovered(ad=key.decode(), attributes=names, source=name) for key, names, name in plan.recovered],
+        paused_factories=plan.paused,
+        next_cluster=plan.next_cluster,
         log=str(place.log),
-        warnings=[_EMPTY] * (not salvage.log.size) + [_UNCOUNTED] * any(flaw.wide for flaw in salvage.flaws),
+        warnings=[_EMPTY] * (not salvage.log.size)
+        + [_UNCOUNTED] * any(damage.may_hide_records for damage in salvage.damage),
     )

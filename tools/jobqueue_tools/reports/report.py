@@ -18,7 +18,7 @@ from jobqueue.text import printable, some_of
 from jobqueue_replay.events.event import Event, sides
 from jobqueue_replay.events.reader import events_of
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.times import spoken
+from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking.check import check_all, check_log
 from jobqueue_tools.reports.stats import hold_stats
 from jobqueue_tools.shutdown.verdict import verdict_on
@@ -45,7 +45,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         trim_blocks=True,
         finalize=lambda value: f"{value:,}" if type(value) is int else printable(str(value).replace("\n", " ")),
     )
-    environment.filters |= {"some_of": some_of, "spoken": spoken}
+    environment.filters |= {"some_of": some_of, "format_duration": format_duration}
     risks: dict[str, list[str]] = {}
     gaps: list[str] = []
     for risk in verdict.at_risk:
@@ -56,7 +56,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         written=_clock(source.current.modified),
         verdict=verdict,
         risks=risks,
-        salvaged=bool(examined.salvage.flaws),
+        salvaged=bool(examined.salvage.damage),
         totals=totals_of(examined.salvage),
         holds=hold_stats(examined.salvage),
         check=examined.report,

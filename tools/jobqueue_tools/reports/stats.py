@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.model import codes
-from jobqueue.model.replay import Reading
+from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable, each
+from jobqueue.model.table import JobTable, map_distinct
 from jobqueue.model.totals import Counts, totals_of
 from jobqueue_replay.archive.files import SpoolFiles, belongs_to
 from jobqueue_replay.archive.manifest import Entry
@@ -32,10 +32,10 @@ class HoldStats:
     owners: list[str]
 
 
-def owner_stats(reading: Reading, entries: Iterable[Entry]) -> list[OwnerStats]:
+def owner_stats(reading: ReplayResult, entries: Iterable[Entry]) -> list[OwnerStats]:
     """Run time is that of the jobs in the queue, with present runs counted up to the last time that a job tells."""
     table = JobTable(reading.state)
-    owners = each(lambda owner: values.as_str(owner) or "(unknown)", table.evaluate(b"owner")[0])
+    owners = map_distinct(lambda owner: values.as_str(owner) or "(unknown)", table.evaluate(b"owner")[0])
     run_time, size = Counter[str](), Counter[str]()
     columns = table.integers(b"jobstatus", b"remotewallclocktime", b"shadowbday")
     told = table.integers(b"enteredcurrentstatus", b"lastjobleaserenewal")
@@ -52,7 +52,7 @@ def owner_stats(reading: Reading, entries: Iterable[Entry]) -> list[OwnerStats]:
     return sorted(found, key=lambda stats: -stats.jobs.total)
 
 
-def entries_of(source: Source, reading: Reading) -> Iterable[Entry]:
+def entries_of(source: Source, reading: ReplayResult) -> Iterable[Entry]:
     if source.manifest:
         return source.manifest.entries
     if source.repository:

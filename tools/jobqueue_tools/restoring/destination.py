@@ -8,10 +8,10 @@ from jobqueue import disk
 from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.file import LogFile
 from jobqueue.model.factories import factories
-from jobqueue.model.replay import Reading, replay
+from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.spool.layout import LOG_NAME, Spool
 from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import taken_over
+from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.text import counted, some_of
 from jobqueue_tools.checking.spool_checks import SPARED_BY_PREEN
 from jobqueue_tools.staging import dated
@@ -31,7 +31,7 @@ class Destination:
             self.path.with_name(f".{self.path.name}.staging") if self._arrives_whole else self.path / STAGING_NAME
         )
 
-    def queue(self) -> Reading | None:
+    def queue(self) -> ReplayResult | None:
         log_path = self.spool.log
         if not log_path.parent.is_dir() or not log_path.exists() or not log_path.stat().st_size:
             return None
@@ -86,7 +86,7 @@ class Destination:
             disk.rename(staged, self.path)
             disk.sync_directory(self.path.parent)
             return None
-        with taken_over(self.spool, assume_stopped=self._assume_stopped) as spool:
+        with lock_stopped_spool(self.spool, assume_stopped=self._assume_stopped) as spool:
             self.require_no_jobs()
             if spool.log != self.spool.log:
                 raise _occupied(f"{self.spool.log} is a link; give the file that it points to with --new-log")

@@ -10,14 +10,14 @@ from jobqueue.errors import RefusedError
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import locked
-from jobqueue_replay.archive.image import Cargo, load
+from jobqueue_replay.archive.image import SpoolImage, read_image
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.checking.check import check_log
-from jobqueue_tools.restoring.options import RestoreReport, Terms, require_all, tried
+from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all, run_check
 from jobqueue_tools.restoring.relocation import Relocation, is_digest
 from jobqueue_tools.restoring.remote import parse_remote, restore_there
-from jobqueue_tools.restoring.restore import unload
+from jobqueue_tools.restoring.restore import restore_image
 from jobqueue_tools.staging import dated, require_unchanged
 
 
@@ -38,7 +38,7 @@ def migrate(
 ) -> RestoreReport:
     """``destination`` is a directory or ``HOST:DIRECTORY``. A dry run reports failed checks without raising."""
     remote, place = parse_remote(os.fspath(destination)), Spool.at(spool, log)
-    terms = Terms(
+    options = RestoreOptions(
         relocation or Relocation(),
         keep_claims,
         assume_stopped=assume_stopped,
@@ -64,19 +64,19 @@ def migrate(
             require_unchanged(place.log, source.current)
 
         checks = [
-            tried("the source's schedd is stopped", require_no_writer),
-            tried("the log is sound", lambda: _require_sound(source)),
+            run_check("the source's schedd is stopped", require_no_writer),
+            run_check("the log is sound", lambda: _require_sound(source)),
         ]
         if not dry_run or not checks[1].ok:
             require_all(checks)
-        cargo = _cargo(source, dry_run)
+        image = _image_to_move(source, dry_run)
         if remote:
-            snapshot = packed(cargo, None if dry_run else require_still_stopped)
-            report = restore_there(remote, snapshot, terms, rsh, remote_jobqueue)
+            snapshot = packed(image, None if dry_run else require_still_stopped)
+            report = restore_there(remote, snapshot, options, rsh, remote_jobqueue)
             report.destination = f"{remote.host}:{report.destination}"
-            report.warnings[:0] = cargo.warnings
+            report.warnings[:0] = image.warnings
         else:
-            report = unload(cargo, Path(destination), terms, require_still_stopped)
+            report = restore_image(image, Path(destination), options, require_still_stopped)
         report.checks[:0] = checks
         report.warnings += _costs(retire_source)
         if retire_source and not dry_run:
@@ -101,12 +101,12 @@ def _require_sound(source: Source) -> None:
             )
 
 
-def _cargo(source: Source, dry_run: bool) -> Cargo:
-    cargo = load(source, None, None)
-    cargo.manifest.time = source.current.modified
+def _image_to_move(source: Source, dry_run: bool) -> SpoolImage:
+    image = read_image(source, None, None)
+    image.manifest.time = source.current.modified
     if dry_run:  # the plan needs no other file's content
-        cargo.contents = ((entry, content) for entry, content in cargo.contents if is_digest(entry))
-    return cargo
+        image.contents = ((entry, content) for entry, content in image.contents if is_digest(entry))
+    return image
 
 
 def _costs(retire_source: bool) -> list[str]:

@@ -42,7 +42,7 @@ class RestoreReport(BaseModel):
 
 
 @dataclass(frozen=True)
-class Terms:
+class RestoreOptions:
     relocation: Relocation = field(default_factory=Relocation)
     keep_claims: bool | None = None  # None: only for a recovery in place
     rerun_finished: bool = False
@@ -54,7 +54,7 @@ class Terms:
     new_log: StrPath | None = None
 
 
-def tried(name: str, test: Callable[[], object]) -> Precondition:
+def run_check(name: str, test: Callable[[], object]) -> Precondition:
     try:
         test()
     except JobQueueError as error:

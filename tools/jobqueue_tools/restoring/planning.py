@@ -10,28 +10,28 @@ from jobqueue.model.factories import factories
 from jobqueue.model.job import JobAd
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted, some_of
-from jobqueue_replay.archive.image import Cargo, spooled_paths
+from jobqueue_replay.archive.image import SpoolImage, spooled_paths
 from jobqueue_replay.schedd import startup
 from jobqueue_tools.restoring import needs
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.options import RestoreReport, Terms, tried
+from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, run_check
 from jobqueue_tools.restoring.relocation import Relocation
 
 _BLOCK_BYTES = 4096
 
 
-def plan_jobs(cargo: Cargo, terms: Terms, report: RestoreReport) -> None:
-    manifest, state = cargo.manifest, cargo.state
+def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport) -> None:
+    manifest, state = image.manifest, image.state
     # For a move the plan must come out the same each time, or a second attempt could not know its own work.
-    now = int(manifest.time if terms.is_move else time.time())
-    in_place = terms.relocation == Relocation() and manifest.origin.host == os.uname().nodename
+    now = int(manifest.time if options.is_move else time.time())
+    in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
     report.rerun = [job for job in manifest.left_since if job.encode() in state.ads]
-    if not terms.rerun_finished:
+    if not options.rerun_finished:
         reason = "jobqueue restore: this job finished or left the queue after the moment restored, and would run again"
         for job in report.rerun:
             state.apply(records.changes(job.encode(), lifecycle.hold(JobAd.of(state, job.encode()), now, reason)))
         report.held = list(report.rerun)
-    if not (in_place if terms.keep_claims is None else terms.keep_claims):
+    if not (in_place if options.keep_claims is None else options.keep_claims):
         table = JobTable(state)
         for active in table.kept(map(lifecycle.has_process, *table.integers(b"jobstatus", b"currenthosts"))).sorted():
             state.apply(records.changes(active.key, lifecycle.evict(active, now)))
@@ -39,7 +39,7 @@ def plan_jobs(cargo: Cargo, terms: Terms, report: RestoreReport) -> None:
     absent = spooled_paths(state).keys() - {entry.path for entry in manifest.entries}
     for factory in factories(state):
         reason = ""
-        if factory.cluster in manifest.factories_advanced and not terms.rerun_finished:
+        if factory.cluster in manifest.factories_advanced and not options.rerun_finished:
             reason = "it went on after the moment restored, and would make some jobs again"
         if any(place.startswith(f"{factory.cluster % 10000}/condor_submit.{factory.cluster}.") for place in absent):
             reason = "its digest or items were not restored"
@@ -50,37 +50,37 @@ def plan_jobs(cargo: Cargo, terms: Terms, report: RestoreReport) -> None:
             report.warnings.append(f"factory {factory.cluster} is paused: {reason}")
 
 
-def plan_needs(cargo: Cargo, new_spool: str, report: RestoreReport) -> None:
-    state = cargo.state
+def plan_needs(image: SpoolImage, new_spool: str, report: RestoreReport) -> None:
+    state = image.state
     report.missing_accounts = needs.missing_accounts(state)
     report.needed_paths = needs.outside_paths(state, new_spool)
     report.missing_paths = [path for path in report.needed_paths if not os.path.exists(path)]
     if faults := startup.unloadable(JobTable(state)):
         report.warnings.append(f"a schedd will not load {some_of(keys.ids(faults))}: run `jobqueue repair` first")
-    if os.geteuid() != 0 and {entry.owner for entry in cargo.manifest.entries} - {cargo.manifest.origin.log.owner, ""}:
+    if os.geteuid() != 0 and {entry.owner for entry in image.manifest.entries} - {image.manifest.origin.log.owner, ""}:
         report.warnings.append("only root can give sandboxes back to their owners; all files will be yours")
 
 
-def plan_checks(cargo: Cargo, destination: Destination, terms: Terms, report: RestoreReport) -> None:
-    state, present = cargo.state, None
-    vacant = tried("the destination holds no jobs", destination.require_no_jobs)
+def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOptions, report: RestoreReport) -> None:
+    state, present = image.state, None
+    vacant = run_check("the destination holds no jobs", destination.require_no_jobs)
     if vacant.ok or vacant.code == "destination-not-empty":
         present = destination.queue()
-    is_in_place = not terms.is_move and str(destination.path) == cargo.manifest.origin.path
+    is_in_place = not options.is_move and str(destination.path) == image.manifest.origin.path
     if vacant.ok and not is_in_place:
-        vacant = tried(vacant.name, destination.require_no_sandboxes)
-    report.next_cluster = max(cargo.manifest.next_cluster, present.state.next_cluster() if present else 0)
+        vacant = run_check(vacant.name, destination.require_no_sandboxes)
+    report.next_cluster = max(image.manifest.next_cluster, present.state.next_cluster() if present else 0)
     if report.next_cluster != startup.stored_counter(state):
         state.ads.setdefault(keys.HEADER, ads.JOB_TYPES)
         state.apply(records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % report.next_cluster}))
     # Only a move's own work has the next generation. The source under another name, or a plain copy, does not.
-    is_ours = present is not None and present.position.generation == cargo.manifest.last_generation + 1
-    if terms.is_move and present and is_ours and not vacant.ok and present.state.is_like(state):
+    is_ours = present is not None and present.position.generation == image.manifest.last_generation + 1
+    if options.is_move and present and is_ours and not vacant.ok and present.state.is_like(state):
         report.already_there = True
         return
 
     def require_accounts() -> None:
-        if report.missing_accounts and not terms.allow_missing_accounts:
+        if report.missing_accounts and not options.allow_missing_accounts:
             raise RefusedError(
                 f"{counted(len(report.missing_accounts), 'owner')} without an account at the destination: "
                 f"{some_of(report.missing_accounts)}. Create them, or give --allow-missing-accounts",
@@ -88,20 +88,20 @@ def plan_checks(cargo: Cargo, destination: Destination, terms: Terms, report: Re
             )
 
     def require_place_for_log() -> None:
-        if was_at := cargo.manifest.origin.log_path:
+        if was_at := image.manifest.origin.log_path:
             fact = f"this queue's log was kept outside its spool, at {was_at}"
             if is_in_place:
                 message = f"{fact}. Say where JOB_QUEUE_LOG points now with --new-log, or a schedd would not find it"
                 raise RefusedError(message, code="log-elsewhere")
             report.warnings.append(f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give --new-log")
 
-    size = 2 * sum(map(len, state.ads.values())) + report.file_bytes + _BLOCK_BYTES * len(cargo.manifest.entries)
+    size = 2 * sum(map(len, state.ads.values())) + report.file_bytes + _BLOCK_BYTES * len(image.manifest.entries)
     report.checks += [
-        tried("no schedd uses the destination", destination.require_stopped),
+        run_check("no schedd uses the destination", destination.require_stopped),
         vacant,
-        tried("the destination has room", lambda: destination.require_room(size)),
+        run_check("the destination has room", lambda: destination.require_room(size)),
     ]
-    if not terms.new_log and not (placed := tried("the log has its place", require_place_for_log)).ok:
+    if not options.new_log and not (placed := run_check("the log has its place", require_place_for_log)).ok:
         report.checks.append(placed)
-    if terms.is_move:
-        report.checks.append(tried("every owner has an account there", require_accounts))
+    if options.is_move:
+        report.checks.append(run_check("every owner has an account there", require_accounts))

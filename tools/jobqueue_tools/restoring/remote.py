@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
 from jobqueue.text import to_text
-from jobqueue_tools.restoring.options import RestoreReport, Terms
+from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 
 _REMOTE = re.compile(r"((?:[^/@:]+@)?)(?:\[([^/\]]+)\]|([^/:\[]+)):(.*)", re.DOTALL)
 _NOT_FOUND = (126, 127)
@@ -34,9 +34,11 @@ def parse_remote(destination: str) -> Remote | None:
     return remote
 
 
-def restore_there(remote: Remote, snapshot: Iterable[bytes], terms: Terms, rsh: str, program: str) -> RestoreReport:
+def restore_there(
+    remote: Remote, snapshot: Iterable[bytes], options: RestoreOptions, rsh: str, program: str
+) -> RestoreReport:
     try:
-        command = [*shlex.split(rsh), remote.host, shlex.join([program, *_arguments(terms), "--", "-", remote.path])]
+        command = [*shlex.split(rsh), remote.host, shlex.join([program, *_arguments(options), "--", "-", remote.path])]
     except ValueError as error:
         raise InvalidValueError(f"--rsh {rsh!r}: {error}") from None
     # Files and not pipes, so that neither side can block while the other is not listening.
@@ -59,21 +61,21 @@ def restore_there(remote: Remote, snapshot: Iterable[bytes], terms: Terms, rsh: 
         return _report(remote, program, process.returncode, to_text(answer.read()), to_text(complaints.read()).strip())
 
 
-def _arguments(terms: Terms) -> list[str]:
-    move = terms.relocation
+def _arguments(options: RestoreOptions) -> list[str]:
+    move = options.relocation
     valued = {
         "--old-spool": move.old_spool,
         "--new-spool": move.new_spool,
-        "--new-log": terms.new_log,
+        "--new-log": options.new_log,
         "--old-uid-domain": move.old_uid_domain,
         "--uid-domain": move.uid_domain,
         "--filesystem-domain": move.filesystem_domain,
     }
     flags = {
-        "--keep-claims" if terms.keep_claims else "--drop-claims": True,
-        "--assume-stopped": terms.assume_stopped,
-        "--allow-missing-accounts": terms.allow_missing_accounts,
-        "--dry-run": terms.dry_run,
+        "--keep-claims" if options.keep_claims else "--drop-claims": True,
+        "--assume-stopped": options.assume_stopped,
+        "--allow-missing-accounts": options.allow_missing_accounts,
+        "--dry-run": options.dry_run,
     }
     return [
         *("restore", "--json", "--for-migrate"),

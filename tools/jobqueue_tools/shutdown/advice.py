@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from jobqueue.model import codes
 from jobqueue.model.factories import Factory
-from jobqueue.model.totals import Kind
+from jobqueue.model.totals import CountKey
 from jobqueue.text import counted, some_of
-from jobqueue_replay.times import spoken
+from jobqueue_replay.times import format_duration
 from jobqueue_tools.shutdown.risks import Active
 
 _STOP_STARTS = (
@@ -15,7 +15,7 @@ _STOP_STARTS = (
 )
 
 
-def stopping_starts(kinds: Mapping[Kind, int], factories: list[Factory]) -> Iterator[str]:
+def stopping_starts(kinds: Mapping[CountKey, int], factories: list[Factory]) -> Iterator[str]:
     yield _STOP_STARTS + " Do not use MAX_JOBS_RUNNING = 0: it evicts running jobs."
     for universe in (codes.PARALLEL, codes.GRID):
         if idle := sum(n for kind, n in kinds.items() if kind.status == codes.IDLE and kind.universe == universe):
@@ -35,7 +35,7 @@ def draining(active: list[Active], longest: int | None, downtime: float | None) 
     if suspended := [job.key.decode() for job in active if job.status == codes.SUSPENDED]:
         yield f"A suspended job ({some_of(suspended)}) does not end until it is continued: condor_continue."
     if longest is None or longest >= 60:
-        limit = "however long" if longest is None else f"of up to {spoken(longest)}"
+        limit = "however long" if longest is None else f"of up to {format_duration(longest)}"
         yield f"An outage {limit} loses nothing. Give its length with --downtime."
     yield "Wait for the rest: run this again with --wait."
 

@@ -14,12 +14,12 @@ from jobqueue.model import codes
 from jobqueue.model.factories import factories
 from jobqueue.model.replay import warnings_about
 from jobqueue.model.table import JobTable
-from jobqueue.model.totals import kinds_of, summed
+from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import log_holder
 from jobqueue.text import counted
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.times import spoken
+from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking.check import check_log
 from jobqueue_tools.checking.log_checks import Examined
 from jobqueue_tools.shutdown import advice
@@ -94,7 +94,7 @@ def verdict_on(
 ) -> ShutdownReport:
     salvage, log = examined.salvage, source.current
     errors = [finding for finding in examined.report.findings if finding.severity == "error"]
-    if damage := [finding for finding in errors if finding.code in {flaw.code for flaw in salvage.flaws}]:
+    if damage := [finding for finding in errors if finding.code in {damage.code for damage in salvage.damage}]:
         first = damage[0]
         message = f"{log.name} is damaged at line {first.line}, offset {first.offset}: {first.message}"
         code = "cut-short" if first.code == "cut-short" else "damaged-log"
@@ -137,8 +137,8 @@ def verdict_on(
 
 def assess(table: JobTable, downtime: float | None, require_empty: bool, now: float) -> ShutdownReport:
     """The verdict from the jobs alone."""
-    kinds, all_factories = kinds_of(table), factories(table.state)
-    totals, active = summed(kinds, all_factories), list(active_jobs(table, now))
+    kinds, all_factories = count_by_key(table), factories(table.state)
+    totals, active = totals_from_counts(kinds, all_factories), list(active_jobs(table, now))
     reasons = {job.key: reason for job in active if (reason := why_at_risk(job, None if require_empty else downtime))}
     shortest = min((job.tolerates for job in active), default=float("inf"))
     report = ShutdownReport(
@@ -161,7 +161,7 @@ def assess(table: JobTable, downtime: float | None, require_empty: bool, now: fl
         _require_empty(report, table, set(reasons))
     elif reasons:
         report.verdict = "unsafe"
-        fate = "have a process" if downtime is None else f"would not outlast an outage of {spoken(downtime)}"
+        fate = "have a process" if downtime is None else f"would not outlast an outage of {format_duration(downtime)}"
         report.reason = f"{counted(len(reasons), 'job')} {fate.replace('have', 'has') if len(reasons) == 1 else fate}"
         report.advice = [
             *advice.stopping_starts(kinds, all_factories),
@@ -199,6 +199,6 @@ def _add_caveat(report: ShutdownReport, spool: Spool, table: JobTable) -> None:
     if may_start and (spool.address_file.exists() or log_holder(spool)):
         report.warnings.append(
             f"if the schedd is running, this lasts only until an idle job starts ({report.totals.idle:,} are idle). "
-            f"The log was last written {spoken(report.log_age_s or 0)} ago"
+            f"The log was last written {format_duration(report.log_age_s or 0)} ago"
         )
-        report.advice += advice.stopping_starts(kinds_of(table), all_factories)
+        report.advice += advice.stopping_starts(count_by_key(table), all_factories)

@@ -44,7 +44,7 @@ def wait_until_safe(
                     safe_since = None
                 if (now := time.monotonic()) < min(assessed + _ASSESS_SECONDS, deadline):
                     continue
-                report, assessed = assess(JobTable(follower.chronicle.state), downtime, require_empty, time.time()), now
+                report, assessed = assess(JobTable(follower.reader.state), downtime, require_empty, time.time()), now
                 safe_since = (safe_since or now) if report.verdict == "safe" else None
                 if safe_since and now - safe_since >= QUIET_SECONDS:
                     # The log's own faults do not mend by waiting, but a job that has just started may end.

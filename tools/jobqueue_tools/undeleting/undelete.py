@@ -19,18 +19,18 @@ from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.store.pending import Draft
+from jobqueue.store.pending import PendingChanges
 from jobqueue.text import some_of
 from jobqueue_replay.archive.files import belongs_to
 from jobqueue_replay.archive.image import Contents, spooled_paths
 from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_replay.backup.repository import with_parents
-from jobqueue_replay.events.reader import parse_jobs
+from jobqueue_replay.events.reader import parse_job_or_cluster
 from jobqueue_replay.schedd.startup import stored_counter
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.backups.snapshot import cargo_from
+from jobqueue_tools.backups.snapshot import image_from
 from jobqueue_tools.editing.target import Target, changing
-from jobqueue_tools.repairing.fallback_copies import Remains, require_same_queue
+from jobqueue_tools.repairing.fallback_copies import DeletedAds, require_same_queue
 from jobqueue_tools.restoring.destination import STAGING_NAME
 from jobqueue_tools.restoring.placing import Accounts, place, staging_area
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator, uid_domains
@@ -66,11 +66,11 @@ def undelete(
     dry_run: bool = False,
 ) -> UndeleteReport:
     """``jobs`` are like ``"3"`` or ``"3.1"``. ``backup`` is a repository, snapshot or other copy of the queue."""
-    named, report = [parse_jobs(job) for job in jobs], UndeleteReport(dry_run=dry_run)
+    named, report = [parse_job_or_cluster(job) for job in jobs], UndeleteReport(dry_run=dry_run)
     target = Target(Spool.at(spool, log), assume_stopped, dry_run)
     with ExitStack() as held:
         try:
-            draft = held.enter_context(changing(target, report.warnings))
+            pending = held.enter_context(changing(target, report.warnings))
         except InUseError as error:
             raise InUseError(f"{error}.\n{SAVE_FIRST}", code=error.code) from None
         report.warnings += [SAVE_FIRST] * bool(report.warnings)
@@ -79,10 +79,10 @@ def undelete(
             sources.append(held.enter_context(Source.open(backup)))
             require_same_queue(sources[0].current, sources[1])
         past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
-        back = _choose(past, draft.ledger.state, named, target.spool, report)
+        back = _choose(past, pending.committed.state, named, target.spool, report)
         returning = State({key: past.ads[key] for key in back})
-        _bring_files(returning, draft.ledger.state, target, sources[1] if backup is not None else None, report)
-        _bring_back(draft, State(past.ads | returning.ads), back, report)
+        _bring_files(returning, pending.committed.state, target, sources[1] if backup is not None else None, report)
+        _bring_back(pending, State(past.ads | returning.ads), back, report)
     return report
 
 
@@ -93,7 +93,7 @@ def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) 
     generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
     found: dict[bytes, bytes] = {}
     for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
-        remains = Remains(generation.log, is_wanted).read()
+        remains = DeletedAds(generation.log, is_wanted).read()
         last = remains.gone | {key: ad for key, ad in remains.ads.items() if is_wanted(key)}
         for cluster in filter(keys.is_cluster, last.keys() & found.keys()):
             if ads.lookup(found[cluster], b"qdate") != ads.lookup(last[cluster], b"qdate"):
@@ -101,7 +101,7 @@ def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) 
                 warnings.append(f"two clusters have had the number {number}; only the later one can be brought back")
                 found = {key: ad for key, ad in found.items() if keys.numbers(key)[0] != number}
         found |= last
-        if remains.flaws or generation.flaw:
+        if remains.damage or generation.fault:
             warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
     return State(found)
 
@@ -147,24 +147,24 @@ def _was_removed_factory(past: State, today: State, key: bytes) -> bool:
     return is_removed and factory is not None and factory.unfinished
 
 
-def _bring_back(draft: Draft, past: State, back: list[bytes], report: UndeleteReport) -> None:
+def _bring_back(pending: PendingChanges, past: State, back: list[bytes], report: UndeleteReport) -> None:
     now = int(time.time())
     for key in back:
-        was_factory = keys.is_cluster(key) and _was_removed_factory(past, draft.ledger.state, key)
+        was_factory = keys.is_cluster(key) and _was_removed_factory(past, pending.committed.state, key)
         private = [keys.make(keys.numbers(key)[0], -2)] if keys.is_cluster(key) else []
         for one in (key, *private):
-            if draft.ad(one) is None and one in past.ads:
-                draft.add(one, records.whole_ad(one, ads.squeezed(past.ads[one])))
+            if pending.ad(one) is None and one in past.ads:
+                pending.add(one, records.whole_ad(one, ads.deduplicated(past.ads[one])))
         if was_factory:
-            draft.add(key, records.changes(key, lifecycle.pause_factory(_REASON)))
+            pending.add(key, records.changes(key, lifecycle.pause_factory(_REASON)))
             report.factories.append(keys.numbers(key)[0])
         if keys.is_job(key):
-            job = JobAd(key, draft.ad(key) or b"", draft.ad(keys.cluster_of(key)) or b"")
+            job = JobAd(key, pending.ad(key) or b"", pending.ad(keys.cluster_of(key)) or b"")
             before = job.raw(b"lastjobstatus" if job.status == codes.REMOVED else b"jobstatus") or b"1"
             changes = lifecycle.cleared(job, _MARKS_OF_REMOVAL) | lifecycle.hold(job, now, _REASON)
-            draft.add(key, records.changes(key, changes | {b"LastJobStatus": before}))
-    if 0 < stored_counter(draft.ledger.state) <= (highest := max(keys.numbers(key)[0] for key in back)):
-        draft.add(keys.HEADER, records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % (highest + 1)}))
+            pending.add(key, records.changes(key, changes | {b"LastJobStatus": before}))
+    if 0 < stored_counter(pending.committed.state) <= (highest := max(keys.numbers(key)[0] for key in back)):
+        pending.add(keys.HEADER, records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % (highest + 1)}))
     report.jobs = keys.ids(filter(keys.is_job, back))
     again = [job for job in report.jobs if values.is_true(JobAd.of(past, job.encode()).value(b"periodicremove"))]
     if again:
@@ -215,14 +215,14 @@ def _files_in(backup: Source, owners: set[tuple[int, int]], held: ExitStack) -> 
         stored = with_parents(repository.last_files_of(owners))
         files = (entry for entry in stored.values() if entry.kind == "file")
         return repository.marker.origin, list(stored.values()), ((entry, repository.content(entry)) for entry in files)
-    cargo = held.enter_context(cargo_from(backup.name, None, None, None))
-    wanted = {entry.path for entry in cargo.manifest.entries if belongs_to(entry.path) in owners}
+    image = held.enter_context(image_from(backup.name, None, None, None))
+    wanted = {entry.path for entry in image.manifest.entries if belongs_to(entry.path) in owners}
     wanted |= {str(parent) for path in wanted for parent in Path(path).parents}
 
     def contents() -> Iterator[tuple[Entry, Iterator[bytes]]]:
-        return ((entry, content) for entry, content in cargo.contents if entry.path in wanted)
+        return ((entry, content) for entry, content in image.contents if entry.path in wanted)
 
-    return cargo.manifest.origin, [entry for entry in cargo.manifest.entries if entry.path in wanted], contents()
+    return image.manifest.origin, [entry for entry in image.manifest.entries if entry.path in wanted], contents()
 
 
 def _move_in(staged: Path, directory: Path, group: Path) -> None:

@@ -13,7 +13,7 @@ from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.times import parse_moment
+from jobqueue_replay.times import parse_target
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.sources import at_most_one, caught_up, reading_of
 from jobqueue_tools.listing import formats, tables
@@ -131,7 +131,7 @@ def q(
     elif af_modifiers is not None or typed:
         output.lines(formats.autoformat(jobs, typed, modifiers))
     else:
-        now = moment if at and isinstance(moment := parse_moment(at), float) else time.time()
+        now = moment if at and isinstance(moment := parse_target(at), float) else time.time()
         print(f"\n\n-- Spool: {printable(source)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(now))}")
         if not totals:
             view = tables.held_table if hold else tables.running_table if run else tables.idle_table if idle else None

@@ -12,10 +12,10 @@ from typer import Argument, Option
 from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
-from jobqueue.model.replay import Reading
+from jobqueue.model.replay import ReplayResult
 from jobqueue.text import some_of
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.times import parse_duration, spoken
+from jobqueue_replay.times import format_duration, parse_duration
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.sources import reading_of
 
@@ -84,7 +84,7 @@ def fleet(
             [
                 one.source,
                 *(getattr(one.totals, name) for name in five),
-                None if one.age_s is None else spoken(one.age_s),
+                None if one.age_s is None else format_duration(one.age_s),
                 one.verdict,
             ]
             for one in report.sources
@@ -131,18 +131,18 @@ class _Table(NamedTuple):
     rows: list[list[object]]
 
 
-def _by_owner(source: Source, reading: Reading) -> _Table:
+def _by_owner(source: Source, reading: ReplayResult) -> _Table:
     from jobqueue_tools.reports.stats import entries_of, owner_stats
 
     found = owner_stats(reading, entries_of(source, reading))
     rows: list[list[object]] = []
     for one in found:
         jobs = (one.jobs.total, one.jobs.running, one.jobs.idle, one.jobs.held)
-        rows.append([one.owner, *jobs, spoken(one.run_time_s), output.size(one.sandbox_bytes)])
+        rows.append([one.owner, *jobs, format_duration(one.run_time_s), output.size(one.sandbox_bytes)])
     return _Table(found, ["OWNER", "JOBS", "RUNNING", "IDLE", "HELD", "RUN TIME", "SANDBOXES"], "<>>>>>>", rows)
 
 
-def _by_hold_reason(reading: Reading) -> _Table:
+def _by_hold_reason(reading: ReplayResult) -> _Table:
     from jobqueue_tools.reports.stats import hold_stats
 
     found = hold_stats(reading.state)
@@ -155,7 +155,10 @@ def _by_host(source: Source, window: float, zone: str | None) -> _Table:
     from jobqueue_tools.reports.hosts import Durations, host_stats
 
     def cells(runs: Durations) -> list[object]:
-        return [runs.count, *(None if one is None else spoken(one) for one in (runs.mean_s, runs.min_s, runs.max_s))]
+        return [
+            runs.count,
+            *(None if one is None else format_duration(one) for one in (runs.mean_s, runs.min_s, runs.max_s)),
+        ]
 
     warnings: list[str] = []
     found = host_stats(events_of(source, options.zone(zone), None, warnings), window)

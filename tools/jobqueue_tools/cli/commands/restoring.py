@@ -107,18 +107,18 @@ def restore(
     Example:
       jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
     """
-    from jobqueue_tools.restoring.options import Terms
-    from jobqueue_tools.restoring.restore import restore_on_terms
+    from jobqueue_tools.restoring.options import RestoreOptions
+    from jobqueue_tools.restoring.restore import restore_with
 
     relocation = _relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
-    terms = Terms(
+    terms = RestoreOptions(
         relocation, keep_claims, rerun_finished, assume_stopped, dry_run, for_migrate, allow_missing_accounts, new_log
     )
     if source == "-" and sys.stdin.isatty():
         raise InvalidValueError("with - the snapshot comes from standard input: redirect that")
     origin = sys.stdin.buffer if source == "-" else source
     zone = options.zone(log_timezone)
-    report = restore_on_terms(origin, destination, terms, at, log, zone, not no_files, skip_bad_files)
+    report = restore_with(origin, destination, terms, at, log, zone, not no_files, skip_bad_files)
     _finish(report, "restore", "Restored", as_json)
 
 

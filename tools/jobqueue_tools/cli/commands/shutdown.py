@@ -8,7 +8,7 @@ from typer import Option
 
 from jobqueue.errors import InvalidValueError, JobQueueError
 from jobqueue.text import some_of
-from jobqueue_replay.times import parse_time, spoken
+from jobqueue_replay.times import format_duration, parse_time
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.commands.status import headline
 from jobqueue_tools.cli.sources import at_most_one
@@ -81,9 +81,9 @@ def _render_verdict(report: "ShutdownReport", require_empty: bool) -> None:
         output.say(some_of(report.survive), first="Survive: ")
     if not report.error and not require_empty and (report.at_risk or report.survive):
         longest = report.max_downtime_s
-        limit = "any" if longest is None else spoken(longest) if longest else "none"
+        limit = "any" if longest is None else format_duration(longest) if longest else "none"
         print(f"\nLongest outage that loses nothing: {limit}")
-        print(f"Run time of the jobs at risk: {spoken(report.lost_run_time_s or 0)}")
+        print(f"Run time of the jobs at risk: {format_duration(report.lost_run_time_s or 0)}")
     if report.advice:
         print("\nWhat to do:")
     for step in report.advice:
