@@ -1,10 +1,10 @@
-"""The fast path: sift a log into long stretches of canonical lines, and the few irregular ones that need a closer look.
+"""The fast path: split a log into long stretches of canonical lines, and the few irregular lines between them.
 
 A canonical line is a valid record, spelled as a schedd writes it. ``records.read_line`` would return it unchanged.
+This is where a replay spends half of its time, so one regular expression checks a whole block.
 """
 
 import os
-import re
 import signal
 import struct
 from collections.abc import Iterator
@@ -22,16 +22,16 @@ _NAME = rb"[A-Za-z0-9_]++"
 _PLAIN_VALUE = rb'(?:%s\n|"[^"\n\0]*+"\n|0\n|true\n|false\n|%s\n)' % (rb"[1-9][0-9]*+", syntax.REAL)
 _PLAIN_LINE = b"|".join(
     (
-        rb"103 %s %s %s" % (_KEY, _NAME, _PLAIN_VALUE),
-        rb"105 \n",
-        rb"106 (?:# %s(?: NONDURABLE)?)?\n" % records.STAMP,
-        rb"104 %s %s\n" % (_KEY, _NAME),
-        rb"101 %s [A-Za-z()]++ [A-Za-z()]++\n" % _KEY,
-        rb"102 %s\n" % _KEY,
+        rb"<set> %s %s %s" % (_KEY, _NAME, _PLAIN_VALUE),
+        rb"<begin> \n",
+        rb"<commit> (?:# <stamp>(?: NONDURABLE)?)?\n",
+        rb"<delete> %s %s\n" % (_KEY, _NAME),
+        rb"<new> %s [A-Za-z()]++ [A-Za-z()]++\n" % _KEY,
+        rb"<destroy> %s\n" % _KEY,
     )
 )
 # Matches before each line that is not plainly right. The group is the value, if only that remains to be judged.
-_NEEDS_A_LOOK = re.compile(rb"\n(?!%s|\Z)(?:103 %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
+_NEEDS_A_LOOK = records.pattern(rb"\n(?!%s|\Z)(?:<set> %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
 _HELPER_ABOVE = 8 << 20
 _VERDICT = struct.Struct("I")
 
@@ -59,10 +59,10 @@ def _all_canonical(block: bytes) -> bool:
 
 def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
     done = 0
-    for doubtful in _NEEDS_A_LOOK.finditer(b"\n" + block):
-        if doubtful[1] and syntax.is_valid(doubtful[1]):
+    for line in _NEEDS_A_LOOK.finditer(b"\n" + block):
+        if line[1] and syntax.is_valid(line[1]):
             continue
-        start = doubtful.start()
+        start = line.start()
         if done < start:
             yield Piece(offset + done, block[done:start], True)
         done = block.index(b"\n", start) + 1

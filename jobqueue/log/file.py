@@ -29,7 +29,7 @@ class LogFile:
         first, newline, _ = self.read(0, 200).lstrip().partition(b"\n")
         with suppress(records.BadLineError):
             fields = records.read_line(first).record.split()
-            if newline and fields[:1] == [b"107"]:
+            if newline and fields[:1] == [records.HEADER]:
                 self.generation, self.birth, self.has_header = int(fields[1]), int(fields[3]), True
 
     @classmethod

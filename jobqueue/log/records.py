@@ -1,4 +1,7 @@
-"""The seven records: how they are written, and the general reader for a line in any spelling."""
+"""The seven records: how they are written, and the general reader for a line in any spelling.
+
+This is the only module that spells an opcode. Others use the constants, or name them in a ``pattern``.
+"""
 
 import codecs
 import re
@@ -10,8 +13,41 @@ from typing import NamedTuple
 from jobqueue.classad import syntax
 from jobqueue.log import keys
 
+NEW_AD = b"101"
+DESTROY_AD = b"102"
+SET_ATTRIBUTE = b"103"
+DELETE_ATTRIBUTE = b"104"
+BEGIN_TRANSACTION = b"105"
+END_TRANSACTION = b"106"
+HEADER = b"107"
+
+# Whole lines. A schedd refuses a log that lacks the blanks.
 BEGIN = b"105 \n"
-STAMP = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?"
+UNSTAMPED_COMMIT = b"106 \n"
+
+_PLACEHOLDERS = {
+    b"<new>": NEW_AD,
+    b"<destroy>": DESTROY_AD,
+    b"<set>": SET_ATTRIBUTE,
+    b"<delete>": DELETE_ATTRIBUTE,
+    b"<begin>": BEGIN_TRANSACTION,
+    b"<commit>": END_TRANSACTION,
+    b"<header>": HEADER,
+    b"<any-change>": b"10[1-4]",
+    b"<new-or-destroy>": b"10[12]",
+    b"<set-or-delete>": b"10[34]",
+    b"<begin-or-commit>": b"10[56]",
+    b"<commit-with-one-wrong-byte>": b"(?:.06|1.6|10.)",
+    b"<stamp>": rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?",
+}
+
+
+def pattern(template: bytes) -> re.Pattern[bytes]:
+    """A regular expression over lines of the log, in which ``<set>`` and the like stand for opcodes."""
+    for placeholder, spelling in _PLACEHOLDERS.items():
+        template = template.replace(placeholder, spelling)
+    return re.compile(template)
+
 
 # What an editor or Windows does to a log. We read through these; a schedd does not.
 CRLF = "Windows line ends"
@@ -21,9 +57,9 @@ STRIPPED_BLANK = "no blank after 105 or 106"
 STRAY_BLANK = "blanks at the end of a line"
 
 _KEY = re.compile(rb"(-?[0-9]{1,12})\.(-?[0-9]{1,12})")
-_FIELDS = {b"101": 4, b"102": 2, b"103": 4, b"104": 3, b"107": 4}
-_MARKER = re.compile(rb"(10[56])([ \t]*)(#.+)?")
-_RECORD_INSIDE = re.compile(rb"10[1-4] -?\d+\.-?\d|106 ")
+_FIELDS = {NEW_AD: 4, DESTROY_AD: 2, SET_ATTRIBUTE: 4, DELETE_ATTRIBUTE: 3, HEADER: 4}
+_MARKER = pattern(rb"(<begin-or-commit>)([ \t]*)(#.+)?")
+_RECORD_INSIDE = pattern(rb"<any-change> -?\d+\.-?\d|<commit> ")
 
 
 class Line(NamedTuple):
@@ -41,7 +77,11 @@ def read_line(line: bytes) -> Line:
     text = line.removesuffix(b"\n")
     if b"\0" in text:
         raise BadLineError("it holds zero bytes")
-    marks = (BYTE_ORDER_MARK,) * text.startswith(codecs.BOM_UTF8) + (CRLF,) * text.endswith(b"\r")
+    marks: tuple[str, ...] = ()
+    if text.startswith(codecs.BOM_UTF8):
+        marks += (BYTE_ORDER_MARK,)
+    if text.endswith(b"\r"):
+        marks += (CRLF,)
     text = text.removeprefix(codecs.BOM_UTF8).rstrip(b"\r").lstrip()
     if not text:
         return Line(b"", (*marks, EMPTY_LINE))
@@ -52,15 +92,15 @@ def read_line(line: bytes) -> Line:
     kind = text.split(None, 1)[0]
     if kind not in _FIELDS:
         raise BadLineError("it does not start like a record")
-    fields = text.split(None, 3 if kind == b"103" else 4)
+    fields = text.split(None, 3 if kind == SET_ATTRIBUTE else 4)
     if len(fields) != _FIELDS[kind]:
         raise BadLineError("a field is missing" if len(fields) < _FIELDS[kind] else "it has too many fields")
-    if kind == b"107":
+    if kind == HEADER:
         if not all(number.isdigit() and len(number) < 19 for number in fields[1::2]):
             raise BadLineError("the generation or birth time is no number")
         return Line(header(int(fields[1]), int(fields[3])), marks + _stray_blank(text))
     fields[1] = read_key(fields[1])
-    if kind != b"103":
+    if kind != SET_ATTRIBUTE:
         return Line(b" ".join(fields) + b"\n", marks + _stray_blank(text))
     if not syntax.is_valid(fields[3]):
         raise BadLineError("the value is no ClassAd expression")
@@ -80,7 +120,7 @@ def _stray_blank(text: bytes) -> tuple[str, ...]:
 
 def _read_marker(marker: re.Match[bytes], marks: tuple[str, ...]) -> Line:
     kind, blanks, comment = marker.groups(b"")
-    if comment and (kind == b"105" or _RECORD_INSIDE.search(comment)):
+    if comment and (kind == BEGIN_TRANSACTION or _RECORD_INSIDE.search(comment)):
         raise BadLineError("two records share the line")
     if len(blanks) != 1:
         marks += (STRAY_BLANK if blanks else STRIPPED_BLANK,)
@@ -107,6 +147,10 @@ def create(key: bytes, types: bytes) -> bytes:
 
 def destroy(key: bytes) -> bytes:
     return b"102 %s\n" % key
+
+
+def setting(key: bytes, name: bytes, value: bytes) -> bytes:
+    return b"103 %s %s %s\n" % (key, name, value)
 
 
 def changes(key: bytes, values: Mapping[bytes, bytes | None]) -> bytes:

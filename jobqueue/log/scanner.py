@@ -1,6 +1,5 @@
 """The one scanner: a log's committed records, in their canonical spelling. It stops at damage."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,9 +8,12 @@ from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log import fast_scan, records
 from jobqueue.log.file import LogFile
 
-_MARKER = re.compile(rb"\n10([56]) .*")
-_ANY_RECORD = re.compile(rb"(?m)^\s*10[1-4]\s+-?\d+\.-?\d+\s")
-_ANY_BEGIN = re.compile(rb"(?m)^[ \t]*105[ \t\r]*$")
+_MARKER = records.pattern(rb"\n(<begin-or-commit>) .*")
+_ANY_RECORD = records.pattern(rb"(?m)^\s*<any-change>\s+-?\d+\.-?\d+\s")
+_ANY_BEGIN = records.pattern(rb"(?m)^[ \t]*<begin>[ \t\r]*$")
+_BEGIN_LINE = b"\n" + records.BEGIN
+_STRIPPED_BEGIN = records.BEGIN_TRANSACTION + b"\n"
+COMMIT_LINE_START = b"\n" + records.END_TRANSACTION + b" "
 
 
 class Commit(NamedTuple):
@@ -30,6 +32,12 @@ class Scanner:
         self.offset = start  # the end of what has been given out
         self.editor_marks: set[str] = set()
         self.saw_transaction = False
+
+    def skip_to_end(self) -> int:
+        """Check all that is committed, and give the offset of its end."""
+        for _ in self.batches():
+            pass
+        return self.offset
 
     @property
     def cut_short(self) -> bool:
@@ -55,11 +63,11 @@ class Scanner:
         for start, end, data in self._lines():
             done = 0
             for marker in _MARKER.finditer(b"\n" + data):
-                if marker[1] == b"5" and not pending:
+                if marker[1] == records.BEGIN_TRANSACTION and not pending:
                     if done < marker.start():
                         yield self._commit(start + marker.start(), data[done : marker.start()], enclosed=False)
                     done, pending = marker.start(), [b""]
-                elif marker[1] == b"6" and pending:
+                elif marker[1] == records.END_TRANSACTION and pending:
                     whole = b"".join([*pending, data[done : marker.end()]])
                     done, pending = marker.end(), []
                     yield self._commit(end if done == len(data) else start + done, whole, enclosed=True)
@@ -84,17 +92,17 @@ class Scanner:
                     line = self.log.line_at(offset)
                     raise DamagedLogError(self.log.name, line, offset, secrets.shown(data), str(bad)) from None
                 self.editor_marks.update(marks)
-            self.saw_transaction = self.saw_transaction or data.startswith(records.BEGIN) or b"\n105 \n" in data
+            self.saw_transaction = self.saw_transaction or data.startswith(records.BEGIN) or _BEGIN_LINE in data
             yield offset, end, data
 
 
 def closed_length(lines: bytes, *, inside: bool) -> int:
     """How much of these canonical lines comes before the transaction, if any, that is still open at their end."""
     text = b"\n" + lines
-    commit = text.rfind(b"\n106 ")
+    commit = text.rfind(COMMIT_LINE_START)
     if commit < 0 and inside:
         return 0
-    begin = text.find(b"\n" + records.BEGIN, max(commit, 0))
+    begin = text.find(_BEGIN_LINE, max(commit, 0))
     return len(lines) if begin < 0 else begin
 
 
@@ -102,7 +110,9 @@ def base_end(log: LogFile) -> int:
     """Where the compacted queue that opens a generation surely has ended: at its first transaction."""
     offset = 0
     for block in log.blocks(0, log.size):
-        if (b"105 \n" in block or b"105\n" in block or b"\r" in block) and (begin := _ANY_BEGIN.search(block)):
+        # Plain searches rule a block out far sooner than the pattern does.
+        may_hold_one = records.BEGIN in block or _STRIPPED_BEGIN in block or b"\r" in block
+        if may_hold_one and (begin := _ANY_BEGIN.search(block)):
             return offset + begin.start()
         offset += len(block)
     return offset
@@ -122,7 +132,7 @@ def require_log(log: LogFile) -> None:
         kind = "is a tar archive, not a job queue log"
     elif (log.has_header and start.strip().count(b"\n") <= 1) or _has_a_record(log):
         return
-    elif start.startswith(b"107 ") and b"\n" not in start:
+    elif start.startswith(records.HEADER + b" ") and b"\n" not in start:
         kind = "has no line feed: it is cut short in its first line, or its line ends were changed"
     else:
         kind = "holds only zero bytes at its start" if not start.strip(b"\0") else "is no job queue log"

@@ -1,6 +1,5 @@
 """The queue in memory, and the one function that changes it: apply committed records."""
 
-import re
 from collections.abc import Iterator
 
 from jobqueue.classad import values
@@ -8,8 +7,10 @@ from jobqueue.log import keys, records
 from jobqueue.model import ads
 
 # Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
-_RUN = re.compile(rb"(\n10[1-4] ([^ \n]++) ?)(.*+(?:\1.*+)*)")
-_CREATE, _SET, _DELETE = b"134"
+_RUN = records.pattern(rb"(\n<any-change> ([^ \n]++) ?)(.*+(?:\1.*+)*)")
+# Opcodes differ only in their last digit, and comparing one byte as a number is the quickest test there is.
+_CREATE, _SET, _DELETE = records.NEW_AD[-1], records.SET_ATTRIBUTE[-1], records.DELETE_ATTRIBUTE[-1]
+_NEXT_DESTROY = b"\n" + records.DESTROY_AD + b" "
 _DEDUPLICATE_ABOVE = 8192
 _WRITE_BYTES = 1 << 20
 
@@ -34,8 +35,8 @@ class State:
             elif kind == _DELETE:
                 change = rest.replace(prefix, b" \n") + b" "
             else:
-                # Nothing ends the key here, so `102 1.1` and `102 1.10` can be one run.
-                for destroyed in (key + rest).split(b"\n102 "):
+                # Nothing ends the key here, so destroying 1.1 and then 1.10 can be one run.
+                for destroyed in (key + rest).split(_NEXT_DESTROY):
                     self.destroy(destroyed)
                 continue
             try:

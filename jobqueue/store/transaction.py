@@ -53,7 +53,7 @@ class Transaction(Readable):
         pending, key = self._pending, keys.of_job(job)
         if not (pending.has(key) and keys.is_job(key)):
             raise NoSuchJobError(f"there is no job {key.decode()}")
-        pending.amend(key, b"103 %s %s %s\n" % (key, *submission.checked(name, value)))
+        pending.amend(key, records.setting(key, *submission.checked(name, value)))
 
     def delete(self, job: JobId | str, name: str) -> None:
         """Delete a job's own attribute. Its cluster's value, if any, then shows through."""

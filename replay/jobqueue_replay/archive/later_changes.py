@@ -1,11 +1,10 @@
 """What is known of a queue after the moment that is restored: the ids given out since, and the work that was done."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from jobqueue.errors import UnreadableError
-from jobqueue.log import keys
+from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.model import codes
@@ -20,9 +19,9 @@ from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.sources.source import Source
 
 # Lines are taken as they come, committed or not and whatever damage lies between: too much caution costs only a hold.
-_ISSUED = re.compile(rb"\n10(?:3 0\.0 NextClusterNum (\d{1,9})(?=\n)|1 0(\d{1,9})\.-1 )")
-_ENDED = re.compile(rb"\n10(?:2 (\S++)|3 (\S++) JobStatus [34])(?=\n)")
-_MATERIALIZED = re.compile(rb"\n103 0(\d{1,9})\.-1 JobMaterializeNextProcId (\d{1,9})(?=\n)")
+_ISSUED = records.pattern(rb"\n(?:<set> 0\.0 NextClusterNum (\d{1,9})(?=\n)|<new> 0(\d{1,9})\.-1 )")
+_ENDED = records.pattern(rb"\n(?:<destroy> (\S++)|<set> (\S++) JobStatus [34])(?=\n)")
+_MATERIALIZED = records.pattern(rb"\n<set> 0(\d{1,9})\.-1 JobMaterializeNextProcId (\d{1,9})(?=\n)")
 
 
 def learn_from_source(manifest: Manifest, state: State, source: Source) -> None:

@@ -1,11 +1,10 @@
 """Telling what transactions did to jobs."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
-from jobqueue.log import keys
+from jobqueue.log import keys, records
 from jobqueue.log.position import Position
 from jobqueue.model import codes
 from jobqueue.model.job import JobAd
@@ -14,7 +13,7 @@ from jobqueue.model.table import JobTable
 from jobqueue_replay.events.event import BOOKKEEPING, Event, changed_values
 from jobqueue_replay.sources.clock import Time
 
-_RECORD = re.compile(rb"\n10(?:[34] ([^ ]++) ([^ \n]++)|[12] ([^ \n]++))")
+_RECORD = records.pattern(rb"\n(?:<set-or-delete> ([^ ]++) ([^ \n]++)|<new-or-destroy> ([^ \n]++))")
 _INTO: dict[int | None, str] = {
     codes.HELD: "held",
     codes.REMOVED: "removed",

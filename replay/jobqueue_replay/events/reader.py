@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 
 from jobqueue.errors import DamagedLogError, InvalidValueError, JobQueueError, RefusedError
-from jobqueue.log import keys
+from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner, base_end
 from jobqueue.model.replay import warnings_about
@@ -48,7 +48,7 @@ class EventReader:
         self._zone = zone
         self._summed = (0, 0)
         self._cluster = cluster
-        self._mentions = None if cluster is None else re.compile(rb"10[1-4] 0?%d\." % cluster).search
+        self._mentions = None if cluster is None else records.pattern(rb"<any-change> 0?%d\." % cluster).search
 
     @property
     def bookmark(self) -> Bookmark:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from jobqueue.log import records
 
-_RECORD_START = re.compile(rb"10[1-4] -?\d+\.-?\d+\s|10[56] (?=[#\n])")
+_RECORD_START = records.pattern(rb"<any-change> -?\d+\.-?\d+\s|<begin-or-commit> (?=[#\n])")
 # A key counts only when something follows it: cut short, it would be another job's.
-_KEY = re.compile(rb"(?:\A\S{0,3}\s?|10[1-4] )(?<!\d)(\d{1,10}\.-?\d{1,10})[ \t]|\A\S{3} (\d{1,10}\.-?\d{1,10})\n")
-_LIKE_COMMIT = re.compile(rb"106|(?:.06 |1.6 |10. )(?:#|\n)|.{0,6}%s" % records.STAMP, re.DOTALL)
+_KEY = records.pattern(
+    rb"(?:\A\S{0,3}\s?|<any-change> )(?<!\d)(\d{1,10}\.-?\d{1,10})[ \t]|\A\S{3} (\d{1,10}\.-?\d{1,10})\n"
+)
+_LIKE_COMMIT = records.pattern(rb"(?s)<commit>|<commit-with-one-wrong-byte> (?:#|\n)|.{0,6}<stamp>")
 # Any other value could have been cut short and still parse.
-_WHOLE_STRING = re.compile(rb'103 \S+ \w+ "[^"\0]*(?<!\\)"(?=\0|\Z)')
+_WHOLE_STRING = records.pattern(rb'<set> \S+ \w+ "[^"\0]*(?<!\\)"(?=\0|\Z)')
 _MOST_TRIES = 20
 
 
@@ -44,7 +46,7 @@ def _record_start(line: bytes) -> int:
     for found in islice(_RECORD_START.finditer(line, max(line.rfind(b"\0"), 0) + 1), _MOST_TRIES):
         start = found.start()
         in_string = (line.count(b'"', 0, start) - line.count(b'\\"', 0, start)) % 2
-        if in_string and not found[0].startswith((b"105", b"106")):
+        if in_string and not found[0].startswith((records.BEGIN_TRANSACTION, records.END_TRANSACTION)):
             continue  # it may be a user's text that only looks like a record
         with suppress(records.BadLineError):
             records.read_line(line[start:])

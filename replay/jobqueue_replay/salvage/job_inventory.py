@@ -18,7 +18,7 @@ NEVER_ISSUED = "its cluster has no ad, and a number that this queue never gave o
 @dataclass
 class JobInventory:
     jobs: JobTable  # of the state as the inventory leaves it
-    adopted: set[bytes]  # ads whose 101 is lost, and which are now in the state
+    adopted: set[bytes]  # ads whose creation is lost, and which are now in the state
     ignored: dict[bytes, str]  # jobs that are named but were not in the queue, and why
     faults: dict[bytes, str]  # jobs that a schedd would not load as they are
 

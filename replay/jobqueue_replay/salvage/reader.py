@@ -13,10 +13,11 @@ from jobqueue.model import ads
 from jobqueue.model.state import State
 from jobqueue_replay.salvage.fragments import fragments_of
 
-_MARKER = re.compile(rb"\n10([56]) ")
-_KEY = re.compile(rb"(?m)^10[1-4] ([^ \n]+)")
-_NEW_AD = re.compile(rb"(?m)^101 ([^ ]+) .*\n(?:103 \1 .*\n)*")
-_ENOUGH_WORDS = re.compile(rb"\s*(?:102|10[14]\s+[^\s\0]+)\s+[^\s\0]+\s")
+_MARKER = records.pattern(rb"\n(<begin-or-commit>) ")
+_KEY = records.pattern(rb"(?m)^<any-change> ([^ \n]+)")
+_NEW_AD = records.pattern(rb"(?m)^<new> ([^ ]+) .*\n(?:<set> \1 .*\n)*")
+_ENOUGH_WORDS = records.pattern(rb"\s*(?:<destroy>|(?:<new>|<delete>)\s+[^\s\0]+)\s+[^\s\0]+\s")
+_ATTRIBUTE_CHANGES = (records.SET_ATTRIBUTE, records.DELETE_ATTRIBUTE)
 _MOST_LOCATED = 1000
 
 
@@ -57,7 +58,7 @@ class Salvage(State):
         self.uncommitted: set[bytes] = set()  # ads named by transactions that never committed
         self.end = 0  # of the last record that counts
         self._open: list[tuple[int, bytes]] | None = None
-        self._unsettled: list[Damage] = []  # those since the last 105 or 106
+        self._unsettled: list[Damage] = []  # those since the last begin or commit
         self._keys_since: dict[bytes, None] = {}  # the ads changed, outside a transaction, since the first of them
         self._neighbours: set[bytes] = set()
         self._last_loose = b""
@@ -85,7 +86,7 @@ class Salvage(State):
         super().destroy(key)
 
     def created_again(self, key: bytes) -> None:
-        self._note("repeated-ad", self._locate(b"101 %s " % key, last=True), key)
+        self._note("repeated-ad", self._locate(b"%s %s " % (records.NEW_AD, key), last=True), key)
 
     def changed_while_missing(self, key: bytes, change: bytes) -> None:
         if key not in self.destroyed:
@@ -112,20 +113,21 @@ class Salvage(State):
             return
         for mark in marks:
             self.editor_marks.setdefault(mark, Anomaly(offset)).count += 1
-        if record.startswith(b"107 "):
+        if record.startswith(records.HEADER):
             if self.ads or self._open:
                 self._note("second-header", offset)
         elif record:
-            if record.startswith((b"103 ", b"104 ")) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
+            if record.startswith((b"<set> ", b"<delete> ")) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
                 self._note("odd-name", offset, record.split()[1])
             self._take(offset, record)
 
     def _take(self, offset: int, lines: bytes) -> None:
         """Canonical lines. Where begins and commits take turns, there is no need to look at each."""
         text = b"\n" + lines
-        turns = (b"6" if self._open is None else b"5") + b"".join(_MARKER.findall(text))
-        if not self._unsettled and b"55" not in turns and b"66" not in turns:
-            self._saw_begin |= b"5" in turns
+        begin, commit = records.BEGIN_TRANSACTION, records.END_TRANSACTION
+        markers = b"".join([commit if self._open is None else begin, *_MARKER.findall(text)])
+        if not self._unsettled and begin + begin not in markers and commit + commit not in markers:
+            self._saw_begin |= begin in markers
             if closed := closed_length(lines, inside=self._open is not None):
                 self._commit()
                 self._records(offset, lines[:closed])
@@ -137,7 +139,10 @@ class Salvage(State):
         for marker in _MARKER.finditer(text):
             self._records(offset + done, lines[done : marker.start()])
             done = lines.index(b"\n", marker.start()) + 1
-            (self._begin if marker[1] == b"5" else self._end)(offset + marker.start())
+            if marker[1] == begin:
+                self._begin(offset + marker.start())
+            else:
+                self._end(offset + marker.start())
             if self._open is None:
                 self.end = offset + done
         self._records(offset + done, lines[done:])
@@ -149,7 +154,7 @@ class Salvage(State):
             self._open.append((offset, lines))
             return
         if self._unsettled:
-            if self._awaits_neighbour and lines.startswith((b"103 ", b"104 ")):
+            if self._awaits_neighbour and lines.startswith(_ATTRIBUTE_CHANGES):
                 self._neighbours.add(lines.split(b" ", 2)[1])
             self._awaits_neighbour = False
             if not self._saw_begin:

@@ -15,7 +15,15 @@ from jobqueue.model.state import State
 _WORD = re.compile(rb"[ \t\v\f\r]*+([^\s\0]+)\s")
 _NUMBER = re.compile(rb"\s*([-+]?\d{1,18})")
 _KEY = re.compile(rb"([-+]?\d{1,18})?(?:(,|\Z)|(\.)(-?\d{1,18})?)?")
-_WORDS_AFTER = {101: 2, 102: 1, 103: 2, 104: 2, 105: 0, 106: 0, 107: 3}
+_WORDS_AFTER = {
+    records.NEW_AD: 2,
+    records.DESTROY_AD: 1,
+    records.SET_ATTRIBUTE: 2,
+    records.DELETE_ATTRIBUTE: 2,
+    records.BEGIN_TRANSACTION: 0,
+    records.END_TRANSACTION: 0,
+    records.HEADER: 3,
+}
 _SEARCH_LINE_BYTES = 10303  # the buffer with which it looks for a commit after a bad record
 
 
@@ -63,7 +71,7 @@ class _Words:
     def commit_follows(self) -> bool:
         self._file.seek(self.offset)
         lines = iter(lambda: self._file.readline(_SEARCH_LINE_BYTES), b"")
-        return any(b"106" in line and _number(line) == 106 for line in lines)
+        return any(records.END_TRANSACTION in line and _opcode(line) == records.END_TRANSACTION for line in lines)
 
     def _filled(self) -> bytes:
         self._rest = self._rest or self._file.readline(MAX_LINE_BYTES + 1)
@@ -97,7 +105,7 @@ def load_as_schedd(log: LogFile) -> Loaded:
                 start, kind = words.offset, None
                 try:
                     kind = words.word()
-                    take(_record(_number(kind), words))
+                    take(_record(_opcode(kind), words))
                 except _BadRecordError:
                     # Where it cannot even read a first word, it takes that for the end of the log.
                     loaded.stopped_at, loaded.refuses = start, kind is not None and words.commit_follows()
@@ -116,32 +124,33 @@ def _pieces_with_tail(log: LogFile) -> Iterator[fast_scan.Piece]:
         yield fast_scan.Piece(reached, log.read(reached, 1), canonical=False)
 
 
-def _record(kind: int | None, words: _Words) -> bytes:
+def _record(kind: bytes | None, words: _Words) -> bytes:
     if kind is None or kind not in _WORDS_AFTER:
         words.rest_of_line()
         raise _BadRecordError
     fields = [words.word() for _ in range(_WORDS_AFTER[kind])]
-    if kind == 101:
+    if kind == records.NEW_AD:
         fields.append(b"(empty)")
         with suppress(_BadRecordError):  # the target type is obsolete, and failing to read it is no error
             fields[2] = words.word()
-    if kind in (105, 106):
+    if kind in (records.BEGIN_TRANSACTION, records.END_TRANSACTION):
         following = words.byte()
-        if kind == 106 and following == b"#":
+        if kind == records.END_TRANSACTION and following == b"#":
             words.rest_of_line()
         elif following != b"\n":
             raise _BadRecordError
-        return records.BEGIN if kind == 105 else b"106 \n"
-    if kind == 103:
+        return records.BEGIN if kind == records.BEGIN_TRANSACTION else records.UNSTAMPED_COMMIT
+    if kind == records.SET_ATTRIBUTE:
         if not syntax.is_valid(value := words.rest_of_line().lstrip()):
             raise _BadRecordError
         fields.append(value.rstrip())
-    return b"" if kind == 107 else b" ".join([b"%d" % kind, _key(fields[0]), *fields[1:]]) + b"\n"
+    return b"" if kind == records.HEADER else b" ".join([kind, _key(fields[0]), *fields[1:]]) + b"\n"
 
 
-def _number(text: bytes) -> int | None:
+def _opcode(text: bytes) -> bytes | None:
+    """It reads a number, so a sign or leading zeros make no difference."""
     found = _NUMBER.match(text)
-    return int(found[1]) if found else None
+    return b"%d" % int(found[1]) if found else None
 
 
 def _key(word: bytes) -> bytes:

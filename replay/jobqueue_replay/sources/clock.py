@@ -1,25 +1,24 @@
 """When a transaction was committed: by its stamp, by a backup's sighting, or estimated from what it sets."""
 
-import re
 from bisect import bisect_left
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 from jobqueue.log import records
-from jobqueue.log.scanner import Commit
+from jobqueue.log.scanner import COMMIT_LINE_START, Commit
 from jobqueue_replay.times import format_duration
 
 ESTIMATE_NOTE = (
     "this log has no time stamps, so times are estimates from its time attributes. "
     "Set SCHEDD_JOB_QUEUE_TIMESTAMPS = true for exact ones"
 )
-_STAMP = re.compile(rb"106 # ?(%s)" % records.STAMP)
-_TIME_ATTRIBUTE = re.compile(
-    rb"103 [^ ]+ (?:EnteredCurrentStatus|QDate|CompletionDate|JobFinishedHookDone|LastJobLeaseRenewal|LastRejMatchTime"
-    rb"|LastMatchTime|LastVacateTime|ShadowBday|JobCurrentStartDate|JobCurrentStartExecutingDate|JobMaterializeDate"
-    rb"|StageInFinish|StageOutFinish|DAG_AdUpdateTime) ([1-9][0-9]{8,9})\n"
+_STAMP = records.pattern(rb"<commit> # ?(<stamp>)")
+_TIME_ATTRIBUTE = records.pattern(
+    rb"<set> [^ ]+ (?:EnteredCurrentStatus|QDate|CompletionDate|JobFinishedHookDone|LastJobLeaseRenewal"
+    rb"|LastRejMatchTime|LastMatchTime|LastVacateTime|ShadowBday|JobCurrentStartDate|JobCurrentStartExecutingDate"
+    rb"|JobMaterializeDate|StageInFinish|StageOutFinish|DAG_AdUpdateTime) ([1-9][0-9]{8,9})\n"
 )
-_STATUS_TIME = re.compile(rb"\n103 [1-9][^ ]+ EnteredCurrentStatus ([1-9][0-9]{8,9})\n")
+_STATUS_TIME = records.pattern(rb"\n<set> [1-9][^ ]+ EnteredCurrentStatus ([1-9][0-9]{8,9})\n")
 _ZONE_SLACK = 1500
 
 
@@ -48,7 +47,7 @@ class Clock:
         return self.latest
 
     def _stamp(self, commit: Commit) -> float | None:
-        found = commit.enclosed and _STAMP.match(commit.records, commit.records.rfind(b"\n106 ") + 1)
+        found = commit.enclosed and _STAMP.match(commit.records, commit.records.rfind(COMMIT_LINE_START) + 1)
         try:
             local = datetime.fromisoformat(found[1].decode()).replace(tzinfo=self._zone) if found else None
             if local is None:

@@ -1,6 +1,5 @@
 """Sending a spool's new transactions and files to a repository, once or for as long as it runs."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +9,7 @@ from threading import Event
 from typing import Self
 
 from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, UnreadableError
+from jobqueue.log import records
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Scanner, base_end, require_log
@@ -27,8 +27,8 @@ _PAUSE_SECONDS = 0.2  # between segments, so that a busy schedd does not make th
 _PROMPT_SECONDS = 2.0  # a commit seen within this of the last look has a time worth recording
 _RESCAN_SECONDS = 30.0
 # The records after which a cluster may have new files in the spool.
-_FILES_MOVED = re.compile(
-    rb"(?m)^101 0(\d+)\.-1 |^103 0?(\d+)\.\S+ (?:Stage(?:In|Out)Finish|JobStatus|JobMaterialize\w+File) "
+_FILES_MOVED = records.pattern(
+    rb"(?m)^<new> 0(\d+)\.-1 |^<set> 0?(\d+)\.\S+ (?:Stage(?:In|Out)Finish|JobStatus|JobMaterialize\w+File) "
 )
 
 
@@ -225,7 +225,7 @@ def _sound_base(log: LogFile) -> int:
     scanner = Scanner(log, stop=base_end(log))
     for _ in scanner.batches():
         pass
-    if not b"105".startswith(log.read(scanner.offset, 3).partition(b"\0")[0]):
+    if not records.BEGIN_TRANSACTION.startswith(log.read(scanner.offset, 3).partition(b"\0")[0]):
         raise UnreadableError(f"{log.name} ends in mid-line, and is probably a copy cut short", code="needs-repair")
     return scanner.offset
 

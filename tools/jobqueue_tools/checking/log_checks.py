@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jobqueue.log import keys
+from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted
@@ -128,7 +128,7 @@ def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[bytes] | 
     for fault, jobs in by_fault.items():
         fate = "lists under a wrong id" if fault == startup.WRONG_PROC else "deletes"
         message = f"a schedd {fate} a job that {fault}"
-        offset = _last_offset(salvage.log, b"101 %s " % re.escape(min(jobs, key=keys.numbers)))
+        offset = _last_offset(salvage.log, b"<new> %s " % re.escape(min(jobs, key=keys.numbers)))
         yield Finding(
             code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair
         )
@@ -136,7 +136,7 @@ def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[bytes] | 
         yield Finding(
             code="cluster-counter-low",
             severity="error",
-            offset=_last_offset(salvage.log, rb"103 0\.0 NextClusterNum "),
+            offset=_last_offset(salvage.log, rb"<set> 0\.0 NextClusterNum "),
             jobs=_jobs(too_low or ()),
             message="NextClusterNum is not above every cluster in the queue. Once such a cluster has a job, a schedd "
             'refuses to start ("JOB QUEUE DAMAGED"), unless SCHEDD_CLUSTER_MAXIMUM_VALUE is set',
@@ -145,7 +145,7 @@ def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[bytes] | 
 
 
 def _last_offset(log: LogFile, line_start: bytes) -> int | None:
-    pattern, offset, last = re.compile(b"\n" + line_start), 0, None
+    pattern, offset, last = records.pattern(b"\n" + line_start), 0, None
     for block in log.blocks(0, log.size):
         for found in pattern.finditer(b"\n" + block):
             last = offset + found.start()

@@ -1,15 +1,15 @@
 """Other copies of a queue, from which a repair can take what the damaged log has lost."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.log import records
 from jobqueue.log.file import LogFile
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.sources.source import Source
 
-_FATAL_DELETION = re.compile(rb"(?mi)^104 [^ ]+ (?:Owner|User|JobUniverse|ClusterId|ProcId)\n")
+_FATAL_DELETION = records.pattern(rb"(?mi)^<delete> [^ ]+ (?:Owner|User|JobUniverse|ClusterId|ProcId)\n")
 
 
 class DeletedAds(Salvage):
@@ -30,7 +30,9 @@ class FallbackCopy(DeletedAds):
     """It overlooks the deletion of attributes that no job can do without."""
 
     def apply(self, committed: bytes) -> None:
-        super().apply(_FATAL_DELETION.sub(b"", committed) if b"104 " in committed else committed)
+        super().apply(
+            _FATAL_DELETION.sub(b"", committed) if records.DELETE_ATTRIBUTE + b" " in committed else committed
+        )
 
     def last_known(self, key: bytes) -> bytes | None:
         return self.ads.get(key) or self.gone.get(key)
