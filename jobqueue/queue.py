@@ -6,9 +6,10 @@ from jobqueue.classad import syntax
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.log.keys import JobId
+from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
-from jobqueue.model.job import Job, JobAd
+from jobqueue.model.ad import Ad
+from jobqueue.model.job import Job
 from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -24,8 +25,8 @@ class Readable(ABC):
         """A state that will not change under the caller."""
 
     @abstractmethod
-    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
-        """A job's own ad, if it is there, and its cluster's."""
+    def _find(self, job: Key) -> Ad | None:
+        """A job, over its cluster's ad."""
 
     def job(self, job: JobId | str) -> Job:
         return Job(self._job_ad(job))
@@ -42,14 +43,14 @@ class Readable(ABC):
 
     def __contains__(self, job: JobId | str) -> bool:
         key = keys.of_job(job)
-        return keys.is_job(key) and self._ads(key)[0] is not None
+        return keys.is_job(key) and self._find(key) is not None
 
-    def _job_ad(self, job: JobId | str) -> JobAd:
+    def _job_ad(self, job: JobId | str) -> Ad:
         key = keys.of_job(job)
-        own, cluster = self._ads(key)
-        if own is None or not keys.is_job(key):
+        found = self._find(key)
+        if found is None or not keys.is_job(key):
             raise NoSuchJobError(f"there is no job {key.decode()}")
-        return JobAd(key, own, cluster)
+        return found
 
 
 class Queue(Readable):
@@ -63,8 +64,8 @@ class Queue(Readable):
     def _whole_state(self) -> State:
         return self._state
 
-    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
-        return self._state.ads.get(job), self._state.ads.get(keys.cluster_of(job), b"")
+    def _find(self, job: Key) -> Ad | None:
+        return self._state.job(job) if job in self._state else None
 
 
 def read(source: StrPath, *, log: StrPath | None = None) -> Queue:

@@ -7,14 +7,18 @@ import pytest
 from tests.support.spools import ROOT
 
 SOURCES = sorted(path for folder in ("jobqueue", "replay", "tools") for path in (ROOT / folder).rglob("*.py"))
+INDEX_COLUMNS = "replay/jobqueue_replay/index/schema.py"
 
 
 @pytest.mark.parametrize(
     ("spelling", "homes"),
     [
         (r"(?<![\w.,])10(?:[1-7](?![\w,])|\[|\(\?|\(\[)", {"jobqueue/log/records.py"}),
+        (r"\._ads\b|\._own\b", {f"jobqueue/model/{name}.py" for name in ("state", "ad", "table", "overlay", "stored")}),
+        (r"[\"']NextClusterNum[\"']", {"jobqueue/model/cluster_counter.py"}),
+        (r"[\"']JobStatus[\"']: ", {"jobqueue/model/lifecycle.py", "jobqueue/model/submission.py", INDEX_COLUMNS}),
     ],
-    ids=["opcodes"],
+    ids=["opcodes", "how ads are kept", "the cluster counter", "changes of status"],
 )
 def test_one_home(spelling, homes):
     assert {str(path.relative_to(ROOT)) for path in SOURCES if re.search(spelling, path.read_text())} == homes

@@ -14,10 +14,10 @@ from jobqueue.text import printable, to_text
 MAX_BYTES = 256 << 20
 _EXPRESSION_MARK = "\0expression\0"
 
-Ad = dict[str, object]
+UserAd = dict[str, object]
 
 
-def read_ads(path: Path) -> list[Ad]:
+def read_ads(path: Path) -> list[UserAd]:
     """``-`` is standard input."""
     try:
         with open(
@@ -40,12 +40,12 @@ def read_ads(path: Path) -> list[Ad]:
     return ads
 
 
-def as_classad(ad: Ad) -> Any:
-    return syntax.classad((values.encode_name(name), values.encode(value)) for name, value in ad.items())
+def as_classad(ad: UserAd) -> Any:
+    return syntax.classad((values.checked_name(name), values.encode(value)) for name, value in ad.items())
 
 
-def _from_long(text: str) -> list[Ad]:
-    ads: list[Ad] = [{}]
+def _from_long(text: str) -> list[UserAd]:
+    ads: list[UserAd] = [{}]
     seen: set[str] = set()
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip() or line.startswith("*** "):
@@ -58,7 +58,7 @@ def _from_long(text: str) -> list[Ad]:
                     raise InvalidValueError(f"expected NAME = VALUE, not: {printable(line[:80])}")
                 if name.lower() in seen:
                     raise InvalidValueError(f"{name} comes twice in one ad; an empty line parts two ads")
-                values.encode_name(name)
+                values.checked_name(name)
                 ads[-1][name] = Expr(to_text(syntax.expression(value)))
             except JobQueueError as error:
                 raise InvalidValueError(f"line {number}: {error}") from error
@@ -66,7 +66,7 @@ def _from_long(text: str) -> list[Ad]:
     return [ad for ad in ads if ad]
 
 
-def _from_new(text: str) -> list[Ad]:
+def _from_new(text: str) -> list[UserAd]:
     import classad2
 
     try:
@@ -79,7 +79,7 @@ def _from_new(text: str) -> list[Ad]:
     return [{name: Expr(to_text(syntax.unparsed(ad.lookup(name)))) for name in ad} for ad in parsed]
 
 
-def _from_json(text: str) -> list[Ad]:
+def _from_json(text: str) -> list[UserAd]:
     # Only the escaped slashes tell an expression from a string, and decoding loses them.
     marked, expressions = re.subn(r'(?<!\\)"\\/Expr\(', lambda _: json.dumps(_EXPRESSION_MARK)[:-1], text)
     if not expressions and (found := re.search(r'(?<!\\)"/Expr\(.*?\)/"', text)):

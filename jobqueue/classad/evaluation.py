@@ -5,18 +5,19 @@ from functools import lru_cache
 from typing import Any
 
 from jobqueue.classad import syntax, values
+from jobqueue.classad.types import Name, Value
 
 _tree = lru_cache(maxsize=256)(syntax.tree)
 
 
-def evaluated(expression: bytes, attributes: Iterable[tuple[bytes, bytes]], target: Any = None) -> bytes:
+def evaluated(expression: Value, attributes: Iterable[tuple[Name, Value]], target: Any = None) -> Value:
     import classad2
 
     scope = syntax.classad(attributes)
     try:
         result = _tree(expression).eval(scope, target)
         if isinstance(result, classad2.Value):
-            return values.UNDEFINED if result is classad2.Value.Undefined else b"error"
+            return values.UNDEFINED if result is classad2.Value.Undefined else values.ERROR
         if isinstance(result, str):
             return syntax.quote(syntax.from_classad2(result))
         if isinstance(result, int | float):
@@ -25,12 +26,12 @@ def evaluated(expression: bytes, attributes: Iterable[tuple[bytes, bytes]], targ
     except UnicodeDecodeError as error:  # substr() and the like can cut a character in two
         return syntax.quote(error.object)
     except classad2.ClassAdException:
-        return b"error"
+        return values.ERROR
 
 
-def names_read(expression: bytes, values_of: Callable[[bytes], Iterable[bytes]]) -> set[bytes] | None:
+def names_read(expression: Value, values_of: Callable[[Name], Iterable[Value]]) -> set[Name] | None:
     """Every name that an expression can come to read, through other attributes too. None means any."""
-    names: set[bytes] = set()
+    names: set[Name] = set()
     unexplored = [expression]
     while unexplored:
         read = syntax.references(unexplored.pop())

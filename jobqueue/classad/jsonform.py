@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from jobqueue.classad import syntax, values
+from jobqueue.classad.types import Value
 from jobqueue.text import to_text
 
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,20 +14,22 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @lru_cache(maxsize=16384)
-def json_text(value: bytes) -> str:
+def json_text(value: Value) -> str:
     """Indented to stand as a member of an object."""
-    if value.startswith(b'"') and syntax.is_literal(value):
+    if syntax.is_string(value):
         return json_string(to_text(syntax.unquote(value)))
     tidy = values.tidy(value)
-    if tidy != b"error" and syntax.is_literal(value):
+    if tidy != values.ERROR and syntax.is_literal(value):
         return "null" if tidy == values.UNDEFINED else tidy.decode()
-    member = syntax.classad([(b"x", value)]).printJson().strip().removeprefix('{\n  "x": ').removesuffix("\n}")
+    member = syntax.classad([("x", value)]).printJson().strip().removeprefix('{\n  "x": ').removesuffix("\n}")
     return _escaped(to_text(syntax.from_classad2(member)))
 
 
-def json_value(value: bytes | None) -> Any:
-    if value is None or (value.isdigit() and len(value) < 19):
-        return value and int(value)
+def json_value(value: Value | None) -> Any:
+    if value is None:
+        return None
+    if value.isdigit() and len(value) < 19:
+        return int(value)
     return json.loads(json_text(value))
 
 

@@ -2,27 +2,25 @@
 
 import re
 
+from jobqueue.classad.types import Name, Value
 from jobqueue.text import printable, to_text
 
 _NAMES = rb"claimids?|claimidlist|childclaimids|capability|transferkey|_condor_priv\S*"
-_NAME = re.compile(_NAMES, re.IGNORECASE)
+_NAME = re.compile(_NAMES.decode(), re.IGNORECASE)
 # Damage can take a secret's name away, so what looks like its value is hidden too.
 _CLAIM_ID = re.compile(rb'"<[^>\n]*+>#\d++#\d++#(?!\.\.\.")')
-_ATTRIBUTE = re.compile(rb"\n(?:(?:%s) |[^ ]++ %s).*" % (_NAMES, _CLAIM_ID.pattern), re.IGNORECASE)
+# The start of ``NAME VALUE`` for a secret, to be matched without regard to letter case.
+ATTRIBUTE_PATTERN = rb"(?:(?:%s) |[^ ]++ %s)" % (_NAMES, _CLAIM_ID.pattern)
 _IN_DAMAGE = re.compile(rb"(?:%s)\s|\d\.-2\s+\S+\s|>#\d|#\[|(?=[0-9a-f]{16})" % _NAMES, re.IGNORECASE)
 _SHOWN_BYTES = 200
 
 
-def is_secret(name: bytes) -> bool:
+def is_secret(name: Name) -> bool:
     return _NAME.fullmatch(name) is not None
 
 
-def is_claim_id(value: bytes | None) -> bool:
+def is_claim_id(value: Value | None) -> bool:
     return value is not None and _CLAIM_ID.match(value) is not None
-
-
-def without_secrets(ad: bytes) -> bytes:
-    return _ATTRIBUTE.sub(b"", ad)
 
 
 def shown(line: bytes) -> str:

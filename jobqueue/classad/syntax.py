@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from jobqueue.classad.types import Name, Value
 from jobqueue.errors import ExpressionError, UnreadableError
 from jobqueue.text import printable, to_bytes, to_text
 
@@ -29,7 +30,7 @@ _ENDS_IN_SIGN = re.compile(rb"(?:\A|[^\w)\]}\"'\s])\s*-\Z")
 _NAME_QUOTE = b"'"
 _OPERATOR = re.compile(rb"[-+*/%&|^<>=!~?]+|[.\[]")
 _REFERENCE = re.compile(rb"%s|(?<![\w])([A-Za-z_]\w*+)\s*+(\(?)|(')" % STRING)
-_NOT_ATTRIBUTES = frozenset((b"true", b"false", b"undefined", b"error", b"is", b"isnt", b"my", b"target"))
+_NOT_ATTRIBUTES = frozenset(("true", "false", "undefined", "error", "is", "isnt", "my", "target"))
 _UNPREDICTABLE = re.compile(rb"\b(?:eval|random|unresolved)\s*\(|\b(?:my|self|root|toplevel)\b\s*+(?!\.)", re.I)
 # classad2 takes only valid Unicode, so other bytes travel through it as private-use characters.
 _TO_PRIVATE = {0xDC00 + byte: 0x10FF00 + byte for byte in range(0x80, 0x100)}
@@ -40,12 +41,21 @@ def is_literal(value: bytes) -> bool:
     return _LITERAL.fullmatch(value) is not None
 
 
-def unquote(literal: bytes) -> bytes:
+def is_string(value: Value) -> bool:
+    return value.startswith(b'"') and is_literal(value)
+
+
+def reference(name: Name) -> Value:
+    """The expression that reads an attribute."""
+    return Value(to_bytes(name))
+
+
+def unquote(literal: Value) -> bytes:
     return literal[1:-1].replace(b'\\"', b'"')
 
 
-def quote(string: bytes) -> bytes:
-    return b'"' + string.replace(b'"', b'\\"') + b'"'
+def quote(string: bytes) -> Value:
+    return Value(b'"' + string.replace(b'"', b'\\"') + b'"')
 
 
 @lru_cache(maxsize=4096)
@@ -60,43 +70,43 @@ def is_valid(value: bytes) -> bool:
     return text is not None and _parses(f"[x={text}]") and _parses(f"[x=({text})]")
 
 
-def expression(text: str) -> bytes:
+def expression(text: str) -> Value:
     """A user's expression, checked."""
     value = to_bytes(text).replace(b"\n", b" ").strip()
     if not is_valid(value):
         raise ExpressionError(f"this is no ClassAd expression: {printable(text) or '(nothing)'}")
-    return value
+    return Value(value)
 
 
 @lru_cache(maxsize=4096)
-def references(value: bytes) -> frozenset[bytes] | None:
+def references(value: Value) -> frozenset[Name] | None:
     """The lower-case names that a value may read, or None where only evaluating it can tell."""
     if is_literal(value):
         return frozenset()
     found = _REFERENCE.findall(value)
     if any(quoted for _, _, quoted in found) or _UNPREDICTABLE.search(re.sub(STRING, b"", value)):
         return None
-    return frozenset(name.lower() for name, call, _ in found if name and not call) - _NOT_ATTRIBUTES
+    return frozenset(name.decode().lower() for name, call, _ in found if name and not call) - _NOT_ATTRIBUTES
 
 
-def classad(attributes: Iterable[tuple[bytes, bytes]]) -> Any:
+def classad(attributes: Iterable[tuple[Name, Value]]) -> Any:
     import classad2
 
-    body = ";".join(f"{_quoted(name, _NAME_QUOTE)}={_in_new_syntax(value)}" for name, value in attributes)
+    body = ";".join(f"{_quoted(to_bytes(name), _NAME_QUOTE)}={_in_new_syntax(value)}" for name, value in attributes)
     return classad2.ClassAd(f"[{body}]")
 
 
-def tree(value: bytes) -> Any:
+def tree(value: Value) -> Any:
     import classad2
 
     return classad2.ExprTree(_in_new_syntax(value))
 
 
-def unparsed(parsed: Any) -> bytes:
+def unparsed(parsed: Any) -> Value:
     """A ``classad2`` expression as a schedd would write it."""
     import classad2
 
-    return from_classad2(classad2.ClassAd({"x": parsed}).printOld().removeprefix("x = ").removesuffix("\n"))
+    return Value(from_classad2(classad2.ClassAd({"x": parsed}).printOld().removeprefix("x = ").removesuffix("\n")))
 
 
 def from_classad2(text: str) -> bytes:

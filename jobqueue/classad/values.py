@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from jobqueue.classad import syntax
+from jobqueue.classad.types import Name, Value
 from jobqueue.errors import InvalidValueError
 from jobqueue.text import printable, to_bytes, to_text
 
-UNDEFINED = b"undefined"
+UNDEFINED = Value(b"undefined")
+ERROR = Value(b"error")
 
 _NAME = re.compile(r"(?!(?i:true|false|undefined|error|is|isnt|parent)\Z)[A-Za-z_][A-Za-z0-9_]*")
 _KEYWORDS = {b"true": True, b"false": False, UNDEFINED: None}
@@ -28,58 +30,60 @@ class Expr:
         return self.text
 
 
-def decode(value: bytes) -> Any:
+def decode(value: Value) -> Any:
     """The Python form of a value: None, bool, int, float, str, list, dict, or else an ``Expr``."""
     if _INTEGER.fullmatch(value):
         return int(value)
     if not syntax.is_literal(value):
-        parsed = syntax.classad([(b"x", value)])["x"]
+        parsed = syntax.classad([("x", value)])["x"]
         return _from_parsed(parsed) if isinstance(parsed, list | Mapping | int | float) else Expr(to_text(value))
     if value.startswith(b'"'):
         return to_text(syntax.unquote(value))
     return float(value) if _REAL.fullmatch(value) else _KEYWORDS.get(value.lower(), Expr("error"))
 
 
-def as_int(value: bytes | None) -> int | None:
+def as_int(value: Value | None) -> int | None:
     """A literal as the schedd takes it where it needs an integer: reals are cut, and true is 1."""
-    if value is None or (value.isdigit() and len(value) < 19):
-        return None if value is None else int(value)
-    number = decode(value) if value != UNDEFINED else None
+    if value is None or value == UNDEFINED:
+        return None
+    if value.isdigit() and len(value) < 19:
+        return int(value)
+    number = decode(value)
     return int(number) if isinstance(number, int | float) and math.isfinite(number) else None
 
 
-def as_str(value: bytes | None) -> str | None:
+def as_str(value: Value | None) -> str | None:
     return to_text(syntax.unquote(value)) if value and value.startswith(b'"') else None
 
 
-def as_text(value: bytes) -> str:
+def as_text(value: Value) -> str:
     """A string without its quotes, and anything else as ``condor_q`` spells it."""
     return to_text(syntax.unquote(value) if value.startswith(b'"') else tidy(value))
 
 
-def is_true(value: bytes) -> bool:
+def is_true(value: Value) -> bool:
     decoded = decode(value)
     return isinstance(decoded, int | float) and bool(decoded)
 
 
-def tidy(value: bytes) -> bytes:
+def tidy(value: Value) -> Value:
     """A literal as ``condor_q`` spells it. Anything else stays as written."""
     if _REAL.fullmatch(value):
         digits = b"%.16G" % float(value)
-        return digits if b"." in digits or b"E" in digits else digits + b".0"
-    return value.lower() if len(value) < 10 and value.lower() in _KEYWORDS else value
+        return Value(digits if b"." in digits or b"E" in digits else digits + b".0")
+    return Value(value.lower()) if len(value) < 10 and value.lower() in _KEYWORDS else value
 
 
-def encode_name(name: str) -> bytes:
+def checked_name(name: str) -> Name:
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise InvalidValueError(f"{name!r} is no attribute name: use letters, digits and _, and no ClassAd keyword")
-    return name.encode()
+    return name
 
 
-def encode(value: object) -> bytes:
+def encode(value: object) -> Value:
     """A Python value as the log holds it. Refuses what a schedd would not read back the same."""
     if type(value) is int and -(2**63) <= value < 2**63:
-        return b"%d" % value
+        return Value(b"%d" % value)
     try:
         encoded = _encode(value, nested=False)
     except (UnicodeEncodeError, RecursionError) as error:
@@ -88,7 +92,7 @@ def encode(value: object) -> bytes:
         raise InvalidValueError("the log cannot hold a value with a newline or a zero byte in it")
     if not syntax.is_valid(encoded):
         raise InvalidValueError(f"a schedd could not read this value: {printable(to_text(encoded[:200]))}")
-    return encoded
+    return Value(encoded)
 
 
 def _encode(value: object, *, nested: bool) -> bytes:
@@ -102,7 +106,7 @@ def _encode(value: object, *, nested: bool) -> bytes:
                 raise InvalidValueError("a ClassAd integer has at most 64 bits")
             return b"%d" % value
         case float():
-            return real(value)
+            return _real(value)
         case str() | bytes():
             content = to_bytes(value) if isinstance(value, str) else value
             if nested and content.endswith(b"\\"):
@@ -117,12 +121,12 @@ def _encode(value: object, *, nested: bool) -> bytes:
         case list() | tuple():
             return b"{ " + b",".join(_encode(item, nested=True) for item in value) + b" }"
         case Mapping():
-            pairs = (encode_name(name) + b" = " + _encode(item, nested=True) for name, item in value.items())
+            pairs = (checked_name(name).encode() + b" = " + _encode(item, nested=True) for name, item in value.items())
             return b"[ " + b"; ".join(pairs) + b" ]"
     raise InvalidValueError(f"a {type(value).__name__} cannot be a ClassAd value")
 
 
-def real(number: float) -> bytes:
+def _real(number: float) -> bytes:
     if not math.isfinite(number):
         return b'real("NaN")' if math.isnan(number) else b'real("INF")' if number > 0 else b'real("-INF")'
     digits, _, exponent = float.__repr__(number).encode().partition(b"e")

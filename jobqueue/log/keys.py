@@ -1,13 +1,23 @@
-"""The keys of ads. In memory a key is bytes, in the one spelling that a schedd writes."""
+"""The keys of ads. In memory a key has the one spelling that a schedd writes."""
 
+import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, NewType
 
 from jobqueue.errors import InvalidValueError
+from jobqueue.memo import Memo
 
-HEADER = b"0.0"
-# As a number, `in` finds it ten times as fast.
-MINUS = ord("-")
+Key = NewType("Key", bytes)
+
+HEADER = Key(b"0.0")
+CLUSTER_PROC = -1
+_PRIVATE_PROC = -2
+
+# Keys are told apart a million times in one command, so that is done on their bytes and not on their numbers.
+# Only those of a job or a private ad start with 1 to 9, and `in` finds a byte ten times as fast if it is a number.
+_LOWEST_JOB = b"1"
+_LOWEST_CLUSTER = b"01"
+_MINUS = ord("-")
 
 
 class JobId(NamedTuple):
@@ -25,34 +35,71 @@ class JobId(NamedTuple):
         return cls(int(cluster), int(proc))
 
 
-def make(cluster: int, proc: int) -> bytes:
-    return b"0%d.-1" % cluster if proc == -1 and cluster > 0 else b"%d.%d" % (cluster, proc)
+def parse_job_or_cluster(text: str) -> tuple[int, int | None]:
+    if not (found := re.fullmatch(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?", text)):
+        raise InvalidValueError(f"{text!r} is neither a cluster, like 12, nor a job, like 12.0")
+    return int(found[1]), None if found[2] is None else int(found[2])
 
 
-def of_job(job: JobId | str) -> bytes:
-    return b"%d.%d" % (job if isinstance(job, tuple) else JobId.parse(str(job)))
+def make(cluster: int, proc: int) -> Key:
+    return Key(b"0%d.-1" % cluster if proc == CLUSTER_PROC and cluster > 0 else b"%d.%d" % (cluster, proc))
 
 
-def numbers(key: bytes) -> tuple[int, int]:
+def of_job(job: JobId | str) -> Key:
+    return Key(b"%d.%d" % (job if isinstance(job, tuple) else JobId.parse(str(job))))
+
+
+def of_cluster(cluster: int) -> Key:
+    return make(cluster, CLUSTER_PROC)
+
+
+def of_private_ad(cluster: int) -> Key:
+    return make(cluster, _PRIVATE_PROC)
+
+
+def numbers(key: Key) -> tuple[int, int]:
     cluster, _, proc = key.partition(b".")
     return int(cluster), int(proc)
 
 
-def is_job(key: bytes) -> bool:
-    return key >= b"1" and MINUS not in key
+def cluster_number(key: Key) -> int:
+    return int(key.partition(b".")[0])
 
 
-def is_cluster(key: bytes) -> bool:
-    return key.endswith(b".-1") and b"01" <= key < b"1"
+def cluster_numbers(keys: Iterable[Key]) -> set[int]:
+    return set(map(int, {key.partition(b".")[0] for key in keys}))
 
 
-def is_user(key: bytes) -> bool:
-    return key.startswith(b"0.") and key != HEADER and MINUS not in key
+def is_job(key: Key) -> bool:
+    return key >= _LOWEST_JOB and _MINUS not in key
 
 
-def cluster_of(job: bytes) -> bytes:
-    return b"0" + job[: job.index(b".")] + b".-1"
+def is_cluster(key: Key) -> bool:
+    return _LOWEST_CLUSTER <= key < _LOWEST_JOB and key.endswith(b".-1")
 
 
-def ids(keys: Iterable[bytes]) -> list[str]:
+def is_user(key: Key) -> bool:
+    return key.startswith(b"0.") and key != HEADER and _MINUS not in key
+
+
+def jobs_among(keys: Iterable[Key]) -> list[Key]:
+    """Like filtering with ``is_job``, without a call for each key."""
+    return [key for key in keys if key >= _LOWEST_JOB and _MINUS not in key]
+
+
+def clusters_among(keys: Iterable[Key]) -> list[Key]:
+    return [key for key in keys if key < _LOWEST_JOB and is_cluster(key)]
+
+
+def cluster_of(job: Key) -> Key:
+    return Key(b"0" + job[: job.index(b".")] + b".-1")
+
+
+def clusters_of(jobs: Iterable[Key]) -> list[Key]:
+    """Each job's cluster key. The jobs of a cluster share one object, which saves time and memory."""
+    cluster_key = Memo[bytes, Key](lambda number: Key(b"0%s.-1" % number))
+    return [cluster_key[job.partition(b".")[0]] for job in jobs]
+
+
+def ids(keys: Iterable[Key]) -> list[str]:
     return [key.decode() for key in sorted(keys, key=numbers)]

@@ -6,12 +6,19 @@ This is the only module that spells an opcode. Others use the constants, or name
 import codecs
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, NewType
 
 from jobqueue.classad import syntax
+from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.text import to_bytes
+
+# Whole lines of the log in their canonical spelling, which is what a state can apply.
+Records = NewType("Records", bytes)
+NOTHING = Records(b"")
 
 NEW_AD = b"101"
 DESTROY_AD = b"102"
@@ -22,8 +29,9 @@ END_TRANSACTION = b"106"
 HEADER = b"107"
 
 # Whole lines. A schedd refuses a log that lacks the blanks.
-BEGIN = b"105 \n"
-UNSTAMPED_COMMIT = b"106 \n"
+BEGIN = Records(b"105 \n")
+UNSTAMPED_COMMIT = Records(b"106 \n")
+JOB_TYPES = b"Job Machine"
 
 _PLACEHOLDERS = {
     b"<new>": NEW_AD,
@@ -65,7 +73,7 @@ _RECORD_INSIDE = pattern(rb"<any-change> -?\d+\.-?\d|<commit> ")
 class Line(NamedTuple):
     """A line that was understood: its canonical spelling, and what an editor had done to it."""
 
-    record: bytes
+    record: Records
     editor_marks: tuple[str, ...] = ()
 
 
@@ -84,7 +92,7 @@ def read_line(line: bytes) -> Line:
         marks += (CRLF,)
     text = text.removeprefix(codecs.BOM_UTF8).rstrip(b"\r").lstrip()
     if not text:
-        return Line(b"", (*marks, EMPTY_LINE))
+        return Line(NOTHING, (*marks, EMPTY_LINE))
     if text.endswith(b"105 ") and text != b"105 ":
         raise BadLineError("it ends like a 105: it seems that a write broke off, and the next transaction began here")
     if marker := _MARKER.fullmatch(text):
@@ -101,13 +109,13 @@ def read_line(line: bytes) -> Line:
         return Line(header(int(fields[1]), int(fields[3])), marks + _stray_blank(text))
     fields[1] = read_key(fields[1])
     if kind != SET_ATTRIBUTE:
-        return Line(b" ".join(fields) + b"\n", marks + _stray_blank(text))
+        return Line(Records(b" ".join(fields) + b"\n"), marks + _stray_blank(text))
     if not syntax.is_valid(fields[3]):
         raise BadLineError("the value is no ClassAd expression")
-    return Line(b" ".join(fields).rstrip() + b"\n", marks)
+    return Line(Records(b" ".join(fields).rstrip() + b"\n"), marks)
 
 
-def read_key(field: bytes) -> bytes:
+def read_key(field: bytes) -> Key:
     found = _KEY.fullmatch(field)
     if not found or any(abs(int(number)) >= 2**31 for number in found.groups()):
         raise BadLineError("the key is not two integers")
@@ -124,16 +132,18 @@ def _read_marker(marker: re.Match[bytes], marks: tuple[str, ...]) -> Line:
         raise BadLineError("two records share the line")
     if len(blanks) != 1:
         marks += (STRAY_BLANK if blanks else STRIPPED_BLANK,)
-    return Line(kind + b" " + comment + b"\n", marks)
+    return Line(Records(kind + b" " + comment + b"\n"), marks)
 
 
-def header(generation: int, birth: int) -> bytes:
-    return b"107 %d CreationTimestamp %d\n" % (generation, birth)
+def header(generation: int, birth: int) -> Records:
+    return Records(b"107 %d CreationTimestamp %d\n" % (generation, birth))
 
 
-def commit(*, durable: bool = True) -> bytes:
+def transaction(parts: Iterable[Records], *, durable: bool) -> bytes:
+    """Enclose records, and stamp their commit as a schedd does."""
     second, fraction = divmod(time.time_ns() // 1000, 1_000_000)
-    return b"106 # %s.%06d%s\n" % (_local_time(second), fraction, b"" if durable else b" NONDURABLE")
+    commit = b"106 # %s.%06d%s\n" % (_local_time(second), fraction, b"" if durable else b" NONDURABLE")
+    return b"".join([BEGIN, *parts, commit])
 
 
 @lru_cache(maxsize=1)
@@ -141,29 +151,28 @@ def _local_time(second: int) -> bytes:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(second)).encode()
 
 
-def create(key: bytes, types: bytes) -> bytes:
-    return b"101 %s %s\n" % (key, types)
+def joined(parts: Iterable[Records]) -> Records:
+    return Records(b"".join(parts))
 
 
-def destroy(key: bytes) -> bytes:
-    return b"102 %s\n" % key
+def create(key: Key, types: bytes = JOB_TYPES) -> Records:
+    return Records(b"101 %s %s\n" % (key, types))
 
 
-def setting(key: bytes, name: bytes, value: bytes) -> bytes:
-    return b"103 %s %s %s\n" % (key, name, value)
+def destroy(key: Key) -> Records:
+    return Records(b"102 %s\n" % key)
 
 
-def changes(key: bytes, values: Mapping[bytes, bytes | None]) -> bytes:
+def setting(key: Key, name: Name, value: Value) -> Records:
+    return Records(b"103 %s %s %s\n" % (key, to_bytes(name), value))
+
+
+def deletion(key: Key, name: Name) -> Records:
+    return Records(b"104 %s %s\n" % (key, to_bytes(name)))
+
+
+def changes(key: Key, values: Mapping[Name, Value | None]) -> Records:
     """Records that set each name, or delete it where the value is None."""
-    return b"".join(
-        [
-            b"104 %s %s\n" % (key, name) if value is None else b"103 %s %s %s\n" % (key, name, value)
-            for name, value in values.items()
-        ]
+    return joined(
+        [deletion(key, name) if value is None else setting(key, name, value) for name, value in values.items()]
     )
-
-
-def whole_ad(key: bytes, ad: bytes) -> bytes:
-    """Records that build an ad, given as it is kept in memory."""
-    lines = b"101 %s %s\n" % (key, ad.replace(b"\n", b"\n103 %s " % key))
-    return re.sub(rb"(?m)^103( \S+ \S+) $", rb"104\1", lines) if lines.find(b" \n") >= 0 else lines

@@ -7,11 +7,13 @@ from jobqueue.classad import secrets
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log import fast_scan, records
 from jobqueue.log.file import LogFile
+from jobqueue.log.records import Records
 
 _MARKER = records.pattern(rb"\n(<begin-or-commit>) .*")
 _ANY_RECORD = records.pattern(rb"(?m)^\s*<any-change>\s+-?\d+\.-?\d+\s")
 _ANY_BEGIN = records.pattern(rb"(?m)^[ \t]*<begin>[ \t\r]*$")
-_BEGIN_LINE = b"\n" + records.BEGIN
+_BEGIN = bytes(records.BEGIN)
+_BEGIN_LINE = b"\n" + _BEGIN
 _STRIPPED_BEGIN = records.BEGIN_TRANSACTION + b"\n"
 COMMIT_LINE_START = b"\n" + records.END_TRANSACTION + b" "
 
@@ -21,7 +23,7 @@ class Commit(NamedTuple):
 
     start: int
     end: int
-    records: bytes
+    records: Records
     enclosed: bool
 
 
@@ -44,18 +46,18 @@ class Scanner:
         """A compaction is published whole, so only a bad copy ends in mid-line before its first transaction."""
         return self.start == 0 and self.offset < self.stop == self.log.size and not self.saw_transaction
 
-    def batches(self) -> Iterator[bytes]:
+    def batches(self) -> Iterator[Records]:
         """Committed records, many transactions at a time."""
-        pending: list[bytes] = []
+        pending: list[Records] = []
         for start, end, data in self._lines():
             closed = closed_length(data, inside=bool(pending))
             if closed or not (pending or data):
                 self.offset = end if closed == len(data) else start + closed
                 yield from pending
-                yield data[:closed]
+                yield Records(data[:closed])
                 pending = []
             if closed < len(data):
-                pending.append(data[closed:])
+                pending.append(Records(data[closed:]))
 
     def commits(self) -> Iterator[Commit]:
         """Committed records, one transaction at a time."""
@@ -78,7 +80,7 @@ class Scanner:
 
     def _commit(self, end: int, committed: bytes, *, enclosed: bool) -> Commit:
         start, self.offset = self.offset, end
-        return Commit(start, end, committed, enclosed)
+        return Commit(start, end, Records(committed), enclosed)
 
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
         if self.start == 0:
@@ -111,7 +113,7 @@ def base_end(log: LogFile) -> int:
     offset = 0
     for block in log.blocks(0, log.size):
         # Plain searches rule a block out far sooner than the pattern does.
-        may_hold_one = records.BEGIN in block or _STRIPPED_BEGIN in block or b"\r" in block
+        may_hold_one = _BEGIN in block or _STRIPPED_BEGIN in block or b"\r" in block
         if may_hold_one and (begin := _ANY_BEGIN.search(block)):
             return offset + begin.start()
         offset += len(block)

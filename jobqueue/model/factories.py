@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jobqueue.log import keys
 from jobqueue.model import codes
-from jobqueue.model.job import JobAd
+from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 
 
@@ -12,28 +12,50 @@ class Factory(NamedTuple):
     cluster: int
     owner: str | None
     next_proc: int
-    remaining: int | None  # None until the schedd has counted them
+    unmade: int | None  # None until the schedd has counted them
     paused: bool
-    digest: str | None
+    removed: bool
+    digest: str
     items: str | None
+    ad: Ad
+
+    @property
+    def remaining(self) -> int | None:
+        """The jobs that are still to come."""
+        return 0 if self.removed else self.unmade
 
     @property
     def unfinished(self) -> bool:
         return self.remaining != 0
 
+    @property
+    def is_making_jobs(self) -> bool:
+        return self.unfinished and not self.paused
 
-def factory_of(key: bytes, cluster_ad: bytes) -> Factory | None:
-    if b"\njobmaterializedigestfile " not in cluster_ad.lower():
+
+def factory_of(cluster: Ad | None) -> Factory | None:
+    if cluster is None or not cluster.raw("JobMaterializeDigestFile"):
         return None
-    ad = JobAd(key, cluster_ad, b"")
-    if (digest := ad.string(b"jobmaterializedigestfile")) is None:
+    if (digest := cluster.string("JobMaterializeDigestFile")) is None:
         return None
-    total, next_proc = ad.integer(b"totalsubmitprocs"), ad.integer(b"jobmaterializenextprocid") or 0
-    pause = ad.integer(b"jobmaterializepaused")
-    remaining = 0 if pause == codes.FACTORY_REMOVED else None if total is None else max(total - next_proc, 0)
-    items = ad.string(b"jobmaterializeitemsfile")
-    return Factory(keys.numbers(key)[0], ad.string(b"owner"), next_proc, remaining, bool(pause), digest, items)
+    total, next_proc = cluster.integer("TotalSubmitProcs"), cluster.integer("JobMaterializeNextProcId") or 0
+    pause = cluster.integer("JobMaterializePaused")
+    return Factory(
+        cluster=keys.cluster_number(cluster.key),
+        owner=cluster.string("Owner"),
+        next_proc=next_proc,
+        unmade=None if total is None else max(total - next_proc, 0),
+        paused=bool(pause),
+        removed=pause == codes.FACTORY_REMOVED,
+        digest=digest,
+        items=cluster.string("JobMaterializeItemsFile"),
+        ad=cluster,
+    )
 
 
 def factories(state: State) -> list[Factory]:
-    return sorted(filter(None, (factory_of(key, state.ads[key]) for key in state.cluster_keys())))
+    return sorted(filter(None, map(factory_of, map(state.ad, state.cluster_keys()))))
+
+
+def unfinished_factories(state: State) -> list[Factory]:
+    return [factory for factory in factories(state) if factory.unfinished]

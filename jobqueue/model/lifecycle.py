@@ -1,33 +1,89 @@
-"""What each step in a job's life changes in its ad, as a schedd does it. A value of None deletes."""
+"""The steps of a job's life: which are legal when, and what each changes in the ad, as a schedd does it.
+
+Whatever changes a job's status does it through a function here. Each gives the changes, in which None deletes, or
+raises ``InvalidTransitionError``.
+"""
 
 from collections.abc import Iterable
+from enum import StrEnum
 
 from jobqueue.classad import values
-from jobqueue.model import ads, codes
-from jobqueue.model.job import JobAd
+from jobqueue.classad.types import Name, Value
+from jobqueue.classad.values import encode
+from jobqueue.errors import InvalidTransitionError
+from jobqueue.model import codes
+from jobqueue.model.ad import Ad
 
-Changes = dict[bytes, bytes | None]
+Changes = dict[Name, Value | None]
 
 # What ties a job to the slot that it runs on.
 CLAIM_ATTRIBUTES = (
-    b"ClaimId",
-    b"ClaimIds",
-    b"PublicClaimId",
-    b"PublicClaimIds",
-    b"RemoteHost",
-    b"RemoteHosts",
-    b"RemotePool",
-    b"RemoteSlotID",
-    b"StartdIpAddr",
-    b"StartdPrincipal",
-    b"StarterIpAddr",
-    b"ShadowBday",
-    b"TransferKey",
-    b"TransferringInput",
-    b"TransferringOutput",
-    b"TransferQueued",
+    "ClaimId",
+    "ClaimIds",
+    "PublicClaimId",
+    "PublicClaimIds",
+    "RemoteHost",
+    "RemoteHosts",
+    "RemotePool",
+    "RemoteSlotID",
+    "StartdIpAddr",
+    "StartdPrincipal",
+    "StarterIpAddr",
+    "ShadowBday",
+    "TransferKey",
+    "TransferringInput",
+    "TransferringOutput",
+    "TransferQueued",
 )
-_HOLD_ATTRIBUTES = (b"HoldReason", b"HoldReasonCode", b"HoldReasonSubCode")
+_HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+_MARKS_OF_REMOVAL = (
+    "RemoveReason",
+    "JobFinishedHookDone",
+    "JobAbortEventLogged",
+    "JobStatusOnRelease",
+    "TerminationPending",
+    "LastJobLeaseRenewal",
+    "AutoClusterId",
+    "AutoClusterAttrs",
+)
+
+
+class Step(StrEnum):
+    START = "start"
+    EVICT = "evict"
+    HOLD = "hold"
+    RELEASE = "release"
+    COMPLETE = "complete"
+    REMOVE = "remove"
+    # Recovery has to deal with a job as it finds it.
+    HOLD_FOR_REVIEW = "hold for review"
+    REQUEUE = "requeue"
+    BRING_BACK = "bring back"
+
+
+def why_not(step: Step, job: Ad) -> str | None:
+    """None if the step is legal for the job."""
+    status = job.status
+    match step:
+        case Step.START:
+            is_legal = status == codes.IDLE
+        case Step.EVICT | Step.COMPLETE:
+            is_legal = status in codes.WITH_PROCESS
+        case Step.HOLD:
+            is_legal = status in (None, 0, *codes.STATUSES) and status not in (codes.HELD, *codes.FINISHED)
+        case Step.RELEASE:
+            if is_waiting_for_input(job):
+                return "its input files have not arrived"
+            is_legal = status == codes.HELD
+        case Step.REMOVE:
+            if status == codes.REMOVED and stays_in_queue(job):
+                return "it is removed, and LeaveJobInQueue keeps it here"
+            is_legal = True
+        case Step.REQUEUE:
+            is_legal = has_process(status, job.integer("CurrentHosts"))
+        case Step.HOLD_FOR_REVIEW | Step.BRING_BACK:
+            is_legal = True
+    return None if is_legal else f"it is {codes.status_name(status)}"
 
 
 def has_process(status: int | None, current_hosts: int | None) -> bool:
@@ -35,106 +91,156 @@ def has_process(status: int | None, current_hosts: int | None) -> bool:
     return status in codes.WITH_PROCESS or (bool(current_hosts) and status not in (codes.HELD, *codes.FINISHED))
 
 
-def start(job: JobAd, now: int, host: str | None) -> Changes:
-    stamp = b"%d" % now
+def is_waiting_for_input(job: Ad) -> bool:
+    return job.status == codes.HELD and job.integer("HoldReasonCode") == codes.HOLD_SPOOLING
+
+
+def stays_in_queue(job: Ad) -> bool:
+    """Does a schedd keep this job although it has finished?"""
+    return job.is_true("LeaveJobInQueue")
+
+
+def start(job: Ad, now: int, host: str | None) -> Changes:
+    _require(Step.START, job)
     changes = _status(job, codes.RUNNING, now) | {
-        b"CurrentHosts": b"1",
-        b"ShadowBday": stamp,
-        b"JobCurrentStartDate": stamp,
-        b"JobRunCount": _one_more(job, b"jobruncount"),
-        b"NumShadowStarts": _one_more(job, b"numshadowstarts"),
-        b"NumJobStarts": _one_more(job, b"numjobstarts"),
+        "CurrentHosts": encode(1),
+        "ShadowBday": encode(now),
+        "JobCurrentStartDate": encode(now),
+        "JobRunCount": _one_more(job, "JobRunCount"),
+        "NumShadowStarts": _one_more(job, "NumShadowStarts"),
+        "NumJobStarts": _one_more(job, "NumJobStarts"),
     }
-    if previous := job.raw(b"jobcurrentstartdate"):
-        changes[b"JobLastStartDate"] = previous
-    if not job.raw(b"jobstartdate"):
-        changes[b"JobStartDate"] = stamp
+    if previous := job.raw("JobCurrentStartDate"):
+        changes["JobLastStartDate"] = previous
+    if not job.raw("JobStartDate"):
+        changes["JobStartDate"] = encode(now)
     if host is not None:
-        changes[b"RemoteHost"] = values.encode(host)
+        changes["RemoteHost"] = encode(host)
     return changes
 
 
-def evict(job: JobAd, now: int) -> Changes:
-    return drop_claim(job) | _status(job, codes.IDLE, now) | {b"LastVacateTime": b"%d" % now}
+def evict(job: Ad, now: int) -> Changes:
+    _require(Step.EVICT, job)
+    return _end_run(job, now) | _idle_again(job, now)
 
 
-def hold(job: JobAd, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcode: int = 0) -> Changes:
-    why = dict(zip(_HOLD_ATTRIBUTES, map(values.encode, (reason, code, subcode)), strict=True))
-    return drop_claim(job) | _status(job, codes.HELD, now) | why | {b"NumHolds": _one_more(job, b"numholds")}
+def hold(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcode: int = 0) -> Changes:
+    _require(Step.HOLD, job)
+    return _end_run(job, now) | _held(job, now, reason, code, subcode)
 
 
-def release(job: JobAd, now: int, reason: str) -> Changes:
-    return _end_hold(job) | _status(job, codes.IDLE, now) | {b"ReleaseReason": values.encode(reason)}
+def release(job: Ad, now: int, reason: str) -> Changes:
+    _require(Step.RELEASE, job)
+    return _end_hold(job) | _status(job, codes.IDLE, now) | {"ReleaseReason": encode(reason)}
 
 
-def remove(job: JobAd, now: int, reason: str) -> Changes:
-    return (
-        drop_claim(job) | _end_hold(job) | _status(job, codes.REMOVED, now) | {b"RemoveReason": values.encode(reason)}
-    )
-
-
-def complete(job: JobAd, now: int, exit_code: int) -> Changes:
-    how = {b"ExitSignal" if exit_code < 0 else b"ExitCode": values.encode(abs(exit_code))}
+def remove(job: Ad, now: int, reason: str) -> Changes:
+    _require(Step.REMOVE, job)
     return {
-        **drop_claim(job),
-        **_status(job, codes.COMPLETED, now),
-        **how,
-        b"ExitBySignal": values.encode(exit_code < 0),
-        b"CompletionDate": b"%d" % now,
-        b"NumJobCompletions": _one_more(job, b"numjobcompletions"),
+        **_end_run(job, now),
+        **_drop_claim(job),
+        **_end_hold(job),
+        **_status(job, codes.REMOVED, now),
+        "RemoveReason": encode(reason),
     }
+
+
+def complete(job: Ad, now: int, exit_code: int) -> Changes:
+    _require(Step.COMPLETE, job)
+    return {
+        **_end_run(job, now),
+        **_drop_claim(job),
+        **_status(job, codes.COMPLETED, now),
+        "ExitSignal" if exit_code < 0 else "ExitCode": encode(abs(exit_code)),
+        "ExitBySignal": encode(exit_code < 0),
+        "CompletionDate": encode(now),
+        "NumJobCompletions": _one_more(job, "NumJobCompletions"),
+    }
+
+
+def hold_for_review(job: Ad, now: int, reason: str) -> Changes:
+    """For a job whose ad, or whose status, cannot be trusted."""
+    _require(Step.HOLD_FOR_REVIEW, job)
+    return _held(job, now, reason)
+
+
+def requeue(job: Ad, now: int) -> Changes:
+    """For a job in a copy of the queue, which must not reconnect to the process that the original started."""
+    _require(Step.REQUEUE, job)
+    return _idle_again(job, now)
+
+
+def bring_back(job: Ad, now: int, reason: str) -> Changes:
+    """For the last known form of a job that was removed. It comes back on hold."""
+    _require(Step.BRING_BACK, job)
+    before = job.raw("LastJobStatus" if job.status == codes.REMOVED else "JobStatus") or encode(codes.IDLE)
+    return _cleared(job, _MARKS_OF_REMOVAL) | _held(job, now, reason) | {"LastJobStatus": before}
 
 
 def pause_factory(reason: str) -> Changes:
-    """For a cluster ad."""
-    return {b"JobMaterializePaused": b"%d" % codes.FACTORY_PAUSED, b"JobMaterializePauseReason": values.encode(reason)}
+    """This and the next two are for a cluster ad."""
+    return {"JobMaterializePaused": encode(codes.FACTORY_PAUSED), "JobMaterializePauseReason": encode(reason)}
 
 
-def end_run(job: JobAd, now: int) -> Changes:
+def resume_factory() -> Changes:
+    return {"JobMaterializePaused": encode(0), "JobMaterializePauseReason": None}
+
+
+def remove_factory() -> Changes:
+    return {"JobMaterializePaused": encode(codes.FACTORY_REMOVED)}
+
+
+def _require(step: Step, job: Ad) -> None:
+    if reason := why_not(step, job):
+        raise InvalidTransitionError(f"cannot {step} job {job.key.decode()}: {reason}")
+
+
+def _status(job: Ad, status: int, now: int) -> Changes:
+    return {"LastJobStatus": encode(job.status or 0), "JobStatus": encode(status), "EnteredCurrentStatus": encode(now)}
+
+
+def _idle_again(job: Ad, now: int) -> Changes:
+    return _drop_claim(job) | _status(job, codes.IDLE, now) | {"LastVacateTime": encode(now)}
+
+
+def _held(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcode: int = 0) -> Changes:
+    why = dict(zip(_HOLD_ATTRIBUTES, map(encode, (reason, code, subcode)), strict=True))
+    return _drop_claim(job) | _status(job, codes.HELD, now) | why | {"NumHolds": _one_more(job, "NumHolds")}
+
+
+def _end_hold(job: Ad) -> Changes:
+    if job.status != codes.HELD:
+        return {}
+    last: Changes = {"Last" + name: value for name in _HOLD_ATTRIBUTES if (value := job.raw(name))}
+    return last | _cleared(job, (*_HOLD_ATTRIBUTES, "JobStatusOnRelease"))
+
+
+def _end_run(job: Ad, now: int) -> Changes:
     """Add the run that ends now, if there is one, to the job's run time."""
-    began = job.integer(b"shadowbday") if job.status in codes.WITH_PROCESS else None
+    began = job.integer("ShadowBday") if job.status in codes.WITH_PROCESS else None
     if began is None:
         return {}
     run = float(max(now - began, 0))
-    total = run + (job.integer(b"remotewallclocktime") or 0)
-    return {b"LastRemoteWallClockTime": values.real(run), b"RemoteWallClockTime": values.real(total)}
+    total = run + (job.integer("RemoteWallClockTime") or 0)
+    return {"LastRemoteWallClockTime": encode(run), "RemoteWallClockTime": encode(total)}
 
 
-def drop_claim(job: JobAd) -> Changes:
-    changes = cleared(job, CLAIM_ATTRIBUTES)
-    if host := job.raw(b"remotehost"):
-        changes[b"LastRemoteHost"] = host
-    if job.integer(b"currenthosts"):
-        changes[b"CurrentHosts"] = b"0"
-    if wanted := job.raw(b"origmaxhosts"):
-        changes[b"MaxHosts"] = wanted
+def _drop_claim(job: Ad) -> Changes:
+    changes = _cleared(job, CLAIM_ATTRIBUTES)
+    if host := job.raw("RemoteHost"):
+        changes["LastRemoteHost"] = host
+    if job.integer("CurrentHosts"):
+        changes["CurrentHosts"] = encode(0)
+    if wanted := job.raw("OrigMaxHosts"):
+        changes["MaxHosts"] = wanted
     return changes
 
 
-def cleared(job: JobAd, names: Iterable[bytes]) -> Changes:
+def _cleared(job: Ad, names: Iterable[Name]) -> Changes:
     """Deleting would let the cluster's value show through, so that one is covered instead."""
-    present = ads.overlaid(job.own, job.cluster)
-    return {
-        name: values.UNDEFINED if ads.lookup(job.cluster, name.lower()) else None
-        for name in names
-        if name.lower() in present
-    }
+    present = job.attributes(with_secrets=True)
+    return {name: values.UNDEFINED if job.inherited(name) else None for name in names if name.lower() in present}
 
 
-def _status(job: JobAd, status: int, now: int) -> Changes:
-    return {
-        b"LastJobStatus": b"%d" % (job.status or 0),
-        b"JobStatus": b"%d" % status,
-        b"EnteredCurrentStatus": b"%d" % now,
-    }
-
-
-def _end_hold(job: JobAd) -> Changes:
-    if job.status != codes.HELD:
-        return {}
-    last: Changes = {b"Last" + name: value for name in _HOLD_ATTRIBUTES if (value := job.raw(name.lower()))}
-    return last | cleared(job, (*_HOLD_ATTRIBUTES, b"JobStatusOnRelease"))
-
-
-def _one_more(job: JobAd, name: bytes) -> bytes:
-    return b"%d" % ((job.integer(name) or 0) + 1)
+def _one_more(job: Ad, name: Name) -> Value:
+    return encode((job.integer(name) or 0) + 1)

@@ -1,10 +1,14 @@
 """The queue in memory, and the one function that changes it: apply committed records."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, KeysView
 
-from jobqueue.classad import values
+from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
-from jobqueue.model import ads
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
+from jobqueue.model import packed
+from jobqueue.model.ad import Ad
 
 # Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
 _RUN = records.pattern(rb"(\n<any-change> ([^ \n]++) ?)(.*+(?:\1.*+)*)")
@@ -15,88 +19,118 @@ _DEDUPLICATE_ABOVE = 8192
 _WRITE_BYTES = 1 << 20
 
 
-class State:
-    def __init__(self, initial: dict[bytes, bytes] | None = None) -> None:
-        self.ads: dict[bytes, bytes] = {} if initial is None else initial
-        self._deduplicate_above: dict[bytes, int] = {}
+class Observer:
+    """Told of the records that leave no trace in a state."""
 
-    def apply(self, committed: bytes) -> None:
-        """Apply whole lines in their canonical spelling, as the scanner gives them."""
-        table = self.ads
+    def destroying(self, key: Key) -> None:
+        """The ad, if there is one, is still in the state."""
+
+    def created_again(self, key: Key) -> None:
+        """A schedd keeps the first ad."""
+
+    def changed_while_missing(self, key: Key, changes: Records) -> None:
+        """A schedd ignores the changes."""
+
+
+_NOBODY = Observer()
+
+
+class State:
+    """Read it through ``ad``, ``job`` and ``JobTable``, and change it through ``apply``."""
+
+    def __init__(self, copy_of: "State | None" = None) -> None:
+        self._ads: dict[Key, bytes] = {} if copy_of is None else dict(copy_of._ads)
+        self._deduplicate_above: dict[Key, int] = {}
+
+    def apply(self, committed: Records, observer: Observer = _NOBODY) -> None:
+        """Every record of every replay passes through this loop, so it makes no call that it can do without."""
+        ads = self._ads
         for prefix, key, rest in _RUN.findall(b"\n" + committed):
             if (kind := prefix[3]) == _SET:
                 change = rest.replace(prefix, b"\n")
             elif kind == _CREATE:
-                if key in table:
-                    self.created_again(key)
+                if key in ads:
+                    observer.created_again(key)
                 else:
-                    table[key] = rest.partition(b"\n")[0]
+                    ads[key] = rest.partition(b"\n")[0]
                 continue
             elif kind == _DELETE:
                 change = rest.replace(prefix, b" \n") + b" "
             else:
                 # Nothing ends the key here, so destroying 1.1 and then 1.10 can be one run.
                 for destroyed in (key + rest).split(_NEXT_DESTROY):
-                    self.destroy(destroyed)
+                    observer.destroying(destroyed)
+                    ads.pop(destroyed, None)
+                    self._deduplicate_above.pop(destroyed, None)
                 continue
             try:
-                ad = table[key] = b"\n".join((table[key], change))
+                ad = ads[key] = b"\n".join((ads[key], change))
             except KeyError:
-                self.changed_while_missing(key, change)
+                observer.changed_while_missing(key, Records(prefix[1:] + rest + b"\n"))
                 continue
             if len(ad) > _DEDUPLICATE_ABOVE and len(ad) > self._deduplicate_above.get(key, 0):
-                ad = table[key] = ads.deduplicated(ad)
+                ad = ads[key] = packed.deduplicated(ad)
                 self._deduplicate_above[key] = 2 * len(ad)
 
-    def destroy(self, key: bytes) -> None:
-        self.ads.pop(key, None)
-        self._deduplicate_above.pop(key, None)
+    def __contains__(self, key: Key) -> bool:
+        return key in self._ads
 
-    def created_again(self, key: bytes) -> None:
-        """A schedd keeps the first ad."""
+    def all_keys(self) -> KeysView[Key]:
+        return self._ads.keys()
 
-    def changed_while_missing(self, key: bytes, change: bytes) -> None:
-        """A schedd ignores the change."""
+    def job_keys(self) -> list[Key]:
+        return keys.jobs_among(self._ads)
 
-    def draft(self) -> "State":
-        """An empty state, for copies of this one's ads that are about to change."""
-        draft = State()
-        draft._deduplicate_above = self._deduplicate_above
-        return draft
+    def cluster_keys(self) -> list[Key]:
+        return keys.clusters_among(self._ads)
 
-    def job_keys(self) -> list[bytes]:
-        minus = keys.MINUS
-        return [key for key in self.ads if key >= b"1" and minus not in key]
+    def keys_mentioning(self, *texts: bytes) -> list[Key]:
+        """A quick first cut: every ad that has one of these texts in a value, and perhaps some more."""
+        mentions = re.compile(b"|".join(map(re.escape, texts))).search
+        return [key for key, ad in self._ads.items() if mentions(ad)]
 
-    def cluster_keys(self) -> list[bytes]:
-        return [key for key in self.ads if key < b"1" and keys.is_cluster(key)]
+    def ad(self, key: Key) -> Ad | None:
+        """An ad of any kind, by itself."""
+        own = self._ads.get(key)
+        return None if own is None else Ad(key, own)
 
-    def value(self, key: bytes, name: bytes) -> bytes | None:
-        """One ad's own value for a lower-case name."""
-        return ads.lookup(self.ads.get(key, b""), name)
+    def job(self, key: Key) -> Ad:
+        """A job that is in this state, over its cluster's ad."""
+        return Ad(key, self._ads[key], self._ads.get(keys.cluster_of(key), b""))
 
-    def next_cluster(self) -> int:
-        """A cluster number above the header's counter and every ad here."""
-        used = max((int(cluster) for cluster in {key.partition(b".")[0] for key in self.ads}), default=0)
-        return max(values.as_int(self.value(keys.HEADER, b"nextclusternum")) or 1, used + 1)
+    def value(self, key: Key, name: Name) -> Value | None:
+        """One ad's own value, as it is written."""
+        return packed.lookup(self._ads.get(key, b""), name)
+
+    def only(self, wanted: Iterable[Key]) -> "State":
+        """A new state with those of the wanted ads that this one has."""
+        part = State()
+        part._ads = {key: self._ads[key] for key in wanted if key in self._ads}
+        return part
+
+    def first_difference(self, other: "State") -> Key | None:
+        """An ad that differs, whatever records led to each."""
+        if in_one_only := self._ads.keys() ^ other._ads.keys():
+            return min(in_one_only)
+        for key, ad in self._ads.items():
+            if ad != other._ads[key] and packed.deduplicated(ad) != packed.deduplicated(other._ads[key]):
+                return key
+        return None
 
     def is_like(self, other: "State") -> bool:
-        """Are the ads the same, whatever their histories?"""
-        return self.ads.keys() == other.ads.keys() and all(
-            ad == other.ads[key] or ads.deduplicated(ad) == ads.deduplicated(other.ads[key])
-            for key, ad in self.ads.items()
-        )
+        return self.first_difference(other) is None
 
-    def deduplicate(self) -> None:
-        """Forget what was overwritten or deleted."""
-        self.ads.update(zip(self.ads, map(ads.deduplicated, self.ads.values()), strict=True))
+    def log_size_estimate(self) -> int:
+        """Generous, for asking whether a disk has room."""
+        return 2 * sum(map(len, self._ads.values()))
 
     def compacted(self, generation: int, birth: int) -> Iterator[bytes]:
-        """A log with this state and no history, in large pieces. It leaves the state deduplicated."""
-        self.deduplicate()
+        """A log with this state and no history, in large pieces."""
+        # The state forgets its history too, which frees memory and spares the next compaction the work.
+        self._ads.update(zip(self._ads, map(packed.deduplicated, self._ads.values()), strict=True))
         lines, size = [records.header(generation, birth)], 0
-        for key, ad in self.ads.items():
-            lines.append(records.whole_ad(key, ad))
+        for key, ad in self._ads.items():
+            lines.append(packed.as_records(key, ad))
             size += len(ad)
             if size > _WRITE_BYTES:
                 yield b"".join(lines)

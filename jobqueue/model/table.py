@@ -1,141 +1,139 @@
 """Many jobs at once, a column at a time. Work is done once for each distinct value, not once for each job."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from jobqueue.classad import evaluation, secrets, syntax, values
+from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import UNDEFINED
 from jobqueue.log import keys
-from jobqueue.model import ads
-from jobqueue.model.job import JobAd
+from jobqueue.log.keys import Key
+from jobqueue.memo import Memo, map_distinct
+from jobqueue.model import packed
+from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 
-Key = TypeVar("Key")
-Result = TypeVar("Result")
-Row = tuple[bytes, ...]
+Row = tuple[Value, ...]
+Column = Sequence[Value]
 
 _BARE_NAME = re.compile(rb"[A-Za-z_]\w*")
-
-
-class Memo(dict[Key, Result]):
-    """A dictionary that computes what it lacks, so that a hit costs no Python call."""
-
-    def __init__(self, compute: Callable[[Key], Result]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: Key) -> Result:
-        result = self[key] = self._compute(key)
-        return result
-
-
-def map_distinct(compute: Callable[[Key], Result], items: Iterable[Key]) -> list[Result]:
-    return list(map(Memo(compute).__getitem__, items))
-
-
-def _in_any_case(name: bytes) -> bytes:
-    """`re` passes over an alternative at once only if its first character is given without a flag."""
-    return b"[%s](?i:%s)" % (re.escape(name[:1] + name[:1].upper()), re.escape(name[1:]))
+_ABSENT = Value(b"")
 
 
 class JobTable:
     def __init__(
-        self, state: State, jobs: list[bytes] | None = None, *, with_secrets: bool = True, target: Any = None
+        self, state: State, jobs: list[Key] | None = None, *, with_secrets: bool = True, target: Any = None
     ) -> None:
         self.state, self.keys = state, state.job_keys() if jobs is None else jobs
         self._with_secrets, self._target = with_secrets, target
-        self._columns: dict[bytes, Sequence[bytes]] = {}
+        self._columns: dict[Name, Column] = {}
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __iter__(self) -> Iterator[JobAd]:
-        return (JobAd.of(self.state, key) for key in self.keys)
+    def __iter__(self) -> Iterator[Ad]:
+        return map(self.state.job, self.keys)
 
-    def only(self, jobs: Iterable[bytes]) -> "JobTable":
+    def only(self, jobs: Iterable[Key]) -> "JobTable":
         return JobTable(self.state, list(jobs), with_secrets=self._with_secrets, target=self._target)
 
     def kept(self, wanted: Iterable[object]) -> "JobTable":
+        """The jobs whose item in ``wanted`` is true."""
         return self.only(compress(self.keys, wanted))
 
-    def where(self, constraint: bytes) -> "JobTable":
+    def where(self, constraint: Value) -> "JobTable":
         return self.kept(map_distinct(values.is_true, self.evaluate(constraint)[0]))
+
+    def with_status(self, *wanted: int) -> "JobTable":
+        return self.kept(status in wanted for status in self.integers("JobStatus")[0])
+
+    def without_status(self, *unwanted: int) -> "JobTable":
+        return self.kept(status not in unwanted for status in self.integers("JobStatus")[0])
 
     def sorted(self) -> "JobTable":
         return self.only(sorted(self.keys, key=keys.numbers))
 
-    def raw(self, *names: bytes) -> list[Sequence[bytes]]:
-        """For each lower-case name, every job's value as written, or ``undefined``."""
-        self._fetch(names)
-        return [self._columns[name] for name in names]
+    def raw(self, *names: Name) -> list[Column]:
+        """For each name, every job's value as it is written, or ``undefined``."""
+        lower = [name.lower() for name in names]
+        self._fetch(lower)
+        return [self._columns[name] for name in lower]
 
-    def integers(self, *names: bytes) -> list[list[int | None]]:
-        return [map_distinct(values.as_int, column) for column in self.evaluate(*names)]
+    def values(self, *names: Name) -> list[Column]:
+        """For each name, every job's value, evaluated."""
+        return self.evaluate(*map(syntax.reference, names))
 
-    def evaluate(self, *expressions: bytes) -> list[Sequence[bytes]]:
+    def integers(self, *names: Name) -> list[list[int | None]]:
+        return [map_distinct(values.as_int, column) for column in self.values(*names)]
+
+    def strings(self, *names: Name) -> list[list[str | None]]:
+        return [map_distinct(values.as_str, column) for column in self.values(*names)]
+
+    def evaluate(self, *expressions: Value) -> list[Column]:
         """For each expression, its value for every job."""
         self._fetch({name for expression in expressions for name in syntax.references(expression) or ()})
         return [self._evaluate(expression) for expression in expressions]
 
-    def _evaluate(self, expression: bytes) -> Sequence[bytes]:
+    def _evaluate(self, expression: Value) -> Column:
         names = evaluation.names_read(expression, lambda name: set(self.raw(name)[0]))
         if names is None or (self._target is not None and syntax.references(expression)):
             # The target's own expressions can read back into the job.
             return self._evaluate_whole(expression)
-        if _BARE_NAME.fullmatch(expression) and names == {expression.lower()} and names != {b"currenttime"}:
+        if _BARE_NAME.fullmatch(expression) and names == {expression.decode().lower()} and names != {"currenttime"}:
             column = self.raw(*names)[0]
             if all(map(syntax.is_literal, set(column))):
                 return column
         ordered = list(names)
 
-        def for_row(row: Row) -> bytes:
+        def for_row(row: Row) -> Value:
             present = [(name, value) for name, value in zip(ordered, row, strict=True) if value is not UNDEFINED]
             return evaluation.evaluated(expression, present, self._target)
 
         return map_distinct(for_row, zip(*self.raw(*ordered), strict=True) if ordered else [()] * len(self))
 
-    def _evaluate_whole(self, expression: bytes) -> Sequence[bytes]:
+    def _evaluate_whole(self, expression: Value) -> Column:
         scopes = (job.attributes(with_secrets=self._with_secrets).values() for job in self)
         return [evaluation.evaluated(expression, scope, self._target) for scope in scopes]
 
-    def _fetch(self, names: Iterable[bytes]) -> None:
+    def _fetch(self, lower_names: Collection[Name]) -> None:
         wanted = []
-        for name in dict.fromkeys(names):
+        for name in dict.fromkeys(lower_names):
             if name in self._columns:
                 continue
             if not self._with_secrets and secrets.is_secret(name):
                 self._columns[name] = [UNDEFINED] * len(self)
-            elif name in ads.TYPE_NAMES:
+            elif name in packed.IMPLIED_NAMES:
                 self._columns[name] = [job.raw(name) or UNDEFINED for job in self]
             else:
                 wanted.append(name)
         if wanted:
-            self._columns.update(zip(wanted, self._overlaid(wanted), strict=True))
+            self._columns.update(zip(wanted, self._pick(wanted), strict=True))
 
     @cached_property
-    def _clusters(self) -> list[bytes]:
-        return map_distinct(lambda number: b"0%s.-1" % number, (key.partition(b".")[0] for key in self.keys))
+    def clusters(self) -> list[Key]:
+        """Each job's cluster."""
+        return keys.clusters_of(self.keys)
 
-    def _overlaid(self, names: list[bytes]) -> Iterator[list[bytes]]:
-        pick = re.compile(rb"\n((?:%s) .*+)" % b"|".join(map(_in_any_case, names))).findall
-        place = {name: index for index, name in enumerate(names)}
+    def _pick(self, names: list[Name]) -> Iterator[list[Value]]:
+        """One pass over the ads for all names. Chains of ``map`` keep the loops over jobs out of Python."""
+        find_changes, place = packed.changes_finder(tuple(names)), {name: index for index, name in enumerate(names)}
 
         def last_values(changes: Iterable[bytes]) -> Row:
-            row = [b""] * len(names)
-            for change in changes:
-                name, _, value = change.partition(b" ")
-                row[place[name.lower()]] = value
+            row = [_ABSENT] * len(names)
+            for name, value in map(packed.split_change, changes):
+                row[place[name]] = value
             return tuple(row)
 
-        table, distinct = self.state.ads, Memo[Row, Row](last_values)
-        own_rows = list(map(distinct.__getitem__, map(tuple, map(pick, map(table.__getitem__, self.keys)))))
-        shared_rows = {key: last_values(pick(table.get(key, b""))) for key in set(self._clusters)}
+        ads, distinct = self.state._ads, Memo[tuple[bytes, ...], Row](last_values)
+        own_rows = list(map(distinct.__getitem__, map(tuple, map(find_changes, map(ads.__getitem__, self.keys)))))
+        shared_rows = {key: last_values(find_changes(ads.get(key, b""))) for key in set(self.clusters)}
         for index in range(len(names)):
             shared = {key: row[index] or UNDEFINED for key, row in shared_rows.items()}
-            own, inherited = map(itemgetter(index), own_rows), map(shared.__getitem__, self._clusters)
+            own, inherited = map(itemgetter(index), own_rows), map(shared.__getitem__, self.clusters)
             is_own = {bool(row[index]) for row in distinct.values()}
             if len(is_own) == 1:
                 yield list(own if True in is_own else inherited)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jobqueue.classad import values
+from jobqueue.classad.types import Value
 from jobqueue.model import codes
 from jobqueue.model.factories import Factory, factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 
-COUNT_KEY_ATTRIBUTES = (b"owner", b"jobstatus", b"jobuniverse", b"currenthosts", b"maxhosts", b"remotepool")
+COUNT_KEY_ATTRIBUTES = ("Owner", "JobStatus", "JobUniverse", "CurrentHosts", "MaxHosts", "RemotePool")
 _COUNTED_AS: dict[int | None, str] = {
     codes.IDLE: "idle",
     codes.RUNNING: "running",
@@ -71,7 +72,7 @@ class Totals:
 
 
 class CountKey(NamedTuple):
-    """All that the totals need to know of a job."""
+    """All that the totals need to know of a job. Jobs with the same key are counted together."""
 
     owner: str | None
     status: int | None
@@ -81,36 +82,36 @@ class CountKey(NamedTuple):
     pool: str | None
 
     @classmethod
-    def of(cls, row: tuple[bytes, ...]) -> "CountKey":
+    def of(cls, row: tuple[Value, ...]) -> "CountKey":
         owner, *numbers, pool = row
         status, universe, current_hosts, max_hosts = map(values.as_int, numbers)
         return cls(values.as_str(owner), status, universe, current_hosts, max_hosts, values.as_str(pool))
 
 
 def count_by_key(table: JobTable) -> Counter[CountKey]:
-    kinds: Counter[CountKey] = Counter()
-    for row, number in Counter(zip(*table.evaluate(*COUNT_KEY_ATTRIBUTES), strict=True)).items():
-        kinds[CountKey.of(row)] += number
-    return kinds
+    counted: Counter[CountKey] = Counter()
+    for row, number in Counter(zip(*table.values(*COUNT_KEY_ATTRIBUTES), strict=True)).items():
+        counted[CountKey.of(row)] += number
+    return counted
 
 
 def totals_of(state: State) -> Totals:
     return totals_from_counts(count_by_key(JobTable(state)), factories(state))
 
 
-def totals_from_counts(kinds: Mapping[CountKey, int], all_factories: list[Factory]) -> Totals:
+def totals_from_counts(counted: Mapping[CountKey, int], all_factories: list[Factory]) -> Totals:
     by_owner: defaultdict[str, list[tuple[CountKey, int]]] = defaultdict(list)
-    for kind, number in kinds.items():
-        by_owner[kind.owner or "(unknown)"].append((kind, number))
+    for key, number in counted.items():
+        by_owner[key.owner or "(unknown)"].append((key, number))
 
     def activity(universe: int) -> Activity:
-        found = counts(item for item in kinds.items() if item[0].universe == universe)
+        found = counts(item for item in counted.items() if item[0].universe == universe)
         return Activity(found.running, found.idle)
 
-    counters = schedd_counters(kinds.items())
+    counters = schedd_counters(counted.items())
     counters["JobsUnmaterialized"] = sum(factory.remaining or 0 for factory in all_factories if not factory.paused)
     return Totals(
-        jobs=counts(kinds.items()),
+        jobs=counts(counted.items()),
         local=activity(codes.LOCAL),
         scheduler=activity(codes.SCHEDULER),
         flocked=counters["TotalFlockedJobs"],
@@ -120,32 +121,32 @@ def totals_from_counts(kinds: Mapping[CountKey, int], all_factories: list[Factor
     )
 
 
-def counts(kinds: Iterable[tuple[CountKey, int]]) -> Counts:
+def counts(counted: Iterable[tuple[CountKey, int]]) -> Counts:
     found: Counter[str] = Counter()
-    for kind, number in kinds:
-        found[_COUNTED_AS.get(kind.status, "other")] += number
+    for key, number in counted:
+        found[_COUNTED_AS.get(key.status, "other")] += number
     return Counts(total=found.total(), **found)
 
 
-def schedd_counters(kinds: Iterable[tuple[CountKey, int]]) -> dict[str, int]:
+def schedd_counters(counted: Iterable[tuple[CountKey, int]]) -> dict[str, int]:
     """The schedd counts hosts where we count jobs, so a parallel job can be several."""
     counters = dict.fromkeys(_SCHEDD_COUNTERS, 0)
-    for kind, number in kinds:
-        running, idle = _COUNTED_AS.get(kind.status) == "running", kind.status == codes.IDLE
-        current = int(running) if kind.current_hosts is None else kind.current_hosts
-        wanted = int(idle) if kind.max_hosts is None else kind.max_hosts
+    for key, number in counted:
+        running, idle = _COUNTED_AS.get(key.status) == "running", key.status == codes.IDLE
+        current = int(running) if key.current_hosts is None else key.current_hosts
+        wanted = int(idle) if key.max_hosts is None else key.max_hosts
         shares = {
             "TotalJobAds": 1,
-            "TotalHeldJobs": kind.status == codes.HELD,
-            "TotalRemovedJobs": kind.status == codes.REMOVED,
-            "TotalFlockedJobs": kind.pool is not None,
-            "JobsRunning": running,
+            "TotalHeldJobs": int(key.status == codes.HELD),
+            "TotalRemovedJobs": int(key.status == codes.REMOVED),
+            "TotalFlockedJobs": int(key.pool is not None),
+            "JobsRunning": int(running),
         }
         if running or idle:
-            shares["TotalRunningJobs"] = current or running
+            shares["TotalRunningJobs"] = current or int(running)
             shares["TotalIdleJobs"] = 1 if idle and not wanted else max(wanted - current, 0)
-        if kind.universe in (codes.LOCAL, codes.SCHEDULER):
-            stem = "TotalLocalJobs" if kind.universe == codes.LOCAL else "TotalSchedulerJobs"
+        if key.universe in (codes.LOCAL, codes.SCHEDULER):
+            stem = "TotalLocalJobs" if key.universe == codes.LOCAL else "TotalSchedulerJobs"
             shares |= {f"{stem}Running": current, f"{stem}Idle": max(wanted - current, 0)}
         for name, share in shares.items():
             counters[name] += share * number

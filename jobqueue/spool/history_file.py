@@ -9,31 +9,33 @@ from typing import NamedTuple
 
 from jobqueue import disk
 from jobqueue.log import keys
-from jobqueue.model.job import JobAd
+from jobqueue.log.keys import Key
+from jobqueue.model.ad import Ad
+from jobqueue.text import to_bytes
 
 _BANNER = re.compile(rb"(?m)^\*\*\* .*\n")
 _ID = re.compile(rb"ClusterId = (\d{1,10}) ProcId = (\d{1,10})")
 _END_BYTES = 4 << 20
 
 
-class History:
+class HistoryFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
         self._size = self._last_banner = 0
         self._unsynced = False
 
-    def append(self, jobs: list[JobAd]) -> None:
+    def append(self, jobs: list[Ad]) -> None:
         if self._descriptor is None:
             self._descriptor = self._open()
         entries = []
         for job in jobs:
-            lines = b"".join(b"%s = %s\n" % pair for pair in job.attributes().values())
+            lines = b"".join(b"%s = %s\n" % (to_bytes(name), value) for name, value in job.attributes().values())
             banner = b"*** Offset = %d ClusterId = %d ProcId = %d Owner = %s CompletionDate = %d CurrentTime = %d\n" % (
                 self._last_banner,
                 *keys.numbers(job.key),
-                job.value(b"owner"),
-                job.integer(b"completiondate") or -1,
+                job.value("Owner"),
+                job.integer("CompletionDate") or -1,
                 time.time(),
             )
             entries += [lines, banner]
@@ -67,7 +69,7 @@ class History:
 
 
 class Departure(NamedTuple):
-    key: bytes
+    key: Key
     status: int | None
     time: int
     global_id: bytes | None

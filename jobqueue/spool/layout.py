@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobqueue.classad import values
+from jobqueue.classad.types import Name, Value
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile, cannot_read
 
@@ -93,18 +94,19 @@ class Spool:
         for number, path in self.generations().items():
             if number > log.generation:
                 with suppress(UnreadableError), LogFile.open(path) as other:
-                    newer += [path] * (other.birth == log.birth)
+                    if other.birth == log.birth:
+                        newer.append(path)
         # The schedd may have compacted since the log was opened.
         return newer if newer and os.path.samestat(self.log.stat(), log.status) else []
 
-    def last_advertised(self, name: str) -> bytes | None:
+    def last_advertised(self, name: Name) -> Value | None:
         """A plain value from the schedd's last ad."""
         try:
             ad = (self.directory / ".schedd_classad").read_bytes()
         except OSError:
             return None
         found = re.search(rb'(?mi)^%s = (\d{1,18}|"[^"\n]*")\r?$' % name.encode(), ad)
-        return found[1] if found else None
+        return Value(found[1]) if found else None
 
     def missing_jobs_warning(self, jobs: int) -> str | None:
         advertised = values.as_int(self.last_advertised("TotalJobAds")) or 0

@@ -9,7 +9,7 @@ from jobqueue.errors import RefusedError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner
-from jobqueue.model import ads
+from jobqueue.model import cluster_counter
 from jobqueue.model.state import State
 from jobqueue.spool.layout import VERSION_TEXT, Spool
 
@@ -21,10 +21,11 @@ def create_log(spool: Spool, uid_domain: str | None) -> None:
             "its jobs are lost; `jobqueue restore` can start from the newest of them",
             code="log-lost",
         )
-    header = {b"NextClusterNum": b"1"} | ({b"UidDomain": values.encode(uid_domain)} if uid_domain else {})
-    lines = records.header(1, int(time.time())), records.create(keys.HEADER, ads.JOB_TYPES)
+    lines = [records.header(1, int(time.time())), cluster_counter.raising_to(1, State())]
+    if uid_domain:
+        lines.append(records.setting(keys.HEADER, "UidDomain", values.encode(uid_domain)))
     ensure_version_file(spool)
-    disk.publish(spool.log, [*lines, records.changes(keys.HEADER, header)], disk.Access.inside(spool.log.parent))
+    disk.publish(spool.log, lines, disk.Access.inside(spool.log.parent))
 
 
 def ensure_version_file(spool: Spool) -> None:

@@ -10,12 +10,14 @@ from typing import Self
 from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
-from jobqueue.log import keys, records
+from jobqueue.log import records
 from jobqueue.log.file import LogFile
+from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
+from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.queue import Readable
-from jobqueue.spool.history_file import History
+from jobqueue.spool.history_file import HistoryFile
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
@@ -32,10 +34,16 @@ class Store(Readable):
     """Use ``Store.open``. Any thread may read or write; transactions run one after another."""
 
     def __init__(
-        self, spool: Spool, held: ExitStack, keep: int, compact_above: int | None, uid_domain: str | None, stopped: bool
+        self,
+        spool: Spool,
+        held: ExitStack,
+        keep: int,
+        compact_above: int | None,
+        uid_domain: str | None,
+        assume_stopped: bool,
     ) -> None:
-        self._spool, self._held, self._keep, self._assume_stopped = spool, held, keep, stopped
-        self._compact_above = self._weigh_at = compact_above
+        self._spool, self._held, self._keep, self._assume_stopped = spool, held, keep, assume_stopped
+        self._compact_above = self._next_size_check = compact_above
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self._writing_thread: int | None = None
         self._closed = False
@@ -46,7 +54,7 @@ class Store(Readable):
         # An earlier writer may have died between a rename and its sync.
         disk.sync_directory(spool.log.parent)
         self._birth, self._generation = log.birth, log.generation
-        self._ledger, self._history = CommittedState(state, uid_domain), History(spool.history)
+        self._committed, self._history = CommittedState(state, uid_domain), HistoryFile(spool.history)
         self._writer = LogWriter(spool.log, self._history, log.status, end)
 
     @classmethod
@@ -64,17 +72,17 @@ class Store(Readable):
         """Take a stopped spool for writing. docs/python.md explains the options."""
         if keep_generations < 0:
             raise InvalidValueError("the number of generations to keep cannot be negative")
-        place = Spool.at(spool, log)
-        require_current(place, named=log is not None)
-        with write_errors(place.log), ExitStack() as held:
+        layout = Spool.at(spool, log)
+        require_current(layout, named=log is not None)
+        with write_errors(layout.log), ExitStack() as held:
             if create:
-                disk.ensure_directory(place.directory, 0o755)
+                disk.ensure_directory(layout.directory, 0o755)
             else:
-                LogFile.open(place.log).close()
-            place = held.enter_context(lock_stopped_spool(place, assume_stopped=assume_stopped))
-            if create and not (place.log.exists() and place.log.stat().st_size):
-                recovery.create_log(place, uid_domain)
-            store = cls(place, held, keep_generations, compact_above, uid_domain, assume_stopped)
+                LogFile.open(layout.log).close()
+            layout = held.enter_context(lock_stopped_spool(layout, assume_stopped=assume_stopped))
+            if create and not (layout.log.exists() and layout.log.stat().st_size):
+                recovery.create_log(layout, uid_domain)
+            store = cls(layout, held, keep_generations, compact_above, uid_domain, assume_stopped)
             store._held = held.pop_all()
             return store
 
@@ -111,12 +119,12 @@ class Store(Readable):
     def _whole_state(self) -> State:
         with self._reading:
             self._require_usable()
-            return State(dict(self._ledger.state.ads))
+            return State(self._committed.state)
 
-    def _ads(self, job: bytes) -> tuple[bytes | None, bytes]:
+    def _find(self, job: Key) -> Ad | None:
         with self._reading:
             self._require_usable()
-            return self._ledger.state.ads.get(job), self._ledger.state.ads.get(keys.cluster_of(job), b"")
+            return self._committed.state.job(job) if job in self._committed.state else None
 
     def _require_usable(self) -> None:
         if self._closed:
@@ -147,9 +155,9 @@ class Store(Readable):
         try:
             self._require_usable()
             # Before a transaction, not after: a failure here must not make a durable commit look failed.
-            if self._weigh_at is not None and self._writer.size > self._weigh_at:
+            if self._next_size_check is not None and self._writer.size > self._next_size_check:
                 self._compact_if_outgrown()
-            return PendingChanges(self._ledger)
+            return PendingChanges(self._committed)
         except BaseException:
             self._end_turn()
             raise
@@ -160,7 +168,7 @@ class Store(Readable):
             with self._reading:
                 end = writer.size
                 if pending.records:
-                    whole = b"".join([records.BEGIN, *pending.records, records.commit(durable=durable)])
+                    whole = records.transaction(pending.records, durable=durable)
                     try:
                         end = writer.enqueue(whole, pending.leaving)
                         pending.commit()
@@ -172,10 +180,10 @@ class Store(Readable):
         writer.flush(end, durable=durable)
 
     def _compact_if_outgrown(self) -> None:
-        live = sum(map(len, self._ledger.state.compacted(self._generation, self._birth)))
+        live = sum(map(len, self._committed.state.compacted(self._generation, self._birth)))
         if self._writer.size > _OUTGROWN * live:
             self._compact()
-        self._weigh_at = max(self._compact_above or 0, _OUTGROWN * live, self._writer.size + live)
+        self._next_size_check = max(self._compact_above or 0, _OUTGROWN * live, self._writer.size + live)
 
     def _compact(self) -> None:
         spool, old = self._spool, self._writer
@@ -188,7 +196,7 @@ class Store(Readable):
                 keep_as_generation(spool, self._generation)
 
         try:
-            compacted = self._ledger.state.compacted(self._generation + 1, self._birth)
+            compacted = self._committed.state.compacted(self._generation + 1, self._birth)
             disk.publish(spool.log, compacted, disk.Access.of(spool.log.stat()), before_rename=keep_old_log)
             status = spool.log.stat()
             with self._reading:

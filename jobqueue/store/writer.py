@@ -7,26 +7,26 @@ from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import WriteError
-from jobqueue.model.job import JobAd
-from jobqueue.spool.history_file import History
+from jobqueue.model.ad import Ad
+from jobqueue.spool.history_file import HistoryFile
 
 
 class LogWriter:
-    def __init__(self, path: Path, history: History, expected: os.stat_result, size: int) -> None:
+    def __init__(self, path: Path, history: HistoryFile, expected: os.stat_result, size: int) -> None:
         self._path, self._history = str(path), history
         self._descriptor = disk.open_to_append(path)
         self._inode = expected.st_ino
         # Offsets in the log: what has been handed over, what the kernel has, and what the disk has.
         self.size = self._written = self._synced = size
         self._waiting: list[bytes] = []
-        self._leaving: list[JobAd] = []
+        self._leaving: list[Ad] = []
         self._mutex = threading.Lock()
         self._turn = threading.Condition(self._mutex)
         self._busy = False
         self._sleepers = 0
         self.failure: WriteError | None = None
 
-    def enqueue(self, transaction: bytes, leaving: list[JobAd]) -> int:
+    def enqueue(self, transaction: bytes, leaving: list[Ad]) -> int:
         """Give a transaction its place in the log. Returns the offset to flush up to."""
         with self._mutex:
             self._waiting.append(transaction)
@@ -86,7 +86,7 @@ class LogWriter:
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def _write(self, data: bytes, leaving: list[JobAd], *, durable: bool) -> None:
+    def _write(self, data: bytes, leaving: list[Ad], *, durable: bool) -> None:
         self.require_unchanged()
         # History first, as a schedd does: after a crash a job may be in both places, but never in neither.
         if leaving:

@@ -103,7 +103,7 @@ def test_a_name_spelled_twice_keeps_its_first_spelling_through_many_updates(clea
     append(clean, b"103 1.0 Colour 0\n" + b"".join(b"103 1.0 COLOUR %d\n105 \n106 \n" % n for n in range(2000)))
     queue = jobqueue.read(clean)
     assert dict(queue.job("1.0"))["Colour"] == 1999
-    assert len(queue._state.ads[b"1.0"]) <= state._DEDUPLICATE_ABOVE
+    assert len(queue._state._ads[b"1.0"]) <= state._DEDUPLICATE_ABOVE
 
 
 @pytest.mark.parametrize(("suffix", "compress"), [(".gz", gzip.compress), (".zst", zstd.compress)])

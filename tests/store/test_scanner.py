@@ -14,7 +14,7 @@ from jobqueue.classad import syntax
 from jobqueue.log import fast_scan, file, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner
-from jobqueue.model import ads
+from jobqueue.model import packed
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from tests.support.spools import CLEAN, spool_with
@@ -56,10 +56,10 @@ def modelled(all_fields):
     table, pending = {}, None
 
     def play(kind, key, name=b"", value=b""):
-        key = tuple(map(int, key.split(b".")))
+        key, name = tuple(map(int, key.split(b"."))), name.decode()
         if kind == b"101":
-            implied = {b"mytype": (b"MyType", b'"Job"'), b"targettype": (b"TargetType", b'"Machine"')}
-            table.setdefault(key, implied if name == b"Job" else {})
+            implied = {"mytype": ("MyType", b'"Job"'), "targettype": ("TargetType", b'"Machine"')}
+            table.setdefault(key, implied if name == "Job" else {})
         elif kind == b"102":
             table.pop(key, None)
         elif kind == b"103" and key in table:
@@ -82,7 +82,7 @@ def modelled(all_fields):
 
 
 def contents(state):
-    return {tuple(map(int, key.split(b"."))): ads.attributes(ad) for key, ad in state.ads.items()}
+    return {tuple(map(int, key.split(b"."))): state.ad(key).attributes() for key in state.all_keys()}
 
 
 def log_of(data):
@@ -151,7 +151,7 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
 
 
 @given(st.lists(st.tuples(NAMES, st.sampled_from([b"1", b"2", b""])).map(b" ".join), max_size=12), st.integers(0, 12))
-def test_an_ad_comes_out_the_same_whenever_it_was_squeezed(changes, cut):
-    whole, early = (b"\n".join([ads.JOB_TYPES, *some]) for some in (changes, changes[:cut]))
-    assert ads.attributes(ads.deduplicated(whole)) == ads.attributes(whole)
-    assert ads.deduplicated(b"\n".join([ads.deduplicated(early), *changes[cut:]])) == ads.deduplicated(whole)
+def test_an_ad_comes_out_the_same_whenever_it_was_deduplicated(changes, cut):
+    whole, early = (b"\n".join([records.JOB_TYPES, *some]) for some in (changes, changes[:cut]))
+    assert packed.attributes(packed.deduplicated(whole)) == packed.attributes(whole)
+    assert packed.deduplicated(b"\n".join([packed.deduplicated(early), *changes[cut:]])) == packed.deduplicated(whole)

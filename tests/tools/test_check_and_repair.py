@@ -258,3 +258,9 @@ def test_a_claim_id_stays_hidden_when_damage_changes_its_name(busy):
     (busy / "job_queue.log").write_bytes(re.sub(rb' ClaimId "<', b' ClaimIf "<', log))
     shown = run("q", busy, "-long").stdout + run("log", busy, "--json").stdout
     assert ("PublicClaimId" in shown, "ffffffff" in shown) == (True, False)
+
+
+def test_a_name_that_no_schedd_would_have_written_is_a_warning(clean):
+    append(clean, b"103 2.1 Job@Prio 1\n")
+    (finding,) = document("check", clean)["findings"]
+    assert (finding["code"], finding["severity"], finding["jobs"]) == ("odd-name", "warning", ["2.1"])

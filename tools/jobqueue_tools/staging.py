@@ -6,7 +6,6 @@ from pathlib import Path
 
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log.file import LogFile
-from jobqueue.model import ads
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 
@@ -14,11 +13,9 @@ from jobqueue.model.state import State
 def prove_log(staged: Path, expected: State) -> None:
     """Replay what was written, and compare it ad by ad with what was meant."""
     with LogFile.open(staged) as log:
-        found = replay(log).state.ads
-    for key in found.keys() | expected.ads.keys():
-        ours, meant = found.get(key), expected.ads.get(key)
-        if ours != meant and not (ours and meant and ours == ads.deduplicated(meant)):
-            raise WriteError(f"{staged} does not read back as written, at ad {key.decode()}", code="proof-failed")
+        differs = replay(log).state.first_difference(expected)
+    if differs:
+        raise WriteError(f"{staged} does not read back as written, at ad {differs.decode()}", code="proof-failed")
 
 
 def require_unchanged(path: Path, log: LogFile) -> None:

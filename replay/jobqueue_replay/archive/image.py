@@ -12,7 +12,9 @@ from pathlib import Path
 from jobqueue.classad import values
 from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
 from jobqueue.log import keys
+from jobqueue.log.keys import Key
 from jobqueue.log.scanner import base_end
+from jobqueue.model import cluster_counter
 from jobqueue.model.factories import factories
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
@@ -84,7 +86,7 @@ def read_image(
         jobs=len(state.job_keys()),
         origin=origin,
         last_generation=source.newest,
-        next_cluster=min(state.next_cluster(), 2**31 - 1),
+        next_cluster=min(cluster_counter.next_unused(state), cluster_counter.HIGHEST),
         entries=[Entry.model_validate(entry.model_dump()) if type(entry) is not Entry else entry for entry in entries],
     )
     if at is not None:
@@ -97,10 +99,10 @@ def read_image(
     return SpoolImage(manifest, state, contents, point, warnings)
 
 
-def sandboxed_jobs(state: State) -> dict[bytes, str]:
+def sandboxed_jobs(state: State) -> dict[Key, str]:
     """The jobs that run from a sandbox of their own, and its path in the log."""
-    table = JobTable(state, [key for key, ad in state.ads.items() if ad.find(b'.subproc0"') > 0 and keys.is_job(key)])
-    paths = zip(table.keys, map(values.as_str, table.raw(b"iwd")[0]), strict=True)
+    table = JobTable(state, keys.jobs_among(state.keys_mentioning(b'.subproc0"')))
+    paths = zip(table.keys, map(values.as_str, table.raw("Iwd")[0]), strict=True)
     return {key: path for key, path in paths if path and path.endswith("/" + sandbox_of(*keys.numbers(key)))}
 
 
@@ -138,7 +140,7 @@ def _readable(repository: Repository, stored: dict[str, Stored], warnings: list[
 
 def _of_queue(entries: Iterable[Entry], state: State) -> list[Entry]:
     """Without the files of jobs that are not in this state. A new job with the same id must not find them."""
-    return [entry for entry in entries if not (job := belongs_to(entry.path)) or keys.make(*job) in state.ads]
+    return [entry for entry in entries if not (job := belongs_to(entry.path)) or keys.make(*job) in state]
 
 
 def _absent_files(state: State, present: set[str]) -> list[str]:

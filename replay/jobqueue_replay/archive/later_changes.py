@@ -6,10 +6,10 @@ from contextlib import suppress
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
+from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
-from jobqueue.model import codes
+from jobqueue.model import cluster_counter, codes
 from jobqueue.model.factories import factories
-from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.history_file import departures
@@ -35,10 +35,10 @@ def learn_from_source(manifest: Manifest, state: State, source: Source) -> None:
     # Across a gap in the history, only the end can tell.
     logs = (source.generation(number).log for number in reversed(source.numbers()))
     latest = Salvage(next(log for log in logs if log.size)).read()
-    left = unfinished(state) - unfinished(latest)
+    left = unfinished(state) - unfinished(latest.state)
     if latest.damage:  # a job that damage hides is not known to have left
-        left &= latest.destroyed | latest.ads.keys()
-    progress = {factory.cluster: factory.next_proc for factory in factories(latest)}
+        left &= latest.destroyed | latest.state.all_keys()
+    progress = {factory.cluster: factory.next_proc for factory in factories(latest.state)}
     _note(manifest, left, (one.cluster for one in factories(state) if one.unfinished and one.cluster not in progress))
 
 
@@ -51,17 +51,17 @@ def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> No
                 _learn_from_lines(manifest, state, _after(manifest.position, log))
     waiting, left = unfinished(state), set()
     for gone in departures(spool.directory):
-        manifest.next_cluster = max(manifest.next_cluster, min(keys.numbers(gone.key)[0] + 1, 2**31 - 1))
+        manifest.next_cluster = max(manifest.next_cluster, min(keys.numbers(gone.key)[0] + 1, cluster_counter.HIGHEST))
         if gone.key in waiting:
-            job = JobAd.of(state, gone.key)
-            if gone.global_id == job.raw(b"globaljobid") and gone.time >= (job.integer(b"enteredcurrentstatus") or 0):
+            job = state.job(gone.key)
+            if gone.global_id == job.raw("GlobalJobId") and gone.time >= (job.integer("EnteredCurrentStatus") or 0):
                 left.add(gone.key)
     _note(manifest, left, ())
 
 
-def unfinished(state: State) -> set[bytes]:
+def unfinished(state: State) -> set[Key]:
     table = JobTable(state)
-    return set(table.kept(status not in codes.FINISHED for status in table.integers(b"jobstatus")[0]).keys)
+    return set(table.without_status(*codes.FINISHED).keys)
 
 
 def _after(position: Position, log: LogFile) -> Iterator[bytes]:
@@ -81,6 +81,6 @@ def _learn_from_lines(manifest: Manifest, state: State, blocks: Iterable[bytes])
     _note(manifest, left, advanced)
 
 
-def _note(manifest: Manifest, left: set[bytes], advanced: Iterable[int]) -> None:
-    manifest.left_since = keys.ids(left | {job.encode() for job in manifest.left_since})
+def _note(manifest: Manifest, left: set[Key], advanced: Iterable[int]) -> None:
+    manifest.left_since = keys.ids(left | set(map(keys.of_job, manifest.left_since)))
     manifest.factories_advanced = sorted({*manifest.factories_advanced, *advanced})

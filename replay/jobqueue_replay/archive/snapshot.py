@@ -12,8 +12,8 @@ from typing import IO, Any
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
+from jobqueue.model import stored
 from jobqueue.model.replay import replay
-from jobqueue.model.state import State
 from jobqueue.spool.layout import LOG_NAME
 from jobqueue.zstd import zstd
 from jobqueue_replay.archive.image import Contents, SpoolImage
@@ -53,7 +53,7 @@ def _tar(image: SpoolImage, before_sealing: Callable[[], None] | None) -> Iterat
 
     position = manifest.position
     with LogFile.unpack(image.state.compacted(position.generation, position.birth), LOG_NAME, modified=0) as log:
-        manifest.log_size, manifest.state_digest = log.size, state_digest(image.state)
+        manifest.log_size, manifest.state_digest = log.size, stored.digest(image.state)
         yield from member(MANIFEST, len(text := serialized(manifest)), [text])
         yield from member(FOLDER + LOG_NAME, log.size, log.chunks(0, log.size))
     for entry in manifest.entries:
@@ -68,14 +68,6 @@ def _tar(image: SpoolImage, before_sealing: Callable[[], None] | None) -> Iterat
         before_sealing()
     yield from member(SUMS, len(text := b"".join(sums)), [text])
     yield bytes(2 * tarfile.BLOCKSIZE)
-
-
-def state_digest(state: State) -> str:
-    """A digest of every ad of a deduplicated state, which a compaction and a replay leave as it is."""
-    digest = hashlib.sha256()
-    for key, ad in state.ads.items():
-        digest.update(b"%s %s\0" % (key, ad))
-    return digest.hexdigest()
 
 
 def _summed(name: str, content: Iterable[bytes], sums: list[bytes]) -> Iterator[bytes]:
@@ -94,7 +86,7 @@ def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
     reader = _Reader(stream, name)
     with reader.log() as log:
         state = replay(log).state
-    if state_digest(state) != reader.manifest.state_digest:
+    if stored.digest(state) != reader.manifest.state_digest:
         raise reader.refusal("its queue is not the one that its manifest describes")
     return SpoolImage(reader.manifest, state, reader.contents())
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
+from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.spool.history_file import departures_in, is_history
 from jobqueue.text import counted, some_of
@@ -11,7 +12,7 @@ from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.repository import Repository
 
 
-def loss_between(repository: Repository, older: Chain, had: set[bytes], newer: Chain, has: set[bytes]) -> str | None:
+def loss_between(repository: Repository, older: Chain, had: set[Key], newer: Chain, has: set[Key]) -> str | None:
     """``had`` are the unfinished jobs that one chain ends with, and ``has`` the jobs that the next starts with."""
     vanished = had - has
     if vanished and (older.closed_at is None or newer.generation != older.generation + 1):
@@ -28,9 +29,9 @@ def loss_between(repository: Repository, older: Chain, had: set[bytes], newer: C
     )
 
 
-def _departed(repository: Repository, chain: Chain) -> tuple[set[bytes], bool]:
+def _departed(repository: Repository, chain: Chain) -> tuple[set[Key], bool]:
     """The jobs in the spool's history files, and whether those have never been rotated."""
-    departed, names = set[bytes](), []
+    departed, names = set[Key](), []
     with suppress(UnreadableError):
         stored = repository.files_at(Position(repository.marker.birth, chain.generation, chain.end))[1]
         names = list(filter(is_history, stored))

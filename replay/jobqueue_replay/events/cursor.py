@@ -46,7 +46,7 @@ class Follower:
             self._logs[:0] = generations_between(self._spool, bookmark.generation - 1, self._logs[0])
         first = self._logs[0]
         if bookmark and first.generation == bookmark.generation and bookmark.fits(first):
-            self.reader.resume(Generation(first), bookmark, TrackingState(replay(first, bookmark.offset).state.ads))
+            self.reader.resume(Generation(first), bookmark, TrackingState(replay(first, bookmark.offset).state))
         else:
             yield from self.reader.enter(Generation(first), gap=bookmark is not None, at_end=bookmark is None)
         self._recent = self._bytes_before_offset()

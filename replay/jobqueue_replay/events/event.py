@@ -6,27 +6,28 @@ from typing import Any
 
 from jobqueue.classad import secrets, values
 from jobqueue.classad.jsonform import json_value
+from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
 from jobqueue.model import codes
-from jobqueue.model.job import JobAd
+from jobqueue.model.ad import Ad
 from jobqueue.text import to_text
 from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.times import iso
 
 # What the schedd, shadow and starter keep up to date by themselves.
-BOOKKEEPING = re.compile(
-    rb"(?:last|num|total|recent|remote|cumulative|committed|block|bytes|startd|starter|shadow|machineattr|match_|dag_"
-    rb"|dagman_|autocluster|activation|exit|stage|vacate|jobcurrent|jobmaterialize|scratch|stats|initial|orig|submit_"
-    rb"|transfer(?:ring|queued|(?:in|out)(?:queued|started|finished)|(?:in|out)put(?:stats|filecounts))|publicclaim)"
-    rb".*|.*(?:_raw|provisioned|usage|eventlogged)|currenthosts|imagesize|residentsetsize|jobruncount|jobstartdate"
-    rb"|joblaststartdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint"
-    rb"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus"
+ROUTINE_NAMES = re.compile(
+    r"(?:last|num|total|recent|remote|cumulative|committed|block|bytes|startd|starter|shadow|machineattr|match_|dag_"
+    r"|dagman_|autocluster|activation|exit|stage|vacate|jobcurrent|jobmaterialize|scratch|stats|initial|orig|submit_"
+    r"|transfer(?:ring|queued|(?:in|out)(?:queued|started|finished)|(?:in|out)put(?:stats|filecounts))|publicclaim)"
+    r".*|.*(?:_raw|provisioned|usage|eventlogged)|currenthosts|imagesize|residentsetsize|jobruncount|jobstartdate"
+    r"|joblaststartdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint"
+    r"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus"
 )
-_REASONS = {"held": b"holdreason", "released": b"releasereason", "removed": b"removereason", "evicted": b"vacatereason"}
+_REASONS = {"held": "HoldReason", "released": "ReleaseReason", "removed": "RemoveReason", "evicted": "VacateReason"}
 
-Changed = dict[bytes, tuple[bytes | None, bytes | None]]
+Changed = dict[Name, tuple[Value | None, Value | None]]
 
 
 class Event:
@@ -39,9 +40,9 @@ class Event:
         event: str,
         position: Position,
         time: Time | None,
-        before: JobAd | None = None,
-        after: JobAd | None = None,
-        names: Collection[bytes] | None = (),
+        before: Ad | None = None,
+        after: Ad | None = None,
+        names: Collection[Name] | None = (),
     ) -> None:
         self.event, self.position, self._time = event, position, time
         self._before, self._after, self._names = before, after, names
@@ -62,8 +63,7 @@ class Event:
     @property
     def changes(self) -> dict[str, dict[str, Any]]:
         """``{name: {"old", "new"}}``, with values as in ``condor_q -json``. Secrets are left out."""
-        changed = changed_values(self._before, self._after, self._names)
-        return {to_text(name): {"old": json_value(old), "new": json_value(new)} for name, (old, new) in changed.items()}
+        return changes_as_json(changed_values(self._before, self._after, self._names))
 
     @property
     def detail(self) -> str:
@@ -74,16 +74,18 @@ class Event:
         if self.event in _REASONS:
             return job.string(_REASONS[self.event]) or ""
         if self.event in ("submitted", "present"):
-            what = f"by {job.string(b'owner')}: {job.string(b'cmd')}"
+            what = f"by {job.string('Owner')}: {job.string('Cmd')}"
             is_plain = self.event == "submitted" and job.status == codes.IDLE
             return what if is_plain else f"{codes.status_name(job.status)}, {what}"
         if self.event in ("started", "placed"):
-            host = job.string(b"remotehost")
-            on_access_point = job.integer(b"jobuniverse") in (codes.LOCAL, codes.SCHEDULER)
-            return f"on {host}" if host else "on the access point" * on_access_point
+            host = job.string("RemoteHost")
+            on_access_point = job.integer("JobUniverse") in (codes.LOCAL, codes.SCHEDULER)
+            if host:
+                return f"on {host}"
+            return "on the access point" if on_access_point else ""
         if self.event == "completed":
-            by_signal = job.integer(b"exitbysignal")
-            number = job.integer(b"exitsignal" if by_signal else b"exitcode")
+            by_signal = job.integer("ExitBySignal")
+            number = job.integer("ExitSignal" if by_signal else "ExitCode")
             return "" if number is None else f"{'signal' if by_signal else 'exit code'} {number}"
         if self.event == "left":
             return f"left the queue, {codes.status_name(job.status)}"
@@ -104,12 +106,12 @@ class Event:
         return f"<Event {self.event} {self.job} at {self.position}>"
 
 
-def sides(event: Event) -> tuple[JobAd | None, JobAd | None]:
+def sides(event: Event) -> tuple[Ad | None, Ad | None]:
     """The job before and after the event."""
     return event._before, event._after
 
 
-def changed_values(before: JobAd | None, after: JobAd | None, names: Collection[bytes] | None = None) -> Changed:
+def changed_values(before: Ad | None, after: Ad | None, names: Collection[Name] | None = None) -> Changed:
     """The attributes whose meaning differs, among the given names or all."""
     if names is None:
         old, new = before.attributes() if before else {}, after.attributes() if after else {}
@@ -119,7 +121,7 @@ def changed_values(before: JobAd | None, after: JobAd | None, names: Collection[
         }
     else:
         pairs = {
-            name: (before and before.raw(name.lower()), after and after.raw(name.lower()))  # type: ignore[misc]
+            name: (before.raw(name) if before else None, after.raw(name) if after else None)
             for name in names
             if not secrets.is_secret(name)
         }
@@ -127,12 +129,18 @@ def changed_values(before: JobAd | None, after: JobAd | None, names: Collection[
 
 
 def describe(changed: Changed) -> str:
-    return ", ".join(
-        to_text(b"%s: %s -> %s" % (name, old or b"(none)", new or b"(none)")) for name, (old, new) in changed.items()
-    )
+    return ", ".join(f"{name}: {_shown(old)} -> {_shown(new)}" for name, (old, new) in changed.items())
 
 
-def _differ(old: bytes | None, new: bytes | None) -> bool:
+def changes_as_json(changed: Changed) -> dict[str, dict[str, Any]]:
+    return {name: {"old": json_value(old), "new": json_value(new)} for name, (old, new) in changed.items()}
+
+
+def _shown(value: Value | None) -> str:
+    return to_text(value) if value else "(none)"
+
+
+def _differ(old: Value | None, new: Value | None) -> bool:
     if old is None or new is None or old == new:
         return old != new
     # A schedd's compaction respells values: 3.000000 as 3.0, a+b as a + b.

@@ -1,11 +1,10 @@
 """A queue's events across its generations."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 
-from jobqueue.errors import DamagedLogError, InvalidValueError, JobQueueError, RefusedError
+from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner, base_end
@@ -75,7 +74,6 @@ class EventReader:
         scanner = Scanner(log, stop=None if at_end else base_end(log))
         for batch in scanner.batches():
             state.apply(batch)
-            state.destroyed.clear()
         gap = gap or (self.log is not None and log.generation != self.log.generation + 1)
         position, time = log.position(scanner.offset), None if gap else self.clock.latest
         if gap:
@@ -116,14 +114,14 @@ class EventReader:
     def _of_interest(self, state: State) -> State:
         if self._cluster is None:
             return state
-        return State({key: ad for key, ad in state.ads.items() if keys.numbers(key)[0] == self._cluster})
+        return state.only(key for key in state.all_keys() if keys.cluster_number(key) == self._cluster)
 
 
 def events_of(
     source: Source, zone: tzinfo | None, job: str | None = None, warnings: list[str] | None = None
 ) -> Iterator[Event]:
     """``job`` is ``CLUSTER`` or ``CLUSTER.PROC``."""
-    cluster, proc = (None, None) if job is None else parse_job_or_cluster(job)
+    cluster, proc = (None, None) if job is None else keys.parse_job_or_cluster(job)
     reader = EventReader(zone, cluster)
     for event in reader.through(source, source.numbers()):
         if event.event == "gap" and warnings is not None:
@@ -132,9 +130,3 @@ def events_of(
             yield event
     if warnings is not None:
         warnings += filter(None, [*reader.warnings, reader.clock.zone_warning])
-
-
-def parse_job_or_cluster(text: str) -> tuple[int, int | None]:
-    if not (found := re.fullmatch(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?", text)):
-        raise InvalidValueError(f"{text!r} is neither a cluster, like 12, nor a job, like 12.0")
-    return int(found[1]), None if found[2] is None else int(found[2])

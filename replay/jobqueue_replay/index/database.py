@@ -13,6 +13,7 @@ from threading import Thread
 from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.position import Position
+from jobqueue.model import stored as stored_ads
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.totals import CountKey, Totals, totals_from_counts
@@ -48,7 +49,7 @@ class Index:
             return update
         reader, later = EventReader(zone), [number for number in source.numbers() if number > bookmark.generation]
         if later:
-            reader.state.ads.update(self.state().ads)
+            reader.state = TrackingState(self.state())
             update = self._rewrite(source, reader, later, gap=True)
             why = f"generation {bookmark.generation} is gone or was changed, so some events are missing from the index"
         else:
@@ -60,7 +61,7 @@ class Index:
         return update
 
     def state(self) -> State:
-        return State(dict(self._connection.execute("select key, ad from _ads")))
+        return stored_ads.load_into(State(), self._connection.execute("select key, ad from _ads"))
 
     def job_count(self) -> int:
         return int(self._connection.execute("select count(*) from jobs").fetchone()[0])
@@ -71,7 +72,7 @@ class Index:
         for *kind, number in self._connection.execute(f"select {columns}, count(*) from jobs group by {columns}"):
             kinds[CountKey._make(to_text(part) if isinstance(part, bytes) else part for part in kind)] += number
         query = "select key, ad from clusters join _ads on key = cast('0' || ClusterId || '.-1' as blob) where factory"
-        return totals_from_counts(kinds, factories(State(dict(self._connection.execute(query)))))
+        return totals_from_counts(kinds, factories(stored_ads.load_into(State(), self._connection.execute(query))))
 
     def _continue(
         self, source: Source, zone: tzinfo | None, bookmark: Bookmark, stored: tuple[object, ...]
@@ -90,7 +91,7 @@ class Index:
         if not is_newest:
             if not bookmark.fits(generation.log):
                 return None
-            reader.state = TrackingState(self.state().ads)
+            reader.state = TrackingState(self.state())
             return self._rewrite(source, reader, [n for n in source.numbers() if n >= bookmark.generation])
         # Summing the old part of the log needs no Python, so it runs beside the reading of the new part.
         fits: list[bool] = []
@@ -116,7 +117,7 @@ class Index:
         events = rows.write_events(self._connection, reader.through(source, numbers, gap=gap))
         for table in ("_ads", "jobs", "clusters", "users"):
             self._connection.execute(f"delete from {table}")
-        rows.write_ads(self._connection, reader.state, reader.state.ads)
+        rows.write_ads(self._connection, reader.state, reader.state.all_keys())
         return self._moved(reader, events, None)
 
     def _moved(self, reader: EventReader, events: int, stored: tuple[object, ...] | None) -> Update:

@@ -8,14 +8,17 @@ from functools import lru_cache
 from itertools import islice
 
 from jobqueue import progress
-from jobqueue.classad import secrets, syntax, values
+from jobqueue.classad import syntax, values
 from jobqueue.classad.jsonform import json_string, json_text
+from jobqueue.classad.types import Value
 from jobqueue.log import keys
-from jobqueue.model import ads, codes
+from jobqueue.log.keys import Key
+from jobqueue.memo import map_distinct
+from jobqueue.model import codes, stored
 from jobqueue.model.factories import factory_of
-from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.model.stored import StoredAd
+from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
 from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import Event
@@ -33,49 +36,55 @@ class IndexBackedState(TrackingState):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__()
         self._connection = connection
-        self._asked: set[bytes] = set()
-        self.touched: set[bytes] = set()
+        self._asked: set[Key] = set()
+        self.touched: set[Key] = set()
 
-    def prepare(self, touched: Iterable[bytes]) -> None:
+    def prepare(self, touched: Iterable[Key]) -> None:
         for key in touched:
             self.touched.add(key)
             self._load(key)
             if keys.is_job(key):
                 self._load(keys.cluster_of(key))
 
-    def jobs_of(self, cluster: bytes) -> Collection[bytes]:
+    def jobs_of(self, cluster: Key) -> Collection[Key]:
         query = "select id from jobs where ClusterId = ?"
-        for (job,) in self._connection.execute(query, (keys.numbers(cluster)[0],)).fetchall():
-            self._load(job.encode())
-            if job.encode() in self.ads:
-                self.joined(job.encode())
+        for (job,) in self._connection.execute(query, (keys.cluster_number(cluster),)).fetchall():
+            self._load(key := keys.of_job(job))
+            if key in self:
+                self.joined(key)
         return super().jobs_of(cluster)
 
-    def _load(self, key: bytes) -> None:
+    def _load(self, key: Key) -> None:
         if key not in self._asked:
             self._asked.add(key)
-            self.ads.update(self._connection.execute("select key, ad from _ads where key = ?", (key,)))
+            stored.load_into(self, self._connection.execute("select key, ad from _ads where key = ?", (key,)))
 
 
-def write_ads(connection: sqlite3.Connection, state: State, changed: Collection[bytes]) -> None:
+def write_ads(connection: sqlite3.Connection, state: State, changed: Collection[Key]) -> None:
     """Bring the rows of these ads in line with the state, which must have their clusters too."""
     with progress.task("Writing the index", len(changed)) as advance:
         remaining = iter(changed)
         while batch := list(islice(remaining, _BATCH)):
-            _delete(connection, [key for key in batch if key not in state.ads])
+            _delete(connection, [key for key in batch if key not in state])
             public = {
-                key: ads.deduplicated(secrets.without_secrets(state.ads[key]))
+                key: stored.without_secrets(state, key)
                 for key in batch
-                if key in state.ads and (keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
+                if key in state and (keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
             }
             connection.executemany("replace into _ads values (?, ?)", public.items())
             _write_jobs(connection, state, public)
-            for key, ad in public.items():
-                if keys.is_cluster(key):
-                    row = (keys.numbers(key)[0], _string(key, ad, b"owner"), factory_of(key, ad) is not None, _json(ad))
+            shown = stored.load_into(State(), ((key, ad) for key, ad in public.items() if not keys.is_job(key)))
+            for ad in filter(None, map(shown.ad, shown.all_keys())):
+                (cluster, proc), owner, attributes = (
+                    keys.numbers(ad.key),
+                    _text(ad.value("Owner")),
+                    _json(public[ad.key]),
+                )
+                if keys.is_cluster(ad.key):
+                    row = (cluster, owner, factory_of(ad) is not None, attributes)
                     connection.execute("replace into clusters values (?, ?, ?, ?)", row)
-                elif keys.is_user(key):
-                    user = (keys.numbers(key)[1], _string(key, ad, b"user"), _string(key, ad, b"owner"), _json(ad))
+                else:
+                    user = (proc, _text(ad.value("User")), owner, attributes)
                     connection.execute("replace into users values (?, ?, ?, ?)", user)
             advance(len(batch))
 
@@ -103,9 +112,9 @@ def write_events(connection: sqlite3.Connection, events: Iterable[Event]) -> int
     return written
 
 
-def _write_jobs(connection: sqlite3.Connection, state: State, public: dict[bytes, bytes]) -> None:
+def _write_jobs(connection: sqlite3.Connection, state: State, public: dict[Key, StoredAd]) -> None:
     table = JobTable(state, list(filter(keys.is_job, public)), with_secrets=False)
-    evaluated = table.evaluate(*(name.lower().encode() for name in JOB_COLUMNS))
+    evaluated = table.values(*JOB_COLUMNS)
     columns = [
         map_distinct(values.as_int, column) if kind is int else map_distinct(_text, column)
         for column, kind in zip(evaluated, JOB_COLUMNS.values(), strict=True)
@@ -117,7 +126,7 @@ def _write_jobs(connection: sqlite3.Connection, state: State, public: dict[bytes
     connection.executemany(f"replace into jobs values ({', '.join('?' * (len(JOB_COLUMNS) + 5))})", rows)
 
 
-def _delete(connection: sqlite3.Connection, gone: list[bytes]) -> None:
+def _delete(connection: sqlite3.Connection, gone: list[Key]) -> None:
     connection.executemany("delete from _ads where key = ?", ((key,) for key in gone))
     connection.executemany("delete from jobs where id = ?", ((key.decode(),) for key in gone if keys.is_job(key)))
     for key in gone:
@@ -127,11 +136,7 @@ def _delete(connection: sqlite3.Connection, gone: list[bytes]) -> None:
             connection.execute("delete from users where id = ?", keys.numbers(key)[1:])
 
 
-def _string(key: bytes, ad: bytes, name: bytes) -> str | bytes | None:
-    return _text(JobAd(key, ad, b"").value(name))
-
-
-def _text(value: bytes) -> str | bytes | None:
+def _text(value: Value) -> str | bytes | None:
     """SQLite's text must be UTF-8, so anything else is kept as a blob."""
     text = values.as_str(value)
     try:
@@ -140,8 +145,8 @@ def _text(value: bytes) -> str | bytes | None:
         return syntax.unquote(value)
 
 
-def _json(deduplicated: bytes) -> str:
-    return "{" + ",".join([_member(line) for line in deduplicated.split(b"\n")[1:] if not line.endswith(b" ")]) + "}"
+def _json(ad: StoredAd) -> str:
+    return "{" + ",".join(map(_member, stored.attribute_lines(ad))) + "}"
 
 
 @lru_cache(maxsize=4096)
@@ -149,7 +154,7 @@ def _member(line: bytes) -> str:
     name, _, value = line.partition(b" ")
     if _SAME_IN_JSON.fullmatch(line):
         return (b'"%s":%s' % (name, value)).decode()
-    return _valid_unicode(f"{json_string(to_text(name))}:{json_text(value)}")
+    return _valid_unicode(f"{json_string(to_text(name))}:{json_text(Value(value))}")
 
 
 def _valid_unicode(json_form: str) -> str:

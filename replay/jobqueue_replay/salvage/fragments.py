@@ -6,6 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from jobqueue.log import records
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
 
 _RECORD_START = records.pattern(rb"<any-change> -?\d+\.-?\d+\s|<begin-or-commit> (?=[#\n])")
 # A key counts only when something follows it: cut short, it would be another job's.
@@ -19,11 +21,11 @@ _MOST_TRIES = 20
 
 
 class Fragments(NamedTuple):
-    keys: set[bytes]  # of the ads that the unreadable part names
+    keys: set[Key]  # of the ads that the unreadable part names
     zeroed: int
     like_commit: bool
-    first: bytes  # a record that starts the line and is surely whole, if there is one
-    record: bytes  # a whole record that ends the line, if there is one
+    first: Records  # a record that starts the line and is surely whole, if there is one
+    record: Records  # a whole record that ends the line, if there is one
 
 
 def fragments_of(line: bytes) -> Fragments:
@@ -35,10 +37,10 @@ def fragments_of(line: bytes) -> Fragments:
         for found in islice(_KEY.finditer(part), _MOST_TRIES):
             with suppress(records.BadLineError):
                 keys.add(records.read_key(found[1] or found[2]))
-    record = records.read_line(line[start:]).record if start < len(line) else b""
-    first, whole = b"", _WHOLE_STRING.match(front)
+    record = records.read_line(line[start:]).record if start < len(line) else records.NOTHING
+    first, whole = records.NOTHING, _WHOLE_STRING.match(front)
     with suppress(records.BadLineError):
-        first = records.read_line(whole[0]).record if whole and (zeroed or record) else b""
+        first = records.read_line(whole[0]).record if whole and (zeroed or record) else records.NOTHING
     return Fragments(keys, zeroed, bool(_LIKE_COMMIT.match(front)), first, record)
 
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from jobqueue.classad import values
-from jobqueue.log import keys
-from jobqueue.model import ads
+from jobqueue.log import keys, records
+from jobqueue.log.keys import Key
+from jobqueue.model import cluster_counter
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES
 from jobqueue_replay.salvage.reader import Salvage
@@ -18,45 +19,64 @@ NEVER_ISSUED = "its cluster has no ad, and a number that this queue never gave o
 @dataclass
 class JobInventory:
     jobs: JobTable  # of the state as the inventory leaves it
-    adopted: set[bytes]  # ads whose creation is lost, and which are now in the state
-    ignored: dict[bytes, str]  # jobs that are named but were not in the queue, and why
-    faults: dict[bytes, str]  # jobs that a schedd would not load as they are
+    adopted: set[Key]  # ads whose creation is lost, and which are now in the state
+    ignored: dict[Key, str]  # jobs that are named but were not in the queue, and why
+    faults: dict[Key, str]  # jobs that a schedd would not load as they are
 
 
 def take_inventory(salvage: Salvage) -> JobInventory:
     """Brings the salvaged state in line with its findings."""
-    adopted, ignored, table = set[bytes](), dict[bytes, str](), salvage.ads
-    hidden = any(damage.may_hide_records for damage in salvage.damage)
-    named = {key for damage in salvage.damage if not damage.dropped for key in damage.keys}
-    never_created = dict.fromkeys(named - salvage.destroyed, ads.JOB_TYPES) | salvage.never_created
-    for key, ad in never_created.items():
-        if key in table or key in salvage.uncommitted:
-            continue
-        if keys.is_job(key):
-            if hidden or key in named or values.as_int(ads.lookup(ad, b"procid")) == keys.numbers(key)[1]:
-                adopted.add(key)
-            else:
-                ignored[key] = NEVER_CREATED
-        elif key == keys.HEADER and salvage.damage:
-            table[key] = ad
-    table.update({key: never_created[key] for key in adopted})
-    if never_created:
-        for key in {keys.cluster_of(job) for job in salvage.job_keys()} & salvage.never_created.keys() - table.keys():
-            table[key] = never_created[key]
-            adopted.add(key)
-    jobs = JobTable(salvage)
+    state = salvage.state
+    may_hide_records = any(damage.may_hide_records for damage in salvage.damage)
+    adopted, ignored = _adopt_never_created(salvage, may_hide_records)
+    jobs = JobTable(state)
     jobs.raw(*startup.NEEDED, *COUNT_KEY_ATTRIBUTES)  # one pass over the ads, for all who use this table
     inventory = JobInventory(jobs, adopted, ignored, startup.unloadable(jobs))
-    counter = startup.stored_counter(salvage)
-    for key, fault in list(inventory.faults.items()):
-        never_seen = fault == startup.NO_CLUSTER_AD and keys.cluster_of(key) not in salvage.destroyed
-        if never_seen and salvage.damage and not hidden and 0 < counter <= keys.numbers(key)[0]:
-            inventory.ignored[key] = NEVER_ISSUED
-            inventory.adopted.discard(key)
-            del table[key], inventory.faults[key]
-    if NEVER_ISSUED in ignored.values():
-        inventory.jobs = JobTable(salvage)
-    for key in salvage.uncommitted - table.keys() - salvage.destroyed:
+    if salvage.damage and not may_hide_records:
+        _drop_never_issued(salvage, inventory)
+    for key in salvage.uncommitted - state.all_keys() - salvage.destroyed:
         if keys.is_job(key):
             inventory.ignored[key] = NEVER_COMMITTED
     return inventory
+
+
+def _adopt_never_created(salvage: Salvage, may_hide_records: bool) -> tuple[set[Key], dict[Key, str]]:
+    """Ads that the log changes or names without creating them. Damage may have taken their creation."""
+    state, orphans = salvage.state, salvage.never_created
+    adopted, ignored = set[Key](), dict[Key, str]()
+
+    def adopt(key: Key) -> None:
+        ad = orphans.ad(key)
+        state.apply(ad.as_records() if ad else records.create(key))
+
+    named = {key for damage in salvage.damage if not damage.dropped for key in damage.keys}
+    candidates = ((named - salvage.destroyed) | orphans.all_keys()) - state.all_keys() - salvage.uncommitted
+    for key in sorted(candidates, key=keys.numbers):
+        if key == keys.HEADER and salvage.damage:
+            adopt(key)
+        elif not keys.is_job(key):
+            continue
+        elif may_hide_records or key in named or values.as_int(orphans.value(key, "ProcId")) == keys.numbers(key)[1]:
+            adopt(key)
+            adopted.add(key)
+        else:
+            ignored[key] = NEVER_CREATED
+    if orphans.all_keys():
+        for key in (set(keys.clusters_of(state.job_keys())) & orphans.all_keys()) - state.all_keys():
+            adopt(key)
+            adopted.add(key)
+    return adopted, ignored
+
+
+def _drop_never_issued(salvage: Salvage, inventory: JobInventory) -> None:
+    """A damaged key can spell a job that never was."""
+    counter = cluster_counter.stored(salvage.state)
+    for key, fault in list(inventory.faults.items()):
+        never_seen = fault == startup.NO_CLUSTER_AD and keys.cluster_of(key) not in salvage.destroyed
+        if never_seen and 0 < counter <= keys.cluster_number(key):
+            inventory.ignored[key] = NEVER_ISSUED
+            inventory.adopted.discard(key)
+            del inventory.faults[key]
+            salvage.state.apply(records.destroy(key))
+    if NEVER_ISSUED in inventory.ignored.values():
+        inventory.jobs = JobTable(salvage.state)

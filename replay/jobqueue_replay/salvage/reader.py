@@ -8,9 +8,10 @@ from typing import Self
 from jobqueue.classad import secrets
 from jobqueue.log import fast_scan, keys, records
 from jobqueue.log.file import LogFile
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
 from jobqueue.log.scanner import closed_length, require_log
-from jobqueue.model import ads
-from jobqueue.model.state import State
+from jobqueue.model.state import Observer, State
 from jobqueue_replay.salvage.fragments import fragments_of
 
 _MARKER = records.pattern(rb"\n(<begin-or-commit>) ")
@@ -23,14 +24,14 @@ _MOST_LOCATED = 1000
 
 @dataclass
 class Damage:
-    """Damage that a repair must deal with."""
+    """A place in the log that a repair must deal with."""
 
     code: str
     offset: int
     end: int
     reason: str
     text: str = ""
-    keys: set[bytes] = field(default_factory=set)  # the ads that it may have touched
+    keys: set[Key] = field(default_factory=set)  # the ads that it may have touched
     may_hide_records: bool = False  # it may hide whole records
     in_transaction: bool = False
     like_commit: bool = False
@@ -43,24 +44,23 @@ class Anomaly:
 
     offset: int
     count: int = 0
-    keys: set[bytes] = field(default_factory=set)
+    keys: set[Key] = field(default_factory=set)
 
 
-class Salvage(State):
+class Salvage(Observer):
     def __init__(self, log: LogFile) -> None:
-        super().__init__()
-        self.log = log
+        self.log, self.state = log, State()
         self.damage: list[Damage] = []
         self.editor_marks: dict[str, Anomaly] = {}
         self.anomalies: dict[str, Anomaly] = {}
-        self.destroyed: set[bytes] = set()
-        self.never_created: dict[bytes, bytes] = {}  # ads that were changed but never created
-        self.uncommitted: set[bytes] = set()  # ads named by transactions that never committed
+        self.destroyed: set[Key] = set()
+        self.never_created = State()  # ads that were changed but never created
+        self.uncommitted: set[Key] = set()  # ads named by transactions that never committed
         self.end = 0  # of the last record that counts
         self._open: list[tuple[int, bytes]] | None = None
-        self._unsettled: list[Damage] = []  # those since the last begin or commit
-        self._keys_since: dict[bytes, None] = {}  # the ads changed, outside a transaction, since the first of them
-        self._neighbours: set[bytes] = set()
+        self._unsettled: list[Damage] = []  # the damage since the last begin or commit
+        self._keys_since: dict[Key, None] = {}  # the ads changed, outside a transaction, since the first of it
+        self._neighbours: set[Key] = set()
         self._last_loose = b""
         self._awaits_neighbour = self._stale = self._saw_begin = False
         self._applying = (0, b"")
@@ -80,17 +80,20 @@ class Salvage(State):
         self._finish(reached)
         return self
 
-    def destroy(self, key: bytes) -> None:
-        self.destroyed.add(key)
-        self.never_created.pop(key, None)
-        super().destroy(key)
+    def apply(self, committed: Records) -> None:
+        self.state.apply(committed, self)
 
-    def created_again(self, key: bytes) -> None:
+    def destroying(self, key: Key) -> None:
+        self.destroyed.add(key)
+        if key in self.never_created:
+            self.never_created.apply(records.destroy(key))
+
+    def created_again(self, key: Key) -> None:
         self._note("repeated-ad", self._locate(b"%s %s " % (records.NEW_AD, key), last=True), key)
 
-    def changed_while_missing(self, key: bytes, change: bytes) -> None:
+    def changed_while_missing(self, key: Key, changes: Records) -> None:
         if key not in self.destroyed:
-            self.never_created[key] = ads.deduplicated(self.never_created.get(key, ads.JOB_TYPES) + b"\n" + change)
+            self.never_created.apply(records.joined([records.create(key), changes]))
         self._note("missing-ad", self._locate(b" %s " % key), key)
 
     def _locate(self, text: bytes, *, last: bool = False) -> int:
@@ -99,7 +102,7 @@ class Salvage(State):
             return offset
         return offset + data.rfind(b"\n", 0, max(data.rfind(text) if last else data.find(text), 0)) + 1
 
-    def _note(self, code: str, offset: int, key: bytes | None = None) -> None:
+    def _note(self, code: str, offset: int, key: Key | None = None) -> None:
         anomaly = self.anomalies.setdefault(code, Anomaly(offset))
         anomaly.count += 1
         if key:
@@ -114,11 +117,11 @@ class Salvage(State):
         for mark in marks:
             self.editor_marks.setdefault(mark, Anomaly(offset)).count += 1
         if record.startswith(records.HEADER):
-            if self.ads or self._open:
+            if self.state.all_keys() or self._open:
                 self._note("second-header", offset)
         elif record:
-            if record.startswith((b"<set> ", b"<delete> ")) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
-                self._note("odd-name", offset, record.split()[1])
+            if record.startswith(_ATTRIBUTE_CHANGES) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
+                self._note("odd-name", offset, Key(record.split()[1]))
             self._take(offset, record)
 
     def _take(self, offset: int, lines: bytes) -> None:
@@ -155,7 +158,7 @@ class Salvage(State):
             return
         if self._unsettled:
             if self._awaits_neighbour and lines.startswith(_ATTRIBUTE_CHANGES):
-                self._neighbours.add(lines.split(b" ", 2)[1])
+                self._neighbours.add(Key(lines.split(b" ", 2)[1]))
             self._awaits_neighbour = False
             if not self._saw_begin:
                 lines = _NEW_AD.sub(self._unless_stale, lines)
@@ -165,12 +168,12 @@ class Salvage(State):
 
     def _unless_stale(self, new_ad: re.Match[bytes]) -> bytes:
         """A compaction writes an ad once. A second, after damage, is the end of an older file showing through."""
-        self._stale |= new_ad[1] in self.ads
-        return b"" if new_ad[1] in self.ads else new_ad[0]
+        self._stale |= Key(new_ad[1]) in self.state
+        return b"" if Key(new_ad[1]) in self.state else new_ad[0]
 
     def _apply_at(self, offset: int, lines: bytes) -> None:
         self._applying = (offset, lines)
-        self.apply(lines)
+        self.apply(Records(lines))
         self.end = offset + len(lines)
 
     def _begin(self, offset: int) -> None:
@@ -201,7 +204,7 @@ class Salvage(State):
         self._settle(in_transaction=True)
         self._open = None
 
-    def _open_keys(self) -> set[bytes]:
+    def _open_keys(self) -> set[Key]:
         return {key for _, lines in self._open or () for key in _KEY.findall(lines)}
 
     def _settle(self, *, in_transaction: bool) -> None:
@@ -273,15 +276,15 @@ class Salvage(State):
         else:
             self._drop()
 
-    def members(self) -> defaultdict[bytes, list[bytes]]:
+    def members(self) -> defaultdict[Key, list[Key]]:
         """Each cluster's jobs."""
         members = defaultdict(list)
-        for key in self.job_keys():
+        for key in self.state.job_keys():
             members[keys.cluster_of(key)].append(key)
         return members
 
-    def jobs_touched(self) -> list[set[bytes]]:
-        """For each damage."""
+    def jobs_touched(self) -> list[set[Key]]:
+        """For each piece of damage."""
         members = self.members() if self.damage else {}
         return [
             {job for key in damage.keys for job in members.get(key, [key]) if keys.is_job(job)}

@@ -9,6 +9,8 @@ from typing import BinaryIO
 from jobqueue.classad import syntax
 from jobqueue.log import fast_scan, keys, records
 from jobqueue.log.file import MAX_LINE_BYTES, LogFile
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
 from jobqueue.log.scanner import closed_length
 from jobqueue.model.state import State
 
@@ -87,7 +89,7 @@ def load_as_schedd(log: LogFile) -> Loaded:
 
     def take(lines: bytes) -> None:
         if closed := closed_length(lines, inside=bool(pending)):
-            loaded.state.apply(b"".join([*pending, lines[:closed]]))
+            loaded.state.apply(Records(b"".join([*pending, lines[:closed]])))
             pending.clear()
         if closed < len(lines):
             pending.append(lines[closed:])
@@ -153,7 +155,7 @@ def _opcode(text: bytes) -> bytes | None:
     return b"%d" % int(found[1]) if found else None
 
 
-def _key(word: bytes) -> bytes:
+def _key(word: bytes) -> Key:
     """It takes whatever leads the word, so that no key is ever an error."""
     found = _KEY.match(word)
     assert found

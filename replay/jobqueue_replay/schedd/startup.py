@@ -2,33 +2,37 @@
 
 from jobqueue.classad import values
 from jobqueue.log import keys
-from jobqueue.model import codes
+from jobqueue.log.keys import Key
+from jobqueue.memo import map_distinct
+from jobqueue.model import cluster_counter, codes
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.model.table import JobTable
 
-NEEDED = (b"clusterid", b"procid", b"jobuniverse", b"owner")
+NEEDED = ("ClusterId", "ProcId", "JobUniverse", "Owner")
 NO_CLUSTER_AD = "has no cluster ad"
 WRONG_PROC = "has a ProcId that is not its key's"
 
 
-def unloadable(table: JobTable) -> dict[bytes, str]:
+def unloadable(table: JobTable) -> dict[Key, str]:
     """The jobs that it would delete, each with the reason. One with ``WRONG_PROC`` it keeps, under another id."""
-    clusters, procs, universes, owners = table.evaluate(*NEEDED)
+    clusters, procs, universes, owners = table.values(*NEEDED)
     valid_universes = map_distinct(lambda universe: values.as_int(universe) in codes.UNIVERSES, universes)
-    has_ad = {key[1:-3] for key in table.state.cluster_keys()}
+    owned = map_distinct(lambda owner: values.as_str(owner) is not None, owners)
+    has_cluster_ads = map_distinct(table.state.__contains__, table.clusters)
     faults = {}
-    for key, cluster, proc, valid_universe, owner in zip(
-        table.keys, clusters, procs, valid_universes, owners, strict=True
+    for key, cluster, proc, has_cluster_ad, has_owner, valid_universe in zip(
+        table.keys, clusters, procs, has_cluster_ads, owned, valid_universes, strict=True
     ):
-        if cluster + b"." + proc == key and valid_universe and owner[:1] == b'"' and cluster in has_ad:
+        # Nearly every job spells its ids as its key does, and comparing the text saves parsing four numbers.
+        if cluster + b"." + proc == key and has_cluster_ad and has_owner and valid_universe:
             continue
         cluster_number, proc_number = keys.numbers(key)
-        if b"%d" % cluster_number not in has_ad:
+        if not has_cluster_ad:
             faults[key] = NO_CLUSTER_AD
         elif values.as_int(cluster) != cluster_number:
             faults[key] = "has no ClusterId, or one that is not its key's"
-        elif values.as_str(owner) is None:
+        elif not has_owner:
             faults[key] = "has no Owner"
         elif values.as_int(proc) is None:
             faults[key] = "has no ProcId"
@@ -39,28 +43,23 @@ def unloadable(table: JobTable) -> dict[bytes, str]:
     return faults
 
 
-def cleared_away(table: JobTable) -> set[bytes]:
+def cleared_away(table: JobTable) -> set[Key]:
     """Finished jobs that nothing keeps in the queue. Their going is routine."""
-    finished = table.kept(status in codes.FINISHED for status in table.integers(b"jobstatus")[0])
-    return set(finished.keys) - set(finished.where(b"leavejobinqueue").keys)
-
-
-def stored_counter(state: State) -> int:
-    """``NextClusterNum``, or 0 where the schedd would work it out by itself."""
-    header = JobTable(State({b"1.0": state.ads.get(keys.HEADER, b"")}))
-    return header.integers(b"nextclusternum")[0][0] or 0
+    finished = table.with_status(*codes.FINISHED)
+    return set(finished.keys) - set(
+        finished.kept(map_distinct(values.is_true, finished.values("LeaveJobInQueue")[0])).keys
+    )
 
 
 def factory_above_counter(state: State) -> bool:
     """A schedd starts on that, makes the factory's jobs, and refuses to start the next time."""
-    counter = stored_counter(state)
+    counter = cluster_counter.stored(state)
     return any(factory.unfinished and 0 < counter <= factory.cluster for factory in factories(state))
 
 
-def above_counter(state: State) -> list[bytes] | None:
+def above_counter(state: State) -> list[Key] | None:
     """The jobs at or above a cluster counter that is too low, or None if it is right."""
-    counter = stored_counter(state)
-    clusters = {key.partition(b".")[0] for key in state.job_keys()}
-    if counter == 0 or max(map(int, clusters), default=0) < counter:
+    counter = cluster_counter.stored(state)
+    if counter == 0 or max(keys.cluster_numbers(state.job_keys()), default=0) < counter:
         return None
-    return [key for key in state.job_keys() if keys.numbers(key)[0] >= counter]
+    return [key for key in state.job_keys() if keys.cluster_number(key) >= counter]

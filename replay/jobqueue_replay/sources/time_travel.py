@@ -6,6 +6,7 @@ from datetime import tzinfo
 
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log.position import Position
+from jobqueue.log.records import Records
 from jobqueue.log.scanner import Commit, Scanner, base_end
 from jobqueue.model.replay import ReplayResult, replay
 from jobqueue_replay.sources.clock import ESTIMATE_NOTE, Clock
@@ -138,5 +139,5 @@ def _singly(commits: Iterator[Commit]) -> Iterator[Commit]:
             continue
         start = commit.start
         for line in commit.records.split(b"\n")[:-1]:
-            yield Commit(start, start + len(line) + 1, line + b"\n", enclosed=False)
+            yield Commit(start, start + len(line) + 1, Records(line + b"\n"), enclosed=False)
             start += len(line) + 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from jobqueue.errors import JobQueueError
+from jobqueue.log.keys import Key
 from jobqueue.log.scanner import Scanner, base_end
 from jobqueue.model.replay import replay
 from jobqueue_replay.archive.later_changes import unfinished
@@ -69,7 +70,7 @@ def span_of(chain: Chain, zone: tzinfo | None) -> Span:
 def healths_of(repository: Repository, chains: list[Chain]) -> list[Health]:
     """Check every digest, and replay each log."""
     healths, proven = [], set[tuple[str, ...]]()
-    last_sound: tuple[Health, Chain, set[bytes]] | None = None
+    last_sound: tuple[Health, Chain, set[Key]] | None = None
     for chain in chains:
         healths.append(health := Health(chain.generation))
         with _noting_faults(health):

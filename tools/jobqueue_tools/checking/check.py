@@ -27,7 +27,7 @@ def check_log(source: Source) -> Examined:
 
 def check_all(source: Source) -> Examined:
     examined = check_log(source)
-    report, state = examined.report, examined.salvage
+    report, state = examined.report, examined.salvage.state
     if source.spool and not source.is_past:
         report.findings += spool_checks.beside_the_log(source.spool, source.current, len(examined.jobs))
         if Path(source.name).is_dir():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
+from jobqueue.log.keys import Key
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted
 from jobqueue_replay.salvage.job_inventory import NEVER_CREATED, JobInventory, take_inventory
@@ -39,7 +40,7 @@ def examine(log: LogFile, repair: str) -> Examined:
     salvage = Salvage(log).read()
     inventory = take_inventory(salvage)
     is_plain = not (salvage.damage or salvage.editor_marks or inventory.adopted)
-    loaded = Loaded(salvage) if is_plain else load_as_schedd(log)
+    loaded = Loaded(salvage.state) if is_plain else load_as_schedd(log)
     too_low = None if loaded.refuses else startup.above_counter(loaded.state)
     forecast = Forecast(starts=False, jobs=0, loses=[])
     if not loaded.refuses and too_low is None:
@@ -50,8 +51,8 @@ def examine(log: LogFile, repair: str) -> Examined:
         listed = set(jobs.keys) - gone - (routine if is_plain else startup.cleared_away(jobs))
         forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(inventory.jobs.keys) - routine - listed))
     if too_low is None and not is_plain:
-        too_low = startup.above_counter(salvage)
-    loads_alike = is_plain or (not loaded.refuses and loaded.state.is_like(salvage))
+        too_low = startup.above_counter(salvage.state)
+    loads_alike = is_plain or (not loaded.refuses and loaded.state.is_like(salvage.state))
     findings = [
         *_damage(salvage, loaded, loads_alike, repair),
         *_anomalies(salvage, inventory, repair),
@@ -62,7 +63,7 @@ def examine(log: LogFile, repair: str) -> Examined:
     return Examined(CheckReport(findings=findings, schedd=forecast), salvage, inventory.jobs)
 
 
-def _jobs(found: Iterable[bytes]) -> list[str]:
+def _jobs(found: Iterable[Key]) -> list[str]:
     return keys.ids(filter(keys.is_job, found))
 
 
@@ -96,7 +97,7 @@ def _anomalies(salvage: Salvage, inventory: JobInventory, repair: str) -> Iterat
     if not log.size:
         message = "the log is empty. A schedd never leaves it so; it would start with no jobs"
         yield Finding(code="empty-log", severity="error", message=message, fix="jobqueue restore BACKUP SPOOL")
-    elif not log.has_header or keys.HEADER not in salvage.ads:
+    elif not log.has_header or keys.HEADER not in salvage.state:
         message = "the log has no header, so its start may be lost; a schedd makes a new one"
         yield Finding(code="missing-header", severity="warning", offset=0, message=message)
     for code, seen in salvage.anomalies.items():
@@ -121,7 +122,7 @@ def _anomalies(salvage: Salvage, inventory: JobInventory, repair: str) -> Iterat
         )
 
 
-def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[bytes] | None, repair: str) -> Iterator[Finding]:
+def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[Key] | None, repair: str) -> Iterator[Finding]:
     by_fault = defaultdict(list)
     for key, fault in inventory.faults.items():
         by_fault[fault].append(key)
@@ -132,7 +133,7 @@ def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[bytes] | 
         yield Finding(
             code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair
         )
-    if too_low is not None or startup.factory_above_counter(salvage):
+    if too_low is not None or startup.factory_above_counter(salvage.state):
         yield Finding(
             code="cluster-counter-low",
             severity="error",

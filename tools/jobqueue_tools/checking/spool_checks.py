@@ -10,9 +10,8 @@ from pathlib import Path
 
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.model import codes
+from jobqueue.model import codes, lifecycle
 from jobqueue.model.factories import Factory, factories
-from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.spool.layout import SANDBOX, VERSION_TEXT, Spool, sandbox_of
 from jobqueue.text import counted, some_of
@@ -93,17 +92,15 @@ def _sandboxes(spool: Spool, state: State) -> Iterator[Finding]:
     missing, elsewhere, foreign = [], {}, []
     account = spool.directory.stat().st_uid
     for key, named in sandboxed_jobs(state).items():
-        job, here = JobAd.of(state, key), spool.directory / sandbox_of(*keys.numbers(key))
+        job, here = state.job(key), spool.directory / sandbox_of(*keys.numbers(key))
         if _is_there(here):
             if os.path.realpath(named) != os.path.realpath(here):
                 elsewhere[key] = named
             with suppress(OSError):
-                if (uid := here.stat().st_uid) != account and user_name(uid) != job.string(b"owner"):
+                if (uid := here.stat().st_uid) != account and user_name(uid) != job.string("Owner"):
                     foreign.append(key)
-        elif not _is_there(Path(named)) and job.status != codes.REMOVED:
-            is_arriving = job.status == codes.HELD and job.integer(b"holdreasoncode") == codes.HOLD_SPOOLING
-            if not is_arriving:
-                missing.append(key)
+        elif not _is_there(Path(named)) and job.status != codes.REMOVED and not lifecycle.is_waiting_for_input(job):
+            missing.append(key)
     if missing:
         message = "the sandbox with these jobs' input and output is gone, so they will fail"
         fix = "jobqueue restore BACKUP SCRATCH, and copy the sandboxes from there"
@@ -117,7 +114,7 @@ def _sandboxes(spool: Spool, state: State) -> Iterator[Finding]:
         message, fix = "these sandboxes belong neither to their job's owner nor to condor", "chown -R OWNER SANDBOX"
         yield Finding(code="wrong-sandbox-owner", severity="warning", jobs=keys.ids(foreign), message=message, fix=fix)
     found = (SANDBOX.fullmatch(str(path.relative_to(spool.directory))) for path in spool.directory.glob("*/*/cluster*"))
-    if orphans := sorted(one[0] for one in found if one and keys.make(int(one[1]), int(one[2])) not in state.ads):
+    if orphans := sorted(one[0] for one in found if one and keys.make(int(one[1]), int(one[2])) not in state):
         yield Finding(
             code="orphaned-sandbox",
             severity="warning",

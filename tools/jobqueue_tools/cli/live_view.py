@@ -5,7 +5,7 @@ from collections import Counter, deque
 from rich.live import Live
 from rich.text import Text
 
-from jobqueue.model.job import JobAd
+from jobqueue.model.ad import Ad
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey, totals_from_counts
 from jobqueue.text import printable
 from jobqueue_replay.events.event import Event, sides
@@ -40,5 +40,5 @@ class LiveView:
         self._live.stop()
 
 
-def _kind(job: JobAd) -> CountKey:
+def _kind(job: Ad) -> CountKey:
     return CountKey.of(tuple(map(job.value, COUNT_KEY_ATTRIBUTES)))

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from jobqueue.classad import syntax, values
 from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.log import keys
-from jobqueue.model import codes, submission
+from jobqueue.log.keys import parse_job_or_cluster
+from jobqueue.model import codes, lifecycle, submission
 from jobqueue.model.factories import factories
+from jobqueue.model.lifecycle import Step
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
-from jobqueue_replay.events.reader import parse_job_or_cluster
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
 
@@ -20,7 +21,7 @@ def hold(target: Target, jobs: list[str], constraint: str | None, reason: str) -
         target,
         jobs,
         constraint,
-        applies=lambda status: status not in (codes.HELD, *codes.FINISHED),
+        step=Step.HOLD,
         to_job=lambda tx, job: tx.hold(job, reason),
         to_factory=lambda tx, cluster: tx.pause_factory(cluster, reason),
         if_paused=False,
@@ -32,7 +33,7 @@ def release(target: Target, jobs: list[str], constraint: str | None, reason: str
         target,
         jobs,
         constraint,
-        applies=lambda status: status == codes.HELD,
+        step=Step.RELEASE,
         to_job=lambda tx, job: tx.release(job, reason),
         to_factory=Transaction.resume_factory,
         if_paused=True,
@@ -51,7 +52,7 @@ def remove(target: Target, jobs: list[str], constraint: str | None, reason: str)
         target,
         jobs,
         constraint,
-        applies=lambda status: status != codes.REMOVED,
+        step=Step.REMOVE,
         to_job=to_job,
         to_factory=Transaction.remove_factory,
     )
@@ -80,7 +81,7 @@ def edit(target: Target, jobs: list[str], constraint: str | None, settings: list
         for name in deletions:
             tx.delete(job, name)
 
-    return _for_each(target, jobs, constraint, applies=lambda _: True, to_job=to_job)
+    return _for_each(target, jobs, constraint, step=None, to_job=to_job)
 
 
 def _for_each(
@@ -88,7 +89,7 @@ def _for_each(
     jobs: list[str],
     constraint: str | None,
     *,
-    applies: Callable[[int | None], bool],
+    step: Step | None,  # None for an edit, which any job allows
     to_job: Callable[[Transaction, str], None],
     to_factory: Callable[[Transaction, int], None] | None = None,
     if_paused: bool | None = None,  # which factories that is for; None means all
@@ -99,7 +100,7 @@ def _for_each(
     named, outcome = [parse_job_or_cluster(job) for job in jobs], Outcome()
     expression = None if constraint is None else syntax.expression(constraint)
     by_id = {keys.make(cluster, proc) for cluster, proc in named if proc is not None}
-    clusters = {keys.make(cluster, -1) for cluster, proc in named if proc is None}
+    clusters = {keys.of_cluster(cluster) for cluster, proc in named if proc is None}
     with changing(target, outcome.warnings) as pending:
         state, transaction = pending.committed.state, Transaction(pending)
         if absent := [job for job, (c, p) in zip(jobs, named, strict=True) if not _is_in(state, c, p)]:
@@ -109,14 +110,14 @@ def _for_each(
             table = table.kept(key in by_id or keys.cluster_of(key) in clusters for key in table.keys)
         table = (table if expression is None else table.where(expression)).sorted()
         for factory in factories(state) if to_factory and expression is None else ():
-            is_named = factory.unfinished and keys.make(factory.cluster, -1) in clusters
+            is_named = factory.unfinished and keys.of_cluster(factory.cluster) in clusters
             if to_factory and is_named and if_paused in (None, factory.paused):
                 to_factory(transaction, factory.cluster)
                 outcome.factories.append(factory.cluster)
-        for key, status in zip(table.keys, table.integers(b"jobstatus")[0], strict=True):
-            if key in by_id or applies(status):
-                to_job(transaction, key.decode())
-                outcome.jobs.append(key.decode())
+        for job in table:
+            if job.key in by_id or step is None or (job.status != codes.REMOVED and not lifecycle.why_not(step, job)):
+                to_job(transaction, job.key.decode())
+                outcome.jobs.append(job.key.decode())
         if not outcome.jobs and not outcome.factories:
             raise NoSuchJobError("no job matches that this applies to; nothing was changed")
     return outcome
@@ -124,5 +125,5 @@ def _for_each(
 
 def _is_in(state: State, cluster: int, proc: int | None) -> bool:
     if proc is not None:
-        return cluster > 0 and keys.make(cluster, proc) in state.ads
-    return keys.make(cluster, -1) in state.ads or any(key.startswith(b"%d." % cluster) for key in state.job_keys())
+        return cluster > 0 and keys.make(cluster, proc) in state
+    return keys.of_cluster(cluster) in state or cluster in keys.cluster_numbers(state.job_keys())

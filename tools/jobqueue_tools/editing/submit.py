@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from jobqueue.classad import values
-from jobqueue.classad.adfile import Ad
+from jobqueue.classad.adfile import UserAd
 from jobqueue.model import codes, lifecycle, submission
 from jobqueue.model.state import State
 from jobqueue.store.pending import CommittedState, PendingChanges
@@ -13,13 +13,13 @@ from jobqueue_tools.editing.target import Outcome, Target, changing
 # What a dump of another queue says about a job's life there.
 _OF_ANOTHER_LIFE = {
     *submission.IDS,
-    *map(bytes.lower, lifecycle.CLAIM_ATTRIBUTES),
-    *b"totalsubmitprocs currenthosts servertime autoclusterid autoclusterattrs jobsetid".split(),
-    *b"jobfinishedhookdone enteredcurrentstatus lastjobstatus qdate".split(),
+    *map(str.lower, lifecycle.CLAIM_ATTRIBUTES),
+    *"totalsubmitprocs currenthosts servertime autoclusterid autoclusterattrs jobsetid".split(),
+    *"jobfinishedhookdone enteredcurrentstatus lastjobstatus qdate".split(),
 }
 
 
-def submit(target: Target, ads: list[Ad], *, create: bool) -> Outcome:
+def submit(target: Target, ads: list[UserAd], *, create: bool) -> Outcome:
     """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
     outcome = Outcome()
     clusters = [
@@ -36,19 +36,19 @@ def submit(target: Target, ads: list[Ad], *, create: bool) -> Outcome:
     return outcome
 
 
-def _get(ad: Ad, lower: str) -> bytes | None:
+def _get(ad: UserAd, lower: str) -> bytes | None:
     return next((values.encode(value) for name, value in ad.items() if name.lower() == lower), None)
 
 
-def _has(ad: Ad, name: str, value: object) -> bool:
+def _has(ad: UserAd, name: str, value: object) -> bool:
     return name in ad and repr(ad[name]) == repr(value)
 
 
-def _as_new(ad: Ad) -> Ad:
+def _as_new(ad: UserAd) -> UserAd:
     """A job that was running or finished where it was dumped starts afresh."""
-    dropped = _OF_ANOTHER_LIFE | (set() if _get(ad, "jobstatus") == b"%d" % codes.HELD else {b"jobstatus"})
+    dropped = _OF_ANOTHER_LIFE | (set() if _get(ad, "jobstatus") == values.encode(codes.HELD) else {"jobstatus"})
     return {
         name: value
         for name, value in ad.items()
-        if (lower := values.encode_name(name).lower()) not in dropped and not lower.startswith(b"jobmaterialize")
+        if (lower := values.checked_name(name).lower()) not in dropped and not lower.startswith("jobmaterialize")
     }

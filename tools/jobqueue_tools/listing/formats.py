@@ -7,7 +7,9 @@ from itertools import accumulate
 
 from jobqueue.classad import syntax, values
 from jobqueue.classad.jsonform import json_string, json_text
-from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.classad.types import Name, Value
+from jobqueue.memo import map_distinct
+from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
 
 MODIFIERS = "jhlrtVgn,"
@@ -57,8 +59,8 @@ def csv_rows(table: JobTable, typed: list[str]) -> Iterator[Sequence[object]]:
     yield from zip(map(bytes.decode, table.keys), *(map_distinct(_cell, column) for column in columns), strict=True)
 
 
-def _attributes(table: JobTable, only: list[str], with_secrets: bool) -> Iterator[list[tuple[bytes, bytes]]]:
-    wanted = {name.encode().lower(): name.encode() for name in only}
+def _attributes(table: JobTable, only: list[str], with_secrets: bool) -> Iterator[list[tuple[Name, Value]]]:
+    wanted = {name.lower(): name for name in only}
     for job in table:
         found = job.attributes(with_secrets=with_secrets)
         yield [
@@ -67,26 +69,26 @@ def _attributes(table: JobTable, only: list[str], with_secrets: bool) -> Iterato
 
 
 @lru_cache(maxsize=8192)
-def _long_line(attribute: tuple[bytes, bytes]) -> str:
-    return printable(to_text(attribute[0] + b" = " + values.tidy(attribute[1]))) + "\n"
+def _long_line(attribute: tuple[Name, Value]) -> str:
+    return printable(f"{attribute[0]} = {to_text(values.tidy(attribute[1]))}") + "\n"
 
 
 @lru_cache(maxsize=8192)
-def _json_member(attribute: tuple[bytes, bytes]) -> str:
-    return f"  {json_string(to_text(attribute[0]))}: {json_text(attribute[1])}"
+def _json_member(attribute: tuple[Name, Value]) -> str:
+    return f"  {json_string(attribute[0])}: {json_text(attribute[1])}"
 
 
-def _as_written(table: JobTable, expression: bytes) -> Sequence[bytes]:
+def _as_written(table: JobTable, expression: Value) -> Sequence[Value]:
     if _NAME.fullmatch(expression) and syntax.references(expression):
-        return table.raw(expression.lower())[0]
+        return table.raw(expression.decode())[0]
     return [syntax.unparsed(syntax.tree(expression))] * len(table)
 
 
-def _plain(value: bytes) -> str:
+def _plain(value: Value) -> str:
     return printable(values.as_text(value))
 
 
-def _quoted(value: bytes) -> str:
+def _quoted(value: Value) -> str:
     return printable(to_text(values.tidy(value)))
 
 
@@ -95,13 +97,14 @@ def _padded(cells: list[str], width: int) -> list[str]:
     return list(map(str.ljust, cells, accumulate(map(len, cells), max, initial=width)))
 
 
-def _width(value: bytes) -> int:
+def _width(value: Value) -> int:
     decoded = values.decode(value)
     if isinstance(decoded, float):
-        return _WIDTH_OF_A_REAL + (decoded < 0) if decoded else 3
+        sign = 1 if decoded < 0 else 0
+        return _WIDTH_OF_A_REAL + sign if decoded else len("0.0")
     return len(_plain(value)) if isinstance(decoded, str | int) else 0
 
 
-def _cell(value: bytes) -> object:
+def _cell(value: Value) -> object:
     decoded = values.decode(value)
     return decoded if decoded is None or type(decoded) in (int, float) else values.as_text(value)

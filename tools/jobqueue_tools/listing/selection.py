@@ -4,27 +4,30 @@ import re
 from collections.abc import Collection
 
 from jobqueue.classad import values
+from jobqueue.classad.types import Value
 from jobqueue.log import keys
-from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.log.keys import Key
+from jobqueue.memo import map_distinct
+from jobqueue.model.table import JobTable
 
 
 def selected(
-    table: JobTable, names: list[str], constraints: list[bytes], statuses: Collection[int], host: str | None
+    table: JobTable, names: list[str], constraints: list[Value], statuses: Collection[int], host: str | None
 ) -> JobTable:
     """As in ``condor_q``: any of the clusters, jobs and owners named, and all of the rest."""
     if names:
         table = table.only(_named(table, names))
     if statuses:
-        table = table.kept(status in statuses for status in table.integers(b"jobstatus")[0])
+        table = table.with_status(*statuses)
     for constraint in constraints:
         table = table.where(constraint)
     if host is not None:
-        hosts = zip(*table.evaluate(b"remotehost", b"remotehosts"), strict=True)
+        hosts = zip(*table.values("RemoteHost", "RemoteHosts"), strict=True)
         table = table.kept(map_distinct(lambda named: _runs_on(named, host), hosts))
     return table.sorted()
 
 
-def _named(table: JobTable, names: list[str]) -> list[bytes]:
+def _named(table: JobTable, names: list[str]) -> list[Key]:
     jobs, clusters, owners = set(), set(), set()
     for name in names:
         if not (found := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?", name)):
@@ -32,19 +35,19 @@ def _named(table: JobTable, names: list[str]) -> list[bytes]:
         elif found[2]:
             jobs.add(keys.make(int(found[1]), int(found[2])))
         else:
-            clusters.add(b"%d" % int(found[1]))
+            clusters.add(keys.of_cluster(int(found[1])))
     owned = [False] * len(table)
     if owners:
-        accounts = zip(*table.evaluate(b"owner", b"user"), strict=True)
+        accounts = zip(*table.values("Owner", "User"), strict=True)
         owned = map_distinct(lambda both: any((values.as_str(one) or "").lower() in owners for one in both), accounts)
     return [
         key
-        for key, is_owned in zip(table.keys, owned, strict=True)
-        if is_owned or key in jobs or key.partition(b".")[0] in clusters
+        for key, cluster, is_owned in zip(table.keys, table.clusters, owned, strict=True)
+        if is_owned or key in jobs or cluster in clusters
     ]
 
 
-def _runs_on(named: tuple[bytes, ...], wanted: str) -> bool:
+def _runs_on(named: tuple[Value, ...], wanted: str) -> bool:
     slots = ",".join(filter(None, map(values.as_str, named))).split(",")
     return any(_same_node(_node(slot), _node(wanted)) for slot in slots if slot)
 

@@ -4,10 +4,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jobqueue.classad import values
+from jobqueue.classad import syntax, values
+from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
+from jobqueue.memo import map_distinct
 from jobqueue.model import codes
-from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.model.table import JobTable
 from jobqueue.model.totals import count_by_key, counts
 from jobqueue.text import printable
 
@@ -22,28 +24,28 @@ class Column(NamedTuple):
 
 
 def queue_table(table: JobTable, now: float) -> Iterator[str]:
-    sizes = zip(*table.integers(b"memoryusage", b"imagesize"), strict=True)
-    statuses = zip(*table.integers(b"jobstatus", b"transferringinput", b"transferringoutput"), strict=True)
-    commands = zip(*table.evaluate(b"jobdescription", b"cmd", b"args", b"arguments"), strict=True)
+    sizes = zip(*table.integers("MemoryUsage", "ImageSize"), strict=True)
+    statuses = zip(*table.integers("JobStatus", "TransferringInput", "TransferringOutput"), strict=True)
+    commands = zip(*table.values("JobDescription", "Cmd", "Args", "Arguments"), strict=True)
     return _lines(
         table,
         _submitted(table),
         _run_time(table, now),
         Column("ST", map_distinct(_letter, statuses)),
-        Column("PRI", _texts(table, b"jobprio")),
+        Column("PRI", _texts(table, "JobPrio")),
         Column("SIZE", map_distinct(_size, sizes), right=True),
         Column("CMD", map_distinct(_command, commands)),
     )
 
 
 def running_table(table: JobTable, now: float) -> Iterator[str]:
-    places = zip(*table.evaluate(b"remotehost", b"gridresource"), strict=True)
+    places = zip(*table.values("RemoteHost", "GridResource"), strict=True)
     hosts = map_distinct(lambda both: printable(values.as_str(both[0]) or values.as_str(both[1]) or ""), places)
     return _lines(table, _submitted(table), _run_time(table, now), Column("HOST(S)", hosts))
 
 
 def held_table(table: JobTable, now: float) -> Iterator[str]:
-    since, *why = table.integers(b"enteredcurrentstatus", b"holdreasoncode", b"holdreasonsubcode")
+    since, *why = table.integers("EnteredCurrentStatus", "HoldReasonCode", "HoldReasonSubCode")
     numbers = map_distinct(
         lambda pair: f"{pair[0] or 0:4}" + ("" if pair[1] is None else f"/{pair[1]}"), zip(*why, strict=True)
     )
@@ -51,12 +53,13 @@ def held_table(table: JobTable, now: float) -> Iterator[str]:
         table,
         Column("HELD_SINCE", map_distinct(_date, since), 11),
         Column("CODE/SUB", numbers),
-        Column("HOLD_REASON", _texts(table, b"holdreason")),
+        Column("HOLD_REASON", _texts(table, "HoldReason")),
     )
 
 
 def idle_table(table: JobTable, now: float) -> Iterator[str]:
-    universes, *numbers = table.integers(b"jobuniverse", b"requestcpus", b"requestmemory", b"numshadowstarts ?: 0")
+    universes, *numbers = table.integers("JobUniverse", "RequestCpus", "RequestMemory")
+    numbers.append(map_distinct(values.as_int, table.evaluate(syntax.expression("NumShadowStarts ?: 0"))[0]))
     cpus, memory, starts = (map_distinct(lambda number: "" if number is None else str(number), one) for one in numbers)
     return _lines(
         table,
@@ -66,7 +69,7 @@ def idle_table(table: JobTable, now: float) -> Iterator[str]:
         Column("CPUS", cpus, right=True),
         Column("MEMORY", memory, right=True),
         Column("STARTS", starts, right=True),
-        Column("LAST_HOST", _texts(table, b"lastremotehost")),
+        Column("LAST_HOST", _texts(table, "LastRemoteHost")),
     )
 
 
@@ -83,7 +86,7 @@ def _lines(table: JobTable, *columns: Column) -> Iterator[str]:
     numbers = [keys.numbers(key) for key in table.keys]
     digits = max([4, *(len(str(cluster)) for cluster, _ in numbers[-1:])])
     ids = Column(" ID", [f"{cluster:{digits}}.{proc:<3}" for cluster, proc in numbers], 8)
-    owners = Column("OWNER", map_distinct(lambda owner: owner[:14], _texts(table, b"owner")), 14)
+    owners = Column("OWNER", map_distinct(lambda owner: owner[:14], _texts(table, "Owner")), 14)
     everything = [ids, owners, *columns]
     padded = everything[:-1]
     widths = [max(one.width, len(one.heading), *map(len, set(one.cells))) for one in padded]
@@ -95,12 +98,12 @@ def _lines(table: JobTable, *columns: Column) -> Iterator[str]:
         yield line if row[-1] else line[:-1]
 
 
-def _texts(table: JobTable, name: bytes) -> list[str]:
-    return map_distinct(lambda value: printable(values.as_text(value)), table.evaluate(name)[0])
+def _texts(table: JobTable, name: Name) -> list[str]:
+    return map_distinct(lambda value: printable(values.as_text(value)), table.values(name)[0])
 
 
 def _submitted(table: JobTable) -> Column:
-    return Column("SUBMITTED", map_distinct(_date, table.integers(b"qdate")[0]), 11, right=True)
+    return Column("SUBMITTED", map_distinct(_date, table.integers("QDate")[0]), 11, right=True)
 
 
 def _date(seconds: int | None) -> str:
@@ -118,7 +121,7 @@ def _run_time(table: JobTable, now: float) -> Column:
         minutes, seconds = divmod(0 if status in codes.FINISHED else max(run, 0), 60)
         return f"{minutes // 1440}+{minutes // 60 % 24:02}:{minutes % 60:02}:{seconds:02}"
 
-    rows = zip(*table.integers(b"jobstatus", b"lastremotewallclocktime", b"shadowbday"), strict=True)
+    rows = zip(*table.integers("JobStatus", "LastRemoteWallClockTime", "ShadowBday"), strict=True)
     return Column("RUN_TIME", map_distinct(cell, rows), 12, right=True)
 
 
@@ -134,7 +137,7 @@ def _size(row: tuple[int | None, ...]) -> str:
     return "" if row == (None, None) else f"{(kilobytes or 0) / 1024 if megabytes is None else megabytes:.1f}"
 
 
-def _command(row: tuple[bytes, ...]) -> str:
+def _command(row: tuple[Value, ...]) -> str:
     description, command, *arguments = map(values.as_str, row)
     words = [(command or "").rpartition("/")[2], next(filter(None, arguments), "")]
     return printable(f"({description})" if description else " ".join(filter(None, words)))

@@ -1,45 +1,30 @@
 """Other copies of a queue, from which a repair can take what the damaged log has lost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
-from jobqueue_replay.salvage.reader import Salvage
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
+from jobqueue_replay.salvage.deleted_ads import DeletedAds
 from jobqueue_replay.sources.source import Source
 
 _FATAL_DELETION = records.pattern(rb"(?mi)^<delete> [^ ]+ (?:Owner|User|JobUniverse|ClusterId|ProcId)\n")
 
 
-class DeletedAds(Salvage):
-    """A log's last state, and the last form of the wanted ads that it destroyed on the way."""
-
-    def __init__(self, log: LogFile, is_wanted: Callable[[bytes], bool]) -> None:
-        super().__init__(log)
-        self._is_wanted = is_wanted
-        self.gone: dict[bytes, bytes] = {}
-
-    def destroy(self, key: bytes) -> None:
-        if key in self.ads and self._is_wanted(key):
-            self.gone[key] = self.ads[key]
-        super().destroy(key)
-
-
 class FallbackCopy(DeletedAds):
     """It overlooks the deletion of attributes that no job can do without."""
 
-    def apply(self, committed: bytes) -> None:
-        super().apply(
-            _FATAL_DELETION.sub(b"", committed) if records.DELETE_ATTRIBUTE + b" " in committed else committed
-        )
-
-    def last_known(self, key: bytes) -> bytes | None:
-        return self.ads.get(key) or self.gone.get(key)
+    def apply(self, committed: Records) -> None:
+        if committed.find(records.DELETE_ATTRIBUTE + b" ") >= 0:
+            committed = Records(_FATAL_DELETION.sub(b"", committed))
+        super().apply(committed)
 
 
 def fallback_copies(
-    source: Source, backup: Source | None, damaged: LogFile, wanted: set[bytes]
+    source: Source, backup: Source | None, damaged: LogFile, wanted: set[Key]
 ) -> Iterator[FallbackCopy]:
     """The damaged log's own past first, then the newest of the others first."""
     yield FallbackCopy(damaged, wanted.__contains__).read()

@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 
 from jobqueue.classad import values
 from jobqueue.log import keys, records
-from jobqueue.model import ads, codes, lifecycle
+from jobqueue.log.keys import Key
+from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
-from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.text import to_text
 from jobqueue_replay.salvage.job_inventory import JobInventory, take_inventory
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.repairing.fallback_copies import FallbackCopy, fallback_copies, require_same_queue
+
+_NEVER_DELETED = {"owner", "user", "jobuniverse", "clusterid", "procid"}
 
 
 @dataclass
@@ -23,9 +25,9 @@ class RepairPlan:
     salvage: Salvage
     inventory: JobInventory
     state: State
-    held: dict[bytes, str] = field(default_factory=dict)
-    lost: dict[bytes, tuple[str, JobAd]] = field(default_factory=dict)
-    recovered: list[tuple[bytes, list[str], str]] = field(default_factory=list)  # ad, attributes, from where
+    held: dict[Key, str] = field(default_factory=dict)
+    lost: dict[Key, tuple[str, Ad]] = field(default_factory=dict)
+    recovered: list[tuple[Key, list[str], str]] = field(default_factory=list)  # ad, attributes, from where
     paused: list[int] = field(default_factory=list)
     next_cluster: int | None = None  # if the counter had to be raised
     needed: bool = False
@@ -37,14 +39,14 @@ def plan_repair(source: Source, backup: Source | None = None) -> RepairPlan:
         require_same_queue(log, backup)
     salvage = Salvage(log).read()
     inventory = take_inventory(salvage)
-    plan = RepairPlan(salvage, inventory, State(salvage.ads))
+    plan = RepairPlan(salvage, inventory, salvage.state)
     plan.needed = bool(
         salvage.damage
         or salvage.editor_marks
         or inventory.faults
         or inventory.adopted
-        or startup.above_counter(salvage) is not None
-        or startup.factory_above_counter(salvage)
+        or startup.above_counter(salvage.state) is not None
+        or startup.factory_above_counter(salvage.state)
     )
     if plan.needed:
         suspects = _suspects(salvage, inventory)
@@ -55,7 +57,7 @@ def plan_repair(source: Source, backup: Source | None = None) -> RepairPlan:
     return plan
 
 
-def _suspects(salvage: Salvage, inventory: JobInventory) -> dict[bytes, str]:
+def _suspects(salvage: Salvage, inventory: JobInventory) -> dict[Key, str]:
     """The job and cluster ads that may not be whole, and why."""
     suspects = {key: f"the job {fault}" for key, fault in inventory.faults.items()}
     suspects |= dict.fromkeys(inventory.adopted, "the record that created the ad is lost")
@@ -65,20 +67,20 @@ def _suspects(salvage: Salvage, inventory: JobInventory) -> dict[bytes, str]:
     return suspects
 
 
-def _take_from_copies(plan: RepairPlan, suspects: dict[bytes, str], source: Source, backup: Source | None) -> int:
+def _take_from_copies(plan: RepairPlan, suspects: dict[Key, str], source: Source, backup: Source | None) -> int:
     """Fill in what is missing. Returns the highest cluster counter seen."""
     salvage, state = plan.salvage, plan.state
     # A transaction that was dropped whole took nothing from the ads before it.
     intact = {key for damage in salvage.damage if damage.dropped for key in damage.keys} - plan.inventory.faults.keys()
     intact -= {key for damage in salvage.damage if not damage.dropped for key in damage.keys}
-    wanted = {key for key in suspects if key in state.ads} - intact
+    wanted = {key for key in suspects if key in state} - intact
     wanted |= {keys.cluster_of(key) for key in plan.inventory.faults}
     may_hide_ads = any(damage.may_hide_records for damage in salvage.damage)
     highest = 0
     for copy in fallback_copies(source, backup, salvage.log, wanted) if wanted or may_hide_ads else ():
-        highest = max(highest, copy.next_cluster())
+        highest = max(highest, cluster_counter.next_unused(copy.state))
         for key in sorted(wanted, key=keys.numbers):
-            if (known := copy.last_known(key)) and (_fill(plan, key, known, copy) or copy.log is not salvage.log):
+            if (known := copy.last_known(key)) and (_fill(plan, known, copy) or copy.log is not salvage.log):
                 wanted.discard(key)
         if may_hide_ads and copy.log is not salvage.log:
             may_hide_ads = False
@@ -89,60 +91,65 @@ def _take_from_copies(plan: RepairPlan, suspects: dict[bytes, str], source: Sour
     return highest
 
 
-def _fill(plan: RepairPlan, key: bytes, known: bytes, copy: FallbackCopy) -> bool:
-    ours = plan.state.ads.get(key)
-    present = ads.attributes(ours or ads.types(known))
+def _fill(plan: RepairPlan, known: Ad, copy: FallbackCopy) -> bool:
+    """Give an ad the attributes that it lacks and an older form of it has."""
+    ours = plan.state.ad(known.key) or _empty_like(known)
     # What the log itself has deleted since stays deleted, unless the job cannot be loaded without it.
-    deleted = {line.strip().lower() for line in (ours or b"").split(b"\n") if line.endswith(b" ")}
-    deleted -= {b"owner", b"user", b"jobuniverse", b"clusterid", b"procid"}
-    settled = present.keys() | deleted
-    missing = dict(pair for lower, pair in ads.attributes(known).items() if lower not in settled)
+    settled = ours.attributes(with_secrets=True).keys() | (ours.deleted_names() - _NEVER_DELETED)
+    missing = dict(pair for lower, pair in known.attributes(with_secrets=True).items() if lower not in settled)
     if missing:
-        plan.state.ads.setdefault(key, ads.types(known))
-        plan.state.apply(records.changes(key, missing))
-        plan.recovered.append((key, list(map(to_text, missing)), copy.log.name))
+        plan.state.apply(records.joined([known.creation(), records.changes(known.key, missing)]))
+        plan.recovered.append((known.key, list(missing), copy.log.name))
     return bool(missing)
 
 
-def _take_vanished(plan: RepairPlan, suspects: dict[bytes, str], copy: FallbackCopy) -> None:
+def _empty_like(ad: Ad) -> Ad:
+    (scratch := State()).apply(ad.creation())
+    return scratch.job(ad.key)
+
+
+def _take_vanished(plan: RepairPlan, suspects: dict[Key, str], copy: FallbackCopy) -> None:
     """Ads that the copy ends with, and that the damaged log neither has nor destroys."""
-    vanished = copy.ads.keys() - plan.state.ads.keys() - plan.salvage.destroyed
-    for key in sorted(vanished - startup.cleared_away(JobTable(copy)), key=keys.numbers):
-        _fill(plan, key, copy.ads[key], copy)
+    vanished = copy.state.all_keys() - plan.state.all_keys() - plan.salvage.destroyed
+    for key in sorted(vanished - startup.cleared_away(JobTable(copy.state)), key=keys.numbers):
+        _fill(plan, copy.state.job(key).over(None), copy)
         plan.inventory.ignored.pop(key, None)
         if keys.is_job(key) or keys.is_cluster(key):
             suspects[key] = "the ad was missing from the damaged log, and was taken from an older copy"
 
 
-def _make_loadable(plan: RepairPlan, suspects: dict[bytes, str]) -> None:
+def _make_loadable(plan: RepairPlan, suspects: dict[Key, str]) -> None:
     state = plan.state
     for key in startup.unloadable(JobTable(state)):
-        job, (cluster, proc) = JobAd.of(state, key), keys.numbers(key)
-        owner = job.string(b"owner") or (job.string(b"user") or "").partition("@")[0]
+        job, (cluster, proc) = state.job(key), keys.numbers(key)
+        owner = job.string("Owner") or (job.string("User") or "").partition("@")[0]
         if not owner:
-            plan.lost[key] = ("nothing says who owns it" if job.cluster else "its cluster ad is lost", job)
-            del state.ads[key]
+            plan.lost[key] = ("nothing says who owns it" if job.has_cluster_ad else "its cluster ad is lost", job)
+            state.apply(records.destroy(key))
             continue
-        needed = {b"ClusterId": b"%d" % cluster, b"ProcId": b"%d" % proc, b"Owner": values.encode(owner)}
+        needed = {"ClusterId": values.encode(cluster), "ProcId": values.encode(proc), "Owner": values.encode(owner)}
         suspects.setdefault(key, "the job's ad was not whole")
-        if job.integer(b"jobuniverse") not in codes.UNIVERSES:
-            needed[b"JobUniverse"] = b"%d" % codes.VANILLA
+        if job.integer("JobUniverse") not in codes.UNIVERSES:
+            needed["JobUniverse"] = values.encode(codes.VANILLA)
             suspects[key] += "; its JobUniverse is lost, and vanilla is a guess"
-        shared = {name: value for name, value in needed.items() if name != b"ProcId"}
+        shared = {name: value for name, value in needed.items() if name != "ProcId"}
         cluster_key = keys.cluster_of(key)
-        state.ads.setdefault(cluster_key, ads.JOB_TYPES)
-        lacking = {name: value for name, value in shared.items() if not state.value(cluster_key, name.lower())}
-        state.apply(records.changes(cluster_key, lacking) + records.changes(key, needed))
+        lacking = {name: value for name, value in shared.items() if not state.value(cluster_key, name)}
+        state.apply(
+            records.joined(
+                [records.create(cluster_key), records.changes(cluster_key, lacking), records.changes(key, needed)]
+            )
+        )
 
 
-def _hold(plan: RepairPlan, suspects: dict[bytes, str]) -> None:
+def _hold(plan: RepairPlan, suspects: dict[Key, str]) -> None:
     state, members, now = plan.state, plan.salvage.members(), int(time.time())
-    reasons = {key: reason for key, reason in suspects.items() if keys.is_job(key) and key in state.ads}
+    reasons = {key: reason for key, reason in suspects.items() if keys.is_job(key) and key in state}
     for cluster in filter(keys.is_cluster, suspects):
         for key in members[cluster]:
             reasons.setdefault(key, suspects[cluster])
-        factory = factory_of(cluster, state.ads.get(cluster, b""))
-        if factory and factory.unfinished and not factory.paused:
+        factory = factory_of(state.ad(cluster))
+        if factory and factory.is_making_jobs:
             state.apply(records.changes(cluster, lifecycle.pause_factory(f"jobqueue repair: {suspects[cluster]}")))
             plan.paused.append(factory.cluster)
     # One command usually changes a whole cluster, so the lost part of a transaction may have been meant for the rest.
@@ -150,24 +157,23 @@ def _hold(plan: RepairPlan, suspects: dict[bytes, str]) -> None:
     for damage in plan.salvage.damage:
         for cluster in {keys.cluster_of(key) for key in damage.keys if damage.in_transaction and keys.is_job(key)}:
             for key in members.pop(cluster, ()):
-                if key not in reasons and JobAd.of(state, key).status == codes.IDLE:
+                if key not in reasons and state.job(key).status == codes.IDLE:
                     reasons[key] = "a damaged transaction changed other jobs of its cluster"
     for key in sorted(reasons, key=keys.numbers):
-        job, reason = JobAd.of(state, key), reasons[key]
+        job, reason = state.job(key), reasons[key]
         if job.status == codes.HELD:
-            reason += f"; it was on hold already: {job.string(b'holdreason')}"
+            reason += f"; it was on hold already: {job.string('HoldReason')}"
         elif job.status not in (None, codes.IDLE):
             reason += f"; it was {codes.status_name(job.status)}"
         plan.held[key] = reason
         text = f"jobqueue repair: {reason}. Check the job's attributes before you release it"
-        state.apply(records.changes(key, lifecycle.hold(job, now, text)))
+        state.apply(records.changes(key, lifecycle.hold_for_review(job, now, text)))
 
 
 def _raise_counter(plan: RepairPlan, highest: int) -> None:
     state, salvage = plan.state, plan.salvage
-    left = (keys.numbers(key)[0] + 1 for key in salvage.destroyed | plan.lost.keys())
-    needed = min(max(highest, state.next_cluster(), max(left, default=0)), 2**31 - 1)
-    if needed != startup.stored_counter(state):
-        state.ads.setdefault(keys.HEADER, ads.JOB_TYPES)
-        state.apply(records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % needed}))
+    left = (keys.cluster_number(key) + 1 for key in salvage.destroyed | plan.lost.keys())
+    needed = min(max(highest, cluster_counter.next_unused(state), max(left, default=0)), cluster_counter.HIGHEST)
+    if needed != cluster_counter.stored(state):
+        state.apply(cluster_counter.raising_to(needed, state))
         plan.next_cluster = needed

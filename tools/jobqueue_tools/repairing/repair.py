@@ -20,7 +20,6 @@ from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.store.recovery import ensure_version_file
-from jobqueue.text import to_text
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
@@ -136,7 +135,7 @@ def _write_copy(spool: Spool, log: LogFile, plan: RepairPlan) -> None:
 def _report(plan: RepairPlan, place: Spool, dry_run: bool) -> RepairReport:
     salvage, table = plan.salvage, JobTable(plan.state)
     owners = defaultdict[str, Counter[str]](lambda: Counter(kept=0, held=0, lost=0))
-    for key, owner in zip(table.keys, table.evaluate(b"owner")[0], strict=True):
+    for key, owner in zip(table.keys, table.values("Owner")[0], strict=True):
         counts = owners[values.as_str(owner) or "(unknown)"]
         counts["kept"] += 1
         counts["held"] += key in plan.held
@@ -148,7 +147,7 @@ def _report(plan: RepairPlan, place: Spool, dry_run: bool) -> RepairReport:
         JobOutcome(
             job=key.decode(),
             reason=reason,
-            attributes={to_text(name): json_value(value) for name, value in job.attributes().values()},
+            attributes={name: json_value(value) for name, value in job.attributes().values()},
         )
         for key, (reason, job) in sorted(plan.lost.items(), key=lambda item: keys.numbers(item[0]))
     ]
@@ -166,7 +165,8 @@ def _report(plan: RepairPlan, place: Spool, dry_run: bool) -> RepairReport:
         held_jobs=[JobOutcome(job=key.decode(), reason=reason) for key, reason in plan.held.items()],
         lost_jobs=lost,
         never_queued=[
-            JobOutcome(job=job, reason=plan.inventory.ignored[job.encode()]) for job in keys.ids(plan.inventory.ignored)
+            JobOutcome(job=job, reason=plan.inventory.ignored[keys.of_job(job)])
+            for job in keys.ids(plan.inventory.ignored)
         ],
         recovered=[Recovered(ad=key.decode(), attributes=names, source=name) for key, names, name in plan.recovered],
         paused_factories=plan.paused,

@@ -66,11 +66,11 @@ def _run(event: Event) -> Run | None:
     before, after = sides(event)
     if not before or not after or before.status not in codes.WITH_PROCESS:
         return None
-    slot = before.string(b"remotehost") or after.string(b"lastremotehost")
-    starts = (before.integer(name) for name in (b"jobcurrentstartdate", b"shadowbday", b"enteredcurrentstatus"))
+    slot = before.string("RemoteHost") or after.string("LastRemoteHost")
+    starts = (before.integer(name) for name in ("JobCurrentStartDate", "ShadowBday", "EnteredCurrentStatus"))
     started = next(filter(None, starts), None)
     # The job's own clock where it tells, since that needs no time zone.
-    own = [name for name in (b"enteredcurrentstatus", b"completiondate") if after.raw(name) != before.raw(name)]
+    own = [name for name in ("EnteredCurrentStatus", "CompletionDate") if after.raw(name) != before.raw(name)]
     ended = (
         after.integer(own[0])
         if own

@@ -57,8 +57,8 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         verdict=verdict,
         risks=risks,
         salvaged=bool(examined.salvage.damage),
-        totals=totals_of(examined.salvage),
-        holds=hold_stats(examined.salvage),
+        totals=totals_of(examined.salvage.state),
+        holds=hold_stats(examined.salvage.state),
         check=examined.report,
         chart=_chart(events_of(source, zone, None, gaps)),
         gaps=gaps,
@@ -90,7 +90,7 @@ def _chart(events: Iterable[Event]) -> Chart | None:
 
 def _moves(event: Event) -> bool:
     before, after = sides(event)
-    return bool(before and after and before.raw(b"jobstatus") != after.raw(b"jobstatus"))
+    return bool(before and after and before.raw("JobStatus") != after.raw("JobStatus"))
 
 
 def _clock(seconds: float) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jobqueue.classad import values
+from jobqueue.classad.types import Value
 from jobqueue.log import keys
+from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable, map_distinct
+from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Counts, totals_of
 from jobqueue_replay.archive.files import SpoolFiles, belongs_to
 from jobqueue_replay.archive.manifest import Entry
@@ -35,10 +37,10 @@ class HoldStats:
 def owner_stats(reading: ReplayResult, entries: Iterable[Entry]) -> list[OwnerStats]:
     """Run time is that of the jobs in the queue, with present runs counted up to the last time that a job tells."""
     table = JobTable(reading.state)
-    owners = map_distinct(lambda owner: values.as_str(owner) or "(unknown)", table.evaluate(b"owner")[0])
+    owners = map_distinct(lambda owner: values.as_str(owner) or "(unknown)", table.values("Owner")[0])
     run_time, size = Counter[str](), Counter[str]()
-    columns = table.integers(b"jobstatus", b"remotewallclocktime", b"shadowbday")
-    told = table.integers(b"enteredcurrentstatus", b"lastjobleaserenewal")
+    columns = table.integers("JobStatus", "RemoteWallClockTime", "ShadowBday")
+    told = table.integers("EnteredCurrentStatus", "LastJobLeaseRenewal")
     latest = max((moment for column in told for moment in column if moment), default=0)
     for owner, status, earlier, began in zip(owners, *columns, strict=True):
         present = max(latest - began, 0) if began and status in codes.WITH_PROCESS else 0
@@ -58,15 +60,15 @@ def entries_of(source: Source, reading: ReplayResult) -> Iterable[Entry]:
     if source.repository:
         return source.repository.files_at(reading.position)[1].values()
     assert source.spool
-    folders = {str(keys.numbers(key)[0] % 10000) for key in reading.state.cluster_keys()}
+    folders = {str(keys.cluster_number(key) % 10000) for key in reading.state.cluster_keys()}
     return SpoolFiles(source.spool).entries(folders)
 
 
 def hold_stats(state: State) -> list[HoldStats]:
     table = JobTable(state)
-    held = table.kept(status == codes.HELD for status in table.integers(b"jobstatus")[0])
-    groups = defaultdict[tuple[bytes, bytes], Counter[bytes]](Counter)
-    for reason, code, owner in zip(*held.evaluate(b"holdreason", b"holdreasoncode", b"owner"), strict=True):
+    held = table.with_status(codes.HELD)
+    groups = defaultdict[tuple[Value, Value], Counter[Value]](Counter)
+    for reason, code, owner in zip(*held.values("HoldReason", "HoldReasonCode", "Owner"), strict=True):
         groups[reason, code][owner] += 1
     found = [
         HoldStats(values.as_text(reason), values.as_int(code), owners.total(), sorted(map(values.as_text, owners)))

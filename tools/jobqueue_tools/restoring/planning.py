@@ -5,9 +5,8 @@ import time
 
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys, records
-from jobqueue.model import ads, lifecycle
+from jobqueue.model import cluster_counter, lifecycle
 from jobqueue.model.factories import factories
-from jobqueue.model.job import JobAd
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.image import SpoolImage, spooled_paths
@@ -25,16 +24,16 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport)
     # For a move the plan must come out the same each time, or a second attempt could not know its own work.
     now = int(manifest.time if options.is_move else time.time())
     in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
-    report.rerun = [job for job in manifest.left_since if job.encode() in state.ads]
+    report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
     if not options.rerun_finished:
         reason = "jobqueue restore: this job finished or left the queue after the moment restored, and would run again"
-        for job in report.rerun:
-            state.apply(records.changes(job.encode(), lifecycle.hold(JobAd.of(state, job.encode()), now, reason)))
+        for key in map(keys.of_job, report.rerun):
+            state.apply(records.changes(key, lifecycle.hold_for_review(state.job(key), now, reason)))
         report.held = list(report.rerun)
     if not (in_place if options.keep_claims is None else options.keep_claims):
         table = JobTable(state)
-        for active in table.kept(map(lifecycle.has_process, *table.integers(b"jobstatus", b"currenthosts"))).sorted():
-            state.apply(records.changes(active.key, lifecycle.evict(active, now)))
+        for active in table.kept(map(lifecycle.has_process, *table.integers("JobStatus", "CurrentHosts"))).sorted():
+            state.apply(records.changes(active.key, lifecycle.requeue(active, now)))
             report.restarted.append(active.key.decode())
     absent = spooled_paths(state).keys() - {entry.path for entry in manifest.entries}
     for factory in factories(state):
@@ -44,7 +43,7 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport)
         if any(place.startswith(f"{factory.cluster % 10000}/condor_submit.{factory.cluster}.") for place in absent):
             reason = "its digest or items were not restored"
         if reason and not factory.paused:
-            key = keys.make(factory.cluster, -1)
+            key = keys.of_cluster(factory.cluster)
             state.apply(records.changes(key, lifecycle.pause_factory(f"jobqueue restore: {reason}")))
             report.paused_factories.append(factory.cluster)
             report.warnings.append(f"factory {factory.cluster} is paused: {reason}")
@@ -69,10 +68,9 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
     is_in_place = not options.is_move and str(destination.path) == image.manifest.origin.path
     if vacant.ok and not is_in_place:
         vacant = run_check(vacant.name, destination.require_no_sandboxes)
-    report.next_cluster = max(image.manifest.next_cluster, present.state.next_cluster() if present else 0)
-    if report.next_cluster != startup.stored_counter(state):
-        state.ads.setdefault(keys.HEADER, ads.JOB_TYPES)
-        state.apply(records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % report.next_cluster}))
+    report.next_cluster = max(image.manifest.next_cluster, cluster_counter.next_unused(present.state) if present else 0)
+    if report.next_cluster != cluster_counter.stored(state):
+        state.apply(cluster_counter.raising_to(report.next_cluster, state))
     # Only a move's own work has the next generation. The source under another name, or a plain copy, does not.
     is_ours = present is not None and present.position.generation == image.manifest.last_generation + 1
     if options.is_move and present and is_ours and not vacant.ok and present.state.is_like(state):
@@ -95,7 +93,7 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
                 raise RefusedError(message, code="log-elsewhere")
             report.warnings.append(f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give --new-log")
 
-    size = 2 * sum(map(len, state.ads.values())) + report.file_bytes + _BLOCK_BYTES * len(image.manifest.entries)
+    size = state.log_size_estimate() + report.file_bytes + _BLOCK_BYTES * len(image.manifest.entries)
     report.checks += [
         run_check("no schedd uses the destination", destination.require_stopped),
         vacant,

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from jobqueue.classad import syntax, values
+from jobqueue.classad.types import Name, Value
 from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.log import keys, records
-from jobqueue.model import ads
+from jobqueue.log.keys import Key
 from jobqueue.model.state import State
 from jobqueue.spool.layout import CLUSTER_FILE
 from jobqueue.text import some_of, to_bytes, to_text
@@ -39,7 +40,7 @@ _DIGEST_LINE = re.compile(r"(?mi)^(?:([\w.]+)\s*=|Queue .*?\bfrom (?=/))(.*)$")
 _CONDOR_VARIABLE = re.compile(r"(_CONDOR_SCHEDD_(?:ADDRESS|DAEMON_AD)_FILE|CONDOR_CONFIG)=(/.*)", re.DOTALL)
 _MAX_DIGEST_BYTES = 64 << 20
 _ENVIRONMENT_WORD = re.compile(r"(?:[^\s']|'[^']*')+")
-_NAMES = "|".join([*_SHAPES, "environment", "user", "filesystemdomain"]).encode()
+_REWRITTEN = (*_SHAPES, *(f"submit_{name}" for name in _SHAPES), "environment", "user", "filesystemdomain")
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def is_digest(entry: Entry) -> bool:
 
 
 def uid_domains(state: State) -> list[str]:
-    users = {values.as_str(ads.lookup(ad, b"user")) or "" for ad in state.ads.values()}
+    users = {values.as_str(state.value(key, "User")) or "" for key in state.all_keys()}
     return sorted({user.rpartition("@")[2].lower() for user in users if "@" in user})
 
 
@@ -105,15 +106,13 @@ class Relocator:
 
     def rewrite_log(self) -> None:
         marks = [to_bytes(path).replace(b'"', b'\\"') for path in (*self._spools, *self._mapped, self._origin)]
-        has_path = re.compile(b"|".join(map(re.escape, marks))).search
-        candidates = re.compile(rb'\n((?i:(?:submit_)?(?:%s))) "' % _NAMES).findall
         has_domains = self._old_domain or self._options.filesystem_domain
-        for key, ad in self._state.ads.items():
-            if has_domains or has_path(ad):
-                for name in {name.lower(): name for name in candidates(ad)}.values():
-                    self._rewrite(key, name, ads.lookup(ad, name.lower()))
+        candidates = list(self._state.all_keys()) if has_domains else self._state.keys_mentioning(*marks)
+        for ad in filter(None, map(self._state.ad, candidates)):
+            for name, value in ad.own_values(_REWRITTEN):
+                self._rewrite(ad.key, name, value)
         if (self._header_domain() or "").lower() == self._old_domain:
-            self._set(keys.HEADER, b"UidDomain", "uid-domain", self._old_domain or "", self._options.uid_domain or "")
+            self._set(keys.HEADER, "UidDomain", "uid-domain", self._old_domain or "", self._options.uid_domain or "")
 
     def rewrite_file(self, entry: Entry, content: Iterator[bytes]) -> Iterable[bytes]:
         return [self._rewrite_digest(entry.path, b"".join(content))] if is_digest(entry) else content
@@ -131,11 +130,11 @@ class Relocator:
 
         return to_bytes(_DIGEST_LINE.sub(line, to_text(digest)))
 
-    def _rewrite(self, key: bytes, name: bytes, value: bytes | None) -> None:
-        old = values.as_str(value) if value and syntax.is_literal(value) else None
+    def _rewrite(self, key: Key, name: Name, value: Value) -> None:
+        old = values.as_str(value) if syntax.is_literal(value) else None
         if old is None:
             return
-        lower, options = name.lower().decode(), self._options
+        lower, options = name.lower(), self._options
         if lower == "user":
             account, at, domain = old.rpartition("@")
             if at and domain.lower() == self._old_domain:
@@ -147,10 +146,10 @@ class Relocator:
             kind = "spool-path" if new.count(self.new_spool) > old.count(self.new_spool) else "mapped-path"
             self._set(key, name, kind, old, new)
 
-    def _set(self, key: bytes, name: bytes, kind: str, old: str, new: str) -> None:
+    def _set(self, key: Key, name: Name, kind: str, old: str, new: str) -> None:
         if new != old:
             self._state.apply(records.changes(key, {name: values.encode(new)}))
-            self._changes.note(kind, lambda: f"{name.decode()} of {key.decode()}: {old} -> {new}")
+            self._changes.note(kind, lambda: f"{name} of {key.decode()}: {old} -> {new}")
 
     def _with_paths_moved(self, name: str, text: str) -> str:
         if name == "environment":
@@ -187,7 +186,7 @@ class Relocator:
         }
 
     def _header_domain(self) -> str | None:
-        return values.as_str(self._state.value(keys.HEADER, b"uiddomain"))
+        return values.as_str(self._state.value(keys.HEADER, "UidDomain"))
 
     def _inferred_domain(self) -> str:
         if domain := self._header_domain():

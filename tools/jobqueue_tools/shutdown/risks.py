@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobqueue.classad import values
+from jobqueue.log.keys import Key
 from jobqueue.model import codes
 from jobqueue.model.lifecycle import has_process
 from jobqueue.model.table import JobTable
@@ -16,7 +17,7 @@ _RECONNECTING = (codes.VANILLA, codes.JAVA, codes.PARALLEL, codes.VM, codes.GRID
 class Active(NamedTuple):
     """A job that has a process."""
 
-    key: bytes
+    key: Key
     status: int | None
     universe: int | None
     is_dag: bool
@@ -27,11 +28,11 @@ class Active(NamedTuple):
 
 
 def active_jobs(table: JobTable, now: float) -> Iterator[Active]:
-    busy = table.kept(map(has_process, *table.integers(b"jobstatus", b"currenthosts"))).sorted()
+    busy = table.kept(map(has_process, *table.integers("JobStatus", "CurrentHosts"))).sorted()
     numbers = busy.integers(
-        b"jobstatus", b"jobuniverse", b"jobleaseduration", b"lastjobleaserenewal", b"jobcurrentstartdate", b"shadowbday"
+        "JobStatus", "JobUniverse", "JobLeaseDuration", "LastJobLeaseRenewal", "JobCurrentStartDate", "ShadowBday"
     )
-    for key, command, pool, *row in zip(busy.keys, *busy.evaluate(b"cmd", b"remotepool"), *numbers, strict=True):
+    for key, command, pool, *row in zip(busy.keys, *busy.values("Cmd", "RemotePool"), *numbers, strict=True):
         status, universe, lease, renewed, started, shadow_born = row
         is_dag = universe == codes.SCHEDULER and (values.as_str(command) or "").rpartition("/")[2] == "condor_dagman"
         has_lease = universe in _RECONNECTING and bool(lease and lease > 0 and renewed)

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from jobqueue.classad import values
 from jobqueue.errors import JobQueueError
-from jobqueue.log import keys
 from jobqueue.log.file import cannot_read
+from jobqueue.log.keys import JobId, Key
 from jobqueue.log.scanner import require_log
 from jobqueue.model import codes
 from jobqueue.model.factories import factories
@@ -172,16 +172,16 @@ def assess(table: JobTable, downtime: float | None, require_empty: bool, now: fl
     return report
 
 
-def _require_empty(report: ShutdownReport, table: JobTable, named: set[bytes]) -> None:
+def _require_empty(report: ShutdownReport, table: JobTable, named: set[Key]) -> None:
     rest = table.kept(key not in named for key in table.keys).sorted()
-    statuses, fetched = rest.integers(b"jobstatus", b"stageoutfinish")
+    statuses, fetched = rest.integers("JobStatus", "StageOutFinish")
     waits = [
         status == codes.COMPLETED and not done and (values.as_str(directory) or "").endswith(".subproc0")
-        for status, done, directory in zip(statuses, fetched, rest.evaluate(b"iwd")[0], strict=True)
+        for status, done, directory in zip(statuses, fetched, rest.values("Iwd")[0], strict=True)
     ]
     for key, status, output_waits in zip(rest.keys, statuses, waits, strict=True):
         report.at_risk.append(Risk(job=key.decode(), reason=why_it_stays(status, output_waits)))
-    report.at_risk.sort(key=lambda risk: keys.numbers(risk.job.encode()))
+    report.at_risk.sort(key=lambda risk: JobId.parse(risk.job))
     unfinished = [factory for factory in factories(table.state) if factory.unfinished]
     for factory in unfinished:
         what = f"a {'paused ' * factory.paused}factory with {factory.remaining or 'uncounted'} jobs still to make"

@@ -13,9 +13,10 @@ from jobqueue.classad import values
 from jobqueue.disk import write_errors
 from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
 from jobqueue.log import keys, records
-from jobqueue.model import ads, codes, lifecycle
+from jobqueue.log.keys import Key, parse_job_or_cluster
+from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
-from jobqueue.model.job import JobAd
 from jobqueue.model.state import State
 from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool, StrPath
@@ -25,12 +26,11 @@ from jobqueue_replay.archive.files import belongs_to
 from jobqueue_replay.archive.image import Contents, spooled_paths
 from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_replay.backup.repository import with_parents
-from jobqueue_replay.events.reader import parse_job_or_cluster
-from jobqueue_replay.schedd.startup import stored_counter
+from jobqueue_replay.salvage.deleted_ads import DeletedAds
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.backups.snapshot import image_from
 from jobqueue_tools.editing.target import Target, changing
-from jobqueue_tools.repairing.fallback_copies import DeletedAds, require_same_queue
+from jobqueue_tools.repairing.fallback_copies import require_same_queue
 from jobqueue_tools.restoring.destination import STAGING_NAME
 from jobqueue_tools.restoring.placing import Accounts, place, staging_area
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator, uid_domains
@@ -40,10 +40,6 @@ SAVE_FIRST = (
     "away the only copy of the removed jobs. Then use `jobqueue undelete --from REPO`"
 )
 _REASON = "jobqueue undelete: this job was removed, and has been brought back"
-_MARKS_OF_REMOVAL = (
-    *(b"RemoveReason", b"JobFinishedHookDone", b"JobAbortEventLogged", b"JobStatusOnRelease", b"TerminationPending"),
-    *(b"LastJobLeaseRenewal", b"AutoClusterId", b"AutoClusterAttrs"),
-)
 
 
 class UndeleteReport(BaseModel):
@@ -80,46 +76,52 @@ def undelete(
             require_same_queue(sources[0].current, sources[1])
         past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
         back = _choose(past, pending.committed.state, named, target.spool, report)
-        returning = State({key: past.ads[key] for key in back})
+        private = [keys.of_private_ad(keys.cluster_number(key)) for key in back if keys.is_cluster(key)]
+        returning = past.only([*back, *private])
         _bring_files(returning, pending.committed.state, target, sources[1] if backup is not None else None, report)
-        _bring_back(pending, State(past.ads | returning.ads), back, report)
+        _bring_back(pending, returning, back, report)
     return report
 
 
 def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) -> State:
-    def is_wanted(key: bytes) -> bool:
-        return keys.numbers(key)[0] in clusters
+    def is_wanted(key: Key) -> bool:
+        return keys.cluster_number(key) in clusters
 
     generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
-    found: dict[bytes, bytes] = {}
+    found: dict[Key, Ad] = {}
     for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
-        remains = DeletedAds(generation.log, is_wanted).read()
-        last = remains.gone | {key: ad for key, ad in remains.ads.items() if is_wanted(key)}
+        read = DeletedAds(generation.log, is_wanted).read()
+        last = read.deleted | {
+            key: ad for key in filter(is_wanted, read.state.all_keys()) if (ad := read.state.ad(key))
+        }
         for cluster in filter(keys.is_cluster, last.keys() & found.keys()):
-            if ads.lookup(found[cluster], b"qdate") != ads.lookup(last[cluster], b"qdate"):
-                number = keys.numbers(cluster)[0]
+            if found[cluster].raw("QDate") != last[cluster].raw("QDate"):
+                number = keys.cluster_number(cluster)
                 warnings.append(f"two clusters have had the number {number}; only the later one can be brought back")
-                found = {key: ad for key, ad in found.items() if keys.numbers(key)[0] != number}
+                found = {key: ad for key, ad in found.items() if keys.cluster_number(key) != number}
         found |= last
-        if remains.damage or generation.fault:
+        if read.damage or generation.fault:
             warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
-    return State(found)
+    (past := State()).apply(records.joined(ad.as_records() for ad in found.values()))
+    return past
 
 
 def _choose(
     past: State, today: State, named: list[tuple[int, int | None]], spool: Spool, report: UndeleteReport
-) -> list[bytes]:
+) -> list[Key]:
     """The job and cluster ads to bring back."""
-    ended: dict[bytes, int | None] | None = None
+    ended: dict[Key, int | None] | None = None
     back = []
     for cluster, proc in named:
         jobs = [
-            key for key in past.job_keys() if keys.numbers(key)[0] == cluster and proc in (None, keys.numbers(key)[1])
+            key
+            for key in past.job_keys()
+            if keys.cluster_number(key) == cluster and proc in (None, keys.numbers(key)[1])
         ]
         chosen = []
         for key in jobs:
-            status = JobAd.of(past, key).status
-            if key not in today.ads and status not in codes.FINISHED:
+            status = past.job(key).status
+            if key not in today and status not in codes.FINISHED:
                 # The record of its leaving is gone, but the history file may know.
                 ended = {gone.key: gone.status for gone in departures(spool.directory)} if ended is None else ended
                 status = ended.get(key) or codes.REMOVED
@@ -127,46 +129,45 @@ def _choose(
                 chosen.append(key)
             elif status == codes.COMPLETED:
                 report.completed.append(key.decode())
-        cluster_key = keys.make(cluster, -1)
+        cluster_key = keys.of_cluster(cluster)
         was_factory = proc is None and _was_removed_factory(past, today, cluster_key)
-        if cluster_key not in past.ads or not (chosen or was_factory):
+        if cluster_key not in past or not (chosen or was_factory):
             name = f"cluster {cluster}" if proc is None else f"job {cluster}.{proc}"
             why = "it completed, or is still in the queue" if jobs else "no generation has it; try --from with a backup"
             raise NoSuchJobError(f"nothing of {name} can be brought back: {why}")
-        if cluster_key in today.ads and today.value(cluster_key, b"qdate") != past.value(cluster_key, b"qdate"):
+        if cluster_key in today and today.value(cluster_key, "QDate") != past.value(cluster_key, "QDate"):
             raise RefusedError(f"the number {cluster} has been given to another cluster since", code="other-queue")
         back += [cluster_key, *chosen]
     return list(dict.fromkeys(back))
 
 
-def _was_removed_factory(past: State, today: State, key: bytes) -> bool:
-    is_removed = (
-        key not in today.ads or values.as_int(today.value(key, b"jobmaterializepaused")) == codes.FACTORY_REMOVED
-    )
-    factory = factory_of(key, past.ads.get(key, b"") + b"\nJobMaterializePaused 0")
-    return is_removed and factory is not None and factory.unfinished
+def _was_removed_factory(past: State, today: State, key: Key) -> bool:
+    is_removed = key not in today or values.as_int(today.value(key, "JobMaterializePaused")) == codes.FACTORY_REMOVED
+    factory = factory_of(past.ad(key))
+    return is_removed and factory is not None and factory.unmade != 0
 
 
-def _bring_back(pending: PendingChanges, past: State, back: list[bytes], report: UndeleteReport) -> None:
+def _bring_back(pending: PendingChanges, past: State, back: list[Key], report: UndeleteReport) -> None:
     now = int(time.time())
     for key in back:
         was_factory = keys.is_cluster(key) and _was_removed_factory(past, pending.committed.state, key)
-        private = [keys.make(keys.numbers(key)[0], -2)] if keys.is_cluster(key) else []
-        for one in (key, *private):
-            if pending.ad(one) is None and one in past.ads:
-                pending.add(one, records.whole_ad(one, ads.deduplicated(past.ads[one])))
+        private = [keys.of_private_ad(keys.cluster_number(key))] if keys.is_cluster(key) else []
+        for ad in filter(None, map(past.ad, (key, *private))):
+            if ad.key not in pending:
+                pending.add(ad.key, ad.as_records())
         if was_factory:
             pending.add(key, records.changes(key, lifecycle.pause_factory(_REASON)))
-            report.factories.append(keys.numbers(key)[0])
-        if keys.is_job(key):
-            job = JobAd(key, pending.ad(key) or b"", pending.ad(keys.cluster_of(key)) or b"")
-            before = job.raw(b"lastjobstatus" if job.status == codes.REMOVED else b"jobstatus") or b"1"
-            changes = lifecycle.cleared(job, _MARKS_OF_REMOVAL) | lifecycle.hold(job, now, _REASON)
-            pending.add(key, records.changes(key, changes | {b"LastJobStatus": before}))
-    if 0 < stored_counter(pending.committed.state) <= (highest := max(keys.numbers(key)[0] for key in back)):
-        pending.add(keys.HEADER, records.changes(keys.HEADER, {b"NextClusterNum": b"%d" % (highest + 1)}))
+            report.factories.append(keys.cluster_number(key))
+        if keys.is_job(key) and (job := pending.job(key)):
+            pending.add(key, records.changes(key, lifecycle.bring_back(job, now, _REASON)))
+    if (
+        0
+        < cluster_counter.stored(pending.committed.state)
+        <= (highest := max(keys.cluster_number(key) for key in back))
+    ):
+        pending.add(keys.HEADER, cluster_counter.raising_to(highest + 1, pending))
     report.jobs = keys.ids(filter(keys.is_job, back))
-    again = [job for job in report.jobs if values.is_true(JobAd.of(past, job.encode()).value(b"periodicremove"))]
+    again = [job for job in report.jobs if past.job(keys.of_job(job)).is_true("PeriodicRemove")]
     if again:
         report.warnings.append(
             f"PeriodicRemove is true for {some_of(again)}: edit it, or the schedd removes them again"
@@ -175,7 +176,7 @@ def _bring_back(pending: PendingChanges, past: State, back: list[bytes], report:
 
 def _bring_files(back: State, today: State, target: Target, backup: Source | None, report: UndeleteReport) -> None:
     """Before the jobs are committed, so that none is ever in the queue without its sandbox. Their ads are relocated."""
-    directory, owners = target.spool.directory, {keys.numbers(key) for key in back.ads}
+    directory, owners = target.spool.directory, {keys.numbers(key) for key in back.all_keys()}
     with ExitStack() as held:
         origin, entries, contents = _files_in(backup, owners, held) if backup else (None, [], iter(()))
         groups = [entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()]

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from jobqueue.classad.jsonform import json_value
 from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.model import codes
-from jobqueue.model.job import JobAd
+from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool
-from jobqueue.text import printable, to_text
+from jobqueue.text import printable
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import parse_time
 from jobqueue_tools.cli import options, output
@@ -83,7 +82,7 @@ def diff(
       jobqueue diff /var/lib/condor/spool --from 2026-12-25T17:30:00Z
     """
     from jobqueue_replay.events.diff import difference
-    from jobqueue_replay.events.event import describe
+    from jobqueue_replay.events.event import changes_as_json, describe
 
     if other is None and start is None:
         raise InvalidValueError("name a second source, or an earlier moment with --from")
@@ -93,12 +92,7 @@ def diff(
             states.append(reading_of(opened, at, log_timezone, salvage=salvage and at is None)[0].state)
     found = difference(*states)
     if as_json:
-        changed = {
-            key.decode(): {
-                to_text(name): {"old": json_value(old), "new": json_value(new)} for name, (old, new) in pairs.items()
-            }
-            for key, pairs in found.changed.items()
-        }
+        changed = {key.decode(): changes_as_json(pairs) for key, pairs in found.changed.items()}
         added, gone = ([job.key.decode() for job in jobs] for jobs in (found.added, found.gone))
         output.document({"added": added, "gone": gone, "changed": changed})
     else:
@@ -164,7 +158,5 @@ def event_line(event: "Event") -> str:
     return line.rstrip()
 
 
-def _summary(job: JobAd) -> str:
-    return printable(
-        f"{job.key.decode()}  {job.string(b'owner')}, {codes.status_name(job.status)}: {job.string(b'cmd')}"
-    )
+def _summary(job: Ad) -> str:
+    return printable(f"{job.key.decode()}  {job.string('Owner')}, {codes.status_name(job.status)}: {job.string('Cmd')}")

@@ -73,7 +73,7 @@ def status(
 
 
 def _uid_domain(state: State) -> str | None:
-    users = (values.as_str(state.value(key, b"user")) or "" for key in sorted(state.cluster_keys(), key=keys.numbers))
+    users = (values.as_str(state.value(key, "User")) or "" for key in sorted(state.cluster_keys(), key=keys.numbers))
     return next((user.rpartition("@")[2] for user in users if "@" in user), None)
 
 

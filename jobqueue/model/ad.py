@@ -1,0 +1,82 @@
+"""One ad as it is at one moment. A job's lies over its cluster's."""
+
+from jobqueue.classad import evaluation, syntax, values
+from jobqueue.classad.types import Attributes, Name, Value
+from jobqueue.log import records
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
+from jobqueue.model import packed
+
+
+class Ad:
+    """Get one from a state. It does not change when the state does."""
+
+    __slots__ = ("_own", "_shared", "key")
+
+    def __init__(self, key: Key, own: bytes, shared: bytes = b"") -> None:
+        self.key, self._own, self._shared = key, own, shared
+
+    def over(self, cluster: "Ad | None") -> "Ad":
+        return Ad(self.key, self._own, cluster._own if cluster else b"")
+
+    def raw(self, name: Name) -> Value | None:
+        """An attribute as it is written."""
+        return packed.lookup(self._own, name) or packed.lookup(self._shared, name)
+
+    def inherited(self, name: Name) -> Value | None:
+        """The cluster's value, whether or not the job's own hides it."""
+        return packed.lookup(self._shared, name)
+
+    def value(self, name: Name) -> Value:
+        """An attribute, evaluated."""
+        raw = self.raw(name) or values.UNDEFINED
+        return raw if syntax.is_literal(raw) else self.evaluated(syntax.reference(name))
+
+    def integer(self, name: Name) -> int | None:
+        return values.as_int(self.value(name))
+
+    def string(self, name: Name) -> str | None:
+        return values.as_str(self.value(name))
+
+    def is_true(self, name: Name) -> bool:
+        return values.is_true(self.value(name))
+
+    @property
+    def status(self) -> int | None:
+        return self.integer("JobStatus")
+
+    def attributes(self, *, with_secrets: bool = False) -> Attributes:
+        own, shared = self._own, self._shared
+        if not with_secrets:
+            own, shared = packed.without_secrets(own), packed.without_secrets(shared)
+        return packed.attributes(shared) | packed.attributes(own)
+
+    def own_values(self, names: tuple[Name, ...]) -> list[tuple[Name, Value]]:
+        """Those of some attributes that the ad itself has. For many names it is quicker than asking for each."""
+        return list(packed.picked(self._own, names).values())
+
+    def evaluated(self, expression: Value) -> Value:
+        names = evaluation.names_read(expression, lambda name: filter(None, [self.raw(name)]))
+        if names is None:
+            return evaluation.evaluated(expression, self.attributes(with_secrets=True).values())
+        return evaluation.evaluated(expression, [(name, value) for name in names if (value := self.raw(name))])
+
+    @property
+    def has_cluster_ad(self) -> bool:
+        return bool(self._shared)
+
+    def has_same_records_as(self, other: "Ad") -> bool:
+        """A quick proof that two ads are equal. If it fails they may still be, through other records."""
+        return self._own == other._own and self._shared == other._shared
+
+    def deleted_names(self) -> set[Name]:
+        """The lower-case names that a record has deleted from this ad itself."""
+        return packed.deleted_names(self._own)
+
+    def creation(self) -> Records:
+        """The record that creates an empty ad of this kind."""
+        return records.create(self.key, packed.types(self._own))
+
+    def as_records(self) -> Records:
+        """The records that build this ad, without its cluster's part."""
+        return packed.as_records(self.key, packed.deduplicated(self._own))

@@ -1,0 +1,130 @@
+r"""How a state keeps an ad: one bytes object, ``MYTYPE TARGETTYPE`` and then ``\nNAME VALUE`` for each change.
+
+Changes are oldest first, and an empty value is a deletion. So replay only has to append, and nothing is parsed until
+it is asked for. That is what makes a replay faster than a schedd's. Nothing outside this folder may rely on it.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import filterfalse
+
+from jobqueue.classad import secrets, syntax
+from jobqueue.classad.types import Attributes, Name, Value
+from jobqueue.log import records
+from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
+from jobqueue.text import to_bytes, to_text
+
+# An ad has these by its types, unless they are set or deleted.
+IMPLIED_NAMES = frozenset(("mytype", "targettype"))
+
+_IMPLIED_LINES = [b"\n" + name.encode() for name in sorted(IMPLIED_NAMES)]
+_NAME = re.compile(rb"\n[^ ]*+")
+_SECRET = re.compile(rb"\n%s.*" % secrets.ATTRIBUTE_PATTERN, re.IGNORECASE)
+_SETTING_OF_NOTHING = records.pattern(rb"(?m)^<set>( \S+ \S+) $")
+_BLANK = ord(" ")
+
+
+def types(ad: bytes) -> bytes:
+    return ad.partition(b"\n")[0]
+
+
+def lookup(ad: bytes, name: Name) -> Value | None:
+    start = _line_start(name)
+    if (found := ad.lower().rfind(start)) >= 0:
+        return Value(ad[found + len(start) :].partition(b"\n")[0]) or None
+    if name.lower() in IMPLIED_NAMES and (implied := attributes(ad).get(name.lower())):
+        return implied[1]
+    return None
+
+
+def attributes(ad: bytes) -> Attributes:
+    """All of an ad's own attributes, those that its types imply included."""
+    if not ad:
+        return {}
+    head, *changes = ad.split(b"\n")
+    my_type = head.partition(b" ")[0]
+    implied = [] if my_type == b"(empty)" else [b"MyType " + syntax.quote(my_type)]
+    if my_type.lower() == b"job":
+        implied.append(b'TargetType "Machine"')
+    return _folded(implied + changes)
+
+
+def deleted_names(ad: bytes) -> set[Name]:
+    return {_names(change[:-1])[0] for change in ad.split(b"\n") if change.endswith(b" ")}
+
+
+def without_secrets(ad: bytes) -> bytes:
+    return _SECRET.sub(b"", ad)
+
+
+def deduplicated(ad: bytes) -> bytes:
+    """The same ad without what was overwritten or deleted. Compactions need the shortcuts."""
+    names = _NAME.findall(ad.lower())
+    distinct = set(names)
+    if len(distinct) == len(names) and ad[-1] != _BLANK and ad.find(b" \n") < 0:
+        return ad
+    head, *changes = ad.split(b"\n")
+    spellings = _NAME.findall(ad)
+    if len(set(spellings)) == len(distinct) and distinct.isdisjoint(_IMPLIED_LINES):
+        last = dict(zip(spellings, changes, strict=True)).values()
+        # An attribute that is deleted and set again moves to the end, which only the slow way does.
+        if (deletions := {change for change in changes if change[-1] == _BLANK}).issubset(last):
+            return b"\n".join([head, *filterfalse(deletions.__contains__, last)])
+    kept = _folded(changes)
+    # Deleting an implied attribute leaves nothing else to show for it.
+    gone = [line[1:] + b" " for line in _IMPLIED_LINES if line in distinct and line[1:].decode() not in kept]
+    return b"\n".join([head, *(to_bytes(name) + b" " + value for name, value in kept.values()), *gone])
+
+
+def as_records(key: Key, ad: bytes) -> Records:
+    """The records that build an ad."""
+    lines = records.create(key, ad.replace(b"\n", b"\n%s %s " % (records.SET_ATTRIBUTE, key)))
+    if lines.find(b" \n") < 0:
+        return lines
+    return Records(_SETTING_OF_NOTHING.sub(records.DELETE_ATTRIBUTE + rb"\1", lines))
+
+
+def picked(ad: bytes, names: tuple[Name, ...]) -> Attributes:
+    return _folded(changes_finder(names)(ad))
+
+
+@lru_cache(maxsize=64)
+def changes_finder(names: tuple[Name, ...]) -> Callable[[bytes], list[bytes]]:
+    """A function that picks the changes to some names out of an ad, in one pass. ``split_change`` reads them."""
+    return re.compile(rb"\n((?:%s) .*+)" % b"|".join(_in_any_case(to_bytes(name)) for name in names)).findall
+
+
+def split_change(change: bytes) -> tuple[Name, Value]:
+    """The lower-case name, and the value, which is empty for a deletion."""
+    name, _, value = change.partition(b" ")
+    return _names(name)[0], Value(value)
+
+
+def _in_any_case(name: bytes) -> bytes:
+    """`re` passes over an alternative at once only if its first character is given without a flag."""
+    return b"[%s](?i:%s)" % (re.escape(name[:1].lower() + name[:1].upper()), re.escape(name[1:]))
+
+
+def _folded(changes: list[bytes]) -> Attributes:
+    found: Attributes = {}
+    for change in changes:
+        spelled, _, value = change.partition(b" ")
+        lower, name = _names(spelled)
+        if not value:
+            found.pop(lower, None)
+        else:
+            # Without a call of Value, which would cost a tenth of the time of `q -long`.
+            found[lower] = (found[lower][0] if lower in found else name, value)  # type: ignore[assignment]
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _names(spelled: bytes) -> tuple[Name, Name]:
+    return to_text(spelled.lower()), to_text(spelled)
+
+
+@lru_cache(maxsize=4096)
+def _line_start(name: Name) -> bytes:
+    return b"\n" + to_bytes(name).lower() + b" "
