@@ -17,8 +17,9 @@ INDEX_COLUMNS = "replay/jobqueue_replay/index/schema.py"
         (r"\._ads\b|\._own\b", {f"jobqueue/model/{name}.py" for name in ("state", "ad", "table", "overlay", "stored")}),
         (r"[\"']NextClusterNum[\"']", {"jobqueue/model/cluster_counter.py"}),
         (r"[\"']JobStatus[\"']: ", {"jobqueue/model/lifecycle.py", "jobqueue/model/submission.py", INDEX_COLUMNS}),
+        (r"10000|subproc0|condor_submit\\?\.|[\"']\.schedd_\w*[\"'*]", {"jobqueue/spool/layout.py"}),
     ],
-    ids=["opcodes", "how ads are kept", "the cluster counter", "changes of status"],
+    ids=["opcodes", "how ads are kept", "the cluster counter", "changes of status", "the spool's layout"],
 )
 def test_one_home(spelling, homes):
     assert {str(path.relative_to(ROOT)) for path in SOURCES if re.search(spelling, path.read_text())} == homes

@@ -11,6 +11,7 @@ from jobqueue import disk
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
+from jobqueue.spool.layout import Spool
 from jobqueue.text import to_bytes
 
 _BANNER = re.compile(rb"(?m)^\*\*\* .*\n")
@@ -75,14 +76,10 @@ class Departure(NamedTuple):
     global_id: bytes | None
 
 
-def is_history(name: str) -> bool:
-    return name == "history" or name.startswith("history.2")
-
-
-def departures(directory: Path) -> Iterator[Departure]:
+def departures(spool: Spool) -> Iterator[Departure]:
     """The jobs in a spool's history files, oldest first."""
-    for name in sorted(filter(is_history, os.listdir(directory)), key=lambda name: (name == "history", name)):
-        with (directory / name).open("rb") as lines:
+    for path in spool.history_files():
+        with path.open("rb") as lines:
             yield from departures_in(lines)
 
 

@@ -9,13 +9,28 @@ from pathlib import Path
 from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.errors import UnreadableError
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile, cannot_read
+from jobqueue.log.keys import Key
 
 LOG_NAME = "job_queue.log"
 VERSION_NAME = "spool_version"
 VERSION_TEXT = b"minimum compatible spool version 1\ncurrent spool version 1\n"
-SANDBOX = re.compile(r"\d+/\d+/cluster(\d+)\.proc(\d+)\.subproc0(?:\.tmp|\.swap)?")
-CLUSTER_FILE = re.compile(r"\d+/(?:cluster(\d+)\.ickpt\.subproc0|condor_submit\.(\d+)\.(?:digest|items))")
+HISTORY_NAME = "history"
+ADDRESS_NAME = ".schedd_address"
+LAST_AD_NAME = ".schedd_classad"
+# They describe a running schedd, and would mislead wherever a copy goes.
+RUNTIME_NAMES = (ADDRESS_NAME, LAST_AD_NAME)
+SANDBOX_SUFFIX = ".subproc0"
+
+_FOLDERS = 10000
+_SANDBOX = re.compile(r"\d+/\d+/cluster(\d+)\.proc(\d+)\.subproc0(?:\.tmp|\.swap)?")
+_CLUSTER_FILE = re.compile(r"\d+/(?:cluster(\d+)\.ickpt\.subproc0|condor_submit\.(\d+)\.(?:digest|items))")
+_SPARED_BY_PREEN = re.compile(
+    r"\d+|job_queue\.log.*|spool_version|\w*history.*|Accountant(new)?\.log.*|local_univ_execute|lost\+found"
+    r"|\.(schedd|startd|negotiator|collector|master)_\w+.*|OfflineLog.*|SCHEDD\.lock|EventdShutdownRate\.log"
+    r"|checkpoint-cleanup|\.pgpass"
+)
 
 StrPath = str | os.PathLike[str]
 
@@ -40,7 +55,7 @@ class Spool:
 
     @property
     def history(self) -> Path:
-        return self.directory / "history"
+        return self.directory / HISTORY_NAME
 
     @property
     def version_file(self) -> Path:
@@ -48,7 +63,7 @@ class Spool:
 
     @property
     def address_file(self) -> Path:
-        return self.directory / ".schedd_address"
+        return self.directory / ADDRESS_NAME
 
     @property
     def has_log_elsewhere(self) -> bool:
@@ -68,6 +83,19 @@ class Spool:
     def is_rotated(self) -> bool:
         """Is the log an old generation, or a copy that was set aside?"""
         return self.log.name.startswith(LOG_NAME + ".") or self.log.suffix[1:].isdigit()
+
+    def runtime_files(self) -> list[Path]:
+        return list(self.directory.glob(".schedd_*"))
+
+    def history_files(self) -> list[Path]:
+        """Oldest first."""
+        names = filter(is_history, os.listdir(self.directory))
+        return [self.directory / name for name in sorted(names, key=lambda name: (name == HISTORY_NAME, name))]
+
+    def sandboxes(self) -> dict[str, Key]:
+        """The sandbox folders that there are, by their paths inside the spool, each with its job."""
+        found = (str(path.relative_to(self.directory)) for path in self.directory.glob("*/*/cluster*"))
+        return {path: job for path in found if (job := owner_of(path))}
 
     def beside_log(self, suffix: object) -> Path:
         """A name that ``condor_preen`` spares."""
@@ -102,7 +130,7 @@ class Spool:
     def last_advertised(self, name: Name) -> Value | None:
         """A plain value from the schedd's last ad."""
         try:
-            ad = (self.directory / ".schedd_classad").read_bytes()
+            ad = (self.directory / LAST_AD_NAME).read_bytes()
         except OSError:
             return None
         found = re.search(rb'(?mi)^%s = (\d{1,18}|"[^"\n]*")\r?$' % name.encode(), ad)
@@ -118,5 +146,45 @@ class Spool:
         )
 
 
+def folder_of(cluster: int) -> str:
+    """The top-level folder that holds a cluster's files and its jobs' sandboxes."""
+    return str(cluster % _FOLDERS)
+
+
 def sandbox_of(cluster: int, proc: int) -> str:
-    return f"{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0"
+    return f"{folder_of(cluster)}/{proc % _FOLDERS}/cluster{cluster}.proc{proc}{SANDBOX_SUFFIX}"
+
+
+def factory_file(cluster: int, path_in_log: str) -> str:
+    """Where in a spool a factory's digest or items lie."""
+    return f"{folder_of(cluster)}/{os.path.basename(path_in_log)}"
+
+
+def is_factory_file(path: str) -> bool:
+    return os.path.basename(path).startswith("condor_submit.")
+
+
+def is_digest(path: str) -> bool:
+    return path.endswith(".digest") and _CLUSTER_FILE.fullmatch(path) is not None
+
+
+def is_history(name: str) -> bool:
+    return name == HISTORY_NAME or name.startswith(HISTORY_NAME + ".2")
+
+
+def is_spared_by_preen(name: str) -> bool:
+    return _SPARED_BY_PREEN.fullmatch(name) is not None
+
+
+def group_of(path: str) -> str:
+    """The sandbox that a path inside the spool lies in, or else the path itself."""
+    top = "/".join(path.split("/")[:3])
+    return top if _SANDBOX.fullmatch(top) else path
+
+
+def owner_of(path: str) -> Key | None:
+    """The job or cluster whose sandbox or file this path inside the spool is, or lies in."""
+    if sandbox := _SANDBOX.fullmatch(group_of(path)):
+        return keys.make(int(sandbox[1]), int(sandbox[2]))
+    shared = _CLUSTER_FILE.fullmatch(path)
+    return keys.of_cluster(int(shared[1] or shared[2])) if shared else None

@@ -7,6 +7,7 @@ import pytest
 
 import jobqueue
 from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool
 from tests.support.processes import eventually
 from tests.support.spools import ROOT
 
@@ -27,7 +28,7 @@ def test_it_carries_on_after_a_kill(tmp_path):
     (tmp_path / "go").touch()
     subprocess.run(scheduler, cwd=tmp_path, check=True)
     assert sorted((tmp_path / "ended").read_text().split()) == ["a", "b", "c", "quick"]
-    assert sorted(gone[:2] for gone in departures(tmp_path / "spool")) == [
+    assert sorted(gone[:2] for gone in departures(Spool.at(tmp_path / "spool"))) == [
         (b"%d.0" % cluster, 4) for cluster in range(1, 5)
     ]
     assert jobqueue.read(tmp_path / "spool").jobs() == []

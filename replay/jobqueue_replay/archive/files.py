@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path
 
 from jobqueue.errors import UnreadableError
-from jobqueue.spool.layout import CLUSTER_FILE, LOG_NAME, SANDBOX, Spool
+from jobqueue.spool import layout
+from jobqueue.spool.layout import LOG_NAME, Spool
 from jobqueue_replay.archive.manifest import Entry, Origin, Ownership
 
 CHUNK_BYTES = 4 << 20
-# They describe a running schedd, and would mislead wherever the copy goes.
-_STALE = (".schedd_address", ".schedd_classad", "lost+found")
+_LEFT_BEHIND = (*layout.RUNTIME_NAMES, "lost+found")
 
 
 class SpoolFiles:
@@ -31,7 +31,9 @@ class SpoolFiles:
         if self._spool.copy_warning:
             return found
         unvisited = sorted(self._names("") if top is None else top, reverse=True)
-        unvisited = [name for name in unvisited if not name.startswith((*_STALE, LOG_NAME, self._spool.log.name + "."))]
+        unvisited = [
+            name for name in unvisited if not name.startswith((*_LEFT_BEHIND, LOG_NAME, self._spool.log.name + "."))
+        ]
         while unvisited:
             meanwhile()
             path = unvisited.pop()
@@ -104,15 +106,6 @@ def origin_of(spool: Spool, log: os.stat_result) -> Origin:
     path, directory = os.path.abspath(spool.directory), ownership(spool.directory.stat())
     log_path = os.path.abspath(spool.log) if spool.has_log_elsewhere else None
     return Origin(host=os.uname().nodename, path=path, directory=directory, log=ownership(log), log_path=log_path)
-
-
-def belongs_to(path: str) -> tuple[int, int] | None:
-    """The job (or, with -1, the cluster) whose sandbox or file this is, or lies in."""
-    parts = path.split("/")
-    if sandbox := SANDBOX.fullmatch("/".join(parts[:3])):
-        return int(sandbox[1]), int(sandbox[2])
-    shared = CLUSTER_FILE.fullmatch(path)
-    return (int(shared[1] or shared[2]), -1) if shared else None
 
 
 @cache

@@ -9,19 +9,16 @@ from datetime import tzinfo
 from itertools import pairwise
 from pathlib import Path
 
-from jobqueue.classad import values
 from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
-from jobqueue.log import keys
-from jobqueue.log.keys import Key
 from jobqueue.log.scanner import base_end
 from jobqueue.model import cluster_counter
-from jobqueue.model.factories import factories
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable
-from jobqueue.spool.layout import LOG_NAME, sandbox_of
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import spooled_paths
+from jobqueue.spool.layout import LOG_NAME
 from jobqueue.text import counted, some_of
-from jobqueue_replay.archive.files import SpoolFiles, belongs_to, origin_of
+from jobqueue_replay.archive.files import SpoolFiles, origin_of
 from jobqueue_replay.archive.later_changes import learn_from_source, unfinished
 from jobqueue_replay.archive.manifest import Entry, Manifest
 from jobqueue_replay.backup.losses import loss_between
@@ -99,23 +96,6 @@ def read_image(
     return SpoolImage(manifest, state, contents, point, warnings)
 
 
-def sandboxed_jobs(state: State) -> dict[Key, str]:
-    """The jobs that run from a sandbox of their own, and its path in the log."""
-    table = JobTable(state, keys.jobs_among(state.keys_mentioning(b'.subproc0"')))
-    paths = zip(table.keys, map(values.as_str, table.raw("Iwd")[0]), strict=True)
-    return {key: path for key, path in paths if path and path.endswith("/" + sandbox_of(*keys.numbers(key)))}
-
-
-def spooled_paths(state: State) -> dict[str, str]:
-    """The sandboxes and factory files that the queue relies on: their places in a spool, and their paths in the log."""
-    found = {sandbox_of(*keys.numbers(key)): path for key, path in sandboxed_jobs(state).items()}
-    for factory in factories(state):
-        for path in (factory.digest, factory.items) if factory.unfinished else ():
-            if path:
-                found[f"{factory.cluster % 10000}/{path.rpartition('/')[2]}"] = path
-    return found
-
-
 def _loss_before(repository: Repository, source: Source) -> list[str]:
     """The newest generation may be what a schedd made of a damaged log."""
     with suppress(JobQueueError):
@@ -140,7 +120,7 @@ def _readable(repository: Repository, stored: dict[str, Stored], warnings: list[
 
 def _of_queue(entries: Iterable[Entry], state: State) -> list[Entry]:
     """Without the files of jobs that are not in this state. A new job with the same id must not find them."""
-    return [entry for entry in entries if not (job := belongs_to(entry.path)) or keys.make(*job) in state]
+    return [entry for entry in entries if not (job := layout.owner_of(entry.path)) or job in state]
 
 
 def _absent_files(state: State, present: set[str]) -> list[str]:

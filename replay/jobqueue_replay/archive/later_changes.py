@@ -50,7 +50,7 @@ def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> No
                 manifest.last_generation = max(manifest.last_generation, log.generation)
                 _learn_from_lines(manifest, state, _after(manifest.position, log))
     waiting, left = unfinished(state), set()
-    for gone in departures(spool.directory):
+    for gone in departures(spool):
         manifest.next_cluster = max(manifest.next_cluster, min(keys.numbers(gone.key)[0] + 1, cluster_counter.HIGHEST))
         if gone.key in waiting:
             job = state.job(gone.key)

@@ -6,7 +6,8 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
-from jobqueue.spool.history_file import departures_in, is_history
+from jobqueue.spool import layout
+from jobqueue.spool.history_file import departures_in
 from jobqueue.text import counted, some_of
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.repository import Repository
@@ -34,7 +35,7 @@ def _departed(repository: Repository, chain: Chain) -> tuple[set[Key], bool]:
     departed, names = set[Key](), []
     with suppress(UnreadableError):
         stored = repository.files_at(Position(repository.marker.birth, chain.generation, chain.end))[1]
-        names = list(filter(is_history, stored))
+        names = list(filter(layout.is_history, stored))
         for name in names:
             lines = b"".join(repository.content(stored[name])).splitlines()
             departed.update(gone.key for gone in departures_in(lines))

@@ -9,9 +9,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field
 
 from jobqueue.errors import RefusedError, UnreadableError
+from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
+from jobqueue.spool import layout
 from jobqueue.zstd import zstd
-from jobqueue_replay.archive.files import CHUNK_BYTES, belongs_to
+from jobqueue_replay.archive.files import CHUNK_BYTES
 from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_replay.backup.chain import Chain, Part, chains_in, expanded
 from jobqueue_replay.backup.storage import Storage, storage_at
@@ -43,10 +45,6 @@ class Listing(BaseModel):
     origin: Origin
     complete: bool  # or else only the groups that changed since the last listing
     groups: list[tuple[str, list[Stored]]]
-
-
-def group_of(path: str) -> str:
-    return "/".join(path.split("/")[:3]) if belongs_to(path) else path
 
 
 def object_name(digest: str) -> str:
@@ -107,20 +105,20 @@ class Repository:
             listing = self.listing(chain, part)
             origin = origin if groups else listing.origin
             for name, entries in listing.groups:
-                if (entries or not belongs_to(name)) and (not is_whole or belongs_to(name)):
+                if (entries or not layout.owner_of(name)) and (not is_whole or layout.owner_of(name)):
                     groups.setdefault(name, entries)
             is_whole |= listing.complete
             if listing.complete and chain.generation <= position.generation:
                 break
         return origin, with_parents({entry.path: entry for entries in groups.values() for entry in entries})
 
-    def last_files_of(self, owners: set[tuple[int, int]]) -> dict[str, Stored]:
+    def last_files_of(self, owners: set[Key]) -> dict[str, Stored]:
         """The last that was seen of the sandboxes and files of these jobs and clusters."""
         groups = Groups()
         for chain in self.chains():
             for part in chain.listings:
                 found = self.listing(chain, part).groups
-                groups |= {name: entries for name, entries in found if entries and belongs_to(name) in owners}
+                groups |= {name: entries for name, entries in found if entries and layout.owner_of(name) in owners}
         return {entry.path: entry for entries in groups.values() for entry in entries}
 
     def store(self, chunk: bytes, known: set[str], *, dry_run: bool = False) -> tuple[str, int]:

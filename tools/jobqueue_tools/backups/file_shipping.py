@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
+from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.files import SpoolFiles, origin_of
 from jobqueue_replay.archive.manifest import Entry
 from jobqueue_replay.backup.chain import FILES, Chain
-from jobqueue_replay.backup.repository import Groups, Listing, Repository, Stored, group_of, object_name
+from jobqueue_replay.backup.repository import Groups, Listing, Repository, Stored, object_name
 from jobqueue_replay.documents import serialized
 
 
@@ -50,7 +51,7 @@ class FileShipper:
                     stored, size = self._send(files, entry, stored.changed, meanwhile)
                     sent_files, sent_bytes = sent_files + bool(size), sent_bytes + size
                 if stored:
-                    found[group_of(entry.path)].append(stored)
+                    found[layout.group_of(entry.path)].append(stored)
                 advance(entry.size)
                 meanwhile()
         changes: Groups = {name: [] for name in looked_at if name not in found} | {

@@ -13,6 +13,7 @@ from jobqueue.log import records
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Scanner, base_end, require_log
+from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.backup.chain import FOLLOWED, SEGMENT, SNAPSHOT, Chain
@@ -204,7 +205,7 @@ class Shipper:
 
     def _ship_files(self, chain: Chain) -> None:
         whole = time.monotonic() - self._rescanned > _RESCAN_SECONDS or not self._rescanned or not chain.listings
-        top: Iterable[str] | None = None if whole else {str(cluster % 10000) for cluster in self._clusters}
+        top: Iterable[str] | None = None if whole else set(map(layout.folder_of, self._clusters))
         if whole or self._clusters:
             self._clusters = set()
             files, size = self._files.ship(chain, self._logs[-1], top, self._keep_log_going)

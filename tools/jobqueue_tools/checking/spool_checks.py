@@ -13,18 +13,14 @@ from jobqueue.log.file import LogFile
 from jobqueue.model import codes, lifecycle
 from jobqueue.model.factories import Factory, factories
 from jobqueue.model.state import State
-from jobqueue.spool.layout import SANDBOX, VERSION_TEXT, Spool, sandbox_of
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import sandboxed_jobs
+from jobqueue.spool.layout import VERSION_TEXT, Spool, sandbox_of
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.files import user_name
-from jobqueue_replay.archive.image import sandboxed_jobs
 from jobqueue_tools.checking.findings import Finding
 
 REFUSED_VERSION = "bad-spool-version"
-SPARED_BY_PREEN = re.compile(
-    r"\d+|job_queue\.log.*|spool_version|\w*history.*|Accountant(new)?\.log.*|local_univ_execute|lost\+found"
-    r"|\.(schedd|startd|negotiator|collector|master)_\w+.*|OfflineLog.*|SCHEDD\.lock|EventdShutdownRate\.log"
-    r"|checkpoint-cleanup|\.pgpass"
-)
 _VERSIONS = re.compile(rb"minimum compatible spool version\s*(-?\d{1,9})\s*current spool version\s*(-?\d{1,9})")
 _QUEUE_LINE = re.compile(rb"(?mi)^Queue\b[ \t]*(\d{0,9})")
 _ITEMS_IN_DIGEST = re.compile(rb"(?mi)^Queue .*?\bfrom (/.*?)\s*$")
@@ -55,14 +51,15 @@ def in_the_spool(spool: Spool, log: LogFile, state: State) -> Iterator[Finding]:
             yield from _factory(spool, factory)
     names = sorted(os.listdir(spool.directory))
     if strays := [
-        name for name in names if not SPARED_BY_PREEN.fullmatch(name) and not name.startswith(spool.log.name)
+        name for name in names if not layout.is_spared_by_preen(name) and not name.startswith(spool.log.name)
     ]:
         message = f"condor_preen would delete {some_of(strays)}, unless VALID_SPOOL_FILES names them"
         yield Finding(code="preen-would-delete", severity="warning", message=message, fix="move them out of the spool")
 
 
 def _version(spool: Spool) -> Iterator[Finding]:
-    fix = f"printf {shlex.quote(VERSION_TEXT.decode().replace(chr(10), chr(92) + 'n'))} > {_quoted(spool.version_file)}"
+    one_line = VERSION_TEXT.decode().replace("\n", "\\n")
+    fix = f"printf {shlex.quote(one_line)} > {_quoted(spool.version_file)}"
     if not spool.version_file.exists():
         message = "spool_version is missing; a schedd takes the spool for a very old one, and writes the file"
         yield Finding(code="missing-spool-version", severity="warning", message=message, fix=fix)
@@ -113,8 +110,7 @@ def _sandboxes(spool: Spool, state: State) -> Iterator[Finding]:
     if foreign:
         message, fix = "these sandboxes belong neither to their job's owner nor to condor", "chown -R OWNER SANDBOX"
         yield Finding(code="wrong-sandbox-owner", severity="warning", jobs=keys.ids(foreign), message=message, fix=fix)
-    found = (SANDBOX.fullmatch(str(path.relative_to(spool.directory))) for path in spool.directory.glob("*/*/cluster*"))
-    if orphans := sorted(one[0] for one in found if one and keys.make(int(one[1]), int(one[2])) not in state):
+    if orphans := sorted(path for path, job in spool.sandboxes().items() if job not in state):
         yield Finding(
             code="orphaned-sandbox",
             severity="warning",
@@ -125,18 +121,17 @@ def _sandboxes(spool: Spool, state: State) -> Iterator[Finding]:
 
 
 def _factory(spool: Spool, factory: Factory) -> Iterator[Finding]:
-    folder = spool.directory / str(factory.cluster % 10000)
     named = {path: None for path in (factory.digest, factory.items) if path}
     at_stake = f"the {factory.remaining or 'remaining'} jobs that factory {factory.cluster} has yet to make"
     fix = "jobqueue restore BACKUP SCRATCH, and copy it back"
     with suppress(OSError):
-        digest = folder / os.path.basename(factory.digest or "")
+        digest = spool.directory / layout.factory_file(factory.cluster, factory.digest)
         named |= dict.fromkeys(map(os.fsdecode, _ITEMS_IN_DIGEST.findall(digest.read_bytes())))
         if short := _short_file(digest, factory):
             message = f"{short} is cut short, which puts {at_stake} at risk"
             yield Finding(code="short-factory-file", severity="error", message=message, fix=fix)
     for path in named:
-        here = folder / os.path.basename(path)
+        here = spool.directory / layout.factory_file(factory.cluster, path)
         if not _is_there(here) and not _is_there(Path(path)):
             message = f"{path} is gone, and with it {at_stake}"
             yield Finding(code="missing-factory-file", severity="error", message=message, fix=fix)

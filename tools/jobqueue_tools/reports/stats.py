@@ -13,7 +13,8 @@ from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Counts, totals_of
-from jobqueue_replay.archive.files import SpoolFiles, belongs_to
+from jobqueue.spool import layout
+from jobqueue_replay.archive.files import SpoolFiles
 from jobqueue_replay.archive.manifest import Entry
 from jobqueue_replay.sources.source import Source
 
@@ -47,8 +48,8 @@ def owner_stats(reading: ReplayResult, entries: Iterable[Entry]) -> list[OwnerSt
         run_time[owner] += (earlier or 0) + present
     owner_of = dict(zip(table.keys, owners, strict=True))
     for entry in entries:
-        if (job := belongs_to(entry.path)) and keys.make(*job) in owner_of:
-            size[owner_of[keys.make(*job)]] += entry.size
+        if (job := layout.owner_of(entry.path)) and job in owner_of:
+            size[owner_of[job]] += entry.size
     by_owner = totals_of(reading.state).owners
     found = [OwnerStats(owner, jobs, run_time[owner], size[owner]) for owner, jobs in by_owner.items()]
     return sorted(found, key=lambda stats: -stats.jobs.total)
@@ -60,7 +61,7 @@ def entries_of(source: Source, reading: ReplayResult) -> Iterable[Entry]:
     if source.repository:
         return source.repository.files_at(reading.position)[1].values()
     assert source.spool
-    folders = {str(keys.cluster_number(key) % 10000) for key in reading.state.cluster_keys()}
+    folders = set(map(layout.folder_of, keys.cluster_numbers(reading.state.cluster_keys())))
     return SpoolFiles(source.spool).entries(folders)
 
 

@@ -9,11 +9,11 @@ from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.file import LogFile
 from jobqueue.model.factories import factories
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.spool import layout
 from jobqueue.spool.layout import LOG_NAME, Spool
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.text import counted, some_of
-from jobqueue_tools.checking.spool_checks import SPARED_BY_PREEN
 from jobqueue_tools.staging import dated
 
 STAGING_NAME = f"{LOG_NAME}.staging"
@@ -56,13 +56,13 @@ class Destination:
             if jobs or queue.cut_short or any(factory.unfinished for factory in factories(queue.state)):
                 raise _occupied(f"{self.path} holds a queue with {counted(jobs, 'job') if jobs else 'work to come'}")
         elif self.exists and not self.staging.exists():
-            strangers = sorted(name for name in os.listdir(self.path) if not SPARED_BY_PREEN.fullmatch(name))
+            strangers = sorted(name for name in os.listdir(self.path) if not layout.is_spared_by_preen(name))
             if strangers:
                 raise _occupied(f"{self.path} is neither empty nor a spool: it holds {some_of(strangers, 3)}")
 
     def require_no_sandboxes(self) -> None:
         """Sandboxes without a log may belong to a queue that JOB_QUEUE_LOG keeps elsewhere."""
-        if not self.spool.log.exists() and not self.staging.exists() and any(self.path.glob("*/*/cluster*.subproc0")):
+        if not self.spool.log.exists() and not self.staging.exists() and self.spool.sandboxes():
             raise _occupied(
                 f"{self.path} holds jobs' sandboxes but no log, so it may be a spool whose log is elsewhere"
             )
@@ -106,7 +106,7 @@ class Destination:
 
     def _clear_the_way(self, names: list[str]) -> Path | None:
         spool, aside, folders = self.spool, None, dict[Path, Path]()
-        wanted = (*(self.path / name for name in names), *spool.generations().values(), *self.path.glob(".schedd_*"))
+        wanted = (*(self.path / name for name in names), *spool.generations().values(), *spool.runtime_files())
         for path in filter(os.path.lexists, (spool.log, *wanted)):
             if path.parent not in folders:  # a rename cannot cross file systems
                 aside = folders[path.parent] = Spool.at(path.parent).unused_beside_log(dated("replaced"))

@@ -8,8 +8,10 @@ from jobqueue.log import keys, records
 from jobqueue.model import cluster_counter, lifecycle
 from jobqueue.model.factories import factories
 from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import spooled_paths
 from jobqueue.text import counted, some_of
-from jobqueue_replay.archive.image import SpoolImage, spooled_paths
+from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.schedd import startup
 from jobqueue_tools.restoring import needs
 from jobqueue_tools.restoring.destination import Destination
@@ -40,7 +42,7 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport)
         reason = ""
         if factory.cluster in manifest.factories_advanced and not options.rerun_finished:
             reason = "it went on after the moment restored, and would make some jobs again"
-        if any(place.startswith(f"{factory.cluster % 10000}/condor_submit.{factory.cluster}.") for place in absent):
+        if any(layout.owner_of(place) == factory.ad.key for place in absent):
             reason = "its digest or items were not restored"
         if reason and not factory.paused:
             key = keys.of_cluster(factory.cluster)

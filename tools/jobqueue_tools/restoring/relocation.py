@@ -13,9 +13,9 @@ from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.model.state import State
-from jobqueue.spool.layout import CLUSTER_FILE
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import spooled_paths
 from jobqueue.text import some_of, to_bytes, to_text
-from jobqueue_replay.archive.image import spooled_paths
 from jobqueue_replay.archive.manifest import Entry
 
 _PATHS = """iwd cmd in out err userlog dagmannodeslog x509userproxy scitokensfile containerimage jobsubmitfile
@@ -80,8 +80,7 @@ class Changes:
 
 
 def is_digest(entry: Entry) -> bool:
-    is_named_so = entry.path.endswith(".digest") and CLUSTER_FILE.fullmatch(entry.path)
-    return bool(is_named_so) and entry.size <= _MAX_DIGEST_BYTES
+    return layout.is_digest(entry.path) and entry.size <= _MAX_DIGEST_BYTES
 
 
 def uid_domains(state: State) -> list[str]:
@@ -97,7 +96,7 @@ class Relocator:
         self._options, self._state, self._changes = options, state, changes
         self.new_spool = os.path.normpath(options.new_spool or destination)
         Relocation(new_spool=self.new_spool)
-        self._carried = carried | {".schedd_address", ".schedd_classad"}
+        self._carried = carried | set(layout.RUNTIME_NAMES)
         self._origin = origin
         olds = [options.old_spool] if options.old_spool else self._inferred_spools()
         self._spools = {os.path.normpath(old): self.new_spool for old in olds}
@@ -182,7 +181,7 @@ class Relocator:
             for place, path in spooled_paths(self._state).items()
             if path.endswith("/" + place)
             and path != "/" + place
-            and (place in self._carried or "condor_submit." in place or path == f"{self._origin}/{place}")
+            and (place in self._carried or layout.is_factory_file(place) or path == f"{self._origin}/{place}")
         }
 
     def _header_domain(self) -> str | None:

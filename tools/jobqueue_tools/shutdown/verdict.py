@@ -15,6 +15,7 @@ from jobqueue.model.factories import factories
 from jobqueue.model.replay import warnings_about
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import count_by_key, totals_from_counts
+from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import log_holder
 from jobqueue.text import counted
@@ -176,7 +177,7 @@ def _require_empty(report: ShutdownReport, table: JobTable, named: set[Key]) -> 
     rest = table.kept(key not in named for key in table.keys).sorted()
     statuses, fetched = rest.integers("JobStatus", "StageOutFinish")
     waits = [
-        status == codes.COMPLETED and not done and (values.as_str(directory) or "").endswith(".subproc0")
+        status == codes.COMPLETED and not done and (values.as_str(directory) or "").endswith(layout.SANDBOX_SUFFIX)
         for status, done, directory in zip(statuses, fetched, rest.values("Iwd")[0], strict=True)
     ]
     for key, status, output_waits in zip(rest.keys, statuses, waits, strict=True):

@@ -18,12 +18,13 @@ from jobqueue.model import cluster_counter, codes, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
+from jobqueue.spool import layout
 from jobqueue.spool.history_file import departures
+from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.store.pending import PendingChanges
 from jobqueue.text import some_of
-from jobqueue_replay.archive.files import belongs_to
-from jobqueue_replay.archive.image import Contents, spooled_paths
+from jobqueue_replay.archive.image import Contents
 from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_replay.backup.repository import with_parents
 from jobqueue_replay.salvage.deleted_ads import DeletedAds
@@ -123,7 +124,7 @@ def _choose(
             status = past.job(key).status
             if key not in today and status not in codes.FINISHED:
                 # The record of its leaving is gone, but the history file may know.
-                ended = {gone.key: gone.status for gone in departures(spool.directory)} if ended is None else ended
+                ended = {gone.key: gone.status for gone in departures(spool)} if ended is None else ended
                 status = ended.get(key) or codes.REMOVED
             if status == codes.REMOVED:
                 chosen.append(key)
@@ -176,7 +177,7 @@ def _bring_back(pending: PendingChanges, past: State, back: list[Key], report: U
 
 def _bring_files(back: State, today: State, target: Target, backup: Source | None, report: UndeleteReport) -> None:
     """Before the jobs are committed, so that none is ever in the queue without its sandbox. Their ads are relocated."""
-    directory, owners = target.spool.directory, {keys.numbers(key) for key in back.all_keys()}
+    directory, owners = target.spool.directory, set(back.all_keys())
     with ExitStack() as held:
         origin, entries, contents = _files_in(backup, owners, held) if backup else (None, [], iter(()))
         groups = [entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()]
@@ -208,16 +209,16 @@ def _relocator(back: State, today: State, directory: Path, here: set[str]) -> Re
 
 
 def _is_group(path: str) -> bool:
-    return belongs_to(path) is not None and belongs_to(path.rpartition("/")[0]) is None
+    return layout.owner_of(path) is not None and layout.owner_of(path.rpartition("/")[0]) is None
 
 
-def _files_in(backup: Source, owners: set[tuple[int, int]], held: ExitStack) -> tuple[Origin, list[Entry], Contents]:
+def _files_in(backup: Source, owners: set[Key], held: ExitStack) -> tuple[Origin, list[Entry], Contents]:
     if repository := backup.repository:
         stored = with_parents(repository.last_files_of(owners))
         files = (entry for entry in stored.values() if entry.kind == "file")
         return repository.marker.origin, list(stored.values()), ((entry, repository.content(entry)) for entry in files)
     image = held.enter_context(image_from(backup.name, None, None, None))
-    wanted = {entry.path for entry in image.manifest.entries if belongs_to(entry.path) in owners}
+    wanted = {entry.path for entry in image.manifest.entries if layout.owner_of(entry.path) in owners}
     wanted |= {str(parent) for path in wanted for parent in Path(path).parents}
 
     def contents() -> Iterator[tuple[Entry, Iterator[bytes]]]:
