@@ -24,7 +24,8 @@ class DamagedLogError(JobQueueError):
     def __init__(self, path: str, line: int, offset: int, text: str, reason: str) -> None:
         super().__init__(
             f"{path} is damaged at line {line}, offset {offset}: {reason}\n    {text}\n"
-            "`jobqueue check` says what a schedd would do with it; --salvage reads it as a repair would leave it."
+            "`jobqueue check` says what a schedd would do with it; "
+            "`jobqueue q --salvage` shows what a repair would leave."
         )
         self.path, self.line, self.offset, self.text, self.reason = path, line, offset, text, reason
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from jobqueue.arguments import argument
 from jobqueue.errors import UnreadableError
 from jobqueue.log import records
 from jobqueue.log.position import Position
@@ -22,15 +23,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 class LogFile:
     def __init__(self, descriptor: int, name: str, *, unpacked: bool = False) -> None:
         self.descriptor, self.name, self.unpacked = descriptor, name, unpacked
-        self._counted = (0, 1)
         self.refresh()
-        # What a schedd assumes of a log without a header, but for the birth time.
-        self.generation, self.birth, self.has_header = 1, 0, False
-        first, newline, _ = self.read(0, 200).lstrip().partition(b"\n")
-        with suppress(records.BadLineError):
-            fields = records.read_line(first).record.split()
-            if newline and fields[:1] == [records.HEADER]:
-                self.generation, self.birth, self.has_header = int(fields[1]), int(fields[3]), True
+        self.read_header()
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -72,16 +66,25 @@ class LogFile:
         self.close()
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
 
     def refresh(self) -> None:
         """Take in what was appended since the log was opened."""
         self.status = os.fstat(self.descriptor)
         self.size, self.modified = self.status.st_size, self.status.st_mtime
 
-    def reopened(self) -> Self:
-        """The same open file with its header read again, after it was changed in place."""
-        return type(self)(self.descriptor, self.name, unpacked=self.unpacked)
+    def read_header(self) -> None:
+        """Call it again once the file has been changed in place."""
+        self._counted = (0, 1)
+        # What a schedd assumes of a log without a header, but for the birth time.
+        self.generation, self.birth, self.has_header = 1, 0, False
+        first, newline, _ = self.read(0, 200).lstrip().partition(b"\n")
+        with suppress(records.BadLineError):
+            fields = records.read_line(first).record.split()
+            if newline and fields[:1] == [records.HEADER]:
+                self.generation, self.birth, self.has_header = int(fields[1]), int(fields[3]), True
 
     def position(self, offset: int) -> Position:
         return Position(self.birth, self.generation, offset)
@@ -138,6 +141,10 @@ class LogFile:
                 raise UnreadableError(f"{self.name} is cut short or altered: {error}", code="bad-archive") from error
 
 
+def is_tar(start: bytes) -> bool:
+    return start[257:262] == b"ustar"
+
+
 def cannot_read(path: object, error: OSError) -> UnreadableError:
     if isinstance(error, PermissionError):
         return UnreadableError(
@@ -146,7 +153,8 @@ def cannot_read(path: object, error: OSError) -> UnreadableError:
         )
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return UnreadableError(
-            f"there is no job queue log at {path}. If JOB_QUEUE_LOG keeps it outside the spool, name it with --log",
+            f"there is no job queue log at {path}. If JOB_QUEUE_LOG keeps it outside the spool, "
+            f"name it with {argument('log')}",
             code="missing-log",
         )
     return UnreadableError(f"cannot read {path}: {error.strerror}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jobqueue.classad import secrets
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log import fast_scan, records
-from jobqueue.log.file import LogFile
+from jobqueue.log.file import LogFile, is_tar
 from jobqueue.log.records import Records
 
 _MARKER = records.pattern(rb"\n(<begin-or-commit>) .*")
@@ -34,12 +34,6 @@ class Scanner:
         self.offset = start  # the end of what has been given out
         self.editor_marks: set[str] = set()
         self.saw_transaction = False
-
-    def skip_to_end(self) -> int:
-        """Check all that is committed, and give the offset of its end."""
-        for _ in self.batches():
-            pass
-        return self.offset
 
     @property
     def cut_short(self) -> bool:
@@ -130,7 +124,7 @@ def require_log(log: LogFile) -> None:
     start = log.read(0, 1 << 16)
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         kind = "was saved as UTF-16, which no schedd reads. Convert it back: iconv -f UTF-16 -t UTF-8"
-    elif start[257:262] == b"ustar":
+    elif is_tar(start):
         kind = "is a tar archive, not a job queue log"
     elif (log.has_header and start.strip().count(b"\n") <= 1) or _has_a_record(log):
         return

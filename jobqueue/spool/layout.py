@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jobqueue.arguments import argument
 from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.errors import UnreadableError
@@ -76,7 +77,7 @@ class Spool:
             return None
         return (
             f"{self.directory} has no spool_version, so only the log is taken from it. For the sandboxes too, "
-            "name the spool, and its log with --log"
+            f"name the spool, and its log with {argument('log')}"
         )
 
     @property

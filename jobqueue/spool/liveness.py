@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from jobqueue.arguments import argument
 from jobqueue.errors import InUseError
 from jobqueue.spool.layout import Spool
 
@@ -37,7 +38,10 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
             "or it runs on another host, or it takes root to see it"
         )
     if doubt and not assume_stopped:
-        raise InUseError(f"{doubt}. If no schedd can be using this spool, give --assume-stopped", code="maybe-running")
+        raise InUseError(
+            f"{doubt}. If no schedd can be using this spool, give {argument('assume_stopped', True)}",
+            code="maybe-running",
+        )
 
 
 def log_holder(spool: Spool) -> str | None:

@@ -18,13 +18,12 @@ def read(
     log_timezone: tzinfo | None = None,
 ) -> Queue:
     """The queue in a spool, log, snapshot or backup repository, at its end or at an earlier moment."""
-    from jobqueue_replay.sources.source import Source
-    from jobqueue_replay.sources.time_travel import replay_at
+    from jobqueue_replay.sources.opening import open_source
     from jobqueue_replay.times import parse_target
 
     text = at.isoformat() if isinstance(at, datetime) else str(at)
-    with Source.open(source, log) as opened:
-        return Queue(replay_at(opened, None if at is None else parse_target(text), log_timezone)[0])
+    with open_source(source, log) as opened:
+        return Queue(opened.replay(None if at is None else parse_target(text), log_timezone)[0])
 
 
 def log(
@@ -36,9 +35,9 @@ def log(
 ) -> Iterator[Event]:
     """What has happened, oldest first, to all jobs, to a cluster (``"12"``) or to one job (``"12.0"``)."""
     from jobqueue_replay.events.reader import events_of
-    from jobqueue_replay.sources.source import Source
+    from jobqueue_replay.sources.opening import open_source
 
-    with Source.open(source, log) as opened:
+    with open_source(source, log) as opened:
         yield from events_of(opened, log_timezone, None if job is None else str(job))
 
 
@@ -54,5 +53,5 @@ def watch(
     from jobqueue_replay.events.cursor import follow
 
     for event in follow(Spool.at(spool, log), Path(cursor) if cursor else None, log_timezone, stop):
-        if event is not None:
+        if isinstance(event, Event):
             yield event

@@ -1,10 +1,12 @@
 """Times, durations and positions as people type and read them."""
 
 import re
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
 from jobqueue.errors import InvalidValueError
+from jobqueue.log.position import Position
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])"
@@ -17,6 +19,25 @@ class LogOffset(NamedTuple):
 
 
 ReplayTarget = float | LogOffset
+
+
+@dataclass(frozen=True)
+class ReachedPosition:
+    """Where a replay stopped, and the time of the last commit before it, if that is known."""
+
+    position: Position
+    time: float | None = None
+    estimated: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        if self.time is None:
+            return f"position {self.position}"
+        return f"position {self.position}, last commit {'about ' if self.estimated else ''}{iso(self.time)}"
+
+    def to_json(self) -> dict[str, object]:
+        time = None if self.time is None else iso(self.time)
+        return {"position": self.position.to_json(), "time": time, "estimated": self.estimated}
 
 
 def parse_time(text: str) -> float:

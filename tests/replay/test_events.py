@@ -1,9 +1,11 @@
 import contextlib
+import itertools
 
 import pytest
 
 import jobqueue
 from jobqueue.spool.layout import Spool
+from jobqueue_replay import Event
 from jobqueue_replay.events.cursor import follow
 from tests.support import cli
 from tests.support.cli import run
@@ -67,11 +69,15 @@ def test_an_edit_of_a_cluster_reaches_its_jobs_and_a_gap_is_told(clean, rotated)
     assert told(cli.events("log", rotated, "3.0")) == [("submitted", "3.0"), ("gap", None), ("left", "3.0")]
 
 
+def until_caught_up(events):
+    return itertools.takewhile(lambda event: isinstance(event, Event), events)
+
+
 @contextlib.contextmanager
 def watcher(spool, cursor=None):
     """Gives a function that returns what has happened since it was last called."""
     with contextlib.closing(follow(Spool.at(spool), cursor, None)) as events:
-        yield lambda: [(event.event, event.job and str(event.job)) for event in iter(events.__next__, None)]
+        yield lambda: [(event.event, event.job and str(event.job)) for event in until_caught_up(events)]
 
 
 @pytest.fixture
@@ -119,7 +125,7 @@ def test_a_cursor_resumes_across_compactions_and_never_pairs_an_old_offset_with_
 
 def test_an_event_that_was_not_dealt_with_comes_again(clean, tmp_path):
     with contextlib.closing(follow(Spool.at(clean), tmp_path / "cursor", None)) as events:
-        list(iter(events.__next__, None))
+        list(until_caught_up(events))
         append(clean, HOLD + transaction("102 2.0"))
         assert [next(events).event, next(events).event] == ["held", "left"]
     with watcher(clean, tmp_path / "cursor") as poll:

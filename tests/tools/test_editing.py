@@ -90,3 +90,11 @@ def test_edit(clean):
 
 def test_an_old_generation_is_not_changed(rotated):
     assert cli.refusal("hold", rotated / "job_queue.log.3", "1.0")["code"] == "read-only"
+
+
+def test_an_error_names_the_flag_where_the_library_names_its_argument(clean, tmp_path):
+    (clean / ".schedd_address").touch()
+    assert cli.refusal("hold", clean, "1.0")["message"].endswith("give --assume-stopped")
+    assert cli.refusal("status", tmp_path)["message"].endswith("name it with --log")
+    with pytest.raises(jobqueue.UnreadableError, match=r"name it with log=$"):
+        jobqueue.read(tmp_path)

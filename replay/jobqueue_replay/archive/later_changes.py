@@ -16,7 +16,6 @@ from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.manifest import Manifest
 from jobqueue_replay.salvage.reader import Salvage
-from jobqueue_replay.sources.source import Source
 
 # Lines are taken as they come, committed or not and whatever damage lies between: too much caution costs only a hold.
 _ISSUED = records.pattern(rb"\n(?:<set> 0\.0 NextClusterNum (\d{1,9})(?=\n)|<new> 0(\d{1,9})\.-1 )")
@@ -24,17 +23,9 @@ _ENDED = records.pattern(rb"\n(?:<destroy> (\S++)|<set> (\S++) JobStatus [34])(?
 _MATERIALIZED = records.pattern(rb"\n<set> 0(\d{1,9})\.-1 JobMaterializeNextProcId (\d{1,9})(?=\n)")
 
 
-def learn_from_source(manifest: Manifest, state: State, source: Source) -> None:
-    manifest.last_generation = max(manifest.last_generation, source.newest)
-    if source.repository:
-        later = source.repository.readable_since(manifest.position)
-    else:
-        logs = (source.generation(number).log for number in source.numbers())
-        later = (block for log in logs for block in _after(manifest.position, log))
-    _learn_from_lines(manifest, state, later)
-    # Across a gap in the history, only the end can tell.
-    logs = (source.generation(number).log for number in reversed(source.numbers()))
-    latest = Salvage(next(log for log in logs if log.size)).read()
+def learn_from_last_log(manifest: Manifest, state: State, log: LogFile) -> None:
+    """Across a gap in the history, only the end can tell."""
+    latest = Salvage(log).read()
     left = unfinished(state) - unfinished(latest.state)
     if latest.damage:  # a job that damage hides is not known to have left
         left &= latest.destroyed | latest.state.all_keys()
@@ -48,7 +39,7 @@ def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> No
         with suppress(UnreadableError), LogFile.open(path) as log:
             if log.birth == manifest.position.birth:
                 manifest.last_generation = max(manifest.last_generation, log.generation)
-                _learn_from_lines(manifest, state, _after(manifest.position, log))
+                learn_from_lines(manifest, state, lines_after(manifest.position, log))
     waiting, left = unfinished(state), set()
     for gone in departures(spool):
         manifest.next_cluster = max(manifest.next_cluster, min(keys.numbers(gone.key)[0] + 1, cluster_counter.HIGHEST))
@@ -64,15 +55,15 @@ def unfinished(state: State) -> set[Key]:
     return set(table.without_status(*codes.FINISHED).keys)
 
 
-def _after(position: Position, log: LogFile) -> Iterator[bytes]:
+def lines_after(position: Position, log: LogFile) -> Iterator[bytes]:
     if log.generation >= position.generation:
         yield from log.blocks(position.offset if log.generation == position.generation else 0, log.size)
 
 
-def _learn_from_lines(manifest: Manifest, state: State, blocks: Iterable[bytes]) -> None:
+def learn_from_lines(manifest: Manifest, state: State, blocks: Iterable[bytes]) -> None:
     waiting, left, advanced = unfinished(state), set(), set()
     progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
-    for block in map(b"\n".__add__, blocks):
+    for block in (b"\n" + block for block in blocks):
         issued = (int(counter) if counter else int(cluster) + 1 for counter, cluster in _ISSUED.findall(block))
         manifest.next_cluster = max(manifest.next_cluster, max(issued, default=0))
         left |= waiting.intersection(map(b"".join, _ENDED.findall(block)))

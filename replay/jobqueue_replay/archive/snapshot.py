@@ -6,7 +6,6 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
-from pathlib import Path
 from typing import IO, Any
 
 from jobqueue import progress
@@ -91,16 +90,15 @@ def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
     return SpoolImage(reader.manifest, state, reader.contents())
 
 
-def verified_log(path: Path) -> tuple[Manifest, LogFile]:
-    with path.open("rb") as stream:
-        reader = _Reader(stream, str(path))
-        log = reader.log()
-        try:
-            for _ in reader.contents():
-                pass
-        except BaseException:
-            log.close()
-            raise
+def verified_log(stream: IO[bytes], name: str) -> tuple[Manifest, LogFile]:
+    reader = _Reader(stream, name)
+    log = reader.log()
+    try:
+        for _ in reader.contents():
+            pass
+    except BaseException:
+        log.close()
+        raise
     return reader.manifest, log
 
 

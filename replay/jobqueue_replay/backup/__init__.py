@@ -1,1 +1,4 @@
 """The format of a backup repository, and the storage under it."""
+
+# Here, so that telling a repository from a spool needs no heavy import.
+REPOSITORY_MARKER = "repository.json"

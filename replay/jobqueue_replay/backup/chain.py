@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jobqueue.arguments import argument
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.zstd import zstd
 from jobqueue_replay.backup.storage import Storage
-from jobqueue_replay.sources.source import Generation
 
 SNAPSHOT, SEGMENT, FOLLOWED, FILES = "snapshot", "segment", "followed", "files"
 _PART = re.compile(r"chains/(\d{10})/(\d{14})-(\d{14})-([a-z]+)-(\d{13})-([0-9a-f]{8})-[0-9a-f]{64}\.zst")
@@ -48,7 +48,8 @@ class Chain:
         """The ranges before its end that no part covers."""
         holes, reached = [], 0
         for part in sorted(self.parts):
-            holes += [(reached, part.start)] * (part.start > reached)
+            if part.start > reached:
+                holes.append((reached, part.start))
             reached = max(reached, part.end)
         return holes
 
@@ -82,8 +83,8 @@ class Chain:
         stem, _, digest = part.name.removesuffix(".zst").rpartition("-")
         return data if data is not None and _digest(stem, data) == digest else None
 
-    def open(self) -> Generation:
-        """The log as far as it is sound."""
+    def open(self) -> tuple[LogFile, UnreadableError | None]:
+        """The log as far as it is sound, and why it stops there if that is before its end."""
         fault, reached = None, 0
 
         def pieces() -> Iterator[bytes]:
@@ -102,16 +103,15 @@ class Chain:
             if not reached or reached < max(self.end, self.closed_at or 0):
                 fault = f"the file that starts at offset {reached} is missing from chains/{self.generation:010}"
 
-        first_seen = self.parts[0].seen if self.parts else 0
         last_seen = self.parts[-1].seen if self.parts else 0
         log = LogFile.unpack(pieces(), f"{self.storage.location} (generation {self.generation})", modified=last_seen)
-        observed_times = [(part.start, part.end, part.seen) for part in self.parts if part.kind == FOLLOWED]
-        generation = Generation(log, observed_times, last_seen if self.closed_at is None else None, began_by=first_seen)
-        if fault:
-            point = f"{self.generation}:{reached}" if reached else self.fallback()
-            way_out = f"The latest point that can be restored is --at {point}" if point else "No earlier point is sound"
-            generation.fault = UnreadableError(f"{self.storage.location}: {fault}. {way_out}", code="bad-archive")
-        return generation
+        if not fault:
+            return log, None
+        point = f"{self.generation}:{reached}" if reached else self.fallback()
+        way_out = "No earlier point is sound"
+        if point:
+            way_out = f"The latest point that can be restored is {argument('at', point)}"
+        return log, UnreadableError(f"{self.storage.location}: {fault}. {way_out}", code="bad-archive")
 
 
 def chains_in(storage: Storage) -> list[Chain]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
@@ -15,10 +16,10 @@ from jobqueue.spool import layout
 from jobqueue.zstd import zstd
 from jobqueue_replay.archive.files import CHUNK_BYTES
 from jobqueue_replay.archive.manifest import Entry, Origin
+from jobqueue_replay.backup import REPOSITORY_MARKER
 from jobqueue_replay.backup.chain import Chain, Part, chains_in, expanded
 from jobqueue_replay.backup.storage import Storage, storage_at
 from jobqueue_replay.documents import parse_versioned, serialized
-from jobqueue_replay.sources.source import REPOSITORY_MARKER
 
 _MAX_LISTING_BYTES = 1 << 30
 
@@ -85,7 +86,9 @@ class Repository:
         if (data := chain.fetch(part)) is None:
             earlier = [other.end for other in chain.listings if other.end < part.end]
             point = f"{chain.generation}:{max(earlier)}" if earlier else chain.fallback()
-            way_out = f"The latest point that can be restored with its files is --at {point}; " if point else ""
+            way_out = ""
+            if point:
+                way_out = f"The latest point that can be restored with its files is {argument('at', point)}; "
             raise _refusal(f"{name} is cut short or altered", way_out)
         return parse_versioned(Listing, b"".join(expanded(data, _MAX_LISTING_BYTES, name)), name)
 
@@ -139,7 +142,7 @@ class Repository:
                 chunk = b"".join(expanded(self.storage.get(name) or b"", min(left, CHUNK_BYTES), name))
             if hashlib.sha256(chunk).hexdigest() != digest:
                 fault = f"{self.storage.location}/{name}, a part of {entry.path}, is missing or altered"
-                raise _refusal(fault, "--skip-bad-files restores all but such files; ")
+                raise _refusal(fault, f"{argument('skip_bad_files', True)} restores all but such files; ")
             left -= len(chunk)
             yield chunk
 
@@ -165,12 +168,12 @@ def with_parents(entries: dict[str, Stored]) -> dict[str, Stored]:
 
 def _latest_sound_point(chains: list[Chain]) -> str | None:
     for chain in reversed(chains):
-        with chain.open().log as log:
+        with chain.open()[0] as log:
             if log.size:
                 return f"{chain.generation}:{log.size}"
     return None
 
 
 def _refusal(fault: str, way_out: str = "") -> UnreadableError:
-    message = f"{fault}. {way_out}--no-files restores the latest point of the queue alone"
+    message = f"{fault}. {way_out}{argument('files', False)} restores the latest point of the queue alone"
     return UnreadableError(message, code="bad-archive")

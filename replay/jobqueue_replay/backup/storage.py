@@ -9,6 +9,7 @@ from pathlib import Path
 from jobqueue import disk
 from jobqueue.errors import JobQueueError, UnreadableError
 from jobqueue.spool.lock import locked
+from jobqueue_replay.backup import REPOSITORY_MARKER
 
 
 class RepositoryUnavailableError(JobQueueError):
@@ -79,7 +80,7 @@ class Directory(Storage):
     def put(self, name: str, data: bytes) -> None:
         with self._reaching(OSError):
             # An unmounted repository must not be started afresh on the disk beneath it.
-            if "/" in name and not (self._root / "repository.json").exists():
+            if "/" in name and not (self._root / REPOSITORY_MARKER).exists():
                 raise FileNotFoundError("it is not there")
             disk.ensure_directory((self._root / name).parent, 0o700)
             disk.publish(self._root / name, [data], disk.Access.inside(self._root))

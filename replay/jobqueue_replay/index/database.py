@@ -4,24 +4,25 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from datetime import tzinfo
 from pathlib import Path
-from threading import Thread
 
 from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.position import Position
-from jobqueue.model import stored as stored_ads
+from jobqueue.model import stored
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.totals import CountKey, Totals, totals_from_counts
 from jobqueue.text import to_text
 from jobqueue_replay.events.builder import TrackingState
-from jobqueue_replay.events.reader import Bookmark, EventReader
+from jobqueue_replay.events.reader import EventReader
 from jobqueue_replay.index import rows, schema
 from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.tailer import Bookmark, Continuity, Tail, Tailer
 
 
 @dataclass
@@ -31,102 +32,113 @@ class Update:
     warnings: list[str]
 
 
+@dataclass
+class _Progress:
+    """The row of the table ``position``."""
+
+    bookmark: Bookmark
+    saw_transaction: bool
+    editor_marks: set[str]
+
+    def restore(self, tail: Tail) -> None:
+        tail.saw_transaction, tail.editor_marks = self.saw_transaction, set(self.editor_marks)
+
+
 class Index:
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection, self._path = connection, path
 
     def catch_up(self, source: Source, zone: tzinfo | None, *, rebuild: bool = False) -> Update:
-        stored = None if rebuild else self._connection.execute("select * from position").fetchone()
-        if stored is None:
+        progress = None if rebuild else self._progress()
+        if progress is None:
             self._connection.execute("delete from events")
-            return self._rewrite(source, EventReader(zone), source.numbers())
-        bookmark = Bookmark(*stored[:4])
+            return self._rewrite(EventReader(zone), Tailer(source))
         try:
-            bookmark.require_queue_of(source.current, self._path)
+            progress.bookmark.require_queue_of(source.current, self._path)
         except RefusedError as error:
             raise RefusedError(f"{error}. `jobqueue index --rebuild` starts it afresh", code=error.code) from None
-        if update := self._continue(source, zone, bookmark, stored):
+        if progress.bookmark.generation < source.newest:
+            return self._cross_compactions(source, zone, progress)
+        if progress.bookmark.generation == source.newest and (update := self._extend(source, zone, progress)):
             return update
-        reader, later = EventReader(zone), [number for number in source.numbers() if number > bookmark.generation]
-        if later:
-            reader.state = TrackingState(self.state())
-            update = self._rewrite(source, reader, later, gap=True)
-            why = f"generation {bookmark.generation} is gone or was changed, so some events are missing from the index"
-        else:
-            # Events of generations that have been rotated away stay; the others are told again.
-            self._connection.execute("delete from events where generation >= ?", source.numbers()[:1])
-            update = self._rewrite(source, reader, source.numbers())
-            why = f"{source.current.name} was changed in place, or is an older copy, so the index was built again"
-        update.warnings.append(why)
+        # Events of generations that have been rotated away stay; the others are told again.
+        self._connection.execute("delete from events where generation >= ?", source.numbers()[:1])
+        update = self._rewrite(EventReader(zone), Tailer(source))
+        update.warnings.append(
+            f"{source.current.name} was changed in place, or is an older copy, so the index was built again"
+        )
         return update
 
     def state(self) -> State:
-        return stored_ads.load_into(State(), self._connection.execute("select key, ad from _ads"))
+        return stored.load_into(State(), self._connection.execute("select key, ad from _ads"))
 
     def job_count(self) -> int:
         return int(self._connection.execute("select count(*) from jobs").fetchone()[0])
 
     def totals(self) -> Totals:
         columns = ", ".join(schema.COUNT_KEY_COLUMNS)
-        kinds: Counter[CountKey] = Counter()
-        for *kind, number in self._connection.execute(f"select {columns}, count(*) from jobs group by {columns}"):
-            kinds[CountKey._make(to_text(part) if isinstance(part, bytes) else part for part in kind)] += number
+        counted: Counter[CountKey] = Counter()
+        for *key, number in self._connection.execute(f"select {columns}, count(*) from jobs group by {columns}"):
+            counted[CountKey._make(to_text(part) if isinstance(part, bytes) else part for part in key)] += number
         query = "select key, ad from clusters join _ads on key = cast('0' || ClusterId || '.-1' as blob) where factory"
-        return totals_from_counts(kinds, factories(stored_ads.load_into(State(), self._connection.execute(query))))
+        return totals_from_counts(counted, factories(stored.load_into(State(), self._connection.execute(query))))
 
-    def _continue(
-        self, source: Source, zone: tzinfo | None, bookmark: Bookmark, stored: tuple[object, ...]
-    ) -> Update | None:
-        """None, with nothing changed, if the log is not what was indexed."""
-        is_newest = bookmark.generation == source.newest
-        if not is_newest and bookmark.generation not in source.numbers():
-            return None
-        generation, reader, state = (
-            source.generation(bookmark.generation),
-            EventReader(zone),
-            rows.IndexBackedState(self._connection),
-        )
-        reader.resume(generation, bookmark, state)
-        reader.saw_transaction, reader.editor_marks = bool(stored[4]), set(str(stored[5]).splitlines())
-        if not is_newest:
-            if not bookmark.fits(generation.log):
-                return None
-            reader.state = TrackingState(self.state())
-            return self._rewrite(source, reader, [n for n in source.numbers() if n >= bookmark.generation])
-        # Summing the old part of the log needs no Python, so it runs beside the reading of the new part.
-        fits: list[bool] = []
-        summing = Thread(target=lambda: fits.append(bookmark.fits(generation.log)))
-        summing.start()
+    def _extend(self, source: Source, zone: tzinfo | None, progress: _Progress) -> Update | None:
+        """Within one generation, only the rows that changed. None, with nothing changed, for another log."""
+        tailer, state = Tailer(source, since=source.newest), rows.IndexBackedState(self._connection)
+        tailer.tail.move_to(progress.bookmark.offset, progress.bookmark.checksum)
+        tailer.tail.continuity = Continuity.RESUMED
+        progress.restore(tailer.tail)
         self._connection.execute("savepoint unproven")
-        try:
-            events = rows.write_events(self._connection, reader.through(source, [source.newest]))
-            for cluster in list(filter(keys.is_cluster, state.touched)):
-                state.touched.update(state.jobs_of(cluster))
-            rows.write_ads(self._connection, state, state.touched)
-        except Exception:
-            summing.join()
-            if any(fits):
-                raise
-        summing.join()
-        if not any(fits):
+        # Checking the old part of the log needs no Python, so it runs beside the reading of the new part.
+        with ThreadPoolExecutor(1) as pool:
+            fits = pool.submit(progress.bookmark.fits, tailer.tail.log)
+            try:
+                events = rows.write_events(self._connection, EventReader(zone, state).read_history(tailer))
+                for cluster in keys.clusters_among(state.touched):
+                    state.touched.update(state.jobs_of(cluster))
+                rows.write_ads(self._connection, state, state.touched)
+            except Exception:
+                if fits.result():
+                    raise
+        if not fits.result():
             self._connection.execute("rollback to unproven")
             return None
-        return self._moved(reader, events, stored)
+        return self._moved(tailer.tail, events)
 
-    def _rewrite(self, source: Source, reader: EventReader, numbers: list[int], *, gap: bool = False) -> Update:
-        events = rows.write_events(self._connection, reader.through(source, numbers, gap=gap))
+    def _cross_compactions(self, source: Source, zone: tzinfo | None, progress: _Progress) -> Update:
+        tailer, warnings = Tailer(source, progress.bookmark), []
+        if tailer.tail.continuity is Continuity.RESUMED:
+            progress.restore(tailer.tail)
+        else:
+            if tailer.tail.continuity is Continuity.CHANGED:
+                tailer.advance()
+            number = progress.bookmark.generation
+            warnings = [f"generation {number} is gone or was changed, so some events are missing from the index"]
+        update = self._rewrite(EventReader(zone, TrackingState(self.state())), tailer)
+        update.warnings += warnings
+        return update
+
+    def _rewrite(self, reader: EventReader, tailer: Tailer) -> Update:
+        events = rows.write_events(self._connection, reader.read_history(tailer))
         for table in ("_ads", "jobs", "clusters", "users"):
             self._connection.execute(f"delete from {table}")
         rows.write_ads(self._connection, reader.state, reader.state.all_keys())
-        return self._moved(reader, events, None)
+        return self._moved(tailer.tail, events)
 
-    def _moved(self, reader: EventReader, events: int, stored: tuple[object, ...] | None) -> Update:
-        bookmark = reader.bookmark
-        row = (*astuple(bookmark), reader.saw_transaction, "\n".join(sorted(reader.editor_marks)))
-        if row != stored:
+    def _progress(self) -> _Progress | None:
+        if (row := self._connection.execute("select * from position").fetchone()) is None:
+            return None
+        *bookmark, saw_transaction, editor_marks = row
+        return _Progress(Bookmark(*bookmark), bool(saw_transaction), set(editor_marks.splitlines()))
+
+    def _moved(self, tail: Tail, events: int) -> Update:
+        bookmark = tail.bookmark
+        if _Progress(bookmark, tail.saw_transaction, tail.editor_marks) != self._progress():
+            row = (*astuple(bookmark), tail.saw_transaction, "\n".join(sorted(tail.editor_marks)))
             self._connection.execute("delete from position")
             self._connection.execute("insert into position values (?, ?, ?, ?, ?, ?)", row)
-        return Update(Position(bookmark.birth, bookmark.generation, bookmark.offset), events, reader.warnings)
+        return Update(bookmark.position, events, tail.warnings)
 
 
 @contextmanager

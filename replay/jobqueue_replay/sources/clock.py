@@ -1,9 +1,10 @@
-"""When a transaction was committed: by its stamp, by a backup's sighting, or estimated from what it sets."""
+"""When a transaction was committed: by its stamp, by when a backup saw it, or estimated from what it sets."""
 
 from bisect import bisect_left
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
+from jobqueue.arguments import argument
 from jobqueue.log import records
 from jobqueue.log.scanner import COMMIT_LINE_START, Commit
 from jobqueue_replay.times import format_duration
@@ -46,6 +47,10 @@ class Clock:
             return None
         return self.latest
 
+    def estimate(self) -> Time | None:
+        """For a commit that tells no time of its own."""
+        return self.latest._replace(exact=False) if self.latest else None
+
     def _stamp(self, commit: Commit) -> float | None:
         found = commit.enclosed and _STAMP.match(commit.records, commit.records.rfind(COMMIT_LINE_START) + 1)
         try:
@@ -63,12 +68,12 @@ class Clock:
             if (apart := abs(int(entered[1]) - seconds)) > _ZONE_SLACK:
                 self.zone_warning = (
                     f"the log's stamps are {format_duration(apart + 30)} away from its time attributes, "
-                    "so they were probably written in another time zone. Name it with --log-timezone"
+                    f"so they were probably written in another time zone. Name it with {argument('log_timezone')}"
                 )
         return seconds
 
     def _observed_time(self, commit: Commit) -> float | None:
-        index = bisect_left(self._observed_times, commit.end, key=lambda sighting: sighting[1])
+        index = bisect_left(self._observed_times, commit.end, key=lambda observed: observed[1])
         if index < len(self._observed_times) and self._observed_times[index][0] < commit.end:
             return self._observed_times[index][2]
         return None

@@ -6,10 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
 
-from jobqueue.log.file import LogFile
-from jobqueue.spool.layout import Spool
-from jobqueue_replay.sources.source import generations_between
-
 POLL_SECONDS = 0.25
 
 
@@ -34,12 +30,3 @@ def wakeups(log: Path, stop: Event | None = None) -> Iterator[None]:
         while not (stop and stop.is_set()):
             time.sleep(POLL_SECONDS)
             yield
-
-
-def successors(spool: Spool, log: LogFile) -> list[LogFile]:
-    """The logs that have replaced an open one, oldest first. Ask before reading it to its end, not after."""
-    current = LogFile.open(spool.log)
-    if os.path.samestat(current.status, log.status):
-        current.close()
-        return []
-    return [*generations_between(spool, log.generation, current), current]

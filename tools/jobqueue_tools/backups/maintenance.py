@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
+from jobqueue.arguments import argument
 from jobqueue.errors import JobQueueError
 from jobqueue.log.keys import Key
 from jobqueue.log.scanner import Scanner, base_end
@@ -17,6 +18,7 @@ from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository, object_name
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.clock import Clock
+from jobqueue_replay.sources.repository import generation_of
 
 # A running backup stores a file's content before the listing that names it.
 _OBJECT_GRACE_SECONDS = 24 * 3600
@@ -53,7 +55,7 @@ class Pruned:
 
 
 def span_of(chain: Chain, zone: tzinfo | None) -> Span:
-    generation = chain.open()
+    generation = generation_of(chain)
     with generation.log as log:
         clock, start = Clock(zone, generation.observed_times), base_end(log)
         first = float(log.birth) if chain.generation == 1 else generation.began_by or 0
@@ -74,7 +76,7 @@ def healths_of(repository: Repository, chains: list[Chain]) -> list[Health]:
     for chain in chains:
         healths.append(health := Health(chain.generation))
         with _noting_faults(health):
-            generation = chain.open()
+            generation = generation_of(chain)
             with generation.log as log:
                 start = {*replay(generation.whole(), base_end(log)).state.job_keys()}
                 end = unfinished(replay(log).state)
@@ -101,7 +103,7 @@ def _noting_faults(health: Health) -> Iterator[None]:
 
 
 def prune(
-    repository: Repository, keep: int | None, older_than: float | None, *, accept_loss: bool, dry_run: bool
+    repository: Repository, keep: int | None, older_than: float | None, *, accept_job_loss: bool, dry_run: bool
 ) -> Pruned:
     """Drop the chains that are past both limits, but for the last good one, and any whose jobs then vanished."""
     chains, now = repository.chains(), time.time()
@@ -117,8 +119,8 @@ def prune(
         spared.append(f"generation {good[-1]} is the last good one" if good else "no chain is sound")
         old -= set(good[-1:] or old)
     for health in healths:
-        if health.loss and health.generation in old and not accept_loss:
-            spared.append(f"{health.loss} (--accept-job-loss drops it)")
+        if health.loss and health.generation in old and not accept_job_loss:
+            spared.append(f"{health.loss} ({argument('accept_job_loss', True)} drops it)")
             old.remove(health.generation)
     kept = [chain for chain in chains if chain.generation not in old]
     unused = _unused_objects(repository, kept, now)

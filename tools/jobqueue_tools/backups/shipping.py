@@ -12,15 +12,16 @@ from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, Unread
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
-from jobqueue.log.scanner import Scanner, base_end, require_log
+from jobqueue.log.scanner import base_end, require_log
 from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.backup.chain import FOLLOWED, SEGMENT, SNAPSHOT, Chain
 from jobqueue_replay.backup.repository import Marker, Repository
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
-from jobqueue_replay.sources.source import generations_between
-from jobqueue_replay.sources.wakeups import successors, wakeups
+from jobqueue_replay.sources.spool import SpoolSource
+from jobqueue_replay.sources.tailer import Bookmark, LiveTailer, Tail
+from jobqueue_replay.sources.wakeups import wakeups
 from jobqueue_tools.backups.file_shipping import FileShipper
 
 _SEGMENT_BYTES = 32 << 20
@@ -44,24 +45,21 @@ class Shipped:
 
 class Shipper:
     def __init__(self, spool: Spool, location: str, *, dry_run: bool = False) -> None:
-        self._spool, self._dry_run, self._held = spool, dry_run, ExitStack()
+        self._spool, self._dry_run = spool, dry_run
         if "://" not in location and Path(location).resolve().is_relative_to(spool.directory.resolve()):
             raise RefusedError(f"{location} lies inside the spool, where condor_preen would delete it")
-        # The logs that are not yet sent to their ends stay open, so that rotation cannot take them away.
-        self._logs = [log := LogFile.open(spool.log)]
-        self._held.callback(self._close_logs)
-        with ExitStack() as undo:
-            undo.push(self._held)
-            require_log(log)
+        with ExitStack() as held:
+            source = held.enter_context(SpoolSource(spool))
+            require_log(log := source.current)
             marker = Marker(birth=log.birth, origin=origin_of(spool, log.status))
             self._repository = Repository.open_or_create(location, marker, dry_run=dry_run)
             if not dry_run:
-                self._held.enter_context(self._repository.storage.exclusively())
-            self._logs[:0] = generations_between(spool, -1, log)
-            undo.pop_all()
+                held.enter_context(self._repository.storage.exclusively())
+            self._tailer = held.enter_context(LiveTailer(source))
+            self._held = held.pop_all()
         self._files = FileShipper(spool, self._repository, dry_run=dry_run)
         self._chains: dict[int, Chain] | None = None
-        self._proven: tuple[LogFile, bytes] | None = None
+        self._proven: Tail | None = None  # the tail that is known to stand at its chain's end
         self._looked = self._rescanned = 0.0
         self._clusters: set[int] = set()
         self._following = False
@@ -76,7 +74,7 @@ class Shipper:
     def ship(self) -> None:
         """Send all that is new. After an error, the next call takes stock of the repository again."""
         try:
-            self._logs += successors(self._spool, self._logs[-1])
+            self._tailer.look_again()
             chain = self._ship_logs()
             self._ship_files(chain)
         except BaseException:
@@ -113,15 +111,11 @@ class Shipper:
             self.ship()
             raise
 
-    def _close_logs(self) -> None:
-        for log in self._logs:
-            log.close()
-
     def _ship_logs(self) -> Chain:
         if self._chains is None:
             self._chains = {chain.generation: chain for chain in self._repository.chains()}
             self._files.forget()
-        newest, current = max(self._chains, default=0), self._logs[-1]
+        newest, current = max(self._chains, default=0), self._tailer.newest_log
         require_log(current)
         if current.birth != self._repository.marker.birth:
             raise RefusedError(
@@ -131,76 +125,79 @@ class Shipper:
             )
         if current.generation < newest:
             raise _went_back(current)
-        while len(self._logs) > 1:
-            self._finish(self._logs[0], newest)
-            self._logs.pop(0).close()
-        chain = self._ship_log(current)
+        for tail in self._tailer.catch_up():
+            if self._tailer.is_at_newest:
+                break
+            self._finish(tail, newest)
+        chain = self._ship_log(self._tailer.tail)
         self._chains = {chain.generation: chain}
         self.total.position = current.position(chain.end)
         return chain
 
-    def _finish(self, log: LogFile, newest: int) -> None:
+    def _finish(self, tail: Tail, newest: int) -> None:
         """An old generation that is bad must not keep newer ones from being saved."""
         assert self._chains is not None
-        chain = self._chains.get(log.generation)
-        is_pruned = chain is None and log.generation < newest
+        chain = self._chains.get(tail.number)
+        is_pruned = chain is None and tail.number < newest
         is_whole = chain is not None and chain.closed_at == chain.end and not chain.holes()
-        if is_pruned or is_whole or log.birth != self._repository.marker.birth:
+        if is_pruned or is_whole or tail.log.birth != self._repository.marker.birth:
             return
         try:
-            chain = self._ship_log(log)
+            chain = self._ship_log(tail)
         except RepositoryUnavailableError:
             raise
         except JobQueueError as error:
-            self.total.warnings.append(f"generation {log.generation} is not saved to its end: {error}")
+            self.total.warnings.append(f"generation {tail.number} is not saved to its end: {error}")
             return
-        if not self._dry_run and log.generation < self._logs[1].generation:
+        if not self._dry_run and tail.number < self._tailer.next_log.generation:
             chain.close()
 
-    def _ship_log(self, log: LogFile) -> Chain:
+    def _ship_log(self, tail: Tail) -> Chain:
         assert self._chains is not None
-        chain = self._chains.get(log.generation) or Chain(self._repository.storage, log.generation)
-        log.refresh()
+        chain = self._chains.get(tail.number) or Chain(self._repository.storage, tail.number)
         seen = time.time()
-        self._take_up(log, chain)
+        self._take_up(tail, chain)
         kind = FOLLOWED if self._following and seen - self._looked < _PROMPT_SECONDS else SEGMENT
         if not chain.parts:
-            self._send(chain, log, SNAPSHOT, _sound_base(log), seen if kind == FOLLOWED else log.modified)
-            self._chains[log.generation] = chain
-        scanner = Scanner(log, chain.end)
+            _read_sound_base(tail)
+            self._send(chain, tail, SNAPSHOT, seen if kind == FOLLOWED else tail.log.modified)
+            self._chains[tail.number] = chain
         try:
-            for batch in scanner.batches():
+            for batch in tail.batches():
                 if kind == FOLLOWED:
                     self._clusters.update(int(new or old) for new, old in _FILES_MOVED.findall(batch))
-                if scanner.offset - chain.end > _SEGMENT_BYTES:
-                    self._send(chain, log, kind, scanner.offset, seen)
+                if tail.offset - chain.end > _SEGMENT_BYTES:
+                    self._send(chain, tail, kind, seen)
         except DamagedLogError:
-            self._send(chain, log, kind, scanner.offset, seen)
+            self._send(chain, tail, kind, seen)
             raise
-        self._send(chain, log, kind, scanner.offset, seen)
-        self._proven = (log, _last_bytes(log, chain.end))
-        if log is self._logs[-1]:
+        self._send(chain, tail, kind, seen)
+        self._proven = tail
+        if self._tailer.is_at_newest:
             self._looked = seen
             if kind != FOLLOWED:
                 self._rescanned = 0.0
         return chain
 
-    def _take_up(self, log: LogFile, chain: Chain) -> None:
+    def _take_up(self, tail: Tail, chain: Chain) -> None:
         """Prove that the log continues the chain, and send again what the chain has lost."""
-        if self._proven == (log, _last_bytes(log, chain.end)) or not chain.parts:
-            return
-        if log.size < chain.end or log.checksum(0, chain.end) != chain.parts[-1].checksum:
-            raise _went_back(log)
-        for start, end in chain.holes():
-            kind, seen = SEGMENT if start else SNAPSHOT, next(part.seen for part in chain.parts if part.end > end)
-            chain.add(kind, start, end, seen, log.checksum(0, end), log.chunks(start, end), dry_run=self._dry_run)
-            self.total.log_bytes += end - start
+        log = tail.log
+        if not chain.parts:
+            tail.move_to(0, 0)
+        elif tail is not self._proven:
+            if not tail.resume(Bookmark(log.birth, chain.generation, chain.end, chain.parts[-1].checksum)):
+                raise _went_back(log)
+            for start, end in chain.holes():
+                kind, seen = SEGMENT if start else SNAPSHOT, next(part.seen for part in chain.parts if part.end > end)
+                chain.add(kind, start, end, seen, log.checksum(0, end), log.chunks(start, end), dry_run=self._dry_run)
+                self.total.log_bytes += end - start
 
-    def _send(self, chain: Chain, log: LogFile, kind: str, end: int, seen: float) -> None:
-        start = chain.end
+    def _send(self, chain: Chain, tail: Tail, kind: str, seen: float) -> None:
+        """All that has been read and is not in the chain yet."""
+        start, end = chain.end, tail.offset
         if end > start:
-            checksum = log.checksum(start, end, chain.parts[-1].checksum if chain.parts else 0)
-            chain.add(kind, start, end, seen, checksum, log.chunks(start, end), dry_run=self._dry_run)
+            content = tail.log.chunks(start, end)
+            chain.add(kind, start, end, seen, tail.bookmark.checksum, content, dry_run=self._dry_run)
             self.total.log_bytes += end - start
 
     def _ship_files(self, chain: Chain) -> None:
@@ -208,7 +205,7 @@ class Shipper:
         top: Iterable[str] | None = None if whole else set(map(layout.folder_of, self._clusters))
         if whole or self._clusters:
             self._clusters = set()
-            files, size = self._files.ship(chain, self._logs[-1], top, self._keep_log_going)
+            files, size = self._files.ship(chain, self._tailer.newest_log, top, self._keep_log_going)
             self.total.files += files
             self.total.file_bytes += size
         if whole:
@@ -217,22 +214,17 @@ class Shipper:
     def _keep_log_going(self) -> None:
         """Between files, so that a large sandbox does not hold up transactions."""
         if self._following and time.time() - self._looked > 2 * _PAUSE_SECONDS:
-            self._logs += successors(self._spool, self._logs[-1])
-            self._ship_log(self._logs[0])
+            self._tailer.look_again()
+            self._ship_log(self._tailer.tail)
 
 
-def _sound_base(log: LogFile) -> int:
-    """The end of the compacted queue that opens a log. Only a whole one may start a chain."""
-    scanner = Scanner(log, stop=base_end(log))
-    for _ in scanner.batches():
+def _read_sound_base(tail: Tail) -> None:
+    """Read the compacted queue that opens a log. Only a whole one may start a chain."""
+    log = tail.log
+    for _ in tail.batches(stop=base_end(log)):
         pass
-    if not records.BEGIN_TRANSACTION.startswith(log.read(scanner.offset, 3).partition(b"\0")[0]):
+    if not records.BEGIN_TRANSACTION.startswith(log.read(tail.offset, 3).partition(b"\0")[0]):
         raise UnreadableError(f"{log.name} ends in mid-line, and is probably a copy cut short", code="needs-repair")
-    return scanner.offset
-
-
-def _last_bytes(log: LogFile, end: int) -> bytes:
-    return log.read(max(end - 4096, 0), min(end, 4096))
 
 
 def _went_back(log: LogFile) -> UnreadableError:

@@ -1,7 +1,5 @@
 """``snapshot``: a spool in one file."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from datetime import tzinfo
 from os import PathLike
 from pathlib import Path
@@ -11,11 +9,11 @@ from pydantic import BaseModel
 
 from jobqueue import disk
 from jobqueue.disk import write_errors
-from jobqueue.errors import RefusedError, UnreadableError
+from jobqueue.errors import RefusedError
 from jobqueue.spool.layout import StrPath
-from jobqueue_replay.archive.image import SpoolImage, read_image
-from jobqueue_replay.archive.snapshot import packed, unpacked
-from jobqueue_replay.sources.source import Source, is_snapshot
+from jobqueue_replay.archive.snapshot import packed
+from jobqueue_replay.sources.opening import is_snapshot, open_source
+from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import parse_target
 
 
@@ -43,53 +41,21 @@ def snapshot(
     path = Path(file) if isinstance(file, str | PathLike) else None
     if path and path.exists() and not (is_snapshot(path) or (path.is_file() and not path.stat().st_size)):
         raise RefusedError(f"{path} exists and is no snapshot, so it is not overwritten", code="destination-not-empty")
-    with image_from(source, at, log, log_timezone, with_files=files, leave_out=path) as image:
-        if path and not dry_run:
-            with write_errors(path):
-                disk.publish(path, packed(image), disk.Access())
-        elif not dry_run:
-            file.writelines(packed(image))  # type: ignore[union-attr]
+    request = ImageRequest(None if at is None else parse_target(at), log_timezone, with_files=files, leave_out=path)
+    with open_source(source, log) as opened:
+        image = opened.read_image(request)
+        if isinstance(file, str | PathLike) and not dry_run:
+            with write_errors(file):
+                disk.publish(Path(file), packed(image), disk.Access())
+        elif not isinstance(file, str | PathLike) and not dry_run:
+            file.writelines(packed(image))
     listed = [entry for entry in image.manifest.entries if entry.kind == "file"]
     return SnapshotReport(
         dry_run=dry_run,
         position=image.manifest.position.to_json(),
-        reached=image.point.to_json() if image.point else None,
+        reached=image.reached.to_json() if image.reached else None,
         jobs=image.manifest.jobs,
         files=len(listed),
         file_bytes=sum(entry.size for entry in listed),
         warnings=image.warnings,
     )
-
-
-@contextmanager
-def image_from(
-    source: StrPath | IO[bytes],
-    at: str | None,
-    log: StrPath | None,
-    zone: tzinfo | None,
-    *,
-    with_files: bool = True,
-    skip_bad_files: bool = False,
-    leave_out: Path | None = None,
-) -> Iterator[SpoolImage]:
-    """From any source, or from a snapshot on a stream."""
-    moment = None if at is None else parse_target(at)
-    with ExitStack() as held:
-        if isinstance(source, str | PathLike) and not is_snapshot(Path(source)):
-            opened = held.enter_context(Source.open(source, log))
-            yield read_image(
-                opened, moment, zone, with_files=with_files, skip_bad_files=skip_bad_files, leave_out=leave_out
-            )
-            return
-        if isinstance(source, str | PathLike):
-            image = unpacked(held.enter_context(open(source, "rb")), str(source))
-        else:
-            image = unpacked(source, "on standard input")
-        if moment is not None and not image.manifest.holds(moment):
-            message = f"a snapshot holds only one moment, and this one's is position {image.manifest.position}"
-            raise UnreadableError(message, code="before-history")
-        if not with_files:
-            for _ in image.contents:  # which proves the queue whole
-                pass
-            image.manifest.entries = []
-        yield image

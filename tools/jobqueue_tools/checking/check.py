@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from jobqueue.spool.layout import StrPath
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.checking import spool_checks
 from jobqueue_tools.checking.findings import CheckReport, Forecast
@@ -14,24 +15,22 @@ _ORDER = ("error", "warning", "note")
 
 def check(source: StrPath, *, log: StrPath | None = None) -> CheckReport:
     """Changes nothing. A spool directory gets all checks, anything else those of its log."""
-    with Source.open(source, log) as opened:
+    with open_source(source, log) as opened:
         return check_all(opened).report
 
 
 def check_log(source: Source) -> Examined:
-    command = ["jobqueue", "repair", source.name]
-    if source.spool and source.spool.log.parent != source.spool.directory:
-        command += ["--log", str(source.spool.log)]
-    return examine(source.current, shlex.join(command + ["--output", "DIR"] * source.is_past))
+    command = shlex.join(["jobqueue", "repair", *source.command_words()])
+    return examine(source.current, command if source.live_spool else f"{command} --output DIR")
 
 
 def check_all(source: Source) -> Examined:
     examined = check_log(source)
     report, state = examined.report, examined.salvage.state
-    if source.spool and not source.is_past:
-        report.findings += spool_checks.beside_the_log(source.spool, source.current, len(examined.jobs))
+    if spool := source.live_spool:
+        report.findings += spool_checks.beside_the_log(spool, source.current, len(examined.jobs))
         if Path(source.name).is_dir():
-            report.findings += spool_checks.in_the_spool(source.spool, source.current, state)
+            report.findings += spool_checks.in_the_spool(spool, source.current, state)
     if any(finding.code == spool_checks.REFUSED_VERSION for finding in report.findings):
         report.schedd = Forecast(starts=False, jobs=0, loses=[])
     report.findings.sort(key=lambda found: (_ORDER.index(found.severity), found.offset is None, found.offset or 0))

@@ -8,10 +8,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from jobqueue.errors import UnreadableError
-from jobqueue_replay.times import parse_duration, parse_zone
+from jobqueue.errors import InvalidValueError, UnreadableError
+from jobqueue_replay.times import ReplayTarget, parse_duration, parse_target, parse_zone
 
 _SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup repository."
+# The flags that are not named after their Python arguments.
+_FLAGS = {"backup": "from"}
 
 Source = Annotated[str, Argument(metavar="SOURCE", help=_SOURCE)]
 LocalSource = Annotated[
@@ -47,6 +49,33 @@ def zone(text: str | None) -> tzinfo | None:
 
 def duration(text: str | None) -> float | None:
     return None if text is None else parse_duration(text)
+
+
+def target(text: str | None) -> ReplayTarget | None:
+    return None if text is None else parse_target(text)
+
+
+def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InvalidValueError(f"{flag} takes NAME=VALUE, not {text!r}")
+        found[name.strip()] = value
+    return found
+
+
+def at_most_one(**given: object) -> None:
+    if len(named := [as_flag(name, True) for name, value in given.items() if value]) > 1:
+        raise InvalidValueError(f"{' and '.join(named)} cannot go together")
+
+
+def as_flag(name: str, value: object) -> str:
+    """How the command line spells an argument of the library's."""
+    flag = _FLAGS.get(name, name.replace("_", "-"))
+    if value is None or value is True:
+        return f"--{flag}"
+    return f"--no-{flag}" if value is False else f"--{flag} {value}"
 
 
 def given_or_local(source: str | None, log: Path | None) -> tuple[str, Path | None]:

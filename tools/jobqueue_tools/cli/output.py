@@ -13,9 +13,10 @@ from typing import Any
 
 import typer
 
-from jobqueue import progress
+from jobqueue import arguments, progress
 from jobqueue.errors import ExpressionError, InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.text import printable, some_of
+from jobqueue_tools.cli.options import as_flag
 from jobqueue_tools.cli.progress_bar import progress_bar
 
 NO, USAGE, CANNOT = 1, 2, 3
@@ -37,13 +38,15 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     """No traceback, and no failure that a script could take for an answer."""
 
     @wraps(command)
-    def run(**arguments: Any) -> None:
+    def run(**given: Any) -> None:
         if sys.stderr.isatty():
             progress.listener.set(progress_bar)
+        spelling = arguments.spelling.set(as_flag)
         try:
             try:
-                command(**arguments)
+                command(**given)
             finally:
+                arguments.spelling.reset(spelling)
                 sys.stdout.flush()
         except typer.Exit:
             raise
@@ -53,7 +56,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             _silence_stdout()
             raise typer.Exit(CLOSED_PIPE) from None
         except Exception as error:
-            raise typer.Exit(_report(error, as_json=arguments.get("as_json", False))) from None
+            raise typer.Exit(_report(error, as_json=given.get("as_json", False))) from None
 
     return run
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jobqueue.errors import InvalidValueError
 from jobqueue.model.replay import ReplayResult
 from jobqueue.text import counted
 from jobqueue_replay.sources.source import Source
@@ -15,23 +14,16 @@ from jobqueue_tools.cli import options, output
 if TYPE_CHECKING:
     from jobqueue.log.position import Position
     from jobqueue_replay.index.database import Index
-    from jobqueue_replay.sources.time_travel import ReachedPosition
-
-
-def at_most_one(**given: object) -> None:
-    if len(named := [f"--{name.replace('_', '-')}" for name, value in given.items() if value]) > 1:
-        raise InvalidValueError(f"{' and '.join(named)} cannot go together")
+    from jobqueue_replay.times import ReachedPosition
 
 
 def reading_of(
     source: Source, at: str | None = None, zone: str | None = None, *, salvage: bool = False
 ) -> tuple[ReplayResult, "ReachedPosition | None"]:
-    from jobqueue_replay.sources.time_travel import replay_at
-
     if salvage:
         reading, point = _salvaged(source), None
     else:
-        reading, point = replay_at(source, None if at is None else parse_target(at), options.zone(zone))
+        reading, point = source.replay(None if at is None else parse_target(at), options.zone(zone))
     output.warn(reading.warnings)
     if point:
         output.tell(f"reached {point}")
@@ -44,10 +36,9 @@ def caught_up(source: Source, path: Path, zone: str | None) -> Iterator[tuple["I
 
     with opened(path) as index:
         update = index.catch_up(source, options.zone(zone))
-        if source.spool and not source.spool.is_rotated and source.spool.last_advertised("TotalJobAds"):
-            update.warnings += filter(None, [source.spool.missing_jobs_warning(index.job_count())])
+        update.warnings += source.warnings_about_count(index.job_count)
         output.warn(update.warnings)
-        yield index, source.manifest.position if source.manifest else update.position
+        yield index, source.position_in_queue(update.position)
 
 
 def _salvaged(source: Source) -> ReplayResult:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from jobqueue.classad import syntax, values
+from jobqueue.arguments import argument
+from jobqueue.classad import syntax
+from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.keys import parse_job_or_cluster
@@ -64,16 +66,11 @@ def remove(target: Target, jobs: list[str], constraint: str | None, reason: str)
     return outcome
 
 
-def edit(target: Target, jobs: list[str], constraint: str | None, settings: list[str], deletions: list[str]) -> Outcome:
-    if not settings and not deletions:
-        raise InvalidValueError("say what to change, with --set NAME=VALUE or --delete NAME")
-    changes = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
-        if not equals:
-            raise InvalidValueError(f"--set takes NAME=VALUE, not {setting!r}")
-        changes[name.strip()] = values.Expr(value)
-        submission.checked(name.strip(), changes[name.strip()])
+def edit(
+    target: Target, jobs: list[str], constraint: str | None, changes: dict[str, Expr], deletions: list[str]
+) -> Outcome:
+    for name, expression in changes.items():
+        submission.checked(name, expression)
 
     def to_job(tx: Transaction, job: str) -> None:
         for name, expression in changes.items():
@@ -96,7 +93,7 @@ def _for_each(
 ) -> Outcome:
     """A job named by its id must allow the change. Of a cluster or a constraint, those that do not are passed over."""
     if not jobs and constraint is None:
-        raise InvalidValueError("name jobs (12.0), clusters (12), or a --constraint")
+        raise InvalidValueError(f"name jobs (12.0), clusters (12), or a {argument('constraint')}")
     named, outcome = [parse_job_or_cluster(job) for job in jobs], Outcome()
     expression = None if constraint is None else syntax.expression(constraint)
     by_id = {keys.make(cluster, proc) for cluster, proc in named if proc is not None}

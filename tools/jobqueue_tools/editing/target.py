@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from jobqueue.arguments import argument
 from jobqueue.errors import InUseError
 from jobqueue.log.file import LogFile
 from jobqueue.model.state import State
@@ -41,7 +42,7 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
     try:
         require_stopped(spool, assume_stopped=target.assume_stopped)
     except InUseError as error:
-        warnings.append(f"without --dry-run this would be refused: {error}")
+        warnings.append(f"without {argument('dry_run', True)} this would be refused: {error}")
     state = State()
     if not create or spool.log.exists():
         with LogFile.open(spool.log) as log:

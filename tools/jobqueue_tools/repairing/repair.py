@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.arguments import argument
 from jobqueue.classad import values
 from jobqueue.classad.jsonform import json_value
 from jobqueue.disk import write_errors
@@ -20,7 +21,8 @@ from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.store.recovery import ensure_version_file
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
 
@@ -84,26 +86,28 @@ def repair(
     assume_stopped: bool = False,
     dry_run: bool = False,
 ) -> RepairReport:
-    """In place, or into the directory ``output``. ``backup`` may supply what the log has lost."""
+    """In target, or into the directory ``output``. ``backup`` may supply what the log has lost."""
     with ExitStack() as held:
-        source = held.enter_context(Source.open(spool, log))
-        place = Spool.at(output) if output is not None else source.spool
-        if place is None or (output is None and source.is_past):
-            raise RefusedError(f"{source.name} is not a spool's current log; repair it with --output", code="read-only")
-        if output is not None and place.log.exists():
-            raise RefusedError(f"{place.log} exists, and is not overwritten", code="destination-not-empty")
+        source = held.enter_context(open_source(spool, log))
+        target = Spool.at(output) if output is not None else source.live_spool
+        if target is None:
+            raise RefusedError(
+                f"{source.name} is not a spool's current log; repair it with {argument('output')}", code="read-only"
+            )
+        if output is not None and target.log.exists():
+            raise RefusedError(f"{target.log} exists, and is not overwritten", code="destination-not-empty")
         if not dry_run:
-            require_stopped(place, assume_stopped=assume_stopped)
-        plan = plan_repair(source, held.enter_context(Source.open(backup)) if backup is not None else None)
-        report = _report(plan, place, dry_run)
+            require_stopped(target, assume_stopped=assume_stopped)
+        plan = plan_repair(source, held.enter_context(open_source(backup)) if backup is not None else None)
+        report = _report(plan, target, dry_run)
         if not dry_run and (plan.needed or output is not None):
-            with write_errors(place.log):
-                disk.ensure_directory(place.directory, 0o755)
-                place = held.enter_context(lock_stopped_spool(place, assume_stopped=assume_stopped))
+            with write_errors(target.log):
+                disk.ensure_directory(target.directory, 0o755)
+                target = held.enter_context(lock_stopped_spool(target, assume_stopped=assume_stopped))
                 if output is None:
-                    report.original = str(_replace(place, source.current, plan, assume_stopped))
+                    report.original = str(_replace(target, source.current, plan, assume_stopped))
                 else:
-                    _write_copy(place, source.current, plan)
+                    _write_copy(target, source.current, plan)
         return report
 
 
@@ -132,7 +136,7 @@ def _write_copy(spool: Spool, log: LogFile, plan: RepairPlan) -> None:
         disk.publish(spool.log, log.chunks(0, log.size), access)
 
 
-def _report(plan: RepairPlan, place: Spool, dry_run: bool) -> RepairReport:
+def _report(plan: RepairPlan, target: Spool, dry_run: bool) -> RepairReport:
     salvage, table = plan.salvage, JobTable(plan.state)
     owners = defaultdict[str, Counter[str]](lambda: Counter(kept=0, held=0, lost=0))
     for key, owner in zip(table.keys, table.values("Owner")[0], strict=True):
@@ -171,7 +175,12 @@ def _report(plan: RepairPlan, place: Spool, dry_run: bool) -> RepairReport:
         recovered=[Recovered(ad=key.decode(), attributes=names, source=name) for key, names, name in plan.recovered],
         paused_factories=plan.paused,
         next_cluster=plan.next_cluster,
-        log=str(place.log),
-        warnings=[_EMPTY] * (not salvage.log.size)
-        + [_UNCOUNTED] * any(damage.may_hide_records for damage in salvage.damage),
+        log=str(target.log),
+        warnings=_warnings(salvage),
     )
+
+
+def _warnings(salvage: Salvage) -> list[str]:
+    if not salvage.log.size:
+        return [_EMPTY]
+    return [_UNCOUNTED] if any(damage.may_hide_records for damage in salvage.damage) else []

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from jobqueue.errors import JobQueueError
 from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.checking.check import check_log
 from jobqueue_tools.shutdown.verdict import Problem, ShutdownTotals, unknown, verdict_on
 
@@ -38,7 +38,7 @@ def fleet(sources: list[str], downtime: float | None) -> FleetReport:
 def _member(name: str, downtime: float | None) -> Member:
     age = None
     try:
-        with Source.open(name) as source:
+        with open_source(name) as source:
             require_log(source.current)
             age = max(int(time.time() - source.current.modified), 0)
             report = verdict_on(source, check_log(source), downtime, False, None)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
-from jobqueue.log import keys
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.replay import ReplayResult
@@ -14,9 +13,7 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Counts, totals_of
 from jobqueue.spool import layout
-from jobqueue_replay.archive.files import SpoolFiles
 from jobqueue_replay.archive.manifest import Entry
-from jobqueue_replay.sources.source import Source
 
 
 @dataclass
@@ -53,16 +50,6 @@ def owner_stats(reading: ReplayResult, entries: Iterable[Entry]) -> list[OwnerSt
     by_owner = totals_of(reading.state).owners
     found = [OwnerStats(owner, jobs, run_time[owner], size[owner]) for owner, jobs in by_owner.items()]
     return sorted(found, key=lambda stats: -stats.jobs.total)
-
-
-def entries_of(source: Source, reading: ReplayResult) -> Iterable[Entry]:
-    if source.manifest:
-        return source.manifest.entries
-    if source.repository:
-        return source.repository.files_at(reading.position)[1].values()
-    assert source.spool
-    folders = set(map(layout.folder_of, keys.cluster_numbers(reading.state.cluster_keys())))
-    return SpoolFiles(source.spool).entries(folders)
 
 
 def hold_stats(state: State) -> list[HoldStats]:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from jobqueue import disk
+from jobqueue.arguments import argument
 from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.file import LogFile
 from jobqueue.model.factories import factories
@@ -89,7 +90,9 @@ class Destination:
         with lock_stopped_spool(self.spool, assume_stopped=self._assume_stopped) as spool:
             self.require_no_jobs()
             if spool.log != self.spool.log:
-                raise _occupied(f"{self.spool.log} is a link; give the file that it points to with --new-log")
+                raise _occupied(
+                    f"{self.spool.log} is a link; give the file that it points to with {argument('new_log')}"
+                )
             names = sorted(set(os.listdir(staged)) - {LOG_NAME})
             aside = self._clear_the_way(names)
             for name in names:

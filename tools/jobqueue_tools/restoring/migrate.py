@@ -5,14 +5,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from jobqueue import disk
+from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import locked
-from jobqueue_replay.archive.image import SpoolImage, read_image
+from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.snapshot import packed
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_tools.checking.check import check_log
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all, run_check
 from jobqueue_tools.restoring.relocation import Relocation, is_digest
@@ -37,7 +39,7 @@ def migrate(
     dry_run: bool = False,
 ) -> RestoreReport:
     """``destination`` is a directory or ``HOST:DIRECTORY``. A dry run reports failed checks without raising."""
-    remote, place = parse_remote(os.fspath(destination)), Spool.at(spool, log)
+    remote, origin = parse_remote(os.fspath(destination)), Spool.at(spool, log)
     options = RestoreOptions(
         relocation or Relocation(),
         keep_claims,
@@ -47,21 +49,21 @@ def migrate(
         allow_missing_accounts=allow_missing_accounts,
         new_log=new_log,
     )
-    _require_apart(place, None if remote else Path(destination))
+    _require_apart(origin, None if remote else Path(destination))
     with ExitStack() as held:
-        source = held.enter_context(Source.open(spool, log))
-        if source.is_past:
+        source = held.enter_context(open_source(spool, log))
+        if not source.live_spool:
             raise RefusedError(f"{source.name} is not a spool's current log; `jobqueue restore` takes such a source")
 
         def require_no_writer() -> None:
-            require_stopped(place, assume_stopped=assume_stopped)
+            require_stopped(origin, assume_stopped=assume_stopped)
             # Where there is no lock file there is no writer, and making one would change the source.
-            if place.beside_log("lock").exists():
-                held.enter_context(locked(place.beside_log("lock")))
+            if origin.beside_log("lock").exists():
+                held.enter_context(locked(origin.beside_log("lock")))
 
         def require_still_stopped() -> None:
-            require_stopped(place, assume_stopped=assume_stopped)
-            require_unchanged(place.log, source.current)
+            require_stopped(origin, assume_stopped=assume_stopped)
+            require_unchanged(origin.log, source.current)
 
         checks = [
             run_check("the source's schedd is stopped", require_no_writer),
@@ -81,7 +83,7 @@ def migrate(
         report.warnings += _costs(retire_source)
         if retire_source and not dry_run:
             require_still_stopped()
-            report.retired = str(_retire(place))
+            report.retired = str(_retire(origin))
         return report
 
 
@@ -102,7 +104,7 @@ def _require_sound(source: Source) -> None:
 
 
 def _image_to_move(source: Source, dry_run: bool) -> SpoolImage:
-    image = read_image(source, None, None)
+    image = source.read_image(ImageRequest())
     image.manifest.time = source.current.modified
     if dry_run:  # the plan needs no other file's content
         image.contents = ((entry, content) for entry, content in image.contents if is_digest(entry))
@@ -113,7 +115,8 @@ def _costs(retire_source: bool) -> list[str]:
     costs = ["going to an older HTCondor than the source's can make a DAG run a node twice"]
     if not retire_source:
         costs.append(
-            "the source still has these jobs. If a schedd starts on it too, they run twice; see --retire-source"
+            f"the source still has these jobs. If a schedd starts on it too, they run twice; "
+            f"see {argument('retire_source', True)}"
         )
     return costs
 

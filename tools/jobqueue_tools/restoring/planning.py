@@ -3,6 +3,7 @@
 import os
 import time
 
+from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys, records
 from jobqueue.model import cluster_counter, lifecycle
@@ -83,7 +84,7 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
         if report.missing_accounts and not options.allow_missing_accounts:
             raise RefusedError(
                 f"{counted(len(report.missing_accounts), 'owner')} without an account at the destination: "
-                f"{some_of(report.missing_accounts)}. Create them, or give --allow-missing-accounts",
+                f"{some_of(report.missing_accounts)}. Create them, or give {argument('allow_missing_accounts', True)}",
                 code="missing-accounts",
             )
 
@@ -91,9 +92,14 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
         if was_at := image.manifest.origin.log_path:
             fact = f"this queue's log was kept outside its spool, at {was_at}"
             if is_in_place:
-                message = f"{fact}. Say where JOB_QUEUE_LOG points now with --new-log, or a schedd would not find it"
+                message = (
+                    f"{fact}. Say where JOB_QUEUE_LOG points now with {argument('new_log')}, "
+                    "or a schedd would not find it"
+                )
                 raise RefusedError(message, code="log-elsewhere")
-            report.warnings.append(f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give --new-log")
+            report.warnings.append(
+                f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give {argument('new_log')}"
+            )
 
     size = state.log_size_estimate() + report.file_bytes + _BLOCK_BYTES * len(image.manifest.entries)
     report.checks += [

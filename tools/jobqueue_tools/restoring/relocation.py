@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from jobqueue.arguments import argument
 from jobqueue.classad import syntax, values
 from jobqueue.classad.types import Name, Value
 from jobqueue.errors import InvalidValueError, RefusedError
@@ -60,7 +61,7 @@ class Relocation:
             if domain is not None and not re.fullmatch(r'[^\s@"\\]+', domain):
                 raise InvalidValueError(f"{domain!r} is no domain")
         if self.old_uid_domain and not self.uid_domain:
-            raise InvalidValueError("--old-uid-domain needs --uid-domain")
+            raise InvalidValueError(f"{argument('old_uid_domain')} needs {argument('uid_domain')}")
 
 
 class Change(BaseModel):
@@ -192,6 +193,9 @@ class Relocator:
             return domain
         domains = uid_domains(self._state)
         if len(domains) > 1:
-            message = f"the log has several UID domains ({some_of(domains)}); say which to change with --old-uid-domain"
+            message = (
+                f"the log has several UID domains ({some_of(domains)}); "
+                f"say which to change with {argument('old_uid_domain')}"
+            )
             raise RefusedError(message, code="ambiguous-domain")
         return domains[0] if domains else self._options.uid_domain or ""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from jobqueue.arguments import argument
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
 from jobqueue.text import to_text
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
@@ -40,7 +41,7 @@ def restore_there(
     try:
         command = [*shlex.split(rsh), remote.host, shlex.join([program, *_arguments(options), "--", "-", remote.path])]
     except ValueError as error:
-        raise InvalidValueError(f"--rsh {rsh!r}: {error}") from None
+        raise InvalidValueError(f"{argument('rsh')} {rsh!r}: {error}") from None
     # Files and not pipes, so that neither side can block while the other is not listening.
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as complaints:
         try:
@@ -96,7 +97,7 @@ def _report(remote: Remote, program: str, status: int, answer: str, complaints: 
     if status in _NOT_FOUND:
         raise RefusedError(
             f"jobqueue is not installed on {remote.host}, or {program!r} is not on its PATH. Install it there, "
-            "or give its path with --remote-jobqueue",
+            f"or give its path with {argument('remote_jobqueue')}",
             code="remote-jobqueue-missing",
         )
     raise JobQueueError(

@@ -15,8 +15,9 @@ from jobqueue.spool.layout import LOG_NAME, VERSION_NAME, VERSION_TEXT, StrPath
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_destination
-from jobqueue_replay.sources.source import is_repository
-from jobqueue_tools.backups.snapshot import image_from
+from jobqueue_replay.sources.opening import is_repository, open_source
+from jobqueue_replay.sources.source import ImageRequest
+from jobqueue_replay.times import parse_target
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all
 from jobqueue_tools.restoring.placing import Accounts, digest_of, holds, place, staging_area
@@ -45,18 +46,12 @@ def restore(
     options = RestoreOptions(
         relocation or Relocation(), keep_claims, rerun_finished, assume_stopped, dry_run, new_log=new_log
     )
-    return restore_with(source, Path(destination), options, at, log, log_timezone, files, skip_bad_files)
+    request = ImageRequest(None if at is None else parse_target(at), log_timezone, files, skip_bad_files)
+    return restore_with(source, Path(destination), options, request, log)
 
 
 def restore_with(
-    source: StrPath | IO[bytes],
-    destination: Path,
-    options: RestoreOptions,
-    at: str | None,
-    log: StrPath | None,
-    zone: tzinfo | None,
-    files: bool,
-    skip_bad_files: bool,
+    source: StrPath | IO[bytes], destination: Path, options: RestoreOptions, request: ImageRequest, log: StrPath | None
 ) -> RestoreReport:
     directory = Path(source) if isinstance(source, str | os.PathLike) and os.path.isdir(source) else None
     if directory and destination.resolve().is_relative_to(directory.resolve()):
@@ -64,8 +59,8 @@ def restore_with(
     if log and not options.new_log and (not directory or is_repository(directory)):
         # Such a source brings its own log, so the one named can only be the destination's.
         options, log = replace(options, new_log=log), None
-    with image_from(source, at, log, zone, with_files=files, skip_bad_files=skip_bad_files) as image:
-        return restore_image(image, destination, options)
+    with open_source(source, log) as opened:
+        return restore_image(opened.read_image(request), destination, options)
 
 
 def restore_image(
@@ -80,7 +75,7 @@ def restore_image(
         dry_run=options.dry_run,
         destination=str(destination.path),
         position=manifest.position.to_json(),
-        reached=image.point.to_json() if image.point else None,
+        reached=image.reached.to_json() if image.reached else None,
         jobs=manifest.jobs,
         files=len(listed),
         file_bytes=sum(entry.size for entry in listed),

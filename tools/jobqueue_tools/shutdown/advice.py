@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from jobqueue.arguments import argument
 from jobqueue.model import codes
 from jobqueue.model.factories import Factory
 from jobqueue.model.totals import CountKey
@@ -36,14 +37,14 @@ def draining(active: list[Active], longest: int | None, downtime: float | None) 
         yield f"A suspended job ({some_of(suspended)}) does not end until it is continued: condor_continue."
     if longest is None or longest >= 60:
         limit = "however long" if longest is None else f"of up to {format_duration(longest)}"
-        yield f"An outage {limit} loses nothing. Give its length with --downtime."
-    yield "Wait for the rest: run this again with --wait."
+        yield f"An outage {limit} loses nothing. Give its length with {argument('downtime')}."
+    yield "Wait for the rest: `jobqueue shutdown-check --wait` does that."
 
 
 def endless_dag(dags: list[str]) -> str:
     return (
-        f"Once starts are stopped, a DAG ({some_of(dags)}) waits for ever, and so does --wait. "
-        "DAGMan survives a restart, so give --downtime."
+        f"Once starts are stopped, a DAG ({some_of(dags)}) waits for ever, and so does `--wait`. "
+        f"DAGMan survives a restart, so give {argument('downtime')}."
     )
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from jobqueue.arguments import argument
 from jobqueue.classad import values
 from jobqueue.errors import JobQueueError
 from jobqueue.log.file import cannot_read
@@ -19,6 +20,7 @@ from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import log_holder
 from jobqueue.text import counted
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking.check import check_log
@@ -76,7 +78,7 @@ def shutdown_check(
 ) -> ShutdownReport:
     """``downtime`` is in seconds and ``now`` in Unix seconds. It raises nothing for a spool that it cannot read."""
     try:
-        with Source.open(source, log) as opened:
+        with open_source(source, log) as opened:
             require_log(opened.current)
             return verdict_on(opened, check_log(opened), downtime, require_empty, now)
     except JobQueueError as error:
@@ -93,7 +95,7 @@ def unknown(error: JobQueueError, totals: ShutdownTotals | None = None) -> Shutd
 def verdict_on(
     source: Source, examined: Examined, downtime: float | None, require_empty: bool, now: float | None
 ) -> ShutdownReport:
-    salvage, log = examined.salvage, source.current
+    salvage, log, spool = examined.salvage, source.current, source.live_spool
     errors = [finding for finding in examined.report.findings if finding.severity == "error"]
     if damage := [finding for finding in errors if finding.code in {damage.code for damage in salvage.damage}]:
         first = damage[0]
@@ -101,24 +103,27 @@ def verdict_on(
         code = "cut-short" if first.code == "cut-short" else "damaged-log"
         return unknown(JobQueueError(f"{message}\n`jobqueue check` says what a schedd would do with it", code=code))
     report = assess(examined.jobs, downtime, require_empty, time.time() if now is None else now)
-    if source.is_past and now is None:
+    if not spool and now is None:
         message = (
-            f"{source.name} is a record of the past, and jobs may have started since. --now judges it as of a time"
+            f"{source.name} is a record of the past, and jobs may have started since. "
+            f"{argument('now')} judges it as of a time"
         )
         return unknown(JobQueueError(message, code="not-current"), report.totals)
-    if now is None and source.spool and (newer := source.spool.newer_than(log)):
-        message = f"{newer[-1]} is newer than the log, which may be an old copy. --now judges it as of a time"
+    if now is None and spool and (newer := spool.newer_than(log)):
+        message = (
+            f"{newer[-1]} is newer than the log, which may be an old copy. {argument('now')} judges it as of a time"
+        )
         return unknown(JobQueueError(message, code="not-current"), report.totals)
     report.log_age_s = max(int((time.time() if now is None else now) - log.modified), 0)
     report.warnings += warnings_about(log.name, set(salvage.editor_marks), cut_short=False)
-    if source.spool and not source.is_past:
-        report.warnings += filter(None, [source.spool.missing_jobs_warning(len(examined.jobs))])
+    if spool:
+        report.warnings += filter(None, [spool.missing_jobs_warning(len(examined.jobs))])
         # Throwing a spool away cannot be undone, so there a doubt that the log's own departures do not explain counts.
-        unexplained = source.spool.missing_jobs_warning(len(examined.jobs) + len(salvage.destroyed))
+        unexplained = spool.missing_jobs_warning(len(examined.jobs) + len(salvage.destroyed))
         if require_empty and unexplained and report.verdict == "safe":
             return unknown(JobQueueError(unexplained, code="cut-short"), report.totals)
         if report.verdict == "safe":
-            _add_caveat(report, source.spool, examined.jobs)
+            _add_caveat(report, spool, examined.jobs)
     if errors:
         forecast = examined.report.schedd
         fate = "would not load this log whole" if forecast.starts else "would not start again on this log"

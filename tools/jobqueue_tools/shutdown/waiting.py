@@ -7,8 +7,8 @@ from contextlib import closing
 from jobqueue.errors import JobQueueError
 from jobqueue.model.table import JobTable
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue_replay.events.cursor import Follower
-from jobqueue_replay.sources.wakeups import wakeups
+from jobqueue_replay.events.cursor import follow
+from jobqueue_replay.events.event import Event
 from jobqueue_tools.shutdown import advice
 from jobqueue_tools.shutdown.verdict import ShutdownReport, assess, shutdown_check, unknown
 
@@ -32,34 +32,36 @@ def wait_until_safe(
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     if (report := whole_check()).verdict == "unknown":
         return report
-    spool, safe_since, assessed, told = Spool.at(source, log), None, 0.0, set[str]()
+    # A job that came and went between two looks shows that jobs still start.
+    unsettling = "submitted" if require_empty else "started" if downtime is None else None
+    safe_since, assessed, told = None, 0.0, set[str]()
+    held_back: ShutdownReport | None = None  # a whole check that disagreed with the jobs alone
     try:
-        with closing(Follower(spool, None)) as follower:
-            for _ in follower.start():
-                pass
-            for _ in wakeups(spool.log):
-                happened = {event.event for event in follower.poll()}
-                # A job that came and went between two looks shows that jobs still start.
-                if happened & ({"submitted"} if require_empty else {"started"} if downtime is None else set()):
-                    safe_since = None
+        with closing(follow(Spool.at(source, log), None, None)) as news:
+            for item in news:
+                if isinstance(item, Event):
+                    safe_since = None if held_back or item.event == unsettling else safe_since
+                    held_back = None
+                    continue
+                if held_back:
+                    # The log's own faults do not mend by waiting, but a job that has just started may end.
+                    return held_back
                 if (now := time.monotonic()) < min(assessed + _ASSESS_SECONDS, deadline):
                     continue
-                report, assessed = assess(JobTable(follower.reader.state), downtime, require_empty, time.time()), now
+                report, assessed = assess(JobTable(item), downtime, require_empty, time.time()), now
                 safe_since = (safe_since or now) if report.verdict == "safe" else None
                 if safe_since and now - safe_since >= QUIET_SECONDS:
-                    # The log's own faults do not mend by waiting, but a job that has just started may end.
-                    final = whole_check()
-                    if final.verdict == "safe" or not any(follower.poll()):
-                        return final
-                    safe_since = None
+                    if (held_back := whole_check()).verdict == "safe":
+                        return held_back
                 elif now >= deadline:
                     return _timed_out(whole_check())
-                news = [f"waiting: {report.reason}" if not safe_since else "safe so far; it must stay so for 10 s"]
-                news += [advice.endless_dag(report.dags)] * bool(report.dags and downtime is None)
-                for message in news:
+                messages = ["safe so far; it must stay so for 10 s" if safe_since else f"waiting: {report.reason}"]
+                if report.dags and downtime is None:
+                    messages.append(advice.endless_dag(report.dags))
+                for message in messages:
                     if message not in told:
                         tell(message)
-                told = set(news)
+                told = set(messages)
     except JobQueueError as error:
         return unknown(error)
     return _timed_out(whole_check())

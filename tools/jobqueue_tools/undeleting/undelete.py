@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.arguments import argument
 from jobqueue.classad import values
 from jobqueue.disk import write_errors
 from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
@@ -24,12 +24,9 @@ from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.store.pending import PendingChanges
 from jobqueue.text import some_of
-from jobqueue_replay.archive.image import Contents
-from jobqueue_replay.archive.manifest import Entry, Origin
-from jobqueue_replay.backup.repository import with_parents
 from jobqueue_replay.salvage.deleted_ads import DeletedAds
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.backups.snapshot import image_from
 from jobqueue_tools.editing.target import Target, changing
 from jobqueue_tools.repairing.fallback_copies import require_same_queue
 from jobqueue_tools.restoring.destination import STAGING_NAME
@@ -70,10 +67,11 @@ def undelete(
             pending = held.enter_context(changing(target, report.warnings))
         except InUseError as error:
             raise InUseError(f"{error}.\n{SAVE_FIRST}", code=error.code) from None
-        report.warnings += [SAVE_FIRST] * bool(report.warnings)
-        sources = [held.enter_context(Source.open(spool, log))]
+        if report.warnings:  # a dry run beside a live schedd
+            report.warnings.append(SAVE_FIRST)
+        sources = [held.enter_context(open_source(spool, log))]
         if backup is not None:
-            sources.append(held.enter_context(Source.open(backup)))
+            sources.append(held.enter_context(open_source(backup)))
             require_same_queue(sources[0].current, sources[1])
         past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
         back = _choose(past, pending.committed.state, named, target.spool, report)
@@ -134,7 +132,11 @@ def _choose(
         was_factory = proc is None and _was_removed_factory(past, today, cluster_key)
         if cluster_key not in past or not (chosen or was_factory):
             name = f"cluster {cluster}" if proc is None else f"job {cluster}.{proc}"
-            why = "it completed, or is still in the queue" if jobs else "no generation has it; try --from with a backup"
+            why = (
+                "it completed, or is still in the queue"
+                if jobs
+                else f"no generation has it; try {argument('backup')} with a backup"
+            )
             raise NoSuchJobError(f"nothing of {name} can be brought back: {why}")
         if cluster_key in today and today.value(cluster_key, "QDate") != past.value(cluster_key, "QDate"):
             raise RefusedError(f"the number {cluster} has been given to another cluster since", code="other-queue")
@@ -177,19 +179,18 @@ def _bring_back(pending: PendingChanges, past: State, back: list[Key], report: U
 
 def _bring_files(back: State, today: State, target: Target, backup: Source | None, report: UndeleteReport) -> None:
     """Before the jobs are committed, so that none is ever in the queue without its sandbox. Their ads are relocated."""
-    directory, owners = target.spool.directory, set(back.all_keys())
-    with ExitStack() as held:
-        origin, entries, contents = _files_in(backup, owners, held) if backup else (None, [], iter(()))
-        groups = [entry.path for entry in entries if _is_group(entry.path) and not (directory / entry.path).exists()]
-        report.files_restored = groups
-        here = {where for where in spooled_paths(back) if where in groups or (directory / where).exists()}
-        relocator = _relocator(back, today, directory, here)
-        relocator.rewrite_log()
-        if origin and groups and not target.dry_run:
-            with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
-                place(staged, entries, contents, Accounts(origin, directory), relocator.rewrite_file)
-                for group in groups:
-                    _move_in(staged, directory, Path(group))
+    directory = target.spool.directory
+    files = backup.last_files_of(set(back.all_keys())) if backup else None
+    listed = [entry.path for entry in files.entries] if files else []
+    groups = report.files_restored = [path for path in listed if _is_group(path) and not (directory / path).exists()]
+    here = {where for where in spooled_paths(back) if where in groups or (directory / where).exists()}
+    relocator = _relocator(back, today, directory, here)
+    relocator.rewrite_log()
+    if files and groups and not target.dry_run:
+        with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
+            place(staged, files.entries, files.contents, Accounts(files.origin, directory), relocator.rewrite_file)
+            for group in groups:
+                _move_in(staged, directory, Path(group))
     report.files_missing = [
         path for where, path in spooled_paths(back).items() if where not in here and not os.path.exists(path)
     ]
@@ -210,21 +211,6 @@ def _relocator(back: State, today: State, directory: Path, here: set[str]) -> Re
 
 def _is_group(path: str) -> bool:
     return layout.owner_of(path) is not None and layout.owner_of(path.rpartition("/")[0]) is None
-
-
-def _files_in(backup: Source, owners: set[Key], held: ExitStack) -> tuple[Origin, list[Entry], Contents]:
-    if repository := backup.repository:
-        stored = with_parents(repository.last_files_of(owners))
-        files = (entry for entry in stored.values() if entry.kind == "file")
-        return repository.marker.origin, list(stored.values()), ((entry, repository.content(entry)) for entry in files)
-    image = held.enter_context(image_from(backup.name, None, None, None))
-    wanted = {entry.path for entry in image.manifest.entries if layout.owner_of(entry.path) in owners}
-    wanted |= {str(parent) for path in wanted for parent in Path(path).parents}
-
-    def contents() -> Iterator[tuple[Entry, Iterator[bytes]]]:
-        return ((entry, content) for entry, content in image.contents if entry.path in wanted)
-
-    return image.manifest.origin, [entry for entry in image.manifest.entries if entry.path in wanted], contents()
 
 
 def _move_in(staged: Path, directory: Path, group: Path) -> None:

@@ -11,7 +11,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of
 from jobqueue_replay.times import iso
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.cli.sources import at_most_one
+from jobqueue_tools.cli.options import at_most_one
 
 backups = typer.Typer(no_args_is_help=True, help="List, verify or prune a backup repository.")
 
@@ -130,7 +130,7 @@ def prune(
     if keep is None and older_than is None:
         raise InvalidValueError("say what to keep, with --keep, --older-than or both")
     age = options.duration(older_than)
-    done = maintenance.prune(Repository.open(repository), keep, age, accept_loss=accept_job_loss, dry_run=dry_run)
+    done = maintenance.prune(Repository.open(repository), keep, age, accept_job_loss=accept_job_loss, dry_run=dry_run)
     output.warn(f"kept: {reason}" for reason in done.spared)
     if as_json:
         output.document({"dry_run": dry_run, **asdict(done)})

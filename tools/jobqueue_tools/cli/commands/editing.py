@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from jobqueue.classad.values import Expr
+from jobqueue.errors import InvalidValueError
 from jobqueue.spool.layout import Spool
 from jobqueue.store.store import KEEP_GENERATIONS
 from jobqueue.text import counted, some_of
@@ -140,8 +142,11 @@ def edit(
     Example:
       jobqueue edit /var/lib/condor/spool 12 --set RequestMemory=4096 --set 'Project="higgs"'
     """
+    if not settings and not deletions:
+        raise InvalidValueError("say what to change, with --set NAME=VALUE or --delete NAME")
+    changes = {name: Expr(value) for name, value in options.pairs("--set", settings).items()}
     target = Target(Spool.at(spool, log), assume_stopped, dry_run)
-    outcome = editing.edit(target, jobs or [], constraint, settings or [], deletions or [])
+    outcome = editing.edit(target, jobs or [], constraint, changes, deletions or [])
     _render("edit", "Edited", outcome, dry_run, as_json)
 
 

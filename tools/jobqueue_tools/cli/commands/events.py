@@ -13,9 +13,10 @@ from typer import Argument, Option
 from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
 from jobqueue.spool.layout import Spool
 from jobqueue.text import printable
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.times import parse_time
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
@@ -51,7 +52,7 @@ def log(
     first, last = parse_time(since) if since else None, parse_time(until) if until else None
     keep_off_the_results()
     warnings, found = list[str](), False
-    with Source.open(source, log) as opened:
+    with open_source(source, log) as opened:
         for event in events_of(opened, options.zone(log_timezone), job, warnings):
             found = found or event.job is not None
             when = event.time or 0
@@ -88,7 +89,7 @@ def diff(
         raise InvalidValueError("name a second source, or an earlier moment with --from")
     states = []
     for where, at in ((source, start), (other or source, end)):
-        with Source.open(where, log if where == source else None) as opened:
+        with open_source(where, log if where == source else None) as opened:
             states.append(reading_of(opened, at, log_timezone, salvage=salvage and at is None)[0].state)
     found = difference(*states)
     if as_json:
@@ -134,9 +135,9 @@ def watch(
     with closing(follow(place, cursor, options.zone(log_timezone))) as events:
         try:
             for event in events:
-                if event is None:
+                if isinstance(event, State):
                     if index and (written := place.log.stat().st_ctime_ns, latest) != indexed:
-                        with Source.open(spool, log) as opened, caught_up(opened, index, log_timezone):
+                        with open_source(spool, log) as opened, caught_up(opened, index, log_timezone):
                             indexed = written, latest
                     if view:
                         view.draw()

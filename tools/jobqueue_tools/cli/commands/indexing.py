@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, to_text
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.cli.sources import at_most_one
+from jobqueue_tools.cli.options import at_most_one
 
 _Database = Annotated[Path, Argument(metavar="DB", help="The index, an SQLite file.", readable=False)]
 
@@ -32,7 +32,7 @@ def index(
     """
     from jobqueue_replay.index.database import opened
 
-    with Source.open(source, log) as read, opened(database, dry_run=dry_run) as indexed:
+    with open_source(source, log) as read, opened(database, dry_run=dry_run) as indexed:
         update = indexed.catch_up(read, options.zone(log_timezone), rebuild=rebuild)
         jobs = indexed.job_count()
     output.warn(update.warnings)

@@ -12,10 +12,11 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.times import parse_target
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.cli.sources import at_most_one, caught_up, reading_of
+from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.cli.sources import caught_up, reading_of
 from jobqueue_tools.listing import formats, tables
 from jobqueue_tools.listing.selection import selected
 
@@ -114,7 +115,7 @@ def q(
     only = (attributes or "").replace(",", " ").split()
     constraints = [syntax.expression(text) for text in (*(constraint or ()), *typed)][: len(constraint or ())]
     machine = _target_ad(target) if target else None
-    with Source.open(source, log) as opened:
+    with open_source(source, log) as opened:
         if index:
             with caught_up(opened, index, log_timezone) as (indexed, _):
                 state = indexed.state()

@@ -14,6 +14,7 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
 from jobqueue.model.replay import ReplayResult
 from jobqueue.text import some_of
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration, parse_duration
 from jobqueue_tools.cli import options, output
@@ -44,7 +45,7 @@ def stats(
       jobqueue stats /var/lib/condor/spool --by host --recent 30m
     """
     window = parse_duration(recent)
-    with Source.open(source, log) as opened:
+    with open_source(source, log) as opened:
         if by == Grouping.HOST:
             found = _by_host(opened, window, log_timezone)
         else:
@@ -116,7 +117,7 @@ def report(
         raise RefusedError(
             f"{page} exists and is no .html file, so it is not overwritten", code="destination-not-empty"
         )
-    with Source.open(source, log) as opened:
+    with open_source(source, log) as opened:
         html = report_html(opened, options.zone(log_timezone), options.duration(downtime))
     if not dry_run:
         with write_errors(page):
@@ -132,9 +133,9 @@ class _Table(NamedTuple):
 
 
 def _by_owner(source: Source, reading: ReplayResult) -> _Table:
-    from jobqueue_tools.reports.stats import entries_of, owner_stats
+    from jobqueue_tools.reports.stats import owner_stats
 
-    found = owner_stats(reading, entries_of(source, reading))
+    found = owner_stats(reading, source.list_files(reading))
     rows: list[list[object]] = []
     for one in found:
         jobs = (one.jobs.total, one.jobs.running, one.jobs.idle, one.jobs.held)

@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, some_of
+from jobqueue_replay.sources.source import ImageRequest
+from jobqueue_replay.times import parse_target
 from jobqueue_tools.cli import options, output
 
 if TYPE_CHECKING:
@@ -111,14 +113,15 @@ def restore(
     from jobqueue_tools.restoring.restore import restore_with
 
     relocation = _relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
-    terms = RestoreOptions(
+    chosen = RestoreOptions(
         relocation, keep_claims, rerun_finished, assume_stopped, dry_run, for_migrate, allow_missing_accounts, new_log
     )
     if source == "-" and sys.stdin.isatty():
         raise InvalidValueError("with - the snapshot comes from standard input: redirect that")
     origin = sys.stdin.buffer if source == "-" else source
     zone = options.zone(log_timezone)
-    report = restore_with(origin, destination, terms, at, log, zone, not no_files, skip_bad_files)
+    request = ImageRequest(None if at is None else parse_target(at), zone, not no_files, skip_bad_files)
+    report = restore_with(origin, destination, chosen, request, log)
     _finish(report, "restore", "Restored", as_json)
 
 

@@ -10,9 +10,10 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.log import keys
 from jobqueue.model.state import State
 from jobqueue.model.totals import Totals, totals_of
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.cli.sources import at_most_one, caught_up, reading_of
+from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.cli.sources import caught_up, reading_of
 
 
 class AdType(StrEnum):
@@ -46,7 +47,7 @@ def status(
     if (ad_type or name) and not ads:
         raise InvalidValueError("--ad-type and --name need --ads")
     point = None
-    with Source.open(*options.given_or_local(source, log)) as opened:
+    with open_source(*options.given_or_local(source, log)) as opened:
         if index:
             with caught_up(opened, index, log_timezone) as (indexed, position):
                 totals, modified = indexed.totals(), opened.current.modified
@@ -65,7 +66,7 @@ def status(
         if prometheus:
             print(exports.prometheus_text(totals, position, modified), end="")
         else:
-            name = name or (opened.spool and values.as_str(opened.spool.last_advertised("Name"))) or os.uname().nodename
+            name = name or opened.schedd_name() or os.uname().nodename
             print(exports.collector_ads(totals, name, _uid_domain(state), ad_type), end="")
     else:
         output.say(f"{opened.name}, at position {position}")

@@ -1,0 +1,74 @@
+"""Making an image from a source that has history: a spool or a repository."""
+
+import time
+from collections.abc import Iterable
+from typing import TypeVar
+
+from jobqueue.errors import RefusedError
+from jobqueue.model import cluster_counter
+from jobqueue.model.replay import ReplayResult
+from jobqueue.model.state import State
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import spooled_paths
+from jobqueue.text import counted, some_of
+from jobqueue_replay.archive import later_changes
+from jobqueue_replay.archive.image import FileSet, SpoolImage
+from jobqueue_replay.archive.manifest import Entry, Manifest
+from jobqueue_replay.sources.source import ImageRequest, Source
+from jobqueue_replay.times import ReachedPosition
+
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
+
+
+def whole_queue(source: Source, request: ImageRequest) -> tuple[ReplayResult, ReachedPosition | None]:
+    queue, reached = source.replay(request.at, request.zone)
+    if queue.cut_short:
+        message = f"{source.name} is probably a copy cut short. Copy it again, or run `jobqueue repair` first"
+        raise RefusedError(message, code="needs-repair")
+    return queue, reached
+
+
+def of_queue(entries: Iterable[AnyEntry], state: State) -> list[AnyEntry]:
+    """Without the files of jobs that are not in this state. A new job with the same id must not find them."""
+    return [entry for entry in entries if not (job := layout.owner_of(entry.path)) or job in state]
+
+
+def assemble(
+    source: Source, request: ImageRequest, queue: ReplayResult, reached: ReachedPosition | None, files: FileSet
+) -> SpoolImage:
+    if request.with_files:
+        queue.warnings += _absent_files(queue.state, {entry.path for entry in files.entries})
+    if isinstance(request.at, float):
+        moment = request.at
+    else:
+        moment = time.time() if request.at is None and source.live_spool else queue.modified
+    manifest = Manifest(
+        position=queue.position,
+        time=moment,
+        jobs=len(queue.state.job_keys()),
+        origin=files.origin,
+        last_generation=source.newest,
+        next_cluster=min(cluster_counter.next_unused(queue.state), cluster_counter.HIGHEST),
+        entries=[
+            entry if type(entry) is Entry else Entry.model_validate(entry.model_dump()) for entry in files.entries
+        ],
+    )
+    return SpoolImage(manifest, queue.state, files.contents, reached, queue.warnings)
+
+
+def learn_later_changes(image: SpoolImage, source: Source, later_lines: Iterable[bytes]) -> None:
+    """Note in an image of the past what the rest of a source's history knows."""
+    image.manifest.last_generation = max(image.manifest.last_generation, source.newest)
+    later_changes.learn_from_lines(image.manifest, image.state, later_lines)
+    logs = (source.generation(number).log for number in reversed(source.numbers()))
+    later_changes.learn_from_last_log(image.manifest, image.state, next(log for log in logs if log.size))
+
+
+def _absent_files(state: State, present: set[str]) -> list[str]:
+    absent = [path for place, path in spooled_paths(state).items() if place not in present]
+    if not absent:
+        return []
+    return [
+        f"{counted(len(absent), 'path')} that jobs need are not in the spool, and so not in this copy. They are gone, "
+        f"or ALTERNATE_JOB_SPOOL keeps them elsewhere: {some_of(absent)}"
+    ]

@@ -1,0 +1,50 @@
+"""Telling what kind of source a user has named."""
+
+import os
+from pathlib import Path
+from typing import IO
+
+from jobqueue.log.file import ZSTD_MAGIC, is_tar
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue_replay.backup import REPOSITORY_MARKER
+from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.spool import SpoolSource
+
+
+def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Source:
+    """A stream is a snapshot. The readers of snapshots and repositories are slow to import, so that is done late."""
+    if not isinstance(where, str | os.PathLike):
+        from jobqueue_replay.sources.snapshot import SnapshotSource
+
+        return SnapshotSource(where, "on standard input")
+    if is_repository(where):
+        from jobqueue_replay.sources.repository import RepositorySource
+
+        return RepositorySource(os.fspath(where))
+    if is_snapshot(Path(where)):
+        from jobqueue_replay.sources.snapshot import SnapshotSource
+
+        return SnapshotSource(Path(where), os.fspath(where))
+    source = SpoolSource(Spool.at(where, log), os.fspath(where))
+    source.infer_lost_header()
+    return source
+
+
+def is_repository(where: StrPath) -> bool:
+    return "://" in os.fspath(where) or os.path.exists(Path(where, REPOSITORY_MARKER))
+
+
+def is_snapshot(path: Path) -> bool:
+    """Is it zstd, with something other than a log inside? A snapshot too damaged to tell is known by its name."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        if file.read(4) != ZSTD_MAGIC:
+            return False
+    from jobqueue.zstd import zstd
+
+    try:
+        with zstd.open(path) as content:
+            return is_tar(content.read(512))
+    except (EOFError, zstd.ZstdError):
+        return ".log" not in path.name

@@ -1,0 +1,77 @@
+"""A snapshot, in a file or on a stream. It holds one moment of a queue."""
+
+from datetime import tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from jobqueue.errors import UnreadableError
+from jobqueue.log.keys import Key
+from jobqueue.log.position import Position
+from jobqueue.model.replay import ReplayResult, replay
+from jobqueue_replay.archive import snapshot
+from jobqueue_replay.archive.image import FileSet, SpoolImage
+from jobqueue_replay.archive.manifest import Entry, Manifest
+from jobqueue_replay.sources.generations import Generation
+from jobqueue_replay.sources.source import ImageRequest, Source
+from jobqueue_replay.times import ReachedPosition, ReplayTarget
+
+
+class SnapshotSource(Source):
+    """A stream can be read once, so it gives either its image or its log."""
+
+    def __init__(self, where: Path | IO[bytes], name: str) -> None:
+        super().__init__(name)
+        self._where = where
+
+    @property
+    def newest(self) -> int:
+        return self._verified[1].log.generation
+
+    def numbers(self) -> list[int]:
+        return [self.newest]
+
+    def generation(self, number: int) -> Generation:
+        if number != self.newest:
+            raise UnreadableError(f"{self.name} does not have generation {number}", code="history-gap")
+        return self._verified[1]
+
+    def position_in_queue(self, position: Position) -> Position:
+        return self._verified[0].position
+
+    def replay(
+        self, at: ReplayTarget | None = None, zone: tzinfo | None = None
+    ) -> tuple[ReplayResult, ReachedPosition | None]:
+        reached = self._reached(self._verified[0], at)
+        result = replay(self.current)
+        result.position = reached.position
+        return result, None if at is None else reached
+
+    def read_image(self, request: ImageRequest) -> SpoolImage:
+        image = snapshot.unpacked(self._stream(), self.name)
+        self._reached(image.manifest, request.at)
+        if not request.with_files:
+            for _ in image.contents:  # which proves the queue whole
+                pass
+            image.manifest.entries = []
+        return image
+
+    def list_files(self, queue: ReplayResult) -> list[Entry]:
+        return self._verified[0].entries
+
+    def last_files_of(self, owners: set[Key]) -> FileSet:
+        return self.read_image(ImageRequest()).files_of(owners)
+
+    @cached_property
+    def _verified(self) -> tuple[Manifest, Generation]:
+        manifest, log = snapshot.verified_log(self._stream(), self.name)
+        return manifest, Generation(self._open_files.enter_context(log))
+
+    def _stream(self) -> IO[bytes]:
+        return self._open_files.enter_context(self._where.open("rb")) if isinstance(self._where, Path) else self._where
+
+    def _reached(self, manifest: Manifest, at: ReplayTarget | None) -> ReachedPosition:
+        reached = ReachedPosition(manifest.position, manifest.time)
+        if at is not None and not manifest.holds(at):
+            raise UnreadableError(f"the snapshot {self.name} holds only {reached}", code="before-history")
+        return reached

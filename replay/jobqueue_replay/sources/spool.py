@@ -1,0 +1,141 @@
+"""A spool directory, or one log with the old generations that lie beside it."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from jobqueue.classad import values
+from jobqueue.errors import JobQueueError, UnreadableError
+from jobqueue.log import keys
+from jobqueue.log.file import LogFile
+from jobqueue.log.keys import Key
+from jobqueue.model.replay import ReplayResult
+from jobqueue.spool import layout
+from jobqueue.spool.layout import Spool
+from jobqueue_replay.sources.generations import Generation
+from jobqueue_replay.sources.source import ImageRequest, Source
+
+if TYPE_CHECKING:
+    from jobqueue_replay.archive.image import FileSet, SpoolImage
+    from jobqueue_replay.archive.manifest import Entry
+
+
+class SpoolSource(Source):
+    """What copies files is imported when it is needed, so that `status` starts quickly."""
+
+    def __init__(self, spool: Spool, name: str | None = None) -> None:
+        super().__init__(name or str(spool.log))
+        self._spool = spool
+        self._current = Generation(self._open_files.enter_context(LogFile.open(spool.log)))
+        self._older: dict[int, Generation] | None = None
+
+    def infer_lost_header(self) -> None:
+        """With its first line lost, a log is best taken to follow the newest one beside it."""
+        log = self._current.log
+        if not log.has_header and not self._spool.is_rotated:
+            for path in list(self._spool.generations().values())[-1:]:
+                with suppress(UnreadableError), LogFile.open(path) as previous:
+                    log.birth, log.generation = previous.birth, previous.generation + 1
+
+    @property
+    def newest(self) -> int:
+        return self._current.log.generation
+
+    def numbers(self) -> list[int]:
+        return [*self._older_generations(), self.newest]
+
+    def generation(self, number: int) -> Generation:
+        if number == self.newest:
+            return self._current
+        if number not in self._older_generations():
+            raise UnreadableError(f"{self.name} no longer has generation {number}", code="history-gap")
+        return self._older_generations()[number]
+
+    def successors(self, log: LogFile) -> list[Generation]:
+        current = LogFile.open(self._spool.log)
+        if os.path.samestat(current.status, log.status):
+            current.close()
+            return []
+        return [*map(Generation, self._logs_between(log.generation, current)), Generation(current)]
+
+    @property
+    def live_spool(self) -> Spool | None:
+        return None if self._spool.is_rotated or self._current.log.unpacked else self._spool
+
+    def command_words(self) -> list[str]:
+        is_apart = self._spool.log.parent != self._spool.directory
+        return [self.name, "--log", str(self._spool.log)] if is_apart else [self.name]
+
+    def schedd_name(self) -> str | None:
+        return values.as_str(self._spool.last_advertised("Name"))
+
+    def warnings_about_count(self, count_jobs: Callable[[], int]) -> list[str]:
+        if self._spool.is_rotated or not self._spool.last_advertised("TotalJobAds"):
+            return []
+        return list(filter(None, [self._spool.missing_jobs_warning(count_jobs())]))
+
+    def read_image(self, request: ImageRequest) -> "SpoolImage":
+        from jobqueue_replay.archive.files import SpoolFiles, origin_of
+        from jobqueue_replay.archive.image import FileSet
+        from jobqueue_replay.sources import imaging
+
+        queue, reached = imaging.whole_queue(self, request)
+        files, entries = SpoolFiles(self._spool, leave_out=request.leave_out), []
+        if request.with_files:
+            entries = files.entries() if request.at is None else imaging.of_queue(files.entries(), queue.state)
+            queue.warnings += files.warnings
+        contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
+        origin = origin_of(self._spool, self._current.log.status)
+        image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents))
+        if request.at is not None:
+            self._tell_later_changes(image)
+        if self._spool.is_rotated:
+            self._learn_from_newer_logs(image)
+        return image
+
+    def list_files(self, queue: ReplayResult) -> "list[Entry]":
+        from jobqueue_replay.archive.files import SpoolFiles
+
+        folders = set(map(layout.folder_of, keys.cluster_numbers(queue.state.cluster_keys())))
+        return SpoolFiles(self._spool).entries(folders)
+
+    def last_files_of(self, owners: set[Key]) -> "FileSet":
+        return self.read_image(ImageRequest()).files_of(owners)
+
+    def _tell_later_changes(self, image: "SpoolImage") -> None:
+        from jobqueue_replay.archive.later_changes import lines_after
+        from jobqueue_replay.sources import imaging
+
+        logs = (self.generation(number).log for number in self.numbers())
+        later = (block for log in logs for block in lines_after(image.manifest.position, log))
+        imaging.learn_later_changes(image, self, later)
+
+    def _learn_from_newer_logs(self, image: "SpoolImage") -> None:
+        """An old generation that is named by itself still has its successors beside it."""
+        manifest = image.manifest
+        for path in (self._spool.log.with_name(layout.LOG_NAME), *list(self._spool.generations().values())[-1:]):
+            with suppress(JobQueueError), SpoolSource(Spool.at(path)) as newer:
+                newer.infer_lost_header()
+                if newer.current.birth == manifest.position.birth and newer.newest > manifest.last_generation:
+                    newer._tell_later_changes(image)
+
+    def _older_generations(self) -> dict[int, Generation]:
+        """Opened all at once, before a rotation takes one away."""
+        if self._older is None:
+            logs = map(self._open_files.enter_context, self._logs_between(-1, self._current.log))
+            self._older = {log.generation: Generation(log) for log in logs}
+        return self._older
+
+    def _logs_between(self, after: int, current: LogFile) -> Iterator[LogFile]:
+        """Another queue's leftovers are no history of this one."""
+        for number, path in self._spool.generations().items():
+            if after < number < current.generation:
+                try:
+                    older = LogFile.open(path)
+                except UnreadableError:
+                    continue
+                if (older.birth, older.generation) == (current.birth, number):
+                    yield older
+                else:
+                    older.close()
