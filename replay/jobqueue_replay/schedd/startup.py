@@ -1,5 +1,7 @@
 """What a schedd does, when it starts, with the ads that it has loaded."""
 
+import re
+
 from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -12,6 +14,14 @@ from jobqueue.model.table import JobTable
 NEEDED = ("ClusterId", "ProcId", "JobUniverse", "Owner")
 NO_CLUSTER_AD = "has no cluster ad"
 WRONG_PROC = "has a ProcId that is not its key's"
+KNOWN_SPOOL_VERSION = 1
+_VERSIONS = re.compile(rb"minimum compatible spool version\s*(-?\d{1,9})\s*current spool version\s*(-?\d{1,9})")
+
+
+def needed_spool_version(version_file: bytes) -> int | None:
+    """It refuses to start if it does not know that version, or if it cannot read the file, which gives None."""
+    found = _VERSIONS.match(version_file)
+    return int(found[1]) if found and int(found[2]) >= 0 else None
 
 
 def unloadable(table: JobTable) -> dict[Key, str]:

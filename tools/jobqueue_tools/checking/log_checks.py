@@ -13,7 +13,8 @@ from jobqueue.text import counted
 from jobqueue_replay.salvage.job_inventory import NEVER_CREATED, JobInventory, take_inventory
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.schedd import startup
-from jobqueue_replay.schedd.loader import Loaded, load_as_schedd
+from jobqueue_replay.schedd.forecast import forecast
+from jobqueue_replay.schedd.loader import Loaded
 from jobqueue_tools.checking.findings import CheckReport, Finding, Forecast, Severity
 
 _ANOMALIES: dict[str, tuple[Severity, str]] = {
@@ -39,28 +40,17 @@ def examine(log: LogFile, repair: str) -> Examined:
     """``repair`` is the command that would mend this log."""
     salvage = Salvage(log).read()
     inventory = take_inventory(salvage)
-    is_plain = not (salvage.damage or salvage.editor_marks or inventory.adopted)
-    loaded = Loaded(salvage.state) if is_plain else load_as_schedd(log)
-    too_low = None if loaded.refuses else startup.above_counter(loaded.state)
-    forecast = Forecast(starts=False, jobs=0, loses=[])
-    if not loaded.refuses and too_low is None:
-        jobs = inventory.jobs if is_plain else JobTable(loaded.state)
-        faults = inventory.faults if is_plain else startup.unloadable(jobs)
-        gone = {key for key, fault in faults.items() if fault != startup.WRONG_PROC}
-        routine = startup.cleared_away(inventory.jobs)
-        listed = set(jobs.keys) - gone - (routine if is_plain else startup.cleared_away(jobs))
-        forecast = Forecast(starts=True, jobs=len(listed), loses=keys.ids(set(inventory.jobs.keys) - routine - listed))
-    if too_low is None and not is_plain:
-        too_low = startup.above_counter(salvage.state)
-    loads_alike = is_plain or (not loaded.refuses and loaded.state.is_like(salvage.state))
+    is_sound = not (salvage.damage or salvage.editor_marks or inventory.adopted)
+    start = forecast(log, inventory.jobs, inventory.faults, is_sound=is_sound)
     findings = [
-        *_damage(salvage, loaded, loads_alike, repair),
+        *_damage(salvage, start.loaded, start.loads_alike, repair),
         *_anomalies(salvage, inventory, repair),
-        *_start_up(salvage, inventory, too_low, repair),
+        *_start_up(salvage, inventory, start.above_counter, repair),
     ]
     for finding in sorted(findings, key=lambda finding: finding.offset or 0):
         finding.line = None if finding.offset is None else log.line_at(finding.offset)
-    return Examined(CheckReport(findings=findings, schedd=forecast), salvage, inventory.jobs)
+    schedd = Forecast(starts=start.starts, jobs=len(start.listed), loses=keys.ids(start.lost))
+    return Examined(CheckReport(findings=findings, schedd=schedd), salvage, inventory.jobs)
 
 
 def _jobs(found: Iterable[Key]) -> list[str]:
@@ -127,8 +117,8 @@ def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[Key] | No
     for key, fault in inventory.faults.items():
         by_fault[fault].append(key)
     for fault, jobs in by_fault.items():
-        fate = "lists under a wrong id" if fault == startup.WRONG_PROC else "deletes"
-        message = f"a schedd {fate} a job that {fault}"
+        outcome = "lists under a wrong id" if fault == startup.WRONG_PROC else "deletes"
+        message = f"a schedd {outcome} a job that {fault}"
         offset = _last_offset(salvage.log, b"<new> %s " % re.escape(min(jobs, key=keys.numbers)))
         yield Finding(
             code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair

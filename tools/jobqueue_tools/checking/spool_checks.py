@@ -18,10 +18,10 @@ from jobqueue.spool.job_files import sandboxed_jobs
 from jobqueue.spool.layout import VERSION_TEXT, Spool, sandbox_of
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.files import user_name
+from jobqueue_replay.schedd import startup
 from jobqueue_tools.checking.findings import Finding
 
 REFUSED_VERSION = "bad-spool-version"
-_VERSIONS = re.compile(rb"minimum compatible spool version\s*(-?\d{1,9})\s*current spool version\s*(-?\d{1,9})")
 _QUEUE_LINE = re.compile(rb"(?mi)^Queue\b[ \t]*(\d{0,9})")
 _ITEMS_IN_DIGEST = re.compile(rb"(?mi)^Queue .*?\bfrom (/.*?)\s*$")
 
@@ -63,11 +63,11 @@ def _version(spool: Spool) -> Iterator[Finding]:
     if not spool.version_file.exists():
         message = "spool_version is missing; a schedd takes the spool for a very old one, and writes the file"
         yield Finding(code="missing-spool-version", severity="warning", message=message, fix=fix)
-    elif not (found := _VERSIONS.match(spool.version_file.read_bytes())) or int(found[2]) < 0:
+    elif (needed := startup.needed_spool_version(spool.version_file.read_bytes())) is None:
         message = "spool_version is damaged, and a schedd refuses to start"
         yield Finding(code=REFUSED_VERSION, severity="error", message=message, fix=fix)
-    elif int(found[1]) > 1:
-        message = f"the spool needs version {int(found[1])}; HTCondor 23 and 25 know 1, and refuse to start"
+    elif needed > startup.KNOWN_SPOOL_VERSION:
+        message = f"the spool needs version {needed}; HTCondor 23 and 25 know 1, and refuse to start"
         yield Finding(code=REFUSED_VERSION, severity="error", message=message)
 
 
