@@ -1,6 +1,7 @@
 """Facts that have one home in the source. import-linter holds the layers; these are what it cannot see."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -23,3 +24,7 @@ INDEX_COLUMNS = "replay/jobqueue_replay/index/schema.py"
 )
 def test_one_home(spelling, homes):
     assert {str(path.relative_to(ROOT)) for path in SOURCES if re.search(spelling, path.read_text())} == homes
+
+
+def test_no_folder_outgrows_a_glance():
+    assert [folder for folder, modules in Counter(path.parent for path in SOURCES).items() if modules > 15] == []

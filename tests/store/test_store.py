@@ -218,7 +218,7 @@ def test_the_lock_dies_with_its_holder(clean):
 
 def test_an_address_file_needs_assume_stopped_and_an_open_log_is_always_refused(clean):
     (clean / ".schedd_address").touch()
-    with pytest.raises(jobqueue.InUseError, match="give assume_stopped=True$"):
+    with pytest.raises(jobqueue.InUseError, match=r"give assume_stopped=True$"):
         Store.open(clean)
     with (clean / "job_queue.log").open("rb"):
         Store.open(clean, assume_stopped=True).close()

@@ -153,8 +153,7 @@ def opened(path: Path, *, dry_run: bool = False) -> Iterator[Index]:
     ):
         connection.execute("begin immediate")
         if connection.execute("select count(*) from sqlite_master").fetchone()[0] == 0:
-            for statement in schema.statements():
-                connection.execute(statement)
+            schema.create(connection)
         require_index(connection, path)
         yield Index(connection, path)
         connection.execute("rollback" if dry_run else "commit")

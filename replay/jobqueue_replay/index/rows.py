@@ -1,4 +1,8 @@
-"""Turning ads and events into the index's rows, and its rows back into ads. No secret gets in."""
+"""Turning ads and events into the index's rows, and its rows back into ads. No secret gets in.
+
+Rows go in through ``executemany`` and not through sqlite-utils. Its ``insert_all`` takes nearly three times as long,
+and importing it would add two fifths to an answer from the index.
+"""
 
 import json
 import re

@@ -38,13 +38,15 @@ where not exists (select 1 from json_each(jobs.attributes) as own where own.key 
 """
 
 
-def statements() -> list[str]:
-    """Built in memory, so that the real database gets its tables and its first rows in one transaction."""
+def create(connection: sqlite3.Connection) -> None:
+    """Inside the caller's transaction, so that the database gets its tables and its first rows together."""
     import sqlite_utils
 
-    model = sqlite_utils.Database(sqlite3.connect(":memory:"))
-    model.create_table("clusters", {"ClusterId": int, "Owner": str, "factory": int, "attributes": str}, pk="ClusterId")
-    jobs = model.create_table(
+    database = sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
+    database.create_table(
+        "clusters", {"ClusterId": int, "Owner": str, "factory": int, "attributes": str}, pk="ClusterId"
+    )
+    jobs = database.create_table(
         "jobs",
         {"id": str, "ClusterId": int, "ProcId": int, "status": str, **JOB_COLUMNS, "attributes": str},
         pk="id",
@@ -52,13 +54,14 @@ def statements() -> list[str]:
     )
     jobs.create_index(COUNT_KEY_COLUMNS, "jobs_by_kind")
     jobs.create_index(["ClusterId"])
-    model.create_table("users", {"id": int, "User": str, "Owner": str, "attributes": str}, pk="id")
+    database.create_table("users", {"id": int, "User": str, "Owner": str, "attributes": str}, pk="id")
     columns = {"job": str, "event": str, "time": str, "estimated": int, "generation": int, "offset": int}
-    model.create_table("events", {"id": int, **columns, "detail": str, "changes": str}, pk="id").create_index(["job"])
-    model.create_table("_ads", {"key": bytes, "ad": bytes}, pk="key")
+    database.create_table("events", {"id": int, **columns, "detail": str, "changes": str}, pk="id").create_index(
+        ["job"]
+    )
+    database.create_table("_ads", {"key": bytes, "ad": bytes}, pk="key")
     position = {"birth": int, "generation": int, "offset": int, "checksum": int}
-    model.create_table("position", {**position, "saw_transaction": int, "editor_marks": str})
-    model.create_view("job_attributes", _JOB_ATTRIBUTES)
-    found = [sql for (sql,) in model.execute("select sql from sqlite_master where sql is not null").fetchall()]
-    model.close()
-    return [*found, f"pragma application_id = {APPLICATION_ID}", f"pragma user_version = {VERSION}"]
+    database.create_table("position", {**position, "saw_transaction": int, "editor_marks": str})
+    database.create_view("job_attributes", _JOB_ATTRIBUTES)
+    database.execute(f"pragma application_id = {APPLICATION_ID}")
+    database.execute(f"pragma user_version = {VERSION}")

@@ -9,7 +9,7 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey, totals_from_counts
 from jobqueue.text import printable
 from jobqueue_replay.events.event import Event, sides
-from jobqueue_tools.cli.commands.status import headline
+from jobqueue_tools.cli.output import headline
 
 
 class LiveView:

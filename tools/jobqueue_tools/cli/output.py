@@ -97,6 +97,12 @@ def warn(warnings: Iterable[str]) -> None:
         tell(f"warning: {warning}")
 
 
+def about_reading(warnings: Iterable[str], reached: object) -> None:
+    warn(warnings)
+    if reached:
+        tell(f"reached {reached}")
+
+
 def lines(safe: Iterable[str]) -> None:
     """Lines that are printable already."""
     remaining = iter(safe)
@@ -118,9 +124,9 @@ def say(text: str = "", *, first: str = "", rest: str | None = None) -> None:
     )
 
 
-def by_reason(heading: str, fates: Iterable[tuple[str, str]]) -> None:
+def by_reason(heading: str, outcomes: Iterable[tuple[str, str]]) -> None:
     groups = defaultdict(list)
-    for job, reason in fates:
+    for job, reason in outcomes:
         groups[reason].append(job)
     if groups:
         print(f"\n{heading}")
@@ -165,3 +171,7 @@ def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     return "'" + printable(cell) if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else printable(cell)
+
+
+def headline(running: int, idle: int, held: int, local: int, flocked: int) -> str:
+    return f"{running:,} running (of them {local:,} local, {flocked:,} flocked), {idle:,} idle, {held:,} held"

@@ -41,7 +41,8 @@ def progress_bar(description: str, total: int) -> Iterator[Advance]:
 
 def keep_off_the_results() -> None:
     """For a command that prints to the terminal while it reads."""
-    _active.extend([""] * sys.stdout.isatty())
+    if sys.stdout.isatty():
+        _active.append("results")
 
 
 def _started(description: str, total: int) -> "Progress":

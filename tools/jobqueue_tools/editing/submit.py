@@ -19,15 +19,17 @@ _OF_ANOTHER_LIFE = {
 }
 
 
-def submit(target: Target, ads: list[UserAd], *, create: bool) -> Outcome:
+def submit(target: Target, ads: list[UserAd]) -> Outcome:
     """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
-    outcome = Outcome()
+    outcome, directory = Outcome(), target.spool.directory
+    create = not directory.exists() or not any(directory.iterdir())
     clusters = [
         [_as_new(ad) for _, ad in group]
         for _, group in groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
     ]
-    for procs in clusters if create and not target.dry_run else ():  # a bad ad must not leave a new, empty spool
-        Transaction(PendingChanges(CommittedState(State()))).submit(procs[0], procs=procs)
+    if create and not target.dry_run:  # a bad ad must not leave a new, empty spool
+        for procs in clusters:
+            Transaction(PendingChanges(CommittedState(State()))).submit(procs[0], procs=procs)
     with changing(target, outcome.warnings, create=create) as pending:
         for procs in clusters:
             shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}

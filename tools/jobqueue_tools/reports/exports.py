@@ -1,5 +1,6 @@
 """A queue's totals for other programs: Prometheus metrics, and ads for a collector."""
 
+import os
 from dataclasses import asdict
 
 from jobqueue.classad import values
@@ -37,8 +38,9 @@ def prometheus_text(totals: Totals, position: Position, modified: float) -> str:
     return generate_latest(registry).decode()
 
 
-def collector_ads(totals: Totals, name: str, uid_domain: str | None, only: str | None) -> str:
+def collector_ads(totals: Totals, name: str | None, uid_domain: str | None, only: str | None) -> str:
     """``only`` is a lower-case ``MyType``."""
+    name = name or os.uname().nodename
     machine = name.rpartition("@")[2]
     common = {"Machine": machine, "MyAddress": _NO_ADDRESS, "ScheddIpAddr": _NO_ADDRESS, "FromJobQueueLog": True}
     ads: list[dict[str, object]] = [

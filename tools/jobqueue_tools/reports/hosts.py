@@ -71,13 +71,12 @@ def _run(event: Event) -> Run | None:
     started = next(filter(None, starts), None)
     # The job's own clock where it tells, since that needs no time zone.
     own = [name for name in ("EnteredCurrentStatus", "CompletionDate") if after.raw(name) != before.raw(name)]
-    ended = (
-        after.integer(own[0])
-        if own
-        else started
-        if event.estimated or (event.time or 0) < (started or 0) + 1
-        else event.time
-    )
+    if own:
+        ended: float | None = after.integer(own[0])
+    elif event.estimated or (event.time or 0) < (started or 0) + 1:
+        ended = started
+    else:
+        ended = event.time
     if not slot or not started or not ended:
         return None
     return Run(slot.rpartition("@")[2].lower(), event.time or ended, max(ended - started, 0))

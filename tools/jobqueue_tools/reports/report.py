@@ -7,16 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from importlib.resources import files
+from pathlib import Path
 
 import jinja2
 
-from jobqueue.errors import DamagedLogError
+from jobqueue import disk
+from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.scanner import require_log
 from jobqueue.model import codes
 from jobqueue.model.totals import totals_of
 from jobqueue.text import printable, some_of
 from jobqueue_replay.events.event import Event, sides
 from jobqueue_replay.events.reader import events_of
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking.check import check_all, check_log
@@ -34,6 +37,20 @@ class Chart:
     first: str
     last: str
     estimated: bool
+
+
+def write_report(
+    source: str, page: Path, log: Path | None, zone: tzinfo | None, downtime: float | None, *, dry_run: bool
+) -> None:
+    may_be_replaced = page.is_file() and (page.suffix.lower() in (".html", ".htm") or not page.stat().st_size)
+    if page.exists() and not may_be_replaced:
+        message = f"{page} exists and is no .html file, so it is not overwritten"
+        raise RefusedError(message, code="destination-not-empty")
+    with open_source(source, log) as opened:
+        html = report_html(opened, zone, downtime)
+    if not dry_run:
+        with disk.write_errors(page):
+            disk.publish(page, [html.encode()], disk.Access(0o644))
 
 
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:

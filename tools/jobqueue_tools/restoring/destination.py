@@ -75,8 +75,9 @@ class Destination:
             raise RefusedError(f"{self.path} has {free:,} bytes free, and {size:,} are needed", code="no-room")
 
     def prepare(self) -> None:
-        for directory in (self.staging.parent, *[self.spool.log.parent] * self.spool.has_log_elsewhere):
-            disk.ensure_directory(directory, 0o755)
+        disk.ensure_directory(self.staging.parent, 0o755)
+        if self.spool.has_log_elsewhere:
+            disk.ensure_directory(self.spool.log.parent, 0o755)
 
     def publish(self, staged: Path, access: disk.Access) -> Path | None:
         """Returns the folder to which whatever was in the way has been moved, if anything was."""
@@ -114,7 +115,9 @@ class Destination:
             if path.parent not in folders:  # a rename cannot cross file systems
                 aside = folders[path.parent] = Spool.at(path.parent).unused_beside_log(dated("replaced"))
                 disk.make_directory(aside, 0o700)
-            (disk.link if path == spool.log else disk.rename)(path, folders[path.parent] / path.name)
+            # The log stays in its place until the new one replaces it in one step.
+            put_aside = disk.link if path == spool.log else disk.rename
+            put_aside(path, folders[path.parent] / path.name)
         for folder in folders.values():
             disk.sync_directory(folder)
         return folders.get(self.path, aside)

@@ -100,8 +100,9 @@ def _report(remote: Remote, program: str, status: int, answer: str, complaints: 
             f"or give its path with {argument('remote_jobqueue')}",
             code="remote-jobqueue-missing",
         )
+    said = f": {complaints[-2000:]}" if complaints else ""
     raise JobQueueError(
-        f"the connection to {remote.host} failed (exit status {status}){': ' * bool(complaints)}{complaints[-2000:]}\n"
+        f"the connection to {remote.host} failed (exit status {status}){said}\n"
         "The source is as it was. Run the same command again to finish the move",
         code="connection-failed",
     )

@@ -126,8 +126,8 @@ def verdict_on(
             _add_caveat(report, spool, examined.jobs)
     if errors:
         forecast = examined.report.schedd
-        fate = "would not load this log whole" if forecast.starts else "would not start again on this log"
-        report.verdict, report.reason = "unsafe", f"a schedd {fate}: {errors[0].message}"
+        outcome = "would not load this log whole" if forecast.starts else "would not start again on this log"
+        report.verdict, report.reason = "unsafe", f"a schedd {outcome}: {errors[0].message}"
         lost = set(forecast.loses)
         report.at_risk = [risk for risk in report.at_risk if risk.job not in lost]
         report.at_risk[:0] = [
@@ -167,8 +167,12 @@ def assess(table: JobTable, downtime: float | None, require_empty: bool, now: fl
         _require_empty(report, table, set(reasons))
     elif reasons:
         report.verdict = "unsafe"
-        fate = "have a process" if downtime is None else f"would not outlast an outage of {format_duration(downtime)}"
-        report.reason = f"{counted(len(reasons), 'job')} {fate.replace('have', 'has') if len(reasons) == 1 else fate}"
+        outcome = (
+            "have a process" if downtime is None else f"would not outlast an outage of {format_duration(downtime)}"
+        )
+        report.reason = (
+            f"{counted(len(reasons), 'job')} {outcome.replace('have', 'has') if len(reasons) == 1 else outcome}"
+        )
         report.advice = [
             *advice.stopping_starts(kinds, all_factories),
             *advice.draining(active, report.max_downtime_s, downtime),
@@ -190,7 +194,9 @@ def _require_empty(report: ShutdownReport, table: JobTable, named: set[Key]) -> 
     report.at_risk.sort(key=lambda risk: JobId.parse(risk.job))
     unfinished = [factory for factory in factories(table.state) if factory.unfinished]
     for factory in unfinished:
-        what = f"a {'paused ' * factory.paused}factory with {factory.remaining or 'uncounted'} jobs still to make"
+        what = (
+            f"a {'paused ' if factory.paused else ''}factory with {factory.remaining or 'uncounted'} jobs still to make"
+        )
         report.at_risk.append(Risk(job=str(factory.cluster), reason=what))
     report.reason = "the queue is empty"
     if report.at_risk:

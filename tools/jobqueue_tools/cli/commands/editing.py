@@ -17,7 +17,7 @@ from jobqueue_tools.editing import submit as submitting
 from jobqueue_tools.editing.target import Outcome, Target
 
 if TYPE_CHECKING:
-    from jobqueue_tools.undeleting.undelete import UndeleteReport
+    pass
 
 _Jobs = Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Jobs (12.0) or clusters (12).")]
 _Constraint = Annotated[
@@ -51,9 +51,7 @@ def submit(
     from jobqueue.classad.adfile import read_ads
 
     target = Target(Spool.at(spool, log), assume_stopped, dry_run)
-    directory = target.spool.directory
-    is_new = not directory.exists() or not any(directory.iterdir())
-    _render("submit", "Submitted", submitting.submit(target, read_ads(ads), create=is_new), dry_run, as_json)
+    _render("submit", "Submitted", submitting.submit(target, read_ads(ads)), dry_run, as_json)
 
 
 def hold(
@@ -175,38 +173,6 @@ def compact(
         output.say(f"{'Would delete' if dry_run else 'Deleted'} generation {some_of(list(map(str, done.dropped)))}.")
 
 
-def undelete(
-    spool: options.Spool,
-    jobs: Annotated[list[str], Argument(metavar="JOB...", help="Jobs (12.0) or clusters (12).")],
-    backup: options.Backup = None,
-    assume_stopped: options.AssumeStopped = False,
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-    log: options.Log = None,
-) -> None:
-    """Bring removed jobs back, on hold.
-
-    Stopping the schedd can rotate away the only copy of them. So first save its generations with `jobqueue backup`,
-    then stop it, and give that repository with --from. --dry-run works beside a live schedd.
-
-    \b
-    Example:
-      jobqueue undelete /var/lib/condor/spool 12 --from /backup/ap1
-    """
-    from jobqueue_tools.undeleting.undelete import undelete
-
-    report = undelete(spool, jobs, backup=backup, log=log, assume_stopped=assume_stopped, dry_run=dry_run)
-    output.warn(report.warnings)
-    if report.files_missing:
-        output.warn(
-            [f"no backup has these sandboxes and files, so their jobs will fail: {some_of(report.files_missing)}"]
-        )
-    if as_json:
-        output.document(report.model_dump())
-    else:
-        _render_undelete(report)
-
-
 def _render(verb: str, past: str, outcome: Outcome, dry_run: bool, as_json: bool) -> None:
     output.warn(outcome.warnings)
     if as_json:
@@ -217,16 +183,3 @@ def _render(verb: str, past: str, outcome: Outcome, dry_run: bool, as_json: bool
         output.say(f"{did} {counted(len(outcome.jobs), 'job')}: {some_of(outcome.jobs, 20)}")
     for cluster in outcome.factories:
         print(f"{did} the factory of cluster {cluster}")
-
-
-def _render_undelete(report: "UndeleteReport") -> None:
-    did = "Would bring" if report.dry_run else "Brought"
-    output.say(f"{did} back {counted(len(report.jobs), 'job')}, on hold: {some_of(report.jobs, 20)}")
-    for cluster in report.factories:
-        print(f"{did} back the factory of cluster {cluster}, paused")
-    if report.files_restored:
-        output.say(f"{did} back the files {some_of(report.files_restored, 4)}")
-    if report.completed:
-        output.say(f"Passed over, since they completed: {some_of(report.completed)}")
-    if not report.dry_run:
-        print("Start the schedd, look at them, and release them with condor_release.")

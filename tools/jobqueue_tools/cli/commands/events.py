@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from jobqueue.errors import InvalidValueError, NoSuchJobError
+from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
-from jobqueue.model.state import State
 from jobqueue.spool.layout import Spool
 from jobqueue.text import printable
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.times import parse_time
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
-from jobqueue_tools.cli.sources import caught_up, reading_of
+from jobqueue_tools.inspecting import events as workflow
+from jobqueue_tools.inspecting.queue import View, read_queue
 
 if TYPE_CHECKING:
     from jobqueue_replay.events.event import Event
@@ -47,21 +47,12 @@ def log(
     Example:
       jobqueue log /var/lib/condor/spool 12.0
     """
-    from jobqueue_replay.events.reader import events_of
-
     first, last = parse_time(since) if since else None, parse_time(until) if until else None
     keep_off_the_results()
-    warnings, found = list[str](), False
     with open_source(source, log) as opened:
-        for event in events_of(opened, options.zone(log_timezone), job, warnings):
-            found = found or event.job is not None
-            when = event.time or 0
-            is_within = event.job is None or ((first is None or when >= first) and (last is None or when <= last))
-            if is_within and (as_json or everything or event.event != "updated"):
+        for event in workflow.events_between(opened, job, first, last, options.zone(log_timezone), output.warn):
+            if as_json or everything or event.event != "updated":
                 sys.stdout.write((json.dumps(event.to_json()) if as_json else event_line(event)) + "\n")
-    output.warn(warnings)
-    if job and not found:
-        raise NoSuchJobError(f"{job} is nowhere in the history of {source}")
 
 
 def diff(
@@ -89,8 +80,11 @@ def diff(
         raise InvalidValueError("name a second source, or an earlier moment with --from")
     states = []
     for where, at in ((source, start), (other or source, end)):
+        view = View(options.target(at), options.zone(log_timezone), salvage=salvage and at is None)
         with open_source(where, log if where == source else None) as opened:
-            states.append(reading_of(opened, at, log_timezone, salvage=salvage and at is None)[0].state)
+            queue, reached = read_queue(opened, view)
+        output.about_reading(queue.warnings, reached)
+        states.append(queue.state)
     found = difference(*states)
     if as_json:
         changed = {key.decode(): changes_as_json(pairs) for key, pairs in found.changed.items()}
@@ -124,25 +118,20 @@ def watch(
     Example:
       jobqueue watch /var/lib/condor/spool --json --cursor watch.cursor
     """
-    from jobqueue_replay.events.cursor import follow
     from jobqueue_tools.cli.live_view import LiveView
 
-    place = Spool.at(spool, log)
-    indexed: object = None
-    latest = None
     keep_off_the_results()
     view = LiveView(str(spool)) if sys.stdout.isatty() and not as_json and not cursor else None
-    with closing(follow(place, cursor, options.zone(log_timezone))) as events:
+    with closing(
+        workflow.watch(Spool.at(spool, log), cursor, index, options.zone(log_timezone), output.warn)
+    ) as events:
         try:
             for event in events:
-                if isinstance(event, State):
-                    if index and (written := place.log.stat().st_ctime_ns, latest) != indexed:
-                        with open_source(spool, log) as opened, caught_up(opened, index, log_timezone):
-                            indexed = written, latest
+                if event is None:
                     if view:
                         view.draw()
                     continue
-                latest, is_shown = event.position, as_json or everything or event.event != "updated"
+                is_shown = as_json or everything or event.event != "updated"
                 if view:
                     view.take(event, event_line(event) if is_shown and event.event != "present" else None)
                 elif is_shown:

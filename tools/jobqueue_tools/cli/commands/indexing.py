@@ -11,6 +11,7 @@ from jobqueue.text import counted, to_text
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.inspecting.indexing import build_index
 
 _Database = Annotated[Path, Argument(metavar="DB", help="The index, an SQLite file.", readable=False)]
 
@@ -30,11 +31,8 @@ def index(
     Example:
       jobqueue index /var/lib/condor/spool queue.db
     """
-    from jobqueue_replay.index.database import opened
-
-    with open_source(source, log) as read, opened(database, dry_run=dry_run) as indexed:
-        update = indexed.catch_up(read, options.zone(log_timezone), rebuild=rebuild)
-        jobs = indexed.job_count()
+    with open_source(source, log) as opened:
+        update, jobs = build_index(opened, database, options.zone(log_timezone), rebuild=rebuild, dry_run=dry_run)
     output.warn(update.warnings)
     if as_json:
         output.document(

@@ -1,3 +1,5 @@
+"""q."""
+
 import re
 import time
 from collections.abc import Iterator
@@ -13,10 +15,9 @@ from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable
 from jobqueue_replay.sources.opening import open_source
-from jobqueue_replay.times import parse_target
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.cli.sources import caught_up, reading_of
+from jobqueue_tools.inspecting.queue import View, read_queue
 from jobqueue_tools.listing import formats, tables
 from jobqueue_tools.listing.selection import selected
 
@@ -30,6 +31,11 @@ _CONDOR_FLAGS = {"long": "l", "constraint": "c", "json": "json", "attributes": "
     "allusers": "all",
     "help": "h",
     "wide": "w",
+}
+_VIEWS = {
+    "hold": ((codes.HELD,), tables.held_table),
+    "run": (codes.WITH_PROCESS, tables.running_table),
+    "idle": ((codes.IDLE,), tables.idle_table),
 }
 _WITH_VALUE = frozenset(("--constraint", "--attributes", "--limit"))
 
@@ -103,7 +109,8 @@ def q(
     Example:
       jobqueue q /var/lib/condor/spool -constraint 'JobStatus == 5' -af:j Owner HoldReason
     """
-    at_most_one(hold=hold, run=run, idle=idle)
+    chosen = {"hold": hold, "run": run, "idle": idle}
+    at_most_one(**chosen)
     at_most_one(json=as_json, csv=csv, long=long and not as_json, totals=totals)
     at_most_one(at=at, index=index, salvage=salvage)
     at_most_one(show_secrets=show_secrets, index=index)
@@ -113,32 +120,32 @@ def q(
     if unknown := set(modifiers) - set(formats.MODIFIERS):
         raise InvalidValueError(f"-af has no modifier {min(unknown)!r}; it has {' '.join(formats.MODIFIERS)}")
     only = (attributes or "").replace(",", " ").split()
-    constraints = [syntax.expression(text) for text in (*(constraint or ()), *typed)][: len(constraint or ())]
+    constraints = [syntax.expression(text) for text in constraint or ()]
+    for text in typed:  # a mistake should show before a long read
+        syntax.expression(text)
     machine = _target_ad(target) if target else None
+    view = View(options.target(at), options.zone(log_timezone), index, salvage)
     with open_source(source, log) as opened:
-        if index:
-            with caught_up(opened, index, log_timezone) as (indexed, _):
-                state = indexed.state()
-        else:
-            state = reading_of(opened, at, log_timezone, salvage=salvage)[0].state
-    statuses = (codes.HELD,) if hold else codes.WITH_PROCESS if run else (codes.IDLE,) if idle else ()
-    everyone = JobTable(state, with_secrets=show_secrets, target=machine)
+        queue, reached = read_queue(opened, view)
+    output.about_reading(queue.warnings, reached)
+    statuses, table = next((_VIEWS[name] for name, is_set in chosen.items() if is_set), ((), tables.queue_table))
+    everyone = JobTable(queue.state, with_secrets=show_secrets, target=machine)
     jobs = selected(everyone, names or [], constraints, statuses, host)
     jobs = jobs if limit is None else jobs.only(jobs.keys[:limit])
     if csv:
         output.csv_rows(formats.csv_rows(jobs, typed or only or formats.CSV_COLUMNS))
     elif as_json or long:
-        output.lines((formats.json_form if as_json else formats.long_form)(jobs, only or typed, show_secrets))
+        form = formats.json_form if as_json else formats.long_form
+        output.lines(form(jobs, only or typed, show_secrets))
     elif af_modifiers is not None or typed:
         output.lines(formats.autoformat(jobs, typed, modifiers))
     else:
-        now = moment if at and isinstance(moment := parse_target(at), float) else time.time()
+        now = view.at if isinstance(view.at, float) else time.time()
         print(f"\n\n-- Spool: {printable(source)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(now))}")
         if not totals:
-            view = tables.held_table if hold else tables.running_table if run else tables.idle_table if idle else None
-            output.lines((view or tables.queue_table)(jobs, now))
+            output.lines(table(jobs, now))
         if totals or not (run or idle):
-            print("\n" * (not totals) + f"Total for query: {tables.totals_line(jobs)} ")
+            print(("" if totals else "\n") + f"Total for query: {tables.totals_line(jobs)} ")
             print(f"Total for all users: {tables.totals_line(everyone)}\n")
 
 

@@ -9,16 +9,13 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer import Argument, Option
 
-from jobqueue import disk
-from jobqueue.disk import write_errors
-from jobqueue.errors import RefusedError
 from jobqueue.model.replay import ReplayResult
 from jobqueue.text import some_of
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration, parse_duration
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.cli.sources import reading_of
+from jobqueue_tools.inspecting.queue import View, read_queue
 
 
 class Grouping(StrEnum):
@@ -49,8 +46,9 @@ def stats(
         if by == Grouping.HOST:
             found = _by_host(opened, window, log_timezone)
         else:
-            reading = reading_of(opened, salvage=salvage)[0]
-            found = _by_owner(opened, reading) if by == Grouping.OWNER else _by_hold_reason(reading)
+            queue = read_queue(opened, View(salvage=salvage))[0]
+            output.warn(queue.warnings)
+            found = _by_owner(opened, queue) if by == Grouping.OWNER else _by_hold_reason(queue)
     if as_json:
         output.document({"by": by.value, "rows": list(map(asdict, found.records))})
     else:
@@ -111,17 +109,9 @@ def report(
     Example:
       jobqueue report /var/lib/condor/spool report.html
     """
-    from jobqueue_tools.reports.report import report_html
+    from jobqueue_tools.reports.report import write_report
 
-    if page.exists() and not (page.is_file() and (page.suffix.lower() in (".html", ".htm") or not page.stat().st_size)):
-        raise RefusedError(
-            f"{page} exists and is no .html file, so it is not overwritten", code="destination-not-empty"
-        )
-    with open_source(source, log) as opened:
-        html = report_html(opened, options.zone(log_timezone), options.duration(downtime))
-    if not dry_run:
-        with write_errors(page):
-            disk.publish(page, [html.encode()], disk.Access(0o644))
+    write_report(source, page, log, options.zone(log_timezone), options.duration(downtime), dry_run=dry_run)
     output.say(f"{'Would write' if dry_run else 'Wrote'} {page}.")
 
 
@@ -132,10 +122,10 @@ class _Table(NamedTuple):
     rows: list[list[object]]
 
 
-def _by_owner(source: Source, reading: ReplayResult) -> _Table:
+def _by_owner(source: Source, queue: ReplayResult) -> _Table:
     from jobqueue_tools.reports.stats import owner_stats
 
-    found = owner_stats(reading, source.list_files(reading))
+    found = owner_stats(queue, source.list_files(queue))
     rows: list[list[object]] = []
     for one in found:
         jobs = (one.jobs.total, one.jobs.running, one.jobs.idle, one.jobs.held)
@@ -143,10 +133,10 @@ def _by_owner(source: Source, reading: ReplayResult) -> _Table:
     return _Table(found, ["OWNER", "JOBS", "RUNNING", "IDLE", "HELD", "RUN TIME", "SANDBOXES"], "<>>>>>>", rows)
 
 
-def _by_hold_reason(reading: ReplayResult) -> _Table:
+def _by_hold_reason(queue: ReplayResult) -> _Table:
     from jobqueue_tools.reports.stats import hold_stats
 
-    found = hold_stats(reading.state)
+    found = hold_stats(queue.state)
     rows: list[list[object]] = [[one.jobs, one.code, some_of(one.owners, 2), one.reason] for one in found]
     return _Table(found, ["JOBS", "CODE", "OWNERS", "REASON"], ">><<", rows)
 
@@ -164,6 +154,8 @@ def _by_host(source: Source, window: float, zone: str | None) -> _Table:
     warnings: list[str] = []
     found = host_stats(events_of(source, options.zone(zone), None, warnings), window)
     output.warn(warnings)
-    rows = [[one.host, *cells(one.overall), *cells(one.recent), "BLACK HOLE" * one.black_hole] for one in found]
+    rows = [
+        [one.host, *cells(one.overall), *cells(one.recent), "BLACK HOLE" if one.black_hole else ""] for one in found
+    ]
     headings = ["HOST", "RUNS", "MEAN", "MIN", "MAX", "RECENT", "MEAN", "MIN", "MAX", ""]
     return _Table(found, headings, "<>>>>>>>><", rows)

@@ -61,7 +61,10 @@ def snapshot(
     summary = (
         f"{did} {_load(report.jobs, report.files, report.file_bytes)}, at {_point(report.position, report.reached)}."
     )
-    (output.tell if file == "-" else output.say)(summary)
+    if file == "-":
+        output.tell(summary)
+    else:
+        output.say(summary)
 
 
 def restore(
@@ -232,8 +235,8 @@ def _render_plan(report: "RestoreReport") -> None:
     if report.restarted:
         output.say(f"Running jobs that will start again: {some_of(report.restarted)}", rest="  ")
     if report.rerun:
-        fate = "are on hold" if report.held else "will run again"
-        output.say(f"Jobs that have finished or left since, and {fate}: {some_of(report.rerun, 20)}", rest="  ")
+        outcome = "are on hold" if report.held else "will run again"
+        output.say(f"Jobs that have finished or left since, and {outcome}: {some_of(report.rerun, 20)}", rest="  ")
     if report.needed_paths:
         missing = set(report.missing_paths)
         print(
@@ -251,7 +254,7 @@ def _load(jobs: int, files: int, size: int) -> str:
 
 def _point(position: dict[str, int], reached: dict[str, object] | None) -> str:
     when = (
-        f" (last commit {'about ' * bool(reached['estimated'])}{reached['time']})"
+        f" (last commit {'about ' if reached['estimated'] else ''}{reached['time']})"
         if reached and reached["time"]
         else ""
     )

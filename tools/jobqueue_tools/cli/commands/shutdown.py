@@ -10,8 +10,8 @@ from jobqueue.errors import InvalidValueError, JobQueueError
 from jobqueue.text import some_of
 from jobqueue_replay.times import format_duration, parse_time
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.cli.commands.status import headline
 from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.cli.output import headline
 
 if TYPE_CHECKING:
     from jobqueue_tools.shutdown.verdict import ShutdownReport

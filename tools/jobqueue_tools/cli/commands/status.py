@@ -1,19 +1,18 @@
-import os
+"""status."""
+
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
 from typer import Option
 
-from jobqueue.classad import values
 from jobqueue.errors import InvalidValueError
-from jobqueue.log import keys
-from jobqueue.model.state import State
-from jobqueue.model.totals import Totals, totals_of
+from jobqueue.model.totals import Totals
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.cli.sources import caught_up, reading_of
+from jobqueue_tools.inspecting.queue import View, read_status
+from jobqueue_tools.reports import exports
 
 
 class AdType(StrEnum):
@@ -46,41 +45,25 @@ def status(
     at_most_one(at=at, index=index, salvage=salvage)
     if (ad_type or name) and not ads:
         raise InvalidValueError("--ad-type and --name need --ads")
-    point = None
+    view = View(options.target(at), options.zone(log_timezone), index, salvage)
     with open_source(*options.given_or_local(source, log)) as opened:
-        if index:
-            with caught_up(opened, index, log_timezone) as (indexed, position):
-                totals, modified = indexed.totals(), opened.current.modified
-                state = indexed.state() if ads else State()
-        else:
-            reading, point = reading_of(opened, at, log_timezone, salvage=salvage)
-            state, position, modified = reading.state, reading.position, reading.modified
-            totals = totals_of(state)
+        found = read_status(opened, view, with_domain=ads)
+    output.about_reading(found.warnings, found.reached)
     if as_json:
-        output.document(
-            {"position": position.to_json(), **asdict(totals), **({"reached": point.to_json()} if point else {})}
-        )
-    elif ads or prometheus:
-        from jobqueue_tools.reports import exports
-
-        if prometheus:
-            print(exports.prometheus_text(totals, position, modified), end="")
-        else:
-            name = name or opened.schedd_name() or os.uname().nodename
-            print(exports.collector_ads(totals, name, _uid_domain(state), ad_type), end="")
+        reached = {"reached": found.reached.to_json()} if found.reached else {}
+        output.document({"position": found.position.to_json(), **asdict(found.totals), **reached})
+    elif prometheus:
+        print(exports.prometheus_text(found.totals, found.position, found.modified), end="")
+    elif ads:
+        print(exports.collector_ads(found.totals, name or opened.schedd_name(), found.uid_domain, ad_type), end="")
     else:
-        output.say(f"{opened.name}, at position {position}")
-        _render(totals)
-
-
-def _uid_domain(state: State) -> str | None:
-    users = (values.as_str(state.value(key, "User")) or "" for key in sorted(state.cluster_keys(), key=keys.numbers))
-    return next((user.rpartition("@")[2] for user in users if "@" in user), None)
+        output.say(f"{opened.name}, at position {found.position}")
+        _render(found.totals)
 
 
 def _render(totals: Totals) -> None:
     jobs = totals.jobs
-    print(f"\n{headline(jobs.running, jobs.idle, jobs.held, totals.local.running, totals.flocked)}\n")
+    print(f"\n{output.headline(jobs.running, jobs.idle, jobs.held, totals.local.running, totals.flocked)}\n")
     rare = [name for name in ("suspended", "completed", "removed", "other") if getattr(jobs, name)]
     columns = ["total", "running", "idle", "held", *rare]
     rows = [
@@ -93,7 +76,3 @@ def _render(totals: Totals) -> None:
     print(f"Still to be made by factories: {totals.unmaterialized:,}\n\nThe schedd's own counters:")
     counters = [f"  {name:<26}{number:>9,}" for name, number in totals.schedd_ad.items()]
     output.lines("  ".join(counters[start : start + 2]) for start in range(0, len(counters), 2))
-
-
-def headline(running: int, idle: int, held: int, local: int, flocked: int) -> str:
-    return f"{running:,} running (of them {local:,} local, {flocked:,} flocked), {idle:,} idle, {held:,} held"
