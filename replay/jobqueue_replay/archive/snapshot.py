@@ -77,7 +77,8 @@ def _summed(name: str, content: Iterable[bytes], sums: list[bytes]) -> Iterator[
         yield piece
     plain = os.fsencode(name)
     escaped = plain.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-    sums.append(b"\\" * (escaped != plain) + digest.hexdigest().encode() + b"  " + escaped + b"\n")
+    mark = b"" if escaped == plain else b"\\"
+    sums.append(mark + digest.hexdigest().encode() + b"  " + escaped + b"\n")
 
 
 def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
