@@ -4,6 +4,10 @@ The snapshot is of sample_spools/busy-25, and the repository of sample_spools/ro
 read rotated-25 up to the end of its generation 4.
 """
 
+import hashlib
+import io
+import json
+import tarfile
 import gzip
 import shutil
 import threading
@@ -56,3 +60,18 @@ def test_cursor(stored, tmp_path):
     expected = [event.to_json() for event in jobqueue_replay.log(ROTATED) if event.position.generation == 5]
     assert expected
     assert [event.to_json() for event in watched] == expected
+
+
+def test_the_digest_and_the_indexed_ads_are_as_the_manual_defines_them(stored, tmp_path):
+    run("snapshot", stored / "snapshot.tar.zst", again := tmp_path / "again.tar.zst")
+    for snapshot in (stored / "snapshot.tar.zst", again):
+        with tarfile.open(fileobj=io.BytesIO(zstd.decompress(snapshot.read_bytes()))) as archive:
+            manifest, log = (archive.extractfile(name).read() for name in ("manifest.json", "spool/job_queue.log"))
+        ads = {}
+        for _, key, rest in (line.split(b" ", 2) for line in log.split(b"\n")[1:-1]):
+            ads[key] = ads[key] + b"\n" + rest if key in ads else rest
+        digest = hashlib.sha256(b"".join(key + b" " + ad + b"\0" for key, ad in ads.items()))
+        assert digest.hexdigest() == json.loads(manifest)["state_digest"]
+    run("index", again, tmp_path / "index.db")
+    (row,) = document("sql", tmp_path / "index.db", "select ad from _ads where key = cast('2.0' as blob)")
+    assert row["ad"].encode() == ads[b"2.0"]
