@@ -18,12 +18,14 @@ from jobqueue.log.position import Position
 from jobqueue.model.job import Job
 from jobqueue.model.totals import Totals
 from jobqueue.queue import Queue, read
+from jobqueue.spool.settings import Configured
 from jobqueue.store.store import Store
 from jobqueue.store.transaction import Transaction
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Configured",
     "DamagedLogError",
     "Expr",
     "ExpressionError",

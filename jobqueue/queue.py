@@ -1,5 +1,6 @@
 """Reading a queue from Python."""
 
+import warnings
 from abc import ABC, abstractmethod
 
 from jobqueue.classad import syntax
@@ -14,7 +15,8 @@ from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals, totals_of
-from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.host import locate
+from jobqueue.spool.layout import StrPath
 
 
 class Readable(ABC):
@@ -36,6 +38,8 @@ class Readable(ABC):
         table = JobTable(self._whole_state())
         if constraint is not None:
             table = table.where(syntax.expression(constraint))
+            for warning in table.warnings():
+                warnings.warn(warning, stacklevel=2)
         return [Job(ad) for ad in table.sorted()]
 
     def totals(self) -> Totals:
@@ -70,9 +74,11 @@ class Queue(Readable):
 
 def read(source: StrPath, *, log: StrPath | None = None) -> Queue:
     """Read a spool directory or a log file (plain, gzip or zstd). Safe beside a live schedd; changes nothing."""
-    spool = Spool.at(source, log)
+    spool = locate(source, log)
     with LogFile.open(spool.log) as file:
         result = replay(file)
     if not spool.is_rotated and (warning := spool.missing_jobs_warning(len(result.state.job_keys()))):
         result.warnings.append(warning)
+    if spool.location_warning:
+        result.warnings.append(spool.location_warning)
     return Queue(result)

@@ -13,6 +13,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 # The recordings' stamps are in UTC.
 os.environ |= {"TZ": "UTC", "JOBQUEUE_TRACEBACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+# Other tests' pools run beside each one, and this machine may have an HTCondor of its own.
+os.environ["JOBQUEUE_CONFIGS"] = ""
 time.tzset()
 
 

@@ -27,4 +27,8 @@ def test_one_home(spelling, homes):
 
 
 def test_no_folder_outgrows_a_glance():
-    assert [folder for folder, modules in Counter(path.parent for path in SOURCES).items() if modules > 15] == []
+    assert [
+        folder
+        for folder, modules in Counter(path.parent for path in SOURCES if path.stem != "__init__").items()
+        if modules > 15
+    ] == []

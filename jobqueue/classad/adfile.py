@@ -1,4 +1,8 @@
-"""Ads from a user's file: as ``condor_q -long`` or ``-json`` prints them, or in the new ClassAd syntax."""
+"""Ads from a user's file: as ``condor_q`` prints them with ``-long``, ``-json``, ``-jsonl`` or ``-xml``, or in the new
+ClassAd syntax.
+
+HTCondor's readers of whole files stop at a bad ad without a word, so they are given one ad at a time, or none.
+"""
 
 import json
 import re
@@ -6,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from jobqueue.arguments import argument
 from jobqueue.classad import syntax, values
 from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidValueError, JobQueueError, UnreadableError
@@ -13,12 +18,16 @@ from jobqueue.text import printable, to_text
 
 MAX_BYTES = 256 << 20
 _EXPRESSION_MARK = "\0expression\0"
+_NOT_BLANK = re.compile(r"\S")
+_BANNER = re.compile(r"(?m)^-- (?:Schedd|Submitter|Spool): .*")
+# Where one of these comes twice, two ads have run together. Any other takes its last value, as in HTCondor.
+_ONCE = ("owner", "cmd", "clusterid", "procid", "globaljobid")
 
 UserAd = dict[str, object]
 
 
-def read_ads(path: Path) -> list[UserAd]:
-    """``-`` is standard input."""
+def read_ads(path: Path, *, json_expressions: bool = False) -> list[UserAd]:
+    """``-`` is standard input. With ``json_expressions``, a JSON string like ``"/Expr(A + 1)/"`` is an expression."""
     try:
         with open(
             sys.stdin.fileno() if str(path) == "-" else path, encoding="utf-8-sig", errors="surrogateescape"
@@ -30,9 +39,14 @@ def read_ads(path: Path) -> list[UserAd]:
         raise UnreadableError(f"{path} is larger than the limit of 256 MiB", code="limit")
     if "\0" in text:
         raise InvalidValueError(f"{path} holds zero bytes. If it was saved as UTF-16, save it as UTF-8")
-    is_json = re.match(r"\s*(\{|\[\s*[{\]])", text)
+    text = _BANNER.sub("", text)
     try:
-        ads = _from_json(text) if is_json else _from_new(text) if text.lstrip().startswith("[") else _from_long(text)
+        if re.match(r"\s*(\{|\[\s*[{\]])", text):
+            ads = _from_json(text, json_expressions)
+        elif text.lstrip().startswith("<"):
+            ads = _from_xml(text)
+        else:
+            ads = _from_new(text) if text.lstrip().startswith("[") else _from_long(text)
     except (JobQueueError, ValueError, RecursionError) as error:
         raise InvalidValueError(f"{path}: {error}") from error
     if not ads:
@@ -46,7 +60,7 @@ def as_classad(ad: UserAd) -> Any:
 
 def _from_long(text: str) -> list[UserAd]:
     ads: list[UserAd] = [{}]
-    seen: set[str] = set()
+    seen: dict[str, str] = {}  # each name's first spelling
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip() or line.startswith("*** "):
             ads.append({})
@@ -56,13 +70,12 @@ def _from_long(text: str) -> list[UserAd]:
             try:
                 if not equals:
                     raise InvalidValueError(f"expected NAME = VALUE, not: {printable(line[:80])}")
-                if name.lower() in seen:
+                if name.lower() in seen and name.lower() in _ONCE:
                     raise InvalidValueError(f"{name} comes twice in one ad; an empty line parts two ads")
                 values.checked_name(name)
-                ads[-1][name] = Expr(to_text(syntax.expression(value)))
+                ads[-1][seen.setdefault(name.lower(), name)] = Expr(to_text(syntax.checked_value(value)))
             except JobQueueError as error:
                 raise InvalidValueError(f"line {number}: {error}") from error
-            seen.add(name.lower())
     return [ad for ad in ads if ad]
 
 
@@ -76,19 +89,48 @@ def _from_new(text: str) -> list[UserAd]:
         raise InvalidValueError("it starts like ads in the new ClassAd syntax, but does not parse") from None
     if not all(isinstance(ad, classad2.ClassAd) for ad in parsed):
         raise InvalidValueError("it holds something other than ads")
-    return [{name: Expr(to_text(syntax.unparsed(ad.lookup(name)))) for name in ad} for ad in parsed]
+    return list(map(_from_classad, parsed))
 
 
-def _from_json(text: str) -> list[UserAd]:
+def _from_xml(text: str) -> list[UserAd]:
+    from xml.etree import ElementTree
+
+    import classad2
+
+    ads: list[UserAd] = []
+    for document in filter(str.strip, re.split(r"(?<=</classads>)", text)):
+        try:
+            elements = list(ElementTree.fromstring(document.strip()))
+        except ElementTree.ParseError as error:
+            raise InvalidValueError(f"it starts like XML, but does not parse: {error}") from None
+        for element in elements:
+            # In HTCondor's own spelling, whatever tool has been through the file.
+            one = ElementTree.tostring(element, encoding="unicode").replace(" />", "/>")
+            ad = classad2.parseOne(f"<classads>{one}</classads>", classad2.ParserType.XML)
+            if element.tag != "c" or len(ad) != len({attribute.get("n", "").lower() for attribute in element}):
+                raise InvalidValueError(f"HTCondor cannot read all of its ad number {len(ads) + 1}")
+            ads.append(_from_classad(ad))
+    return ads
+
+
+def _from_classad(ad: Any) -> UserAd:
+    return {name: Expr(to_text(syntax.unparsed(ad.lookup(name)))) for name in ad}
+
+
+def _from_json(text: str, json_expressions: bool) -> list[UserAd]:
     # Only the escaped slashes tell an expression from a string, and decoding loses them.
-    marked, expressions = re.subn(r'(?<!\\)"\\/Expr\(', lambda _: json.dumps(_EXPRESSION_MARK)[:-1], text)
+    start = r'(?<!\\)"\\?/Expr\(' if json_expressions else r'(?<!\\)"\\/Expr\('
+    marked, expressions = re.subn(start, lambda _: json.dumps(_EXPRESSION_MARK)[:-1], text)
     if not expressions and (found := re.search(r'(?<!\\)"/Expr\(.*?\)/"', text)):
         raise InvalidValueError(
             f"{printable(found[0][:80])} may be a string, or an expression whose \\/ a JSON tool has rewritten as /. "
-            "Use the output of condor_q -json as it is, or of condor_q -long"
+            f"If it is an expression, give {argument('json_expressions', True)}"
         )
-    parsed = json.loads(marked)
-    ads = parsed if isinstance(parsed, list) else [parsed]
+    ads, decoder, place = [], json.JSONDecoder(), 0
+    # One ad a line, or the output of several commands, is several documents.
+    while following := _NOT_BLANK.search(marked, place):
+        parsed, place = decoder.raw_decode(marked, following.start())
+        ads += parsed if isinstance(parsed, list) else [parsed]
     if not all(isinstance(ad, dict) for ad in ads):
         raise InvalidValueError("it holds something other than ads")
     return [_with_expressions(ad) for ad in ads]

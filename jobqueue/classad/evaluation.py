@@ -1,5 +1,6 @@
 """Evaluating expressions, with ``classad2``. Every result is a value in the log's syntax."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
@@ -41,3 +42,7 @@ def names_read(expression: Value, values_of: Callable[[Name], Iterable[Value]]) 
             names.add(name)
             unexplored += [value for value in values_of(name) if not syntax.is_literal(value)]
     return names
+
+
+def reads_the_clock(expression: Value) -> bool:
+    return re.search(rb"(?i)\b(?:currenttime\b|time\s*\()", expression) is not None

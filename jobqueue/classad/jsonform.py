@@ -21,6 +21,8 @@ def json_text(value: Value) -> str:
     tidy = values.tidy(value)
     if tidy != values.ERROR and syntax.is_literal(value):
         return "null" if tidy == values.UNDEFINED else tidy.decode()
+    if syntax.is_too_large(value):
+        return f'"\\/Expr({json_string(to_text(value))[1:-1]})\\/"'
     member = syntax.classad([("x", value)]).printJson().strip().removeprefix('{\n  "x": ').removesuffix("\n}")
     return _escaped(to_text(syntax.from_classad2(member)))
 

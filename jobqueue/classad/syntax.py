@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from jobqueue.classad.types import Name, Value
-from jobqueue.errors import ExpressionError, UnreadableError
+from jobqueue.errors import ExpressionError
 from jobqueue.text import printable, to_bytes, to_text
 
 # A backslash stands for itself, except before a quote that does not end the line.
@@ -18,7 +18,16 @@ INTEGER = rb"(?:0|-?[1-9][0-9]{0,17}+)"
 REAL = rb"-?(?:0|[1-9][0-9]*+)\.[0-9]++(?:[eE][-+]?[0-9]{1,2})?"
 # Far more than this overflows the parser's stack, which would take the process with it.
 MAX_OPERATORS = 20_000
+_PARSER_DEPTH = 500
+_SHORTEST_TOO_DEEP = 300
 
+_STRING = re.compile(STRING)
+_BRACKET = re.compile(rb"[][(){}]")
+_CLOSERS = {b"(": b")", b"[": b"]", b"{": b"}"}
+_SIGNS = re.compile(rb"[-+!~]+")
+_WORD_OPERATOR = re.compile(rb"(?i)\bis(?:nt)?\b")
+# A stray character, two operands side by side, or an operator at the end.
+_NOT_WHOLE = re.compile(rb"[^][(){}\w\s.,;:?'=!~<>&|^%*/+-]|\w\s+\w|[])}]\s*\w|[^])}\w']\Z")
 _LITERAL = re.compile(b"|".join((INTEGER, STRING, REAL, b"(?i:true|false|undefined|error)")))
 _TOKEN = re.compile(
     rb"(?P<string>%s)|(?P<name>%s)|(?P<comment>//.*|/\*.*?\*/)|(?P<bad>[\"']|/\*)"
@@ -65,16 +74,73 @@ def is_valid(value: bytes) -> bool:
         return False
     if is_literal(value):
         return True
+    if is_too_large(value):
+        return _looks_whole(value)
     text = _in_new_syntax(value)
     # Junk that closes one of these wrappers cannot also close the other.
     return text is not None and _parses(f"[x={text}]") and _parses(f"[x=({text})]")
 
 
+def is_too_large(value: bytes) -> bool:
+    """Is it beyond our parser? Such a value stays as it is written, and evaluates to ``error``."""
+    return len(value) > _SHORTEST_TOO_DEEP and (_operators(value) > MAX_OPERATORS or is_too_deep(value))
+
+
+def is_too_deep(value: bytes) -> bool:
+    """HTCondor 23 reads deeper nesting than 25, whose parser is ours."""
+    return len(value) > _SHORTEST_TOO_DEEP and _is_too_deep(value)
+
+
+def is_hard_to_evaluate(value: bytes) -> bool:
+    """An evaluation gives up at a depth that a few hundred clauses reach."""
+    return len(value) > _SHORTEST_TOO_DEEP and (_operators(value) > _SHORTEST_TOO_DEEP or is_too_deep(value))
+
+
+@lru_cache(maxsize=256)
+def _operators(value: bytes) -> int:
+    return len(_OPERATOR.findall(_STRING.sub(b"0", value)))
+
+
+@lru_cache(maxsize=256)
+def _is_too_deep(value: bytes) -> bool:
+    bare, depth, deepest = _STRING.sub(b"0", value), 0, 0
+    for bracket in _BRACKET.findall(bare):
+        depth += 1 if bracket in b"([{" else -1
+        deepest = max(deepest, depth)
+    # The parser goes three levels down for a bracket, and one for a condition or a sign. Whether conditions lie
+    # inside each other only it can tell.
+    if 3 * deepest + bare.count(b"?") + max(map(len, _SIGNS.findall(bare)), default=0) < _PARSER_DEPTH - 20:
+        return False
+    if _operators(value) > MAX_OPERATORS:
+        return 3 * deepest >= _PARSER_DEPTH
+    return (text := _in_new_syntax(value)) is not None and not _parses(f"[x=({text})]")
+
+
+def _looks_whole(value: bytes) -> bool:
+    """What can be checked without a parser, which is enough to see a line that was cut or spliced."""
+    bare, closers = _WORD_OPERATOR.sub(b"==", _STRING.sub(b"0", value)).strip(), []
+    for bracket in _BRACKET.findall(bare):
+        if bracket in _CLOSERS:
+            closers.append(_CLOSERS[bracket])
+        elif not closers or closers.pop() != bracket:
+            return False
+    return not closers and not _NOT_WHOLE.search(bare)
+
+
 def expression(text: str) -> Value:
-    """A user's expression, checked."""
+    """A user's expression, checked, that is to be evaluated."""
+    if is_too_large(value := checked_value(text)):
+        raise ExpressionError(f"this expression has more than {MAX_OPERATORS:,} operators", code="limit")
+    return value
+
+
+def checked_value(text: str) -> Value:
+    """A user's expression, checked, that is to be written to a log."""
     value = to_bytes(text).replace(b"\n", b" ").strip()
     if not is_valid(value):
-        raise ExpressionError(f"this is no ClassAd expression: {printable(text) or '(nothing)'}")
+        raise ExpressionError(f"this is no ClassAd expression: {printable(text[:1000]) or '(nothing)'}")
+    if is_too_deep(value):
+        raise ExpressionError("this expression is nested more deeply than HTCondor 25 can read", code="limit")
     return Value(value)
 
 
@@ -92,7 +158,8 @@ def references(value: Value) -> frozenset[Name] | None:
 def classad(attributes: Iterable[tuple[Name, Value]]) -> Any:
     import classad2
 
-    body = ";".join(f"{_quoted(to_bytes(name), _NAME_QUOTE)}={_in_new_syntax(value)}" for name, value in attributes)
+    pairs = ((name, b"error" if is_too_large(value) else value) for name, value in attributes)
+    body = ";".join(f"{_quoted(to_bytes(name), _NAME_QUOTE)}={_in_new_syntax(value)}" for name, value in pairs)
     return classad2.ClassAd(f"[{body}]")
 
 
@@ -124,8 +191,6 @@ def _quoted(content: bytes, mark: bytes) -> str:
 @lru_cache(maxsize=4096)
 def _in_new_syntax(value: bytes) -> str | None:
     """None for what only the new syntax allows, such as octal and hexadecimal numbers and strings side by side."""
-    if len(value) > MAX_OPERATORS and len(_OPERATOR.findall(re.sub(STRING, b"", value))) > MAX_OPERATORS:
-        raise UnreadableError(f"an expression has more than {MAX_OPERATORS:,} operators", code="limit")
     parts: list[str] = []
     end, after_quote = 0, False
     for token in _TOKEN.finditer(value):

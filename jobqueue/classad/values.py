@@ -35,6 +35,8 @@ def decode(value: Value) -> Any:
     if _INTEGER.fullmatch(value):
         return int(value)
     if not syntax.is_literal(value):
+        if syntax.is_too_large(value):
+            return Expr(to_text(value))
         parsed = syntax.classad([("x", value)])["x"]
         return _from_parsed(parsed) if isinstance(parsed, list | Mapping | int | float) else Expr(to_text(value))
     if value.startswith(b'"'):
@@ -115,7 +117,7 @@ def _encode(value: object, *, nested: bool) -> bytes:
         case Expr():
             if "\n" in value.text:
                 raise InvalidValueError("the log cannot hold an expression with a newline in it")
-            checked = syntax.expression(value.text)
+            checked = syntax.expression(value.text) if nested else syntax.checked_value(value.text)
             # Unparsed, it has no comment that would swallow what follows.
             return syntax.unparsed(syntax.tree(checked)) if nested else checked
         case list() | tuple():

@@ -54,13 +54,18 @@ def pieces(log: LogFile, start: int, stop: int) -> Iterator[Piece]:
 
 
 def _all_canonical(block: bytes) -> bool:
-    return all(value and syntax.is_valid(value) for value in set(_NEEDS_A_LOOK.findall(b"\n" + block)))
+    return all(_is_canonical_value(value) for value in set(_NEEDS_A_LOOK.findall(b"\n" + block)))
+
+
+def _is_canonical_value(value: bytes | None) -> bool:
+    """One that only some schedds can read is given a closer look, so that ``check`` can tell of it."""
+    return bool(value and syntax.is_valid(value) and not syntax.is_too_deep(value))
 
 
 def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
     done = 0
     for line in _NEEDS_A_LOOK.finditer(b"\n" + block):
-        if line[1] and syntax.is_valid(line[1]):
+        if _is_canonical_value(line[1]):
             continue
         start = line.start()
         if done < start:

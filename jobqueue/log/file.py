@@ -18,11 +18,24 @@ BLOCK_BYTES = 1 << 18
 MAX_LINE_BYTES = 64 << 20
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _GZIP_MAGIC = b"\x1f\x8b"
+_SETTING = records.pattern(rb"<set> (\d{1,10}\.-?\d{1,10}) (\w{1,80}) ")
+
+
+class LineTooLongError(UnreadableError):
+    def __init__(self, log: str, line: int, start: bytes) -> None:
+        message = f"{log}: line {line} is longer than the limit of 64 MiB"
+        if found := _SETTING.match(start):
+            key, name = found[1].decode(), found[2].decode()
+            whose = f"cluster {int(key.partition('.')[0])}" if key.endswith(".-1") else f"job {key}"
+            message += f". It sets {name} of {whose}; `jobqueue rm` or `jobqueue edit` can get rid of it"
+        super().__init__(message, code="limit")
 
 
 class LogFile:
     def __init__(self, descriptor: int, name: str, *, unpacked: bool = False) -> None:
         self.descriptor, self.name, self.unpacked = descriptor, name, unpacked
+        self.line_limit: float = MAX_LINE_BYTES
+        self.has_long_line = False  # one that was read only because the limit was lifted
         self.refresh()
         self.read_header()
 
@@ -53,7 +66,9 @@ class LogFile:
             for piece in pieces:
                 line_bytes = len(piece) - piece.rfind(b"\n") - 1 + (0 if b"\n" in piece else line_bytes)
                 if line_bytes > MAX_LINE_BYTES:
-                    raise _line_too_long(name, copy.tell() + len(piece) - line_bytes)
+                    copy.flush()
+                    so_far, start = cls(copy.fileno(), name), copy.tell() + len(piece) - line_bytes
+                    raise LineTooLongError(name, so_far.line_at(start), so_far.read(start, 200))
                 copy.write(piece)
             copy.flush()
             os.utime(copy.fileno(), (modified, modified))
@@ -106,14 +121,16 @@ class LogFile:
         while start < stop:
             data = self.read(start, min(wanted, stop - start))
             if whole := data.rfind(b"\n") + 1:
+                if whole > MAX_LINE_BYTES and data.find(b"\n") >= MAX_LINE_BYTES:
+                    self.has_long_line = True
                 yield data[:whole]
                 start, wanted = start + whole, BLOCK_BYTES
-            elif len(data) > MAX_LINE_BYTES:
-                raise _line_too_long(self.name, start)
+            elif len(data) > self.line_limit:
+                raise LineTooLongError(self.name, self.line_at(start), data)
             elif len(data) < wanted:
                 return
             else:
-                wanted = min(4 * wanted, MAX_LINE_BYTES + 1)
+                wanted = int(min(4 * wanted, self.line_limit + 1))
 
     def line_at(self, offset: int) -> int:
         """The number of the line that holds an offset. Quick when asked in rising order."""
@@ -158,7 +175,3 @@ def cannot_read(path: object, error: OSError) -> UnreadableError:
             code="missing-log",
         )
     return UnreadableError(f"cannot read {path}: {error.strerror}")
-
-
-def _line_too_long(name: str, offset: int) -> UnreadableError:
-    return UnreadableError(f"{name}: the line at offset {offset} is longer than the limit of 64 MiB", code="limit")

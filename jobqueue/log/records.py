@@ -94,7 +94,9 @@ def read_line(line: bytes) -> Line:
     if not text:
         return Line(NOTHING, (*marks, EMPTY_LINE))
     if text.endswith(b"105 ") and text != b"105 ":
-        raise BadLineError("it ends like a 105: it seems that a write broke off, and the next transaction began here")
+        raise BadLineError(
+            "probably the disk was full: a write broke off in this line, and the next transaction began here"
+        )
     if marker := _MARKER.fullmatch(text):
         return _read_marker(marker, marks)
     kind = text.split(None, 1)[0]

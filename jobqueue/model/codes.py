@@ -17,7 +17,7 @@ STATUS_NAMES: dict[int | None, str] = {
     10: "preparing",
 }
 
-VANILLA, SCHEDULER, GRID, JAVA, PARALLEL, LOCAL, VM = 5, 7, 9, 10, 11, 12, 13
+VANILLA, SCHEDULER, MPI, GRID, JAVA, PARALLEL, LOCAL, VM = 5, 7, 8, 9, 10, 11, 12, 13
 UNIVERSES = range(1, 14)
 UNIVERSE_NAMES: dict[int | None, str] = {
     VANILLA: "vanilla",
@@ -30,8 +30,24 @@ UNIVERSE_NAMES: dict[int | None, str] = {
 }
 
 HOLD_BY_USER, HOLD_AT_SUBMIT, HOLD_SPOOLING = 1, 15, 16
+# By HoldReasonCode, as NumHoldsByReason spells them.
+_HOLD_NAMES = """Unspecified UserRequest GlobusGramError JobPolicy CorruptedCredential JobPolicyUndefined
+FailedToCreateProcess UnableToOpenOutput UnableToOpenInput UnableToOpenOutputStream
+UnableToOpenInputStream InvalidTransferAck TransferOutputError TransferInputError IwdError
+SubmittedOnHold SpoolingInput JobShadowMismatch InvalidTransferGoAhead HookPrepareJobFailure
+MissedDeferredExecutionTime StartdHeldJob UnableToInitUserLog FailedToAccessUserAccount
+NoCompatibleShadow InvalidCronSettings SystemPolicy SystemPolicyUndefined GlexecChownSandboxToUser
+PrivsepChownSandboxToUser GlexecChownSandboxToCondor PrivsepChownSandboxToCondor
+MaxTransferInputSizeExceeded MaxTransferOutputSizeExceeded JobOutOfResources InvalidDockerImage
+FailedToCheckpoint EC2UserError EC2InternalError EC2AdminError EC2ConnectionProblem EC2ServerError
+EC2InstancePotentiallyLostError PreScriptFailed PostScriptFailed SingularityTestFailed
+JobDurationExceeded JobExecuteExceeded HookShadowPrepareJobFailure CannotSwitchPrimaryGroup""".split()
 FACTORY_PAUSED, FACTORY_REMOVED = 1, 3
 
 
 def status_name(status: int | None) -> str:
     return STATUS_NAMES.get(status, "of unknown status")
+
+
+def hold_name(code: int) -> str:
+    return _HOLD_NAMES[code if 0 <= code < len(_HOLD_NAMES) else 0]

@@ -11,7 +11,7 @@ from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import encode
 from jobqueue.errors import InvalidTransitionError
-from jobqueue.model import codes
+from jobqueue.model import codes, kinds
 from jobqueue.model.ad import Ad
 
 Changes = dict[Name, Value | None]
@@ -76,28 +76,35 @@ def why_not(step: Step, job: Ad) -> str | None:
                 return "its input files have not arrived"
             is_legal = status == codes.HELD
         case Step.REMOVE:
-            if status == codes.REMOVED and stays_in_queue(job):
+            if status == codes.REMOVED and kinds.has_remote_job(job):
+                return "it is removed, and waits for a schedd to cancel its remote job"
+            if status == codes.REMOVED and job.is_true("LeaveJobInQueue"):
                 return "it is removed, and LeaveJobInQueue keeps it here"
             is_legal = True
         case Step.REQUEUE:
-            is_legal = has_process(status, job.integer("CurrentHosts"))
+            if kinds.is_run_elsewhere(job):
+                return "it runs elsewhere, and would run twice"
+            is_legal = kinds.has_process(status, job.integer("CurrentHosts"))
         case Step.HOLD_FOR_REVIEW | Step.BRING_BACK:
             is_legal = True
     return None if is_legal else f"it is {codes.status_name(status)}"
-
-
-def has_process(status: int | None, current_hosts: int | None) -> bool:
-    """A job that is being started has its host before it has its status."""
-    return status in codes.WITH_PROCESS or (bool(current_hosts) and status not in (codes.HELD, *codes.FINISHED))
 
 
 def is_waiting_for_input(job: Ad) -> bool:
     return job.status == codes.HELD and job.integer("HoldReasonCode") == codes.HOLD_SPOOLING
 
 
-def stays_in_queue(job: Ad) -> bool:
-    """Does a schedd keep this job although it has finished?"""
-    return job.is_true("LeaveJobInQueue")
+def may_leave(job: Ad) -> bool:
+    """Can a job go to the history file now? Otherwise a schedd still has to see it."""
+    has_work_left = kinds.has_remote_job(job) or job.string("CheckpointDestination") is not None
+    return job.status in codes.FINISHED and not has_work_left and not job.is_true("LeaveJobInQueue")
+
+
+def last_heard(job: Ad) -> int:
+    """The last time at which the ad shows the job's present run going on."""
+    began = job.integer("ShadowBday") or 0
+    signs = (job.integer(name) or 0 for name in ("LastJobLeaseRenewal", "JobCurrentStartExecutingDate"))
+    return max(began + (job.integer("WallClockCheckpoint") or 0), *signs)
 
 
 def start(job: Ad, now: int, host: str | None) -> Changes:
@@ -119,25 +126,27 @@ def start(job: Ad, now: int, host: str | None) -> Changes:
     return changes
 
 
-def evict(job: Ad, now: int) -> Changes:
+def evict(job: Ad, now: int, run_end: int) -> Changes:
+    """Here and below, ``run_end`` is the time up to which a present run counts as run time."""
     _require(Step.EVICT, job)
-    return _end_run(job, now) | _idle_again(job, now)
+    return _end_run(job, run_end) | _idle_again(job, now)
 
 
-def hold(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcode: int = 0) -> Changes:
+def hold(job: Ad, now: int, run_end: int, reason: str, code: int, subcode: int) -> Changes:
     _require(Step.HOLD, job)
-    return _end_run(job, now) | _held(job, now, reason, code, subcode)
+    return _end_run(job, run_end) | _held(job, now, reason, code, subcode)
 
 
 def release(job: Ad, now: int, reason: str) -> Changes:
     _require(Step.RELEASE, job)
-    return _end_hold(job) | _status(job, codes.IDLE, now) | {"ReleaseReason": encode(reason)}
+    status = job.integer("JobStatusOnRelease") or codes.IDLE
+    return _end_hold(job) | _status(job, status, now) | {"ReleaseReason": encode(reason)}
 
 
-def remove(job: Ad, now: int, reason: str) -> Changes:
+def remove(job: Ad, now: int, run_end: int, reason: str) -> Changes:
     _require(Step.REMOVE, job)
     return {
-        **_end_run(job, now),
+        **_end_run(job, run_end),
         **_drop_claim(job),
         **_end_hold(job),
         **_status(job, codes.REMOVED, now),
@@ -205,7 +214,20 @@ def _idle_again(job: Ad, now: int) -> Changes:
 
 def _held(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcode: int = 0) -> Changes:
     why = dict(zip(_HOLD_ATTRIBUTES, map(encode, (reason, code, subcode)), strict=True))
-    return _drop_claim(job) | _status(job, codes.HELD, now) | why | {"NumHolds": _one_more(job, "NumHolds")}
+    changes = _drop_claim(job) | _status(job, codes.HELD, now) | why | {"LastSuspensionTime": encode(0)}
+    if released := job.raw("ReleaseReason"):
+        changes |= {"LastReleaseReason": released} | _cleared(job, ["ReleaseReason"])
+    if code != codes.HOLD_SPOOLING:
+        changes |= {"NumHolds": _one_more(job, "NumHolds"), "NumHoldsByReason": _one_more_hold(job, code)}
+    return changes
+
+
+def _one_more_hold(job: Ad, code: int) -> Value:
+    written, name = values.decode(job.raw("NumHoldsByReason") or values.UNDEFINED), codes.hold_name(code)
+    counts = (
+        {reason: count for reason, count in written.items() if type(count) is int} if isinstance(written, dict) else {}
+    )
+    return encode(counts | {name: counts.get(name, 0) + 1})
 
 
 def _end_hold(job: Ad) -> Changes:
@@ -215,17 +237,21 @@ def _end_hold(job: Ad) -> Changes:
     return last | _cleared(job, (*_HOLD_ATTRIBUTES, "JobStatusOnRelease"))
 
 
-def _end_run(job: Ad, now: int) -> Changes:
-    """Add the run that ends now, if there is one, to the job's run time."""
+def _end_run(job: Ad, run_end: int) -> Changes:
+    """Add the present run, if there is one, to the job's run time."""
     began = job.integer("ShadowBday") if job.status in codes.WITH_PROCESS else None
-    if began is None:
+    if began is None or kinds.is_run_elsewhere(job):
         return {}
-    run = float(max(now - began, 0))
+    run = float(max(run_end - began, 0))
     total = run + (job.integer("RemoteWallClockTime") or 0)
-    return {"LastRemoteWallClockTime": encode(run), "RemoteWallClockTime": encode(total)}
+    # A schedd that starts would add a checkpoint of this run once more.
+    ended = _cleared(job, ["WallClockCheckpoint"])
+    return ended | {"LastRemoteWallClockTime": encode(run), "RemoteWallClockTime": encode(total)}
 
 
 def _drop_claim(job: Ad) -> Changes:
+    if kinds.is_run_elsewhere(job):
+        return {}  # what it says of its slot is copied from the remote job, and whoever manages that keeps it
     changes = _cleared(job, CLAIM_ATTRIBUTES)
     if host := job.raw("RemoteHost"):
         changes["LastRemoteHost"] = host

@@ -96,8 +96,9 @@ def cluster_ad(given: NewAd, cluster: int, size: int, now: int, uid_domain: str 
     defaults = _ENCODED_DEFAULTS | {"Iwd": encode(os.getcwd()), "QDate": encode(now)}
     if int(lower.get("jobuniverse", codes.VANILLA)) not in (codes.LOCAL, codes.SCHEDULER, codes.GRID):
         defaults |= _ON_A_SLOT
-    if uid_domain:  # without a User, the schedd that loads the job supplies one in its own domain
-        defaults["User"] = encode(f"{values.as_str(lower['owner'])}@{uid_domain}")
+    # HTCondor 23 passes over a job without a User until its second start. To one without a domain, it adds its own.
+    owner = values.as_str(lower["owner"])
+    defaults["User"] = encode(f"{owner}@{uid_domain}" if uid_domain else owner)
     ad = {"ClusterId": encode(cluster), "TotalSubmitProcs": encode(size)}
     ad |= {name: value for name, value in defaults.items() if name.lower() not in lower}
     return ad | {name: value for name, value in given.items() if name.lower() != "jobstatus"}

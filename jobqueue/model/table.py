@@ -16,6 +16,7 @@ from jobqueue.memo import Memo, map_distinct
 from jobqueue.model import packed
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
+from jobqueue.text import some_of
 
 Row = tuple[Value, ...]
 Column = Sequence[Value]
@@ -31,6 +32,7 @@ class JobTable:
         self.state, self.keys = state, state.job_keys() if jobs is None else jobs
         self._with_secrets, self._target = with_secrets, target
         self._columns: dict[Name, Column] = {}
+        self._too_large: dict[Key, Name] = {}  # shared with the tables that are made from this one
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -39,7 +41,14 @@ class JobTable:
         return map(self.state.job, self.keys)
 
     def only(self, jobs: Iterable[Key]) -> "JobTable":
-        return JobTable(self.state, list(jobs), with_secrets=self._with_secrets, target=self._target)
+        part = JobTable(self.state, list(jobs), with_secrets=self._with_secrets, target=self._target)
+        part._too_large = self._too_large
+        return part
+
+    def warnings(self) -> list[str]:
+        """About the questions that this table and its parts have been asked so far."""
+        jobs = [f"{key.decode()} ({self._too_large[key]})" for key in sorted(self._too_large, key=keys.numbers)]
+        return [f"an expression is too large to evaluate, and gives error for job {some_of(jobs)}"] if jobs else []
 
     def kept(self, wanted: Iterable[object]) -> "JobTable":
         """The jobs whose item in ``wanted`` is true."""
@@ -53,6 +62,9 @@ class JobTable:
 
     def without_status(self, *unwanted: int) -> "JobTable":
         return self.kept(status not in unwanted for status in self.integers("JobStatus")[0])
+
+    def having(self, name: Name) -> "JobTable":
+        return self.kept(value != UNDEFINED for value in self.raw(name)[0])
 
     def sorted(self) -> "JobTable":
         return self.only(sorted(self.keys, key=keys.numbers))
@@ -78,11 +90,19 @@ class JobTable:
         self._fetch({name for expression in expressions for name in syntax.references(expression) or ()})
         return [self._evaluate(expression) for expression in expressions]
 
+    def _noting_too_large(self, results: Column, names: set[Name] | None) -> Column:
+        if values.ERROR in results:
+            for job in self.kept(result == values.ERROR for result in results):
+                for lower, (name, value) in job.attributes().items():
+                    if (names is None or lower in names) and syntax.is_hard_to_evaluate(value):
+                        self._too_large[job.key] = name
+        return results
+
     def _evaluate(self, expression: Value) -> Column:
         names = evaluation.names_read(expression, lambda name: set(self.raw(name)[0]))
         if names is None or (self._target is not None and syntax.references(expression)):
             # The target's own expressions can read back into the job.
-            return self._evaluate_whole(expression)
+            return self._noting_too_large(self._evaluate_whole(expression), names)
         if _BARE_NAME.fullmatch(expression) and names == {expression.decode().lower()} and names != {"currenttime"}:
             column = self.raw(*names)[0]
             if all(map(syntax.is_literal, set(column))):
@@ -91,9 +111,14 @@ class JobTable:
 
         def for_row(row: Row) -> Value:
             present = [(name, value) for name, value in zip(ordered, row, strict=True) if value is not UNDEFINED]
+            if any(syntax.is_too_large(value) for _, value in present):
+                return values.ERROR  # or `isError` and the like would give an answer that a schedd would not
             return evaluation.evaluated(expression, present, self._target)
 
-        return map_distinct(for_row, zip(*self.raw(*ordered), strict=True) if ordered else [()] * len(self))
+        rows = zip(*self.raw(*ordered), strict=True) if ordered else [()] * len(self)
+        results = map_distinct(for_row, rows)
+        is_any_large = any(any(map(syntax.is_hard_to_evaluate, set(column))) for column in self.raw(*ordered))
+        return self._noting_too_large(results, names) if is_any_large else results
 
     def _evaluate_whole(self, expression: Value) -> Column:
         scopes = (job.attributes(with_secrets=self._with_secrets).values() for job in self)

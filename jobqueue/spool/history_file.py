@@ -20,15 +20,18 @@ _END_BYTES = 4 << 20
 
 
 class HistoryFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """None if the schedd keeps no history."""
         self._path = path
         self._descriptor: int | None = None
         self._size = self._last_banner = 0
         self._unsynced = False
 
     def append(self, jobs: list[Ad]) -> None:
+        if self._path is None:
+            return
         if self._descriptor is None:
-            self._descriptor = self._open()
+            self._descriptor = self._open(self._path)
         entries = []
         for job in jobs:
             lines = b"".join(b"%s = %s\n" % (to_bytes(name), value) for name, value in job.attributes().values())
@@ -54,10 +57,10 @@ class HistoryFile:
         if self._descriptor is not None:
             os.close(self._descriptor)
 
-    def _open(self) -> int:
-        if not self._path.exists():
-            disk.publish(self._path, [], disk.Access.inside(self._path.parent, 0o644))
-        descriptor = disk.open_to_append(self._path.resolve())
+    def _open(self, path: Path) -> int:
+        if not path.exists():
+            disk.publish(path, [], disk.Access.inside(path.parent, 0o644))
+        descriptor = disk.open_to_append(path.resolve())
         size = os.fstat(descriptor).st_size
         start = max(size - _END_BYTES, 0)
         banners = list(_BANNER.finditer(os.pread(descriptor, _END_BYTES, start)))

@@ -1,9 +1,10 @@
-"""Where things are in a spool directory."""
+"""Where things are in a spool. ``host.locate`` finds the spool that a user means, with its schedd's settings."""
 
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jobqueue.arguments import argument
@@ -13,6 +14,7 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile, cannot_read
 from jobqueue.log.keys import Key
+from jobqueue.spool.settings import PREEN_PREFIX_KNOBS, Settings
 
 LOG_NAME = "job_queue.log"
 VERSION_NAME = "spool_version"
@@ -27,10 +29,23 @@ SANDBOX_SUFFIX = ".subproc0"
 _FOLDERS = 10000
 _SANDBOX = re.compile(r"\d+/\d+/cluster(\d+)\.proc(\d+)\.subproc0(?:\.tmp|\.swap)?")
 _CLUSTER_FILE = re.compile(r"\d+/(?:cluster(\d+)\.ickpt\.subproc0|condor_submit\.(\d+)\.(?:digest|items))")
-_SPARED_BY_PREEN = re.compile(
-    r"\d+|job_queue\.log.*|spool_version|\w*history.*|Accountant(new)?\.log.*|local_univ_execute|lost\+found"
-    r"|\.(schedd|startd|negotiator|collector|master)_\w+.*|OfflineLog.*|SCHEDD\.lock|EventdShutdownRate\.log"
-    r"|checkpoint-cleanup|\.pgpass"
+_FLAT = re.compile(r"cluster(\d+)\.(?:proc(\d+)|ickpt)\.subproc0(?:\.tmp|\.swap)?")
+# A master's lock for high availability, and the files from which it is linked.
+_HA_LOCK = re.compile(r"(?i:SCHEDD\w*)\.lock(?:\..+)?")
+# What condor_preen spares whatever the configuration says, and then the defaults of the knobs that it reads.
+_SPARED = """job_queue.log* spool_version Accountant.log Accountantnew.log local_univ_execute EventdShutdownRate.log
+*OfflineLog* *OfflineAds* SCHEDD.lock lost+found *.ccb_reconnect* *.ganglia_metrics*""".split()
+_SPARED_BY_DEFAULT = """history .pgpass .schedd_address .schedd_address.super .schedd_classad OfflineLog
+startd_disk.img checkpoint-cleanup TokensDatabase""".split()
+_DEFAULT_PREFIXES = {
+    "HISTORY": HISTORY_NAME,
+    "JOB_EPOCH_HISTORY": "epoch_history",
+    "SCHEDD_DAEMON_HISTORY": "schedd_daemon_history",
+    "LIBRARIAN_DATABASE": "library.db",
+}
+# What any of HTCondor's daemons leaves in a spool, by which a fresh installation's is told from another directory.
+_OF_HTCONDOR = re.compile(
+    r"\d+|\w*history.*|Accountant(new)?\.log.*|\.(schedd|startd|negotiator|collector|master)_\w+.*"
 )
 
 StrPath = str | os.PathLike[str]
@@ -41,10 +56,14 @@ class Spool:
     directory: Path
     log: Path
     named_by_log: bool = field(default=False, compare=False)
+    settings: Settings = field(default_factory=Settings, compare=False)
+    real_log: Path | None = field(default=None, compare=False)  # the schedd's, if the user has named another
+    # Why it is not known whether this host's configuration keeps the log elsewhere.
+    configuration_problem: UnreadableError | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, path: StrPath, log: StrPath | None = None) -> "Spool":
-        """From a spool directory or its log. ``log`` names a log that lives elsewhere."""
+        """From the paths alone: a spool directory or its log. ``log`` names a log that lives elsewhere."""
         path = Path(path)
         try:
             is_log = not path.is_dir() and (path.exists() or path.name == LOG_NAME)
@@ -55,8 +74,13 @@ class Spool:
         return cls(path.parent, path, True) if is_log else cls(path, Path(log) if log else path / LOG_NAME)
 
     @property
-    def history(self) -> Path:
-        return self.directory / HISTORY_NAME
+    def name(self) -> str:
+        """The schedd's."""
+        return self.settings.text("SCHEDD_NAME") or values.as_str(self.last_advertised("Name")) or str(self.directory)
+
+    @property
+    def history(self) -> Path | None:
+        return self.settings.path("HISTORY", self.directory / HISTORY_NAME)
 
     @property
     def version_file(self) -> Path:
@@ -64,7 +88,7 @@ class Spool:
 
     @property
     def address_file(self) -> Path:
-        return self.directory / ADDRESS_NAME
+        return self.settings.path("SCHEDD_ADDRESS_FILE") or self.directory / ADDRESS_NAME
 
     @property
     def has_log_elsewhere(self) -> bool:
@@ -73,12 +97,24 @@ class Spool:
     @property
     def copy_warning(self) -> str | None:
         """Why the directory's other files are not to be copied. A log in a home directory must not bring that along."""
-        if not self.named_by_log or self.version_file.exists():
+        if not self.named_by_log or self.version_file.exists() or self.settings.text("SPOOL"):
             return None
         return (
             f"{self.directory} has no spool_version, so only the log is taken from it. For the sandboxes too, "
             f"name the spool, and its log with {argument('log')}"
         )
+
+    @property
+    def location_warning(self) -> str | None:
+        """Why the log may not be the one that this spool's schedd uses."""
+        if self.real_log and not self.is_rotated:
+            return f"{self.log} is not the log that the schedd uses: JOB_QUEUE_LOG is {self.real_log}"
+        if self.configuration_problem:
+            return (
+                f"{self.configuration_problem}\nSo it is not known whether {self.log} is the log that the schedd uses. "
+                f"If it is, name it with {argument('log')}"
+            )
+        return None
 
     @property
     def is_rotated(self) -> bool:
@@ -90,8 +126,38 @@ class Spool:
 
     def history_files(self) -> list[Path]:
         """Oldest first."""
-        names = filter(is_history, os.listdir(self.directory))
-        return [self.directory / name for name in sorted(names, key=lambda name: (name == HISTORY_NAME, name))]
+        if (current := self.history) is None or not current.parent.is_dir():
+            return []
+        names = (name for name in os.listdir(current.parent) if is_history(name, current.name))
+        return [current.with_name(name) for name in sorted(names, key=lambda name: (name == current.name, name))]
+
+    def per_job_history_leftover(self, job: Key) -> Path | None:
+        """Where a schedd writes a finished job's own history file before it renames it."""
+        folder = self.settings.path("PER_JOB_HISTORY_DIR")
+        return folder / f".history.{job.decode()}.tmp" if folder else None
+
+    def ha_locks(self) -> list[Path]:
+        return sorted(self.directory / name for name in os.listdir(self.directory) if is_ha_lock(name))
+
+    def is_spared_by_preen(self, name: str) -> bool:
+        """For a name at the top of the spool."""
+        settings, path = self.settings, self.directory / name
+        system = settings.words("SYSTEM_VALID_SPOOL_FILES") if "SYSTEM_VALID_SPOOL_FILES" in settings.knobs else None
+        if system == []:
+            return True  # it does not clean the spool at all
+        patterns = (*_SPARED, *(system or _SPARED_BY_DEFAULT), *settings.words("VALID_SPOOL_FILES"))
+        prefixes = (
+            os.path.basename(settings.knobs.get(knob, _DEFAULT_PREFIXES.get(knob, ""))) for knob in PREEN_PREFIX_KNOBS
+        )
+        return (
+            any(fnmatchcase(name, pattern) for pattern in patterns)
+            or name.startswith(tuple(filter(None, prefixes)))
+            or (name.isdigit() and path.is_dir() and not path.is_symlink())
+            or (name.startswith("exe-") and path.is_file() and path.stat().st_nlink > 1)
+        )
+
+    def is_of_htcondor(self, name: str) -> bool:
+        return bool(_OF_HTCONDOR.fullmatch(name)) or is_ha_lock(name) or self.is_spared_by_preen(name)
 
     def sandboxes(self) -> dict[str, Key]:
         """The sandbox folders that there are, by their paths inside the spool, each with its job."""
@@ -131,7 +197,7 @@ class Spool:
     def last_advertised(self, name: Name) -> Value | None:
         """A plain value from the schedd's last ad."""
         try:
-            ad = (self.directory / LAST_AD_NAME).read_bytes()
+            ad = (self.settings.path("SCHEDD_DAEMON_AD_FILE") or self.directory / LAST_AD_NAME).read_bytes()
         except OSError:
             return None
         found = re.search(rb'(?mi)^%s = (\d{1,18}|"[^"\n]*")\r?$' % name.encode(), ad)
@@ -169,12 +235,19 @@ def is_digest(path: str) -> bool:
     return path.endswith(".digest") and _CLUSTER_FILE.fullmatch(path) is not None
 
 
-def is_history(name: str) -> bool:
-    return name == HISTORY_NAME or name.startswith(HISTORY_NAME + ".2")
+def is_history(name: str, current: str = HISTORY_NAME) -> bool:
+    """A rotated file has the time after its name."""
+    return name == current or name.startswith(current + ".2")
 
 
-def is_spared_by_preen(name: str) -> bool:
-    return _SPARED_BY_PREEN.fullmatch(name) is not None
+def is_ha_lock(name: str) -> bool:
+    return _HA_LOCK.fullmatch(name) is not None
+
+
+def flat_owner_of(name: str) -> Key | None:
+    """Before there was a ``spool_version``, sandboxes and executables lay at the top of the spool."""
+    found = _FLAT.fullmatch(name)
+    return keys.make(int(found[1]), int(found[2] or keys.CLUSTER_PROC)) if found else None
 
 
 def group_of(path: str) -> str:

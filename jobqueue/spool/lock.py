@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from jobqueue import disk
@@ -33,7 +34,7 @@ def locked(path: Path) -> Iterator[None]:
 def lock_stopped_spool(spool: Spool, *, assume_stopped: bool) -> Iterator[Spool]:
     """Hold a stopped spool. In the spool given back, the log is the file itself, not a link to it."""
     if spool.log.is_symlink():
-        spool = Spool(spool.directory, spool.log.resolve())
+        spool = replace(spool, log=spool.log.resolve())
     require_stopped(spool, assume_stopped=assume_stopped)
     with locked(spool.beside_log("lock")):
         yield spool

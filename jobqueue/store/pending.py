@@ -10,18 +10,21 @@ from jobqueue.model import cluster_counter
 from jobqueue.model.ad import Ad
 from jobqueue.model.overlay import Overlay
 from jobqueue.model.state import State
+from jobqueue.spool.settings import Settings
 
 
 class CommittedState:
     """The committed state, and what a writer must know about it without looking at every ad."""
 
-    def __init__(self, state: State, uid_domain: str | None = None) -> None:
-        self.state = state
-        self.uid_domain = uid_domain or values.as_str(state.value(keys.HEADER, "UidDomain"))
+    def __init__(self, state: State, settings: Settings, uid_domain: str | None = None) -> None:
+        self.state, self.numbering = state, settings.numbering
+        self.uid_domain = (
+            uid_domain or values.as_str(state.value(keys.HEADER, "UidDomain")) or settings.text("UID_DOMAIN")
+        )
 
     @cached_property
     def next_cluster(self) -> int:
-        return cluster_counter.next_unused(self.state)
+        return cluster_counter.next_unused(self.state, self.numbering)
 
     @cached_property
     def cluster_sizes(self) -> Counter[Key]:

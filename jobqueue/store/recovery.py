@@ -2,6 +2,7 @@
 
 import os
 import time
+from math import inf
 
 from jobqueue import disk
 from jobqueue.classad import values
@@ -21,7 +22,7 @@ def create_log(spool: Spool, uid_domain: str | None) -> None:
             "its jobs are lost; `jobqueue restore` can start from the newest of them",
             code="log-lost",
         )
-    lines = [records.header(1, int(time.time())), cluster_counter.raising_to(1, State())]
+    lines = [records.header(1, int(time.time())), cluster_counter.raising_to(spool.settings.numbering.first, State())]
     if uid_domain:
         lines.append(records.setting(keys.HEADER, "UidDomain", values.encode(uid_domain)))
     ensure_version_file(spool)
@@ -37,6 +38,8 @@ def load_for_writing(log: LogFile) -> tuple[State, int]:
     """The state and the end of the last commit. Refuses a log that appending would make worse."""
     if log.unpacked:
         raise RefusedError(f"{log.name} is compressed, so it cannot be changed", code="read-only")
+    # A writer reads what a schedd would, or nothing could get rid of a line that the readers refuse.
+    log.line_limit = inf
     state, scanner = State(), Scanner(log)
     for batch in scanner.batches():
         state.apply(batch)

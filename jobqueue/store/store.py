@@ -18,6 +18,7 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.queue import Readable
 from jobqueue.spool.history_file import HistoryFile
+from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
@@ -53,8 +54,8 @@ class Store(Readable):
                 recovery.set_tail_aside(spool, log, end)
         # An earlier writer may have died between a rename and its sync.
         disk.sync_directory(spool.log.parent)
-        self._birth, self._generation = log.birth, log.generation
-        self._committed, self._history = CommittedState(state, uid_domain), HistoryFile(spool.history)
+        self._birth, self._generation, self._has_long_line = log.birth, log.generation, log.has_long_line
+        self._committed, self._history = CommittedState(state, spool.settings, uid_domain), HistoryFile(spool.history)
         self._writer = LogWriter(spool.log, self._history, log.status, end)
 
     @classmethod
@@ -72,7 +73,7 @@ class Store(Readable):
         """Take a stopped spool for writing. docs/python.md explains the options."""
         if keep_generations < 0:
             raise InvalidValueError("the number of generations to keep cannot be negative")
-        layout = Spool.at(spool, log)
+        layout = locate(spool, log)
         require_current(layout, named=log is not None)
         with write_errors(layout.log), ExitStack() as held:
             if create:
@@ -238,6 +239,11 @@ def raw_transaction(store: Store) -> Iterator[PendingChanges]:
     block = _Block(store, durable=True)
     with block as transaction:
         yield transaction._pending
+
+
+def has_long_line(store: Store) -> bool:
+    """Does the log hold a line that readers refuse? It goes only with a compaction."""
+    return store._has_long_line
 
 
 def require_current(spool: Spool, *, named: bool = False) -> None:

@@ -1,15 +1,16 @@
 """A transaction: changes that see each other, and reach the log together or not at all."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from jobqueue.classad import values
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
-from jobqueue.model import cluster_counter, lifecycle, submission
+from jobqueue.model import cluster_counter, kinds, lifecycle, submission
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
+from jobqueue.model.lifecycle import Step
 from jobqueue.model.state import State
 from jobqueue.queue import Readable
 from jobqueue.store.pending import PendingChanges
@@ -18,8 +19,10 @@ from jobqueue.store.pending import PendingChanges
 class Transaction(Readable):
     """Made by ``Store.transaction``. A call that raises has changed nothing, and the transaction can go on."""
 
-    def __init__(self, pending: PendingChanges) -> None:
+    def __init__(self, pending: PendingChanges, *, offline: bool = False) -> None:
+        """``offline`` says that whoever ran the jobs is down, and that nobody has seen them since."""
         self._open: PendingChanges | None = pending
+        self._offline = offline
 
     def submit(
         self, ad: Mapping[str, object], count: int = 1, *, procs: Iterable[Mapping[str, object]] | None = None
@@ -30,17 +33,16 @@ class Transaction(Readable):
         own = [{}] * count if procs is None else [submission.encoded_ad(proc) for proc in procs]
         if not own or (procs is not None and count != 1):
             raise InvalidValueError("a cluster needs at least one job: give either a count or procs")
-        cluster = pending.next_cluster or pending.committed.next_cluster
-        if cluster >= cluster_counter.HIGHEST:
-            raise InvalidValueError("the queue has used up its cluster numbers", code="limit")
+        numbering = pending.committed.numbering
+        cluster = numbering.free_from(pending.next_cluster or pending.committed.next_cluster, pending)
         cluster_key = keys.of_cluster(cluster)
         new = {cluster_key: submission.cluster_ad(shared, cluster, len(own), now, pending.committed.uid_domain)}
         for proc, attributes in enumerate(own):
             new[keys.make(cluster, proc)] = submission.job_ad(shared, attributes, cluster, proc, now)
-        pending.add(keys.HEADER, cluster_counter.raising_to(cluster + 1, pending))
+        pending.next_cluster = numbering.after(cluster)
+        pending.add(keys.HEADER, cluster_counter.raising_to(pending.next_cluster, pending))
         for key, attributes in new.items():
             pending.add(key, records.joined([records.create(key), records.changes(key, attributes)]))
-        pending.next_cluster = cluster + 1
         pending.grow(cluster_key, len(own))
         return [JobId(cluster, proc) for proc in range(len(own))]
 
@@ -62,25 +64,22 @@ class Transaction(Readable):
         self._change(ad.key, lifecycle.start(ad, _now(), host))
 
     def evict(self, job: JobId | str) -> None:
-        ad = self._job_ad(job)
-        self._change(ad.key, lifecycle.evict(ad, _now()))
+        self._take(Step.EVICT, job, lambda ad: lifecycle.evict(ad, _now(), self._run_end(ad)))
 
     def hold(self, job: JobId | str, reason: str = "via jobqueue", *, code: int = 1, subcode: int = 0) -> None:
-        ad = self._job_ad(job)
-        self._change(ad.key, lifecycle.hold(ad, _now(), reason, code, subcode))
+        self._take(Step.HOLD, job, lambda ad: lifecycle.hold(ad, _now(), self._run_end(ad), reason, code, subcode))
 
     def release(self, job: JobId | str, reason: str = "via jobqueue") -> None:
-        ad = self._job_ad(job)
-        self._change(ad.key, lifecycle.release(ad, _now(), reason))
+        self._take(Step.RELEASE, job, lambda ad: lifecycle.release(ad, _now(), reason))
 
     def complete(self, job: JobId | str, exit_code: int = 0) -> None:
         """A negative exit code is a signal, as ``subprocess`` gives it."""
         ad = self._job_ad(job)
-        self._finish(ad.key, lifecycle.complete(ad, _now(), exit_code))
+        self._change(ad.key, lifecycle.complete(ad, _now(), exit_code))
+        self._leave_if_finished(ad.key)
 
     def remove(self, job: JobId | str, reason: str = "via jobqueue") -> None:
-        ad = self._job_ad(job)
-        self._finish(ad.key, lifecycle.remove(ad, _now(), reason))
+        self._take(Step.REMOVE, job, lambda ad: lifecycle.remove(ad, _now(), self._run_end(ad), reason))
 
     def pause_factory(self, cluster: int, reason: str = "via jobqueue") -> None:
         self._change(self._factory(cluster), lifecycle.pause_factory(reason))
@@ -119,10 +118,29 @@ class Transaction(Readable):
     def _change(self, key: Key, changes: lifecycle.Changes) -> None:
         self._pending.amend(key, records.changes(key, changes))
 
-    def _finish(self, key: Key, changes: lifecycle.Changes) -> None:
-        self._change(key, changes)
+    def _take(self, step: Step, job: JobId | str, changes_for: Callable[[Ad], lifecycle.Changes]) -> None:
+        """A step for a job, and for the other nodes if it is parallel."""
+        named = self._job_ad(job)
+        others = [node for node in self._other_nodes(named) if not lifecycle.why_not(step, node)]
+        for key, changes in [(ad.key, changes_for(ad)) for ad in (named, *others)]:
+            self._change(key, changes)
+            if step in (Step.RELEASE, Step.REMOVE):
+                self._leave_if_finished(key)
+
+    def _other_nodes(self, job: Ad) -> list[Ad]:
+        if not kinds.is_parallel(job):
+            return []
+        state, cluster = self._whole_state(), keys.cluster_of(job.key)
+        return [state.job(key) for key in state.job_keys() if key != job.key and keys.cluster_of(key) == cluster]
+
+    def _run_end(self, job: Ad) -> int:
+        """The outage is no run time. A job with a lease renewal was a schedd's, and that is down while we write."""
+        now = _now()
+        return min(lifecycle.last_heard(job), now) if self._offline or job.raw("LastJobLeaseRenewal") else now
+
+    def _leave_if_finished(self, key: Key) -> None:
         finished = self._job_ad(key.decode())
-        if not lifecycle.stays_in_queue(finished):
+        if lifecycle.may_leave(finished):
             self._pending.leaving.append(finished)
             self._pending.add(key, records.destroy(key))
             cluster = keys.cluster_of(key)

@@ -6,8 +6,10 @@ from pathlib import Path
 from threading import Event as Signal
 
 from jobqueue import JobId, Position, Queue
-from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.host import locate
+from jobqueue.spool.layout import StrPath
 from jobqueue_replay.events.event import Event
+from jobqueue_replay.times import LogOffset, ReplayTarget, parse_target
 
 
 def read(
@@ -19,11 +21,14 @@ def read(
 ) -> Queue:
     """The queue in a spool, log, snapshot or backup repository, at its end or at an earlier moment."""
     from jobqueue_replay.sources.opening import open_source
-    from jobqueue_replay.times import parse_target
 
-    text = at.isoformat() if isinstance(at, datetime) else str(at)
+    target: ReplayTarget | None = None
+    if isinstance(at, Position):
+        target = LogOffset(at.generation, at.offset, at.birth)
+    elif at is not None:
+        target = parse_target(at.isoformat() if isinstance(at, datetime) else str(at))
     with open_source(source, log) as opened:
-        return Queue(opened.replay(None if at is None else parse_target(text), log_timezone)[0])
+        return Queue(opened.replay(target, log_timezone)[0])
 
 
 def log(
@@ -52,6 +57,6 @@ def watch(
     """Events as they are committed, until ``stop`` is set. With a cursor file, it goes on where it left off."""
     from jobqueue_replay.events.cursor import follow
 
-    for event in follow(Spool.at(spool, log), Path(cursor) if cursor else None, log_timezone, stop):
+    for event in follow(locate(spool, log), Path(cursor) if cursor else None, log_timezone, stop):
         if isinstance(event, Event):
             yield event

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
-from jobqueue.errors import InvalidValueError
+from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.log.position import Position
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -16,7 +16,17 @@ LAST_SECOND = 253_402_000_000  # of the year 9999, about
 class LogOffset(NamedTuple):
     generation: int
     offset: int
+    birth: int | None = None  # of the queue that it is in, if that is known
 
+    def require_queue(self, birth: int, name: str) -> None:
+        if self.birth not in (None, birth):
+            message = (
+                f"position {self.generation}:{self.offset} is in another queue than {name}, with another birth time"
+            )
+            raise RefusedError(message, code="other-queue")
+
+
+HOW_TO_WRITE_A_TIME = "A time is written with its date, like 2026-12-25T02:30:00"
 
 ReplayTarget = float | LogOffset
 
@@ -54,6 +64,8 @@ def parse_time(text: str) -> float:
 def parse_target(text: str) -> ReplayTarget:
     if not (place := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text)):
         return parse_time(text)
+    if re.search(r"\b0[0-9]", text):
+        raise InvalidValueError(f"{text!r} is no position, which is GENERATION:OFFSET. {HOW_TO_WRITE_A_TIME}")
     return LogOffset(int(place[1]), int(place[2]))
 
 

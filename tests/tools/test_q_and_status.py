@@ -155,7 +155,7 @@ def test_a_log_outside_its_spool(tmp_path, clean):
 
 def test_without_a_source_it_asks_the_local_configuration(tmp_path, clean):
     (config := tmp_path / "config").write_text(f"SPOOL = {clean}\n")
-    done = subprocess.run([JOBQUEUE, "status", "--json"], env={"CONDOR_CONFIG": config}, capture_output=True)
+    done = subprocess.run([JOBQUEUE, "status", "--json"], env={"JOBQUEUE_CONFIGS": config}, capture_output=True)
     assert json.loads(done.stdout)["jobs"]["total"] == 6
 
 

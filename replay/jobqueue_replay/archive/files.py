@@ -23,7 +23,7 @@ class SpoolFiles:
         self._left_out = {os.path.realpath(leave_out) + end for end in ("", ".tmp")} if leave_out else set()
         self._root = os.path.realpath(spool.directory)
         self.statuses: dict[str, os.stat_result] = {}
-        self.warnings = list(filter(None, [spool.copy_warning]))
+        self.warnings = not_copied(spool)
 
     def entries(self, top: Iterable[str] | None = None, meanwhile: Callable[[], None] = lambda: None) -> list[Entry]:
         """Everything under the given top-level names, or all. A directory comes before what it holds."""
@@ -34,6 +34,7 @@ class SpoolFiles:
         unvisited = [
             name for name in unvisited if not name.startswith((*_LEFT_BEHIND, LOG_NAME, self._spool.log.name + "."))
         ]
+        unvisited = [name for name in unvisited if not layout.is_ha_lock(name)]
         while unvisited:
             meanwhile()
             path = unvisited.pop()
@@ -98,6 +99,20 @@ class SpoolFiles:
         return Entry.model_validate(described | ownership(status).model_dump())
 
 
+def not_copied(spool: Spool) -> list[str]:
+    """Warnings about what a schedd keeps outside its spool directory."""
+    found = [spool.copy_warning]
+    if expression := spool.settings.text("ALTERNATE_JOB_SPOOL"):
+        found.append(f"sandboxes under ALTERNATE_JOB_SPOOL ({expression}) are not copied")
+    if (
+        (history := spool.history)
+        and history.exists()
+        and not history.resolve().is_relative_to(spool.directory.resolve())
+    ):
+        found.append(f"the history file {history} lies outside the spool, and is not copied")
+    return list(filter(None, found))
+
+
 def ownership(status: os.stat_result) -> Ownership:
     return Ownership(mode=stat.S_IMODE(status.st_mode), owner=user_name(status.st_uid), group=_group(status.st_gid))
 
@@ -105,7 +120,8 @@ def ownership(status: os.stat_result) -> Ownership:
 def origin_of(spool: Spool, log: os.stat_result) -> Origin:
     path, directory = os.path.abspath(spool.directory), ownership(spool.directory.stat())
     log_path = os.path.abspath(spool.log) if spool.has_log_elsewhere else None
-    return Origin(host=os.uname().nodename, path=path, directory=directory, log=ownership(log), log_path=log_path)
+    host, settings = os.uname().nodename, dict(spool.settings.knobs)
+    return Origin(host=host, path=path, directory=directory, log=ownership(log), log_path=log_path, settings=settings)
 
 
 @cache

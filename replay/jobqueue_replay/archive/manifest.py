@@ -38,6 +38,7 @@ class Origin(BaseModel):
     directory: Ownership
     log: Ownership
     log_path: str | None = None  # if the log was kept outside the spool
+    settings: dict[str, str] = {}  # the schedd's knobs, as far as they were known
 
 
 class Manifest(BaseModel):
@@ -59,7 +60,7 @@ class Manifest(BaseModel):
 
     def holds(self, moment: ReplayTarget) -> bool:
         if isinstance(moment, LogOffset):
-            return moment == (self.position.generation, self.position.offset)
+            return (moment.generation, moment.offset) == (self.position.generation, self.position.offset)
         return moment >= self.time
 
     @model_validator(mode="after")

@@ -92,6 +92,13 @@ class Repository:
             raise _refusal(f"{name} is cut short or altered", way_out)
         return parse_versioned(Listing, b"".join(expanded(data, _MAX_LISTING_BYTES, name)), name)
 
+    def latest_origin(self, chains: list[Chain]) -> Origin:
+        for chain in reversed(chains):
+            for part in reversed(chain.listings):
+                with suppress(UnreadableError):
+                    return self.listing(chain, part).origin
+        return self.marker.origin
+
     def files_at(self, position: Position) -> tuple[Origin, dict[str, Stored]]:
         """The files as first seen at or after a position. Deleted sandboxes stay; the queue may need them."""
         listed = [(chain, part) for chain in self.chains() for part in chain.listings]

@@ -5,6 +5,7 @@ from datetime import tzinfo
 
 from jobqueue.errors import DamagedLogError, JobQueueError
 from jobqueue.log import keys, records
+from jobqueue.log.file import LineTooLongError
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
@@ -46,7 +47,9 @@ class EventReader:
             try:
                 yield from self._events_in(tail)
             except JobQueueError as error:
-                if tailer.is_at_newest or not (isinstance(error, DamagedLogError) or tail.generation.fault):
+                if tailer.is_at_newest or not (
+                    isinstance(error, DamagedLogError | LineTooLongError) or tail.generation.fault
+                ):
                     raise tail.generation.fault or error from None
 
     def _events_in(self, tail: Tail) -> Iterator[Event]:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from jobqueue.classad import values
+from jobqueue.classad.types import Name
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.model import cluster_counter
+from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES
 from jobqueue_replay.salvage.reader import Salvage
@@ -24,15 +26,15 @@ class JobInventory:
     faults: dict[Key, str]  # jobs that a schedd would not load as they are
 
 
-def take_inventory(salvage: Salvage) -> JobInventory:
+def take_inventory(salvage: Salvage, numbering: Numbering, also_wanted: tuple[Name, ...] = ()) -> JobInventory:
     """Brings the salvaged state in line with its findings."""
     state = salvage.state
     may_hide_records = any(damage.may_hide_records for damage in salvage.damage)
     adopted, ignored = _adopt_never_created(salvage, may_hide_records)
     jobs = JobTable(state)
-    jobs.raw(*startup.NEEDED, *COUNT_KEY_ATTRIBUTES)  # one pass over the ads, for all who use this table
+    jobs.raw(*startup.NEEDED, *COUNT_KEY_ATTRIBUTES, *also_wanted)  # one pass over the ads, for all who use this table
     inventory = JobInventory(jobs, adopted, ignored, startup.unloadable(jobs))
-    if salvage.damage and not may_hide_records:
+    if salvage.damage and not may_hide_records and not numbering.last:
         _drop_never_issued(salvage, inventory)
     for key in salvage.uncommitted - state.all_keys() - salvage.destroyed:
         if keys.is_job(key):

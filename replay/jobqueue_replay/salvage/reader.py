@@ -5,14 +5,17 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Self
 
-from jobqueue.classad import secrets
+from jobqueue.classad import secrets, syntax
 from jobqueue.log import fast_scan, keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
 from jobqueue.log.scanner import closed_length, require_log
+from jobqueue.model import codes
+from jobqueue.model.ad import Ad
 from jobqueue.model.state import Observer, State
 from jobqueue_replay.salvage.fragments import fragments_of
+from jobqueue_replay.schedd import startup
 
 _MARKER = records.pattern(rb"\n(<begin-or-commit>) ")
 _KEY = records.pattern(rb"(?m)^<any-change> ([^ \n]+)")
@@ -20,6 +23,9 @@ _NEW_AD = records.pattern(rb"(?m)^<new> ([^ ]+) .*\n(?:<set> \1 .*\n)*")
 _ENOUGH_WORDS = records.pattern(rb"\s*(?:<destroy>|(?:<new>|<delete>)\s+[^\s\0]+)\s+[^\s\0]+\s")
 _ATTRIBUTE_CHANGES = (records.SET_ATTRIBUTE, records.DELETE_ATTRIBUTE)
 _MOST_LOCATED = 1000
+_CAUSE_OF_ZEROS = "Probably the machine crashed before they reached the disk, or the disk is failing"
+_CAUSE_OF_A_SPLICE = "two records share this line. Probably the disk was full, and a write broke off here"
+_CAUSE_OF_A_BAD_LINE = "Probably the log was edited by hand, or the disk has changed it"
 
 
 @dataclass
@@ -54,6 +60,7 @@ class Salvage(Observer):
         self.editor_marks: dict[str, Anomaly] = {}
         self.anomalies: dict[str, Anomaly] = {}
         self.destroyed: set[Key] = set()
+        self.deleted_unfinished: dict[Key, Ad] = {}  # the jobs that a starting schedd deleted as unloadable
         self.never_created = State()  # ads that were changed but never created
         self.uncommitted: set[Key] = set()  # ads named by transactions that never committed
         self.end = 0  # of the last record that counts
@@ -64,6 +71,7 @@ class Salvage(Observer):
         self._last_loose = b""
         self._awaits_neighbour = self._stale = self._saw_begin = False
         self._applying = (0, b"")
+        self._deletions_looked_at = 0
 
     def read(self) -> Self:
         if self.log.size:
@@ -85,6 +93,13 @@ class Salvage(Observer):
 
     def destroying(self, key: Key) -> None:
         self.destroyed.add(key)
+        # A schedd deletes unloadable jobs before all else, and looking at every job that leaves would be slow.
+        if self._deletions_looked_at < _MOST_LOCATED and keys.is_job(key) and key in self.state:
+            job = self.state.job(key)
+            if job.status not in codes.FINISHED and startup.deletes(self.state, key):
+                self.deleted_unfinished[key] = job
+            else:
+                self._deletions_looked_at += 1
         if key in self.never_created:
             self.never_created.apply(records.destroy(key))
 
@@ -122,6 +137,8 @@ class Salvage(Observer):
         elif record:
             if record.startswith(_ATTRIBUTE_CHANGES) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
                 self._note("odd-name", offset, Key(record.split()[1]))
+            if record.startswith(records.SET_ATTRIBUTE) and syntax.is_too_deep(record.split(None, 3)[3].rstrip()):
+                self._note("deep-value", offset, Key(record.split()[1]))
             self._take(offset, record)
 
     def _take(self, offset: int, lines: bytes) -> None:
@@ -235,10 +252,10 @@ class Salvage(Observer):
     def _take_bad(self, offset: int, line: bytes, reason: str) -> None:
         found = fragments_of(line)
         if found.zeroed:
-            code, reason = "zeroed-range", f"{found.zeroed:,} zero bytes stand where records were"
+            code, reason = "zeroed-range", f"{found.zeroed:,} zero bytes stand where records were. {_CAUSE_OF_ZEROS}"
         else:
             code = "spliced-line" if found.record else "bad-record"
-            reason = "two records share the line" if found.record and found.record != records.BEGIN else reason
+            reason = _CAUSE_OF_A_SPLICE if found.record else f"{reason}. {_CAUSE_OF_A_BAD_LINE}"
         damage = Damage(code, offset, offset + len(line), reason, secrets.shown(line), found.keys)
         damage.may_hide_records, damage.like_commit = found.zeroed > 1 or code == "spliced-line", found.like_commit
         self._records(offset, found.first)

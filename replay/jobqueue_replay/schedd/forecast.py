@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
+from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.table import JobTable
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.schedd.loader import Loaded, load_as_schedd
@@ -19,14 +20,14 @@ class Start:
     lost: set[Key] = field(default_factory=set)
 
 
-def forecast(log: LogFile, queue: JobTable, faults: dict[Key, str], *, is_sound: bool) -> Start:
+def forecast(log: LogFile, queue: JobTable, faults: dict[Key, str], numbering: Numbering, *, is_sound: bool) -> Start:
     """``queue`` is every job that the log really holds, and ``faults`` are those of them that are unloadable.
 
     A schedd reads a sound log as we do, so its own reader is run only on one that is not.
     """
     loaded = Loaded(queue.state) if is_sound else load_as_schedd(log)
     loads_alike = is_sound or (not loaded.refuses and loaded.state.is_like(queue.state))
-    start = Start(loaded, loads_alike, None if loaded.refuses else startup.above_counter(loaded.state))
+    start = Start(loaded, loads_alike, None if loaded.refuses else startup.above_counter(loaded.state, numbering))
     if not loaded.refuses and start.above_counter is None:
         routine = cleared = startup.cleared_away(queue)
         jobs = queue
@@ -37,5 +38,5 @@ def forecast(log: LogFile, queue: JobTable, faults: dict[Key, str], *, is_sound:
         start.starts, start.listed = True, set(jobs.keys) - deleted - cleared
         start.lost = set(queue.keys) - routine - start.listed
     if start.above_counter is None and not is_sound:
-        start.above_counter = startup.above_counter(queue.state)
+        start.above_counter = startup.above_counter(queue.state, numbering)
     return start

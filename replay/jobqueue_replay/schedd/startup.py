@@ -6,7 +6,8 @@ from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
-from jobqueue.model import cluster_counter, codes
+from jobqueue.model import cluster_counter, codes, kinds
+from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -53,23 +54,35 @@ def unloadable(table: JobTable) -> dict[Key, str]:
     return faults
 
 
+def deletes(state: State, job: Key) -> bool:
+    return unloadable(JobTable(state, [job])).get(job, WRONG_PROC) != WRONG_PROC
+
+
 def cleared_away(table: JobTable) -> set[Key]:
     """Finished jobs that nothing keeps in the queue. Their going is routine."""
     finished = table.with_status(*codes.FINISHED)
-    return set(finished.keys) - set(
-        finished.kept(map_distinct(values.is_true, finished.values("LeaveJobInQueue")[0])).keys
+    kept = finished.kept(map_distinct(values.is_true, finished.values("LeaveJobInQueue")[0]))
+    # It lists a job that has a remote one until that is cancelled.
+    waiting = (
+        job.key for name in ("GridJobId", "Managed") for job in finished.having(name) if kinds.has_remote_job(job)
     )
+    return set(finished.keys).difference(kept.keys, waiting)
 
 
-def factory_above_counter(state: State) -> bool:
+def factory_above_counter(state: State, numbering: Numbering) -> bool:
     """A schedd starts on that, makes the factory's jobs, and refuses to start the next time."""
-    counter = cluster_counter.stored(state)
+    counter = _checked_counter(state, numbering)
     return any(factory.unfinished and 0 < counter <= factory.cluster for factory in factories(state))
 
 
-def above_counter(state: State) -> list[Key] | None:
+def above_counter(state: State, numbering: Numbering) -> list[Key] | None:
     """The jobs at or above a cluster counter that is too low, or None if it is right."""
-    counter = cluster_counter.stored(state)
+    counter = _checked_counter(state, numbering)
     if counter == 0 or max(keys.cluster_numbers(state.job_keys()), default=0) < counter:
         return None
     return [key for key in state.job_keys() if keys.cluster_number(key) >= counter]
+
+
+def _checked_counter(state: State, numbering: Numbering) -> int:
+    """0 if it does not hold the counter against the clusters, as when numbers wrap."""
+    return 0 if numbering.last else cluster_counter.stored(state)

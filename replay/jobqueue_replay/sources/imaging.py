@@ -46,9 +46,9 @@ def assemble(
         position=queue.position,
         time=moment,
         jobs=len(queue.state.job_keys()),
-        origin=files.origin,
+        origin=files.origin.model_copy(update={"settings": dict(source.settings.knobs)}),
         last_generation=source.newest,
-        next_cluster=min(cluster_counter.next_unused(queue.state), cluster_counter.HIGHEST),
+        next_cluster=cluster_counter.next_unused(queue.state, source.settings.numbering),
         entries=[
             entry if type(entry) is Entry else Entry.model_validate(entry.model_dump()) for entry in files.entries
         ],

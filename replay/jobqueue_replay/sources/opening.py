@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import IO
 
 from jobqueue.log.file import ZSTD_MAGIC, is_tar
-from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.host import locate
+from jobqueue.spool.layout import StrPath
+from jobqueue.spool.settings import declared_with
 from jobqueue_replay.backup import REPOSITORY_MARKER
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource
@@ -20,12 +22,12 @@ def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Sourc
     if is_repository(where):
         from jobqueue_replay.sources.repository import RepositorySource
 
-        return RepositorySource(os.fspath(where))
+        return RepositorySource(os.fspath(where), declared_with(where))
     if is_snapshot(Path(where)):
         from jobqueue_replay.sources.snapshot import SnapshotSource
 
-        return SnapshotSource(Path(where), os.fspath(where))
-    source = SpoolSource(Spool.at(where, log), os.fspath(where))
+        return SnapshotSource(Path(where), os.fspath(where), declared_with(where))
+    source = SpoolSource(locate(where, log), os.fspath(where))
     source.infer_lost_header()
     return source
 

@@ -1,6 +1,7 @@
 """A backup repository. Each of its chains is a generation."""
 
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import pairwise
 
@@ -21,8 +22,8 @@ from jobqueue_replay.sources.source import ImageRequest, Source
 
 
 class RepositorySource(Source):
-    def __init__(self, location: str) -> None:
-        super().__init__(location)
+    def __init__(self, location: str, declared: Mapping[str, str]) -> None:
+        super().__init__(location, declared)
         self._repository = Repository.open(location)
         self._chains = {chain.generation: chain for chain in self._repository.chains()}
         if not self._chains:
@@ -43,6 +44,9 @@ class RepositorySource(Source):
             self._opened[number] = generation_of(self._chains[number])
             self._open_files.enter_context(self._opened[number].log)
         return self._opened[number]
+
+    def _recorded_knobs(self) -> Mapping[str, str]:
+        return self._repository.latest_origin(list(self._chains.values())).settings
 
     def read_image(self, request: ImageRequest) -> SpoolImage:
         queue, reached = imaging.whole_queue(self, request)

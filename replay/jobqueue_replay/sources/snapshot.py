@@ -1,5 +1,6 @@
 """A snapshot, in a file or on a stream. It holds one moment of a queue."""
 
+from collections.abc import Mapping
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
@@ -9,19 +10,20 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.spool.settings import Settings
 from jobqueue_replay.archive import snapshot
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.manifest import Entry, Manifest
 from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
-from jobqueue_replay.times import ReachedPosition, ReplayTarget
+from jobqueue_replay.times import LogOffset, ReachedPosition, ReplayTarget
 
 
 class SnapshotSource(Source):
     """A stream can be read once, so it gives either its image or its log."""
 
-    def __init__(self, where: Path | IO[bytes], name: str) -> None:
-        super().__init__(name)
+    def __init__(self, where: Path | IO[bytes], name: str, declared: Mapping[str, str] | None = None) -> None:
+        super().__init__(name, declared)
         self._where = where
 
     @property
@@ -35,6 +37,9 @@ class SnapshotSource(Source):
         if number != self.newest:
             raise UnreadableError(f"{self.name} does not have generation {number}", code="history-gap")
         return self._verified[1]
+
+    def _recorded_knobs(self) -> Mapping[str, str]:
+        return self._verified[0].origin.settings
 
     def position_in_queue(self, position: Position) -> Position:
         return self._verified[0].position
@@ -50,6 +55,7 @@ class SnapshotSource(Source):
     def read_image(self, request: ImageRequest) -> SpoolImage:
         image = snapshot.unpacked(self._stream(), self.name)
         self._reached(image.manifest, request.at)
+        image.manifest.origin.settings = dict(Settings(image.manifest.origin.settings).updated(self._declared).knobs)
         if not request.with_files:
             for _ in image.contents:  # which proves the queue whole
                 pass
@@ -72,6 +78,8 @@ class SnapshotSource(Source):
 
     def _reached(self, manifest: Manifest, at: ReplayTarget | None) -> ReachedPosition:
         reached = ReachedPosition(manifest.position, manifest.time)
+        if isinstance(at, LogOffset):
+            at.require_queue(manifest.position.birth, self.name)
         if at is not None and not manifest.holds(at):
             raise UnreadableError(f"the snapshot {self.name} holds only {reached}", code="before-history")
         return reached

@@ -1,7 +1,7 @@
 """What every source of a queue can be asked. ``opening.open_source`` picks the implementation."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -12,6 +12,7 @@ from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.spool.layout import Spool
+from jobqueue.spool.settings import Settings
 from jobqueue_replay.sources.generations import Generations
 from jobqueue_replay.sources.time_travel import position_at
 from jobqueue_replay.times import ReachedPosition, ReplayTarget
@@ -31,8 +32,8 @@ class ImageRequest:
 
 
 class Source(Generations):
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, declared: Mapping[str, str] | None = None) -> None:
+        self.name, self._declared = name, declared or {}
         self._open_files = ExitStack()
 
     def __enter__(self) -> Self:
@@ -46,15 +47,23 @@ class Source(Generations):
         """The spool, if a schedd would start from this log. None for any record of the past."""
         return None
 
+    @property
+    def settings(self) -> Settings:
+        """Those of the schedd whose queue this is: as the source recorded them, and as the user has declared them."""
+        return Settings(self._recorded_knobs()).updated(self._declared)
+
+    @abstractmethod
+    def _recorded_knobs(self) -> Mapping[str, str]: ...
+
     def command_words(self) -> list[str]:
         """How to name this source in a command that is suggested to the user."""
         return [self.name]
 
     def schedd_name(self) -> str | None:
-        return None
+        return self.settings.text("SCHEDD_NAME")
 
-    def warnings_about_count(self, count_jobs: Callable[[], int]) -> list[str]:
-        """Whether something else in the source says that the queue should have more jobs."""
+    def warnings(self, count_jobs: Callable[[], int]) -> list[str]:
+        """What speaks against this being the whole queue, or the right one."""
         return []
 
     def position_in_queue(self, position: Position) -> Position:
@@ -67,7 +76,7 @@ class Source(Generations):
         """The queue at its end, or at an earlier moment together with the commit that was reached."""
         if at is None:
             result = replay(self.current)
-            result.warnings += self.warnings_about_count(lambda: len(result.state.job_keys()))
+            result.warnings += self.warnings(lambda: len(result.state.job_keys()))
             return result, None
         reached = position_at(self, at, zone)
         result = replay(self.generation(reached.position.generation).log, reached.position.offset)

@@ -1,7 +1,7 @@
 """A spool directory, or one log with the old generations that lie beside it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -68,12 +68,16 @@ class SpoolSource(Source):
         return [self.name, "--log", str(self._spool.log)] if is_apart else [self.name]
 
     def schedd_name(self) -> str | None:
-        return values.as_str(self._spool.last_advertised("Name"))
+        return values.as_str(self._spool.last_advertised("Name")) or super().schedd_name()
 
-    def warnings_about_count(self, count_jobs: Callable[[], int]) -> list[str]:
-        if self._spool.is_rotated or not self._spool.last_advertised("TotalJobAds"):
-            return []
-        return list(filter(None, [self._spool.missing_jobs_warning(count_jobs())]))
+    def _recorded_knobs(self) -> Mapping[str, str]:
+        return self._spool.settings.knobs
+
+    def warnings(self, count_jobs: Callable[[], int]) -> list[str]:
+        found = [self._spool.location_warning]
+        if not self._spool.is_rotated and self._spool.last_advertised("TotalJobAds"):
+            found.append(self._spool.missing_jobs_warning(count_jobs()))
+        return list(filter(None, found))
 
     def read_image(self, request: ImageRequest) -> "SpoolImage":
         from jobqueue_replay.archive.files import SpoolFiles, origin_of

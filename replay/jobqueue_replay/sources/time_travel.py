@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from datetime import tzinfo
 
-from jobqueue.arguments import argument
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log.records import Records
 from jobqueue.log.scanner import Commit, Scanner, base_end
 from jobqueue_replay.sources.clock import ESTIMATE_NOTE, Clock
 from jobqueue_replay.sources.generations import Generation, Generations
-from jobqueue_replay.times import LogOffset, ReachedPosition, ReplayTarget, iso
+from jobqueue_replay.times import HOW_TO_WRITE_A_TIME, LogOffset, ReachedPosition, ReplayTarget, iso
+
+_ONE_COLON = f"Two numbers with a colon are GENERATION:OFFSET. {HOW_TO_WRITE_A_TIME}"
 
 
 def position_at(history: Generations, at: ReplayTarget, zone: tzinfo | None) -> ReachedPosition:
@@ -17,16 +18,22 @@ def position_at(history: Generations, at: ReplayTarget, zone: tzinfo | None) -> 
 
 
 def _at_offset(history: Generations, target: LogOffset) -> ReachedPosition:
+    if target.birth is not None:
+        target.require_queue(history.generation(history.newest).log.birth, history.name)
     if target.generation not in history.numbers():
         known = ", ".join(map(str, history.numbers()))
         message = f"{history.name} does not have generation {target.generation}; it has {known}"
-        raise UnreadableError(message + f" ({argument('at')} with one colon is GENERATION:OFFSET)", code="history-gap")
+        raise UnreadableError(f"{message}. {_ONE_COLON}", code="history-gap")
     generation = history.generation(target.generation)
     if target.offset > generation.log.size or not generation.log.size:
         size = generation.whole().size
         raise UnreadableError(f"generation {target.generation} ends at offset {size}", code="after-history")
-    # Part of a compacted queue is no moment in its history.
-    return ReachedPosition(generation.log.position(max(target.offset, base_end(generation.log))))
+    # Part of a compacted queue is no moment in its history. Offset 0 stands for the generation's first state.
+    first = base_end(generation.log)
+    if 0 < target.offset < first:
+        message = f"generation {target.generation} has its first state at position {target.generation}:{first}"
+        raise UnreadableError(f"{message}. {_ONE_COLON}", code="before-history")
+    return ReachedPosition(generation.log.position(max(target.offset, first)))
 
 
 def _at_time(history: Generations, target: float, zone: tzinfo | None) -> ReachedPosition:

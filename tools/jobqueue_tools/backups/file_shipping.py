@@ -22,9 +22,10 @@ class FileShipper:
         self._groups: Groups | None = None
         self._known: set[str] = set()
         self._needs_complete = False
+        self._listed_settings: dict[str, str] | None = None
 
     def forget(self) -> None:
-        self._groups = None
+        self._groups = self._listed_settings = None
 
     def ship(
         self, chain: Chain, log: LogFile, top: Iterable[str] | None, meanwhile: Callable[[], None]
@@ -57,12 +58,12 @@ class FileShipper:
         changes: Groups = {name: [] for name in looked_at if name not in found} | {
             name: now for name, now in found.items() if complete or now != groups.get(name)
         }
-        if changes or complete:
-            origin = origin_of(self._spool, log.status)
+        origin = origin_of(self._spool, log.status)
+        if changes or complete or origin.settings != self._listed_settings:
             text = serialized(Listing(origin=origin, complete=complete, groups=list(changes.items())))
             chain.add(FILES, offset, offset, time.time(), 0, [text], dry_run=self._dry_run)
             self._groups = {name: now for name, now in (groups | changes).items() if now}
-            self._needs_complete = False
+            self._needs_complete, self._listed_settings = False, origin.settings
         return sent_files, sent_bytes
 
     def _send(
@@ -93,6 +94,8 @@ class FileShipper:
             for chain in reversed(self._repository.chains()):
                 for part in reversed(chain.listings):
                     listing = self._repository.listing(chain, part)
+                    if self._listed_settings is None:
+                        self._listed_settings = listing.origin.settings
                     for name, entries in listing.groups:
                         groups.setdefault(name, entries)
                     if listing.complete:

@@ -15,7 +15,7 @@ from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end, require_log
 from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.archive.files import origin_of
+from jobqueue_replay.archive.files import not_copied, origin_of
 from jobqueue_replay.backup.chain import FOLLOWED, SEGMENT, SNAPSHOT, Chain
 from jobqueue_replay.backup.repository import Marker, Repository
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
@@ -63,7 +63,7 @@ class Shipper:
         self._looked = self._rescanned = 0.0
         self._clusters: set[int] = set()
         self._following = False
-        self.total = Shipped(warnings=list(filter(None, [spool.copy_warning])))
+        self.total = Shipped(warnings=list(filter(None, [spool.location_warning, *not_copied(spool)])))
 
     def __enter__(self) -> Self:
         return self

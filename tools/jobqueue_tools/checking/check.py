@@ -6,8 +6,9 @@ from pathlib import Path
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.checking import spool_checks
-from jobqueue_tools.checking.findings import CheckReport, Forecast
+from jobqueue_tools.checking import job_file_checks, spool_checks
+from jobqueue_tools.checking.dropped import dropped_at_start
+from jobqueue_tools.checking.findings import CheckReport, Finding, Forecast
 from jobqueue_tools.checking.log_checks import Examined, examine
 
 _ORDER = ("error", "warning", "note")
@@ -21,17 +22,35 @@ def check(source: StrPath, *, log: StrPath | None = None) -> CheckReport:
 
 def check_log(source: Source) -> Examined:
     command = shlex.join(["jobqueue", "repair", *source.command_words()])
-    return examine(source.current, command if source.live_spool else f"{command} --output DIR")
+    return examine(
+        source.current, source.settings.numbering, command if source.live_spool else f"{command} --output DIR"
+    )
+
+
+def check_start(source: Source) -> Examined:
+    """All that bears on the schedd's last start and its next one."""
+    examined = check_log(source)
+    if spool := source.live_spool:
+        report = examined.report
+        report.findings += dropped_at_start(source, examined.salvage)
+        obstacles = list(spool_checks.obstacles_to_a_start(spool, examined.jobs))
+        report.findings += obstacles
+        if any(finding.severity == "error" for finding in obstacles):
+            report.schedd = Forecast(starts=False, jobs=0, loses=[])
+    return examined
 
 
 def check_all(source: Source) -> Examined:
-    examined = check_log(source)
-    report, state = examined.report, examined.salvage.state
+    examined = check_start(source)
+    report = examined.report
     if spool := source.live_spool:
         report.findings += spool_checks.beside_the_log(spool, source.current, len(examined.jobs))
         if Path(source.name).is_dir():
-            report.findings += spool_checks.in_the_spool(spool, source.current, state)
-    if any(finding.code == spool_checks.REFUSED_VERSION for finding in report.findings):
-        report.schedd = Forecast(starts=False, jobs=0, loses=[])
-    report.findings.sort(key=lambda found: (_ORDER.index(found.severity), found.offset is None, found.offset or 0))
+            report.findings += spool_checks.in_the_spool(spool, source.current, examined.salvage.state)
+            report.findings += job_file_checks.findings(spool, examined.salvage.state)
+    report.findings.sort(key=_most_urgent_first)
     return examined
+
+
+def _most_urgent_first(finding: Finding) -> tuple[int, bool, int]:
+    return _ORDER.index(finding.severity), finding.offset is None, finding.offset or 0

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from jobqueue.errors import JobQueueError
+
 Severity = Literal["error", "warning", "note"]
 
 
@@ -26,6 +28,16 @@ class Forecast(BaseModel):
 class CheckReport(BaseModel):
     findings: list[Finding]
     schedd: Forecast
+    log: str | None = None  # the one that was read
 
     def has(self, severity: Severity) -> bool:
         return any(finding.severity == severity for finding in self.findings)
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+    @classmethod
+    def of(cls, error: JobQueueError) -> "Problem":
+        return cls(code=error.code, message=str(error))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
+from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.table import JobTable
 from jobqueue.text import counted
 from jobqueue_replay.salvage.job_inventory import NEVER_CREATED, JobInventory, take_inventory
@@ -25,6 +26,11 @@ _ANOMALIES: dict[str, tuple[Severity, str]] = {
     ),
     "second-header": ("warning", "a header stands in mid-log: two logs were probably joined"),
     "odd-name": ("warning", "an attribute's name has characters that a schedd would not have written"),
+    "deep-value": (
+        "warning",
+        "a value is nested too deeply for HTCondor 25, which would take the line for damage; 23 reads it. "
+        "Before an upgrade, change it with `jobqueue edit` and then run `jobqueue compact`",
+    ),
     "missing-ad": ("note", "an ad that is not there is changed; a schedd ignores that"),
 }
 
@@ -36,21 +42,21 @@ class Examined:
     jobs: JobTable
 
 
-def examine(log: LogFile, repair: str) -> Examined:
+def examine(log: LogFile, numbering: Numbering, repair: str) -> Examined:
     """``repair`` is the command that would mend this log."""
     salvage = Salvage(log).read()
-    inventory = take_inventory(salvage)
+    inventory = take_inventory(salvage, numbering, also_wanted=("Managed", "DeferralTime"))
     is_sound = not (salvage.damage or salvage.editor_marks or inventory.adopted)
-    start = forecast(log, inventory.jobs, inventory.faults, is_sound=is_sound)
+    start = forecast(log, inventory.jobs, inventory.faults, numbering, is_sound=is_sound)
     findings = [
         *_damage(salvage, start.loaded, start.loads_alike, repair),
         *_anomalies(salvage, inventory, repair),
-        *_start_up(salvage, inventory, start.above_counter, repair),
+        *_start_up(salvage, inventory, start.above_counter, numbering, repair),
     ]
     for finding in sorted(findings, key=lambda finding: finding.offset or 0):
         finding.line = None if finding.offset is None else log.line_at(finding.offset)
     schedd = Forecast(starts=start.starts, jobs=len(start.listed), loses=keys.ids(start.lost))
-    return Examined(CheckReport(findings=findings, schedd=schedd), salvage, inventory.jobs)
+    return Examined(CheckReport(findings=findings, schedd=schedd, log=log.name), salvage, inventory.jobs)
 
 
 def _jobs(found: Iterable[Key]) -> list[str]:
@@ -112,7 +118,9 @@ def _anomalies(salvage: Salvage, inventory: JobInventory, repair: str) -> Iterat
         )
 
 
-def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[Key] | None, repair: str) -> Iterator[Finding]:
+def _start_up(
+    salvage: Salvage, inventory: JobInventory, too_low: list[Key] | None, numbering: Numbering, repair: str
+) -> Iterator[Finding]:
     by_fault = defaultdict(list)
     for key, fault in inventory.faults.items():
         by_fault[fault].append(key)
@@ -123,14 +131,15 @@ def _start_up(salvage: Salvage, inventory: JobInventory, too_low: list[Key] | No
         yield Finding(
             code="unloadable-job", severity="error", offset=offset, jobs=_jobs(jobs), message=message, fix=repair
         )
-    if too_low is not None or startup.factory_above_counter(salvage.state):
+    if too_low is not None or startup.factory_above_counter(salvage.state, numbering):
         yield Finding(
             code="cluster-counter-low",
             severity="error",
             offset=_last_offset(salvage.log, rb"<set> 0\.0 NextClusterNum "),
             jobs=_jobs(too_low or ()),
             message="NextClusterNum is not above every cluster in the queue. Once such a cluster has a job, a schedd "
-            'refuses to start ("JOB QUEUE DAMAGED"), unless SCHEDD_CLUSTER_MAXIMUM_VALUE is set',
+            'refuses to start ("JOB QUEUE DAMAGED"). If its numbers wrap, nothing is wrong: declare its '
+            "SCHEDD_CLUSTER_MAXIMUM_VALUE as a knob",
             fix=repair,
         )
 

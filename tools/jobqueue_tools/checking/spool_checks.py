@@ -1,32 +1,33 @@
 """The findings about what lies around the log."""
 
 import os
-import re
 import shlex
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.model import codes, lifecycle
-from jobqueue.model.factories import Factory, factories
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
-from jobqueue.spool.job_files import sandboxed_jobs
-from jobqueue.spool.layout import VERSION_TEXT, Spool, sandbox_of
-from jobqueue.text import counted, some_of
+from jobqueue.spool.layout import VERSION_TEXT, Spool
+from jobqueue.spool.liveness import log_holder
+from jobqueue.text import some_of
 from jobqueue_replay.archive.files import user_name
 from jobqueue_replay.schedd import startup
+from jobqueue_replay.times import LAST_SECOND, iso
 from jobqueue_tools.checking.findings import Finding
-
-REFUSED_VERSION = "bad-spool-version"
-_QUEUE_LINE = re.compile(rb"(?mi)^Queue\b[ \t]*(\d{0,9})")
-_ITEMS_IN_DIGEST = re.compile(rb"(?mi)^Queue .*?\bfrom (/.*?)\s*$")
 
 
 def beside_the_log(spool: Spool, log: LogFile, jobs: int) -> Iterator[Finding]:
+    if spool.location_warning:
+        yield Finding(code="log-in-doubt", severity="warning", message=spool.location_warning)
+    elif spool.has_log_elsewhere and (old := spool.directory / layout.LOG_NAME).exists():
+        message = f"{old} is not the log that the schedd uses. If JOB_QUEUE_LOG were lost, it would start from that one"
+        yield Finding(code="unused-log", severity="note", message=message)
     if os.path.lexists(leftover := spool.beside_log("tmp")):
         message = f"{leftover} is from a compaction that is under way or never finished. The log does not need it"
         yield Finding(code="leftover-tmp", severity="warning", message=message, fix=f"rm {_quoted(leftover)}")
@@ -42,33 +43,63 @@ def beside_the_log(spool: Spool, log: LogFile, jobs: int) -> Iterator[Finding]:
         yield Finding(code="fewer-jobs-than-advertised", severity="warning", message=warning)
 
 
+def obstacles_to_a_start(spool: Spool, jobs: JobTable) -> Iterator[Finding]:
+    """An error here keeps a schedd from starting, whatever its log holds."""
+    if spool.version_file.exists():
+        if (needed := startup.needed_spool_version(spool.version_file.read_bytes())) is None:
+            message = "spool_version is damaged, and a schedd refuses to start"
+            yield Finding(code="bad-spool-version", severity="error", message=message, fix=_write_version(spool))
+        elif needed > startup.KNOWN_SPOOL_VERSION:
+            message = f"the spool needs version {needed}; HTCondor 23 and 25 know 1, and refuse to start"
+            yield Finding(code="bad-spool-version", severity="error", message=message)
+    if spool.settings.text("PER_JOB_HISTORY_DIR"):
+        leftovers = {key: path for key in startup.cleared_away(jobs) if (path := spool.per_job_history_leftover(key))}
+        if leftovers := {key: path for key, path in leftovers.items() if os.path.lexists(path)}:
+            yield Finding(
+                code="per-job-history-leftover",
+                severity="error",
+                jobs=keys.ids(leftovers),
+                message="a schedd stopped while it wrote these finished jobs to PER_JOB_HISTORY_DIR. HTCondor 23 finds "
+                "the half-written file, and aborts at each start",
+                fix="rm " + " ".join(map(_quoted, sorted(leftovers.values()))),
+            )
+
+
 def in_the_spool(spool: Spool, log: LogFile, state: State) -> Iterator[Finding]:
-    yield from _version(spool)
-    yield from _access(spool, log)
-    yield from _sandboxes(spool, state)
-    for factory in factories(state):
-        if factory.unfinished:
-            yield from _factory(spool, factory)
     names = sorted(os.listdir(spool.directory))
-    if strays := [
-        name for name in names if not layout.is_spared_by_preen(name) and not name.startswith(spool.log.name)
-    ]:
-        message = f"condor_preen would delete {some_of(strays)}, unless VALID_SPOOL_FILES names them"
-        yield Finding(code="preen-would-delete", severity="warning", message=message, fix="move them out of the spool")
-
-
-def _version(spool: Spool) -> Iterator[Finding]:
-    one_line = VERSION_TEXT.decode().replace("\n", "\\n")
-    fix = f"printf {shlex.quote(one_line)} > {_quoted(spool.version_file)}"
-    if not spool.version_file.exists():
+    # Without a spool_version a schedd moves these to their places. With one, they are strays.
+    flat = [] if spool.version_file.exists() else [name for name in names if layout.flat_owner_of(name)]
+    if flat:
+        message = "the spool has the old, flat layout. A schedd moves its sandboxes itself, so write no spool_version"
+        yield Finding(code="flat-spool", severity="note", message=message)
+    elif not spool.version_file.exists():
         message = "spool_version is missing; a schedd takes the spool for a very old one, and writes the file"
-        yield Finding(code="missing-spool-version", severity="warning", message=message, fix=fix)
-    elif (needed := startup.needed_spool_version(spool.version_file.read_bytes())) is None:
-        message = "spool_version is damaged, and a schedd refuses to start"
-        yield Finding(code=REFUSED_VERSION, severity="error", message=message, fix=fix)
-    elif needed > startup.KNOWN_SPOOL_VERSION:
-        message = f"the spool needs version {needed}; HTCondor 23 and 25 know 1, and refuse to start"
-        yield Finding(code=REFUSED_VERSION, severity="error", message=message)
+        yield Finding(code="missing-spool-version", severity="warning", message=message, fix=_write_version(spool))
+    yield from _access(spool, log)
+    yield from _ha_lock(spool)
+    in_use = {name for name in flat if layout.flat_owner_of(name) in state.all_keys()}
+    if strays := [name for name in names if name not in in_use and not spool.is_spared_by_preen(name)]:
+        message = f"condor_preen would delete {some_of(strays)}, unless VALID_SPOOL_FILES names them"
+        fix = "move them out of the spool, or add them to VALID_SPOOL_FILES"
+        yield Finding(code="preen-would-delete", severity="warning", message=message, fix=fix)
+
+
+def _write_version(spool: Spool) -> str:
+    one_line = VERSION_TEXT.decode().replace("\n", "\\n")
+    return f"printf {shlex.quote(one_line)} > {_quoted(spool.version_file)}"
+
+
+def _ha_lock(spool: Spool) -> Iterator[Finding]:
+    """The lock's time is when it runs out."""
+    for lock in (path for path in spool.ha_locks() if path.suffix == ".lock"):
+        with suppress(FileNotFoundError):
+            if (until := lock.lstat().st_mtime) > time.time() and not log_holder(spool):
+                message = (
+                    f"{lock.name} is a master's lock for high availability, and no schedd is visible here. Until "
+                    f"{iso(int(min(until, LAST_SECOND)))}, it keeps any other master from starting the schedd"
+                )
+                fix = f"rm {_quoted(lock)}, if no other host runs this schedd"
+                yield Finding(code="stale-ha-lock", severity="warning", message=message, fix=fix)
 
 
 def _access(spool: Spool, log: LogFile) -> Iterator[Finding]:
@@ -83,85 +114,6 @@ def _access(spool: Spool, log: LogFile) -> Iterator[Finding]:
             "Both must belong to the condor account, or the schedd cannot start",
             fix=f"chown condor: {_quoted(spool.directory)} {_quoted(spool.log)}",
         )
-
-
-def _sandboxes(spool: Spool, state: State) -> Iterator[Finding]:
-    missing, elsewhere, foreign = [], {}, []
-    account = spool.directory.stat().st_uid
-    for key, named in sandboxed_jobs(state).items():
-        job, here = state.job(key), spool.directory / sandbox_of(*keys.numbers(key))
-        if _is_there(here):
-            if os.path.realpath(named) != os.path.realpath(here):
-                elsewhere[key] = named
-            with suppress(OSError):
-                if (uid := here.stat().st_uid) != account and user_name(uid) != job.string("Owner"):
-                    foreign.append(key)
-        elif not _is_there(Path(named)) and job.status != codes.REMOVED and not lifecycle.is_waiting_for_input(job):
-            missing.append(key)
-    if missing:
-        message = "the sandbox with these jobs' input and output is gone, so they will fail"
-        fix = "jobqueue restore BACKUP SCRATCH, and copy the sandboxes from there"
-        yield Finding(code="missing-sandbox", severity="error", jobs=keys.ids(missing), message=message, fix=fix)
-    if elsewhere:
-        message = f"the spool is a copy: Iwd still points to {next(iter(elsewhere.values()))}. "
-        message += "A schedd started here would put these jobs on hold"
-        jobs, fix = keys.ids(elsewhere), _migrate(spool)
-        yield Finding(code="sandbox-elsewhere", severity="warning", jobs=jobs, message=message, fix=fix)
-    if foreign:
-        message, fix = "these sandboxes belong neither to their job's owner nor to condor", "chown -R OWNER SANDBOX"
-        yield Finding(code="wrong-sandbox-owner", severity="warning", jobs=keys.ids(foreign), message=message, fix=fix)
-    if orphans := sorted(path for path, job in spool.sandboxes().items() if job not in state):
-        yield Finding(
-            code="orphaned-sandbox",
-            severity="warning",
-            message=f"no job in the queue owns {counted(len(orphans), 'sandbox folder')}, and condor_preen will "
-            f"delete them: {some_of(orphans, 3)}",
-            fix=f"jobqueue undelete {_quoted(spool.directory)} JOB, if the jobs should be there",
-        )
-
-
-def _factory(spool: Spool, factory: Factory) -> Iterator[Finding]:
-    named = {path: None for path in (factory.digest, factory.items) if path}
-    at_stake = f"the {factory.remaining or 'remaining'} jobs that factory {factory.cluster} has yet to make"
-    fix = "jobqueue restore BACKUP SCRATCH, and copy it back"
-    with suppress(OSError):
-        digest = spool.directory / layout.factory_file(factory.cluster, factory.digest)
-        named |= dict.fromkeys(map(os.fsdecode, _ITEMS_IN_DIGEST.findall(digest.read_bytes())))
-        if short := _short_file(digest, factory):
-            message = f"{short} is cut short, which puts {at_stake} at risk"
-            yield Finding(code="short-factory-file", severity="error", message=message, fix=fix)
-    for path in named:
-        here = spool.directory / layout.factory_file(factory.cluster, path)
-        if not _is_there(here) and not _is_there(Path(path)):
-            message = f"{path} is gone, and with it {at_stake}"
-            yield Finding(code="missing-factory-file", severity="error", message=message, fix=fix)
-        elif _is_there(here) and os.path.realpath(path) != os.path.realpath(here):
-            message = f"the spool is a copy: the factory still reads {path}. Without that, a schedd loses {at_stake}"
-            yield Finding(code="factory-elsewhere", severity="warning", message=message, fix=_migrate(spool))
-
-
-def _short_file(digest: Path, factory: Factory) -> Path | None:
-    """A digest ends in its Queue line, and the items must be enough for all the jobs."""
-    if not (queue := _QUEUE_LINE.search(digest.read_bytes())):
-        return digest
-    if not factory.items or factory.remaining is None:
-        return None
-    with (items := digest.with_name(os.path.basename(factory.items))).open("rb") as rows:
-        return items if sum(1 for _ in rows) * int(queue[1] or 1) < factory.next_proc + factory.remaining else None
-
-
-def _is_there(path: Path) -> bool:
-    """What this account may not look at is not known to be missing."""
-    try:
-        return path.exists()
-    except PermissionError:
-        return True
-    except OSError:
-        return False
-
-
-def _migrate(spool: Spool) -> str:
-    return f"jobqueue migrate {_quoted(spool.directory)} NEW_SPOOL"
 
 
 def _quoted(path: Path) -> str:

@@ -11,11 +11,11 @@ from typing import Annotated
 import typer
 
 import jobqueue
-from jobqueue_tools.cli import output
+from jobqueue_tools.cli import output, schedd_options
 
 # The module of each group of commands, in the order of --help.
 GROUPS = {
-    "status": ["status"],
+    "status": ["schedds", "status"],
     "listing": ["q"],
     "shutdown": ["shutdown-check"],
     "checking": ["check"],
@@ -63,8 +63,11 @@ def build_app(only: str | None = None) -> typer.Typer:
             command = getattr(module, name.replace("-", "_"))
             if isinstance(command, typer.Typer):
                 app.add_typer(command, name=name)
+            elif schedd_options.takes_a_spool(command):
+                parser = getattr(module, "Command", schedd_options.Command)
+                app.command(name, cls=parser)(output.guarded(schedd_options.added_to(command)))
             else:
-                app.command(name, cls=getattr(module, "Command", None))(output.guarded(command))
+                app.command(name)(output.guarded(command))
     return app
 
 

@@ -1,14 +1,14 @@
 """Arguments that several commands take, so that they are spelled and explained alike."""
 
-import os
-import warnings
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from jobqueue.errors import InvalidValueError, UnreadableError
+from jobqueue.errors import InvalidValueError
+from jobqueue.spool import host
+from jobqueue.spool.layout import StrPath
 from jobqueue_replay.times import ReplayTarget, parse_duration, parse_target, parse_zone
 
 _SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup repository."
@@ -78,15 +78,7 @@ def as_flag(name: str, value: object) -> str:
     return f"--no-{flag}" if value is False else f"--{flag} {value}"
 
 
-def given_or_local(source: str | None, log: Path | None) -> tuple[str, Path | None]:
-    if source is not None or log is not None:
-        return (str(log), None) if source is None else (source, log)
-    with warnings.catch_warnings(action="ignore"):
-        import htcondor2
-
-    spool = htcondor2.param.get("SPOOL")
-    # Without a configuration, HTCondor's answer is /spool and not an error.
-    if not spool or (spool == "/spool" and "CONDOR_CONFIG" not in os.environ):
-        raise UnreadableError("this host has no HTCondor configuration; name a spool or a log", code="no-configuration")
-    named = Path(htcondor2.param.get("JOB_QUEUE_LOG") or f"{spool}/job_queue.log")
-    return (str(spool), named) if os.path.isdir(spool) else (str(named), None)
+def given_or_local(source: StrPath | None, log: Path | None) -> tuple[StrPath, Path | None]:
+    if source is not None:
+        return source, log
+    return (host.the_only_schedd(), None) if log is None else (log, None)

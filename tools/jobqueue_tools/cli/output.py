@@ -15,6 +15,7 @@ import typer
 
 from jobqueue import arguments, progress
 from jobqueue.errors import ExpressionError, InvalidValueError, JobQueueError, NoSuchJobError
+from jobqueue.spool import configuration
 from jobqueue.text import printable, some_of
 from jobqueue_tools.cli.options import as_flag
 from jobqueue_tools.cli.progress_bar import progress_bar
@@ -44,7 +45,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         spelling = arguments.spelling.set(as_flag)
         try:
             try:
-                command(**given)
+                with configuration.reading_each_once():
+                    command(**given)
             finally:
                 arguments.spelling.reset(spelling)
                 sys.stdout.flush()
@@ -138,6 +140,18 @@ def by_reason(heading: str, outcomes: Iterable[tuple[str, str]]) -> None:
 
 def document(content: object) -> None:
     print(json.dumps(content, indent=2))
+
+
+def without_empty_errors(report: dict[str, Any]) -> dict[str, Any]:
+    """Scripts take the presence of ``error`` for a failure."""
+    kept = {name: value for name, value in report.items() if name != "error" or value}
+    if "schedds" in kept:
+        kept["schedds"] = list(map(without_empty_errors, kept["schedds"]))
+    return kept
+
+
+def heading(text: str, *, is_first: bool) -> None:
+    print(("" if is_first else "\n") + f"== {printable(text)}\n")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, align: str) -> None:

@@ -1,15 +1,17 @@
 """Holding, releasing, removing and editing the jobs that a user names."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from jobqueue.arguments import argument
 from jobqueue.classad import syntax
 from jobqueue.classad.values import Expr
-from jobqueue.errors import InvalidValueError, NoSuchJobError
+from jobqueue.errors import InvalidTransitionError, InvalidValueError, NoSuchJobError
 from jobqueue.log import keys
-from jobqueue.log.keys import parse_job_or_cluster
-from jobqueue.model import codes, lifecycle, submission
-from jobqueue.model.factories import factories
+from jobqueue.log.keys import Key
+from jobqueue.model import codes, kinds, lifecycle, submission
+from jobqueue.model.ad import Ad
+from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.lifecycle import Step
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -18,52 +20,44 @@ from jobqueue.text import some_of
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
 
+@dataclass(frozen=True)
+class _Change:
+    step: Step | None  # None for an edit, which any job allows
+    to_job: Callable[[Transaction, str], None]
+    to_factory: Callable[[Transaction, int], None] | None = None
+    if_paused: bool | None = None  # which factories that is for; None means all
+    warnings_about: Callable[[list[Ad]], list[str]] = lambda _: []  # given the jobs as they were
+
+
 def hold(target: Target, jobs: list[str], constraint: str | None, reason: str) -> Outcome:
-    return _for_each(
-        target,
-        jobs,
-        constraint,
-        step=Step.HOLD,
+    change = _Change(
+        Step.HOLD,
         to_job=lambda tx, job: tx.hold(job, reason),
         to_factory=lambda tx, cluster: tx.pause_factory(cluster, reason),
         if_paused=False,
     )
+    return _apply(change, target, jobs, constraint)
 
 
 def release(target: Target, jobs: list[str], constraint: str | None, reason: str) -> Outcome:
-    return _for_each(
-        target,
-        jobs,
-        constraint,
-        step=Step.RELEASE,
+    change = _Change(
+        Step.RELEASE,
         to_job=lambda tx, job: tx.release(job, reason),
         to_factory=Transaction.resume_factory,
         if_paused=True,
+        warnings_about=_warnings_about_release,
     )
+    return _apply(change, target, jobs, constraint)
 
 
 def remove(target: Target, jobs: list[str], constraint: str | None, reason: str) -> Outcome:
-    dag_jobs = []
-
-    def to_job(tx: Transaction, job: str) -> None:
-        if "DAGManJobId" in tx.job(job) or "OtherJobRemoveRequirements" in tx.job(job):
-            dag_jobs.append(job)
-        tx.remove(job, reason)
-
-    outcome = _for_each(
-        target,
-        jobs,
-        constraint,
-        step=Step.REMOVE,
-        to_job=to_job,
+    change = _Change(
+        Step.REMOVE,
+        to_job=lambda tx, job: tx.remove(job, reason),
         to_factory=Transaction.remove_factory,
+        warnings_about=_warnings_about_removal,
     )
-    if dag_jobs:
-        outcome.warnings.append(
-            f"no job event log is written, so the rest of a DAG will not learn that {some_of(dag_jobs)} left. "
-            "It is better to hold such jobs here, and use condor_rm once the schedd runs"
-        )
-    return outcome
+    return _apply(change, target, jobs, constraint)
 
 
 def edit(
@@ -78,46 +72,89 @@ def edit(
         for name in deletions:
             tx.delete(job, name)
 
-    return _for_each(target, jobs, constraint, step=None, to_job=to_job)
+    return _apply(_Change(None, to_job), target, jobs, constraint)
 
 
-def _for_each(
-    target: Target,
-    jobs: list[str],
-    constraint: str | None,
-    *,
-    step: Step | None,  # None for an edit, which any job allows
-    to_job: Callable[[Transaction, str], None],
-    to_factory: Callable[[Transaction, int], None] | None = None,
-    if_paused: bool | None = None,  # which factories that is for; None means all
-) -> Outcome:
+def _apply(change: _Change, target: Target, jobs: list[str], constraint: str | None) -> Outcome:
     """A job named by its id must allow the change. Of a cluster or a constraint, those that do not are passed over."""
     if not jobs and constraint is None:
         raise InvalidValueError(f"name jobs (12.0), clusters (12), or a {argument('constraint')}")
-    named, outcome = [parse_job_or_cluster(job) for job in jobs], Outcome()
+    named, outcome = [keys.parse_job_or_cluster(job) for job in jobs], Outcome()
     expression = None if constraint is None else syntax.expression(constraint)
     by_id = {keys.make(cluster, proc) for cluster, proc in named if proc is not None}
     clusters = {keys.of_cluster(cluster) for cluster, proc in named if proc is None}
     with changing(target, outcome.warnings) as pending:
-        state, transaction = pending.committed.state, Transaction(pending)
-        if absent := [job for job, (c, p) in zip(jobs, named, strict=True) if not _is_in(state, c, p)]:
+        state, transaction = pending.committed.state, Transaction(pending, offline=True)
+        if absent := [job for job, numbers in zip(jobs, named, strict=True) if not _is_in(state, *numbers)]:
             raise NoSuchJobError(f"there is no job or cluster {some_of(absent)}; nothing was changed")
-        table = JobTable(state)
+        table = everyone = JobTable(state)
         if named:
             table = table.kept(key in by_id or keys.cluster_of(key) in clusters for key in table.keys)
-        table = (table if expression is None else table.where(expression)).sorted()
-        for factory in factories(state) if to_factory and expression is None else ():
-            is_named = factory.unfinished and keys.of_cluster(factory.cluster) in clusters
-            if to_factory and is_named and if_paused in (None, factory.paused):
-                to_factory(transaction, factory.cluster)
-                outcome.factories.append(factory.cluster)
-        for job in table:
-            if job.key in by_id or step is None or (job.status != codes.REMOVED and not lifecycle.why_not(step, job)):
-                to_job(transaction, job.key.decode())
-                outcome.jobs.append(job.key.decode())
+        if expression is not None:
+            table = table.where(expression)
+            outcome.warnings += table.warnings()
+        elif change.to_factory:
+            for factory in unfinished_factories(state):
+                if factory.ad.key in clusters and change.if_paused in (None, factory.paused):
+                    change.to_factory(transaction, factory.cluster)
+                    outcome.factories.append(factory.cluster)
+        changed = _change_jobs(change, transaction, everyone, set(table.keys), by_id)
+        outcome.jobs = keys.ids(job.key for job in changed)
         if not outcome.jobs and not outcome.factories:
-            raise NoSuchJobError("no job matches that this applies to; nothing was changed")
+            raise NoSuchJobError(
+                "\n".join(["no job matches that this applies to; nothing was changed", *table.warnings()])
+            )
+        outcome.warnings += change.warnings_about(changed)
     return outcome
+
+
+def _change_jobs(
+    change: _Change, transaction: Transaction, everyone: JobTable, selected: set[Key], by_id: set[Key]
+) -> list[Ad]:
+    step = change.step
+    if step is None:
+        changed = list(everyone.only(selected).sorted())
+    else:
+        if step is Step.HOLD:
+            _require_unfinished(everyone.only(selected & by_id))
+        changed = [
+            job
+            for job in everyone.only(kinds.with_all_nodes(everyone, selected)).sorted()
+            if job.key in by_id or (job.status != codes.REMOVED and not lifecycle.why_not(step, job))
+        ]
+    done = set[Key]()  # the parallel clusters, each of which takes a step as a whole
+    for job in changed:
+        if (cluster := keys.cluster_of(job.key)) not in done:
+            change.to_job(transaction, job.key.decode())
+            if step is not None and kinds.is_parallel(job):
+                done.add(cluster)
+    return changed
+
+
+def _require_unfinished(jobs: JobTable) -> None:
+    for job in jobs.with_status(codes.COMPLETED):
+        raise InvalidTransitionError(
+            f"cannot hold job {job.key.decode()}: it is completed. To get it out of the queue, use `jobqueue rm`"
+        )
+
+
+def _warnings_about_release(jobs: list[Ad]) -> list[str]:
+    removed = keys.ids(job.key for job in jobs if job.integer("JobStatusOnRelease") == codes.REMOVED)
+    return [f"JobStatusOnRelease makes these jobs removed, not idle: {some_of(removed)}"] if removed else []
+
+
+def _warnings_about_removal(jobs: list[Ad]) -> list[str]:
+    warnings = []
+    if dag_jobs := keys.ids(job.key for job in jobs if job.raw("DAGManJobId") or job.raw("OtherJobRemoveRequirements")):
+        warnings.append(
+            f"no job event log is written, so the rest of a DAG will not learn that {some_of(dag_jobs)} left. "
+            "It is better to hold such jobs here, and use condor_rm once the schedd runs"
+        )
+    if remote := keys.ids(job.key for job in jobs if kinds.has_remote_job(job)):
+        warnings.append(
+            f"these stay in the queue as removed, until a schedd cancels their remote jobs: {some_of(remote)}"
+        )
+    return warnings
 
 
 def _is_in(state: State, cluster: int, proc: int | None) -> bool:

@@ -1,44 +1,77 @@
 """``submit``: new jobs from a user's ads."""
 
+import re
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from jobqueue.classad import values
 from jobqueue.classad.adfile import UserAd
-from jobqueue.model import codes, lifecycle, submission
+from jobqueue.classad.types import Value
+from jobqueue.errors import RefusedError
+from jobqueue.model import codes, kinds, lifecycle, submission
 from jobqueue.model.state import State
+from jobqueue.spool import layout
 from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.transaction import Transaction
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
-# What a dump of another queue says about a job's life there.
-_OF_ANOTHER_LIFE = {
-    *submission.IDS,
-    *map(str.lower, lifecycle.CLAIM_ATTRIBUTES),
-    *"totalsubmitprocs currenthosts servertime autoclusterid autoclusterattrs jobsetid".split(),
-    *"jobfinishedhookdone enteredcurrentstatus lastjobstatus qdate".split(),
-}
+# What a dump of another queue says about a job's life there, as against what its owner asked for. With some of these
+# a schedd would take the job for finished, or for another's to run, and never start it.
+_EARLIER_RUN = re.compile(
+    "|".join([*submission.IDS, *lifecycle.CLAIM_ATTRIBUTES])
+    + r"""|TotalSubmitProcs|CurrentHosts|OrigMaxHosts|ServerTime|AutoCluster(Id|Attrs)|JobSetId|OsUser
+    |QDate|EnteredCurrentStatus|(Last|Initial)JobStatus|JobStatusOnRelease|JobFinishedHookDone|JobMaterialize\w+
+    |TerminationPending|CompletionDate|Exit(Code|Signal|BySignal|Status|Reason)|JobCoreDumped|ToE|\w+EventLogged
+    |Managed|ManagedManager|ManagedScratch|Routed(ToJobId|FromJobId|By)|RouteName
+    |GridJob(Id|Status)|GridResourceUnavailableTime|LastRemoteStatusUpdate|JobLeaseExpiration|DelegatedProxyExpiration
+    |(Last)?(Remove|Release|Vacate)Reason(Code|SubCode)?|LastHoldReason(Code|SubCode)?|JobCoolDownExpiration
+    |Last(RemoteHost|RemoteHosts|RemotePool|RemoteWallClockTime|PublicClaimId|JobLeaseRenewal|MatchTime|VacateTime)
+    |Last(RejMatchTime|RejMatchReason|RejMatchNegotiator|SuspensionTime|CheckpointTime)|FirstJobMatchDate
+    |Job(Current(Start|Finish|Reconnect)\w*|LastStartDate|StartDate|RunCount|DisconnectedDate|CheckpointNumber)
+    |Num(Ckpts(_RAW)?|Holds(ByReason)?|Job(Completions|Matches|Starts|Reconnects|CoolDowns)|Restarts|SystemHolds)
+    |Num(Shadow(Starts|Exceptions)|Vacates\w*|(In|Out)putTransferStarts)|TotalSuspensions|WallClockCheckpoint
+    |(Cumulative)?Remote(WallClockTime|UserCpu|SysCpu)|(Committed|Cumulative)(Slot|Suspension|Transfer)?Time
+    |Activation\w*Duration|Bytes(Sent|Recvd)|(Recent)?Block(Read|Write)(s|Kbytes)|(Recent)?StatsLifetime\w*
+    |Transfer(In|Out)(Queued|Started|Finished)|Transfer(In|Out)put(Stats|FileCounts)|SpooledOutputFiles
+    |(Cpus|Memory|Disk|GPUs)Provisioned|CpusUsage|MachineAttr\w+[0-9]|MATCH_\w+|ScratchDirFileCount""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_OF_A_HOLD = ("jobstatus", "holdreason", "holdreasoncode", "holdreasonsubcode")
 
 
-def submit(target: Target, ads: list[UserAd]) -> Outcome:
+@dataclass
+class Submitted(Outcome):
+    dropped_attributes: list[str] = field(default_factory=list)  # of an earlier run
+
+
+def submit(target: Target, ads: list[UserAd]) -> Submitted:
     """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
-    outcome, directory = Outcome(), target.spool.directory
-    create = not directory.exists() or not any(directory.iterdir())
+    outcome, dropped, spool = Submitted(), set[str](), target.spool
+    for number, ad in enumerate(ads, 1):
+        _require_self_contained(ad, number)
     clusters = [
-        [_as_new(ad) for _, ad in group]
+        [_as_new(ad, dropped) for _, ad in group]
         for _, group in groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
     ]
+    create = not spool.log.exists() and not (spool.directory.exists() and any(spool.directory.iterdir()))
     if create and not target.dry_run:  # a bad ad must not leave a new, empty spool
-        for procs in clusters:
-            Transaction(PendingChanges(CommittedState(State()))).submit(procs[0], procs=procs)
+        _add(clusters, PendingChanges(CommittedState(State(), spool.settings)))
     with changing(target, outcome.warnings, create=create) as pending:
-        for procs in clusters:
-            shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}
-            own = [{name: value for name, value in ad.items() if name not in shared} for ad in procs]
-            outcome.jobs += map(str, Transaction(pending).submit(shared, procs=own))
+        outcome.jobs = _add(clusters, pending)
+    outcome.dropped_attributes = sorted(dropped, key=str.lower)
     return outcome
 
 
-def _get(ad: UserAd, lower: str) -> bytes | None:
+def _add(clusters: list[list[UserAd]], pending: PendingChanges) -> list[str]:
+    jobs: list[str] = []
+    for procs in clusters:
+        shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}
+        own = [{name: value for name, value in ad.items() if name not in shared} for ad in procs]
+        jobs += map(str, Transaction(pending).submit(shared, procs=own))
+    return jobs
+
+
+def _get(ad: UserAd, lower: str) -> Value | None:
     return next((values.encode(value) for name, value in ad.items() if name.lower() == lower), None)
 
 
@@ -46,11 +79,42 @@ def _has(ad: UserAd, name: str, value: object) -> bool:
     return name in ad and repr(ad[name]) == repr(value)
 
 
-def _as_new(ad: UserAd) -> UserAd:
-    """A job that was running or finished where it was dumped starts afresh."""
-    dropped = _OF_ANOTHER_LIFE | (set() if _get(ad, "jobstatus") == values.encode(codes.HELD) else {"jobstatus"})
-    return {
-        name: value
-        for name, value in ad.items()
-        if (lower := values.checked_name(name).lower()) not in dropped and not lower.startswith("jobmaterialize")
-    }
+def _as_new(ad: UserAd, dropped: set[str]) -> UserAd:
+    """A job that was running or finished where it was dumped starts afresh. One that was held stays so."""
+    status, kept = values.as_int(_get(ad, "jobstatus")), {}
+    for name, value in ad.items():
+        is_old_status = status != codes.HELD and name.lower() in _OF_A_HOLD
+        if not (is_old_status or _EARLIER_RUN.fullmatch(values.checked_name(name))):
+            kept[name] = value
+        elif not (name.lower() == "jobstatus" and status == codes.IDLE):
+            dropped.add(name)
+    return kept
+
+
+def _require_self_contained(ad: UserAd, number: int) -> None:
+    def text(lower: str) -> str:
+        return values.as_str(_get(ad, lower)) or ""
+
+    def integer(lower: str) -> int | None:
+        return values.as_int(_get(ad, lower))
+
+    is_cluster_ad = _get(ad, "procid") is None
+    unmade = (integer("totalsubmitprocs") or 0) - (integer("jobmaterializenextprocid") or 0)
+    if kinds.is_dagman(integer("jobuniverse"), text("cmd")) and _get(ad, "clusterid"):
+        problem = "is a DAG's manager, which knows its nodes by their old ids"
+    elif integer("dagmanjobid") is not None:
+        problem = "is a node of a DAG, whose manager would not know it under a new id"
+    elif text("jobmaterializedigestfile") and (is_cluster_ad or unmade > 0):
+        problem = "is from a factory, and the jobs that it has yet to make would be lost"
+    elif (
+        any(text(name).endswith(layout.SANDBOX_SUFFIX) for name in ("iwd", "cmd"))
+        or integer("holdreasoncode") == codes.HOLD_SPOOLING
+    ):
+        problem = "is a spooled job's, whose files lie in the old spool"
+    else:
+        return
+    raise RefusedError(
+        f"ad number {number} {problem}. It cannot work alone: that takes a merge of the two spools, not of ads. "
+        "To move a whole queue, use `jobqueue migrate` or `jobqueue restore`",
+        code="not-self-contained",
+    )

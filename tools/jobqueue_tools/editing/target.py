@@ -10,9 +10,10 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.state import State
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.settings import Configured
 from jobqueue.store import recovery
 from jobqueue.store.pending import CommittedState, PendingChanges
-from jobqueue.store.store import KEEP_GENERATIONS, Store, raw_transaction, require_current
+from jobqueue.store.store import KEEP_GENERATIONS, Store, has_long_line, raw_transaction, require_current
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,15 @@ class Outcome:
 def changing(target: Target, warnings: list[str], *, create: bool = False) -> Iterator[PendingChanges]:
     """Changes that are committed when the block ends, or, in a dry run, thrown away."""
     spool = target.spool
+    warnings += filter(None, [spool.location_warning])
     if not target.dry_run:
         # No compaction by itself: that would rotate away history which the administrator may be about to need.
-        with open_store(target, create=create) as store, raw_transaction(store) as pending:
-            yield pending
+        with open_store(target, create=create) as store:
+            with raw_transaction(store) as pending:
+                yield pending
+            if has_long_line(store):
+                store.compact()
+                warnings.append("the log had a line past the limit of 64 MiB, so it was compacted")
         return
     require_current(spool)
     try:
@@ -47,13 +53,13 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
     if not create or spool.log.exists():
         with LogFile.open(spool.log) as log:
             state = recovery.load_for_writing(log)[0]
-    yield PendingChanges(CommittedState(state))
+    yield PendingChanges(CommittedState(state, spool.settings))
 
 
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
     require_current(target.spool)
     return Store.open(
-        target.spool.directory,
+        Configured(target.spool.directory, target.spool.settings.knobs),
         log=target.spool.log,
         create=create,
         assume_stopped=target.assume_stopped,

@@ -9,8 +9,8 @@ from jobqueue.errors import NoSuchJobError
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.events.event import Event
 from jobqueue_replay.events.reader import events_of
-from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.inspecting.indexing import caught_up
 
 Warn = Callable[[list[str]], None]
@@ -48,7 +48,7 @@ def watch(
                 continue
             # A compaction makes no event, so the file's time tells of that.
             if index and (written := (spool.log.stat().st_ctime_ns, latest)) != indexed:
-                with open_source(spool.directory, spool.log) as source, caught_up(source, index, zone) as (_, update):
+                with SpoolSource(spool) as source, caught_up(source, index, zone) as (_, update):
                     warn(update.warnings)
                 indexed = written
             yield None

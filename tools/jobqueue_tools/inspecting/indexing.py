@@ -29,6 +29,6 @@ def caught_up(source: Source, path: Path, zone: tzinfo | None) -> Iterator[tuple
 
     with opened(path) as index:
         update = index.catch_up(source, zone)
-        update.warnings += source.warnings_about_count(index.job_count)
+        update.warnings += source.warnings(index.job_count)
         update.position = source.position_in_queue(update.position)
         yield index, update

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from jobqueue.classad import values
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
-from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model import cluster_counter, codes, kinds, lifecycle
 from jobqueue.model.ad import Ad
+from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -34,26 +35,26 @@ class RepairPlan:
 
 
 def plan_repair(source: Source, backup: Source | None = None) -> RepairPlan:
-    log = source.current
+    log, numbering = source.current, source.settings.numbering
     if backup:
         require_same_queue(log, backup)
     salvage = Salvage(log).read()
-    inventory = take_inventory(salvage)
+    inventory = take_inventory(salvage, numbering)
     plan = RepairPlan(salvage, inventory, salvage.state)
     plan.needed = bool(
         salvage.damage
         or salvage.editor_marks
         or inventory.faults
         or inventory.adopted
-        or startup.above_counter(salvage.state) is not None
-        or startup.factory_above_counter(salvage.state)
+        or startup.above_counter(salvage.state, numbering) is not None
+        or startup.factory_above_counter(salvage.state, numbering)
     )
     if plan.needed:
         suspects = _suspects(salvage, inventory)
         highest = _take_from_copies(plan, suspects, source, backup)
         _make_loadable(plan, suspects)
         _hold(plan, suspects)
-        _raise_counter(plan, highest)
+        _raise_counter(plan, highest, numbering)
     return plan
 
 
@@ -78,7 +79,7 @@ def _take_from_copies(plan: RepairPlan, suspects: dict[Key, str], source: Source
     may_hide_ads = any(damage.may_hide_records for damage in salvage.damage)
     highest = 0
     for copy in fallback_copies(source, backup, salvage.log, wanted) if wanted or may_hide_ads else ():
-        highest = max(highest, cluster_counter.next_unused(copy.state))
+        highest = max(highest, cluster_counter.next_unused(copy.state, source.settings.numbering))
         for key in sorted(wanted, key=keys.numbers):
             if (known := copy.last_known(key)) and (_fill(plan, known, copy) or copy.log is not salvage.log):
                 wanted.discard(key)
@@ -159,6 +160,8 @@ def _hold(plan: RepairPlan, suspects: dict[Key, str]) -> None:
             for key in members.pop(cluster, ()):
                 if key not in reasons and state.job(key).status == codes.IDLE:
                     reasons[key] = "a damaged transaction changed other jobs of its cluster"
+    for key in kinds.with_all_nodes(JobTable(state), set(reasons)):
+        reasons.setdefault(key, "another node of this parallel job is held")
     for key in sorted(reasons, key=keys.numbers):
         job, reason = state.job(key), reasons[key]
         if job.status == codes.HELD:
@@ -170,10 +173,14 @@ def _hold(plan: RepairPlan, suspects: dict[Key, str]) -> None:
         state.apply(records.changes(key, lifecycle.hold_for_review(job, now, text)))
 
 
-def _raise_counter(plan: RepairPlan, highest: int) -> None:
+def _raise_counter(plan: RepairPlan, highest: int, numbering: Numbering) -> None:
     state, salvage = plan.state, plan.salvage
+    if numbering.last and cluster_counter.stored(state):
+        return  # numbers wrap, so a higher one is no later one
     left = (keys.cluster_number(key) + 1 for key in salvage.destroyed | plan.lost.keys())
-    needed = min(max(highest, cluster_counter.next_unused(state), max(left, default=0)), cluster_counter.HIGHEST)
+    needed = min(
+        max(highest, cluster_counter.next_unused(state, numbering), max(left, default=0)), cluster_counter.HIGHEST
+    )
     if needed != cluster_counter.stored(state):
         state.apply(cluster_counter.raising_to(needed, state))
         plan.next_cluster = needed

@@ -8,8 +8,10 @@ from jobqueue.errors import JobQueueError
 from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
 from jobqueue_replay.sources.opening import open_source
-from jobqueue_tools.checking.check import check_log
-from jobqueue_tools.shutdown.verdict import Problem, ShutdownTotals, unknown, verdict_on
+from jobqueue_tools.checking.check import check_start
+from jobqueue_tools.checking.findings import Problem
+from jobqueue_tools.shutdown.report import Outage, ShutdownTotals, unknown
+from jobqueue_tools.shutdown.verdict import verdict_on
 
 
 class Member(BaseModel):
@@ -41,7 +43,7 @@ def _member(name: str, downtime: float | None) -> Member:
         with open_source(name) as source:
             require_log(source.current)
             age = max(int(time.time() - source.current.modified), 0)
-            report = verdict_on(source, check_log(source), downtime, False, None)
+            report = verdict_on(source, check_start(source), Outage(downtime))
     except JobQueueError as error:
         report = unknown(error)
     except OSError as error:

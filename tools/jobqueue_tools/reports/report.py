@@ -22,8 +22,9 @@ from jobqueue_replay.events.reader import events_of
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
-from jobqueue_tools.checking.check import check_all, check_log
+from jobqueue_tools.checking.check import check_all, check_start
 from jobqueue_tools.reports.stats import hold_stats
+from jobqueue_tools.shutdown.report import Outage
 from jobqueue_tools.shutdown.verdict import verdict_on
 
 _LINES = {"idle": (codes.IDLE,), "running": (codes.RUNNING, codes.TRANSFERRING), "held": (codes.HELD,)}
@@ -55,7 +56,7 @@ def write_report(
 
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
     require_log(source.current)
-    verdict, examined = verdict_on(source, check_log(source), downtime, False, None), check_all(source)
+    verdict, examined = verdict_on(source, check_start(source), Outage(downtime)), check_all(source)
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

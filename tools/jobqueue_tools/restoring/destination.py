@@ -10,20 +10,27 @@ from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.file import LogFile
 from jobqueue.model.factories import factories
 from jobqueue.model.replay import ReplayResult, replay
-from jobqueue.spool import layout
-from jobqueue.spool.layout import LOG_NAME, Spool
+from jobqueue.spool.host import locate
+from jobqueue.spool.layout import LOG_NAME, Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
+from jobqueue.spool.settings import Configured, Settings, declared_with
 from jobqueue.text import counted, some_of
+from jobqueue_replay.archive.manifest import Origin
 from jobqueue_tools.staging import dated
 
 STAGING_NAME = f"{LOG_NAME}.staging"
 
 
 class Destination:
-    def __init__(self, path: Path, log: Path | None, *, assume_stopped: bool) -> None:
-        self.path = Path(os.path.abspath(path.expanduser()))
-        self.spool = Spool(self.path, Path(os.path.abspath(log.expanduser())) if log else self.path / LOG_NAME)
+    def __init__(self, where: StrPath, log: StrPath | None, *, assume_stopped: bool) -> None:
+        self.path = Path(os.path.abspath(Path(where).expanduser()))
+        log = os.path.abspath(Path(log).expanduser()) if log else None
+        self.spool = Spool(self.path, Path(log or self.path / LOG_NAME))
+        if not self.path.is_file():
+            self.spool = locate(Configured(self.path, declared_with(where)), log)
+        # Has the user or the schedd's configuration said where the log goes?
+        self.is_log_placed = bool(log or self.spool.settings.text("JOB_QUEUE_LOG"))
         self._assume_stopped = assume_stopped
         self.exists = os.path.lexists(self.path)
         self._arrives_whole = not self.exists and not self.spool.has_log_elsewhere
@@ -31,6 +38,10 @@ class Destination:
         self.staging = (
             self.path.with_name(f".{self.path.name}.staging") if self._arrives_whole else self.path / STAGING_NAME
         )
+
+    def settings_with(self, origin: Origin) -> Settings:
+        """What is not known of the schedd here is taken to be as it was at the origin."""
+        return Settings({**Settings(origin.settings).moved(origin.path, self.path).knobs, **self.spool.settings.knobs})
 
     def queue(self) -> ReplayResult | None:
         log_path = self.spool.log
@@ -57,7 +68,7 @@ class Destination:
             if jobs or queue.cut_short or any(factory.unfinished for factory in factories(queue.state)):
                 raise _occupied(f"{self.path} holds a queue with {counted(jobs, 'job') if jobs else 'work to come'}")
         elif self.exists and not self.staging.exists():
-            strangers = sorted(name for name in os.listdir(self.path) if not layout.is_spared_by_preen(name))
+            strangers = sorted(name for name in os.listdir(self.path) if not self.spool.is_of_htcondor(name))
             if strangers:
                 raise _occupied(f"{self.path} is neither empty nor a spool: it holds {some_of(strangers, 3)}")
 

@@ -8,6 +8,8 @@ from jobqueue import disk
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
+from jobqueue.model.factories import unfinished_factories
+from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import locked
@@ -15,7 +17,7 @@ from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import ImageRequest, Source
-from jobqueue_tools.checking.check import check_log
+from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all, run_check
 from jobqueue_tools.restoring.relocation import Relocation, is_digest
 from jobqueue_tools.restoring.remote import parse_remote, restore_there
@@ -39,7 +41,7 @@ def migrate(
     dry_run: bool = False,
 ) -> RestoreReport:
     """``destination`` is a directory or ``HOST:DIRECTORY``. A dry run reports failed checks without raising."""
-    remote, origin = parse_remote(os.fspath(destination)), Spool.at(spool, log)
+    remote, origin = parse_remote(os.fspath(destination)), locate(spool, log)
     options = RestoreOptions(
         relocation or Relocation(),
         keep_claims,
@@ -78,9 +80,13 @@ def migrate(
             report.destination = f"{remote.host}:{report.destination}"
             report.warnings[:0] = image.warnings
         else:
-            report = restore_image(image, Path(destination), options, require_still_stopped)
+            report = restore_image(image, destination, options, require_still_stopped)
         report.checks[:0] = checks
-        report.warnings += _costs(retire_source)
+        if not retire_source and (report.jobs or unfinished_factories(image.state)):
+            report.warnings.append(
+                "the source still has these jobs. If a schedd starts on it too, they run twice; "
+                f"see {argument('retire_source', True)}"
+            )
         if retire_source and not dry_run:
             require_still_stopped()
             report.retired = str(_retire(origin))
@@ -95,7 +101,7 @@ def _require_apart(spool: Spool, destination: Path | None) -> None:
 
 
 def _require_sound(source: Source) -> None:
-    for finding in check_log(source).report.findings:
+    for finding in check_start(source).report.findings:
         if finding.severity == "error":
             where = f", at line {finding.line}" if finding.line else ""
             raise RefusedError(
@@ -109,16 +115,6 @@ def _image_to_move(source: Source, dry_run: bool) -> SpoolImage:
     if dry_run:  # the plan needs no other file's content
         image.contents = ((entry, content) for entry, content in image.contents if is_digest(entry))
     return image
-
-
-def _costs(retire_source: bool) -> list[str]:
-    costs = ["going to an older HTCondor than the source's can make a DAG run a node twice"]
-    if not retire_source:
-        costs.append(
-            f"the source still has these jobs. If a schedd starts on it too, they run twice; "
-            f"see {argument('retire_source', True)}"
-        )
-    return costs
 
 
 def _retire(spool: Spool) -> Path:

@@ -6,7 +6,7 @@ import time
 from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys, records
-from jobqueue.model import cluster_counter, lifecycle
+from jobqueue.model import cluster_counter, kinds, lifecycle
 from jobqueue.model.factories import factories
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
@@ -30,12 +30,12 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport)
     report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
     if not options.rerun_finished:
         reason = "jobqueue restore: this job finished or left the queue after the moment restored, and would run again"
-        for key in map(keys.of_job, report.rerun):
+        held = kinds.with_all_nodes(JobTable(state), set(map(keys.of_job, report.rerun)))
+        for key in held:
             state.apply(records.changes(key, lifecycle.hold_for_review(state.job(key), now, reason)))
-        report.held = list(report.rerun)
+        report.held = keys.ids(held)
     if not (in_place if options.keep_claims is None else options.keep_claims):
-        table = JobTable(state)
-        for active in table.kept(map(lifecycle.has_process, *table.integers("JobStatus", "CurrentHosts"))).sorted():
+        for active in kinds.with_process_here(JobTable(state)):
             state.apply(records.changes(active.key, lifecycle.requeue(active, now)))
             report.restarted.append(active.key.decode())
     absent = spooled_paths(state).keys() - {entry.path for entry in manifest.entries}
@@ -52,10 +52,12 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport)
             report.warnings.append(f"factory {factory.cluster} is paused: {reason}")
 
 
-def plan_needs(image: SpoolImage, new_spool: str, report: RestoreReport) -> None:
+def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, report: RestoreReport) -> None:
     state = image.state
     report.missing_accounts = needs.missing_accounts(state)
-    report.needed_paths = needs.outside_paths(state, new_spool)
+    credentials, warnings = needs.credentials(state, destination.settings_with(image.manifest.origin))
+    report.needed_paths = sorted({*needs.outside_paths(state, new_spool), *credentials})
+    report.warnings += warnings + needs.version_warnings(state, destination.spool)
     report.missing_paths = [path for path in report.needed_paths if not os.path.exists(path)]
     if faults := startup.unloadable(JobTable(state)):
         report.warnings.append(f"a schedd will not load {some_of(keys.ids(faults))}: run `jobqueue repair` first")
@@ -71,7 +73,11 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
     is_in_place = not options.is_move and str(destination.path) == image.manifest.origin.path
     if vacant.ok and not is_in_place:
         vacant = run_check(vacant.name, destination.require_no_sandboxes)
-    report.next_cluster = max(image.manifest.next_cluster, cluster_counter.next_unused(present.state) if present else 0)
+    numbering = destination.settings_with(image.manifest.origin).numbering
+    report.next_cluster = cluster_counter.next_unused(state, numbering)
+    if not numbering.last:  # where numbers wrap, a higher one is no later one
+        used_there = cluster_counter.next_unused(present.state, numbering) if present else 0
+        report.next_cluster = max(report.next_cluster, image.manifest.next_cluster, used_there)
     if report.next_cluster != cluster_counter.stored(state):
         state.apply(cluster_counter.raising_to(report.next_cluster, state))
     # Only a move's own work has the next generation. The source under another name, or a plain copy, does not.
@@ -107,7 +113,7 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
         vacant,
         run_check("the destination has room", lambda: destination.require_room(size)),
     ]
-    if not options.new_log and not (placed := run_check("the log has its place", require_place_for_log)).ok:
+    if not destination.is_log_placed and not (placed := run_check("the log has its place", require_place_for_log)).ok:
         report.checks.append(placed)
     if options.is_move:
         report.checks.append(run_check("every owner has an account there", require_accounts))

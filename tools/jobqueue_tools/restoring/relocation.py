@@ -18,9 +18,10 @@ from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.text import some_of, to_bytes, to_text
 from jobqueue_replay.archive.manifest import Entry
+from jobqueue_tools.restoring.needs import CREDENTIAL_FILES
 
-_PATHS = """iwd cmd in out err userlog dagmannodeslog x509userproxy scitokensfile containerimage jobsubmitfile
-jobmaterializedigestfile jobmaterializeitemsfile"""
+_PATHS = """iwd cmd in out err userlog dagmannodeslog containerimage jobsubmitfile
+jobmaterializedigestfile jobmaterializeitemsfile """ + " ".join(CREDENTIAL_FILES).lower()
 _LISTS = "transferinput transferoutput transfercheckpoint spooledoutputfiles jarfiles"
 _PAIRS = "transferoutputremaps transferplugins"
 # Where each attribute's paths are, as a pattern whose matches are whole paths.

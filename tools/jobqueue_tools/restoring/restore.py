@@ -11,6 +11,7 @@ from typing import IO
 from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
+from jobqueue.spool import layout
 from jobqueue.spool.layout import LOG_NAME, VERSION_NAME, VERSION_TEXT, StrPath
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
@@ -47,14 +48,18 @@ def restore(
         relocation or Relocation(), keep_claims, rerun_finished, assume_stopped, dry_run, new_log=new_log
     )
     request = ImageRequest(None if at is None else parse_target(at), log_timezone, files, skip_bad_files)
-    return restore_with(source, Path(destination), options, request, log)
+    return restore_with(source, destination, options, request, log)
 
 
 def restore_with(
-    source: StrPath | IO[bytes], destination: Path, options: RestoreOptions, request: ImageRequest, log: StrPath | None
+    source: StrPath | IO[bytes],
+    destination: StrPath,
+    options: RestoreOptions,
+    request: ImageRequest,
+    log: StrPath | None,
 ) -> RestoreReport:
     directory = Path(source) if isinstance(source, str | os.PathLike) and os.path.isdir(source) else None
-    if directory and destination.resolve().is_relative_to(directory.resolve()):
+    if directory and Path(destination).resolve().is_relative_to(directory.resolve()):
         raise RefusedError(f"{destination} is {directory}, or lies inside it", code="destination-not-empty")
     if log and not options.new_log and (not directory or is_repository(directory)):
         # Such a source brings its own log, so the one named can only be the destination's.
@@ -64,12 +69,14 @@ def restore_with(
 
 
 def restore_image(
-    image: SpoolImage, path: Path, options: RestoreOptions, before_publishing: Callable[[], None] = lambda: None
+    image: SpoolImage, path: StrPath, options: RestoreOptions, before_publishing: Callable[[], None] = lambda: None
 ) -> RestoreReport:
     manifest, state, changes = image.manifest, image.state, Changes()
-    destination = Destination(
-        path, Path(options.new_log) if options.new_log else None, assume_stopped=options.assume_stopped
-    )
+    destination = Destination(path, options.new_log, assume_stopped=options.assume_stopped)
+    # With another master's lock in it, the master here would not start the schedd. Older copies can hold one.
+    manifest.entries = [entry for entry in manifest.entries if not layout.is_ha_lock(entry.path)]
+    image.contents = (item for item in image.contents if not layout.is_ha_lock(item[0].path))
+    image.warnings += filter(None, [destination.spool.location_warning])
     listed = [entry for entry in manifest.entries if entry.kind == "file"]
     report = RestoreReport(
         dry_run=options.dry_run,
@@ -87,7 +94,7 @@ def restore_image(
     if not options.is_move and destination.path.is_dir() and destination.spool.log.parent.is_dir():
         learn_from_destination(manifest, state, destination.spool)
     plan_jobs(image, options, report)
-    plan_needs(image, relocator.new_spool, report)
+    plan_needs(image, destination, relocator.new_spool, report)
     plan_checks(image, destination, options, report)
 
     if not options.dry_run:
@@ -115,7 +122,9 @@ def restore_image(
 
 
 def _stage_log(staged: Path, image: SpoolImage, accounts: Accounts) -> None:
-    if not os.path.lexists(staged / VERSION_NAME):
+    # Only while that file is missing does a schedd move the sandboxes of a flat spool to their places.
+    is_flat = any(layout.flat_owner_of(entry.path) for entry in image.manifest.entries)
+    if not os.path.lexists(staged / VERSION_NAME) and not is_flat:
         disk.write_file(staged / VERSION_NAME, [VERSION_TEXT], accounts.of_condor(0o644))
     # A generation of its own, so that backups, indexes and cursors of this queue can go on.
     lines = image.state.compacted(image.manifest.last_generation + 1, image.manifest.position.birth or int(time.time()))

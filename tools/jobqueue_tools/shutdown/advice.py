@@ -8,7 +8,7 @@ from jobqueue.model.factories import Factory
 from jobqueue.model.totals import CountKey
 from jobqueue.text import counted, some_of
 from jobqueue_replay.times import format_duration
-from jobqueue_tools.shutdown.risks import Active
+from jobqueue_tools.shutdown.risks import Exposed, Stake
 
 _STOP_STARTS = (
     "Stop new starts: set START_VANILLA_UNIVERSE, START_LOCAL_UNIVERSE and START_SCHEDULER_UNIVERSE to false, "
@@ -28,17 +28,24 @@ def stopping_starts(kinds: Mapping[CountKey, int], factories: list[Factory]) -> 
         yield f"A factory goes on making jobs until it is held: condor_hold {' '.join(making)}"
 
 
-def draining(active: list[Active], longest: int | None, downtime: float | None) -> Iterator[str]:
-    if dags := [job.key.decode() for job in active if job.is_dag]:
+def draining(exposed: list[Exposed], longest: int | None, downtime: float | None) -> Iterator[str]:
+    if dags := [job.key.decode() for job in exposed if job.stake is Stake.DAG]:
         yield f"Do not set MAX_JOBS_SUBMITTED = 0: it makes a running DAG ({some_of(dags)}) fail."
         if downtime is None:
             yield endless_dag(dags)
-    if suspended := [job.key.decode() for job in active if job.status == codes.SUSPENDED]:
+    if suspended := [job.key.decode() for job in exposed if job.status == codes.SUSPENDED]:
         yield f"A suspended job ({some_of(suspended)}) does not end until it is continued: condor_continue."
     if longest is None or longest >= 60:
         limit = "however long" if longest is None else f"of up to {format_duration(longest)}"
         yield f"An outage {limit} loses nothing. Give its length with {argument('downtime')}."
     yield "Wait for the rest: `jobqueue shutdown-check --wait` does that."
+
+
+def about_the_margin(margin: float) -> str:
+    return (
+        f"Each lease is taken to end {format_duration(margin)} early, since an execute node counts from its own last "
+        f"report. If the nodes' STARTER_UPDATE_INTERVAL is longer than that, give it with {argument('lease_margin')}."
+    )
 
 
 def endless_dag(dags: list[str]) -> str:

@@ -1,62 +1,129 @@
 """What stopping the schedd would do to each job."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
+from math import inf
 from typing import NamedTuple
 
-from jobqueue.classad import values
+from jobqueue.classad import evaluation
+from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes
-from jobqueue.model.lifecycle import has_process
+from jobqueue.model import codes, kinds
 from jobqueue.model.table import JobTable
+from jobqueue.spool.settings import Settings
+from jobqueue_replay.times import LAST_SECOND, iso
+from jobqueue_tools.shutdown.report import Outage
 
-# The execute side counts a lease from its own last contact, which can be this much before the log's.
-LEASE_MARGIN = 300
-_RECONNECTING = (codes.VANILLA, codes.JAVA, codes.PARALLEL, codes.VM, codes.GRID)
+_RECONNECTING = (codes.VANILLA, codes.JAVA, codes.PARALLEL, codes.VM)
 
 
-class Active(NamedTuple):
-    """A job that has a process."""
+class Stake(Enum):
+    LEASED = auto()  # it runs on a slot, and reconnects if the schedd is back in time
+    UNPROTECTED = auto()  # it dies with the schedd
+    DAG = auto()  # DAGMan is killed, and picks its nodes up again
+    ELSEWHERE = auto()  # a grid site or a job router has it
+    DEFERRED = auto()  # it must start within a window of time
+
+
+class Exposed(NamedTuple):
+    """A job that an outage can touch."""
 
     key: Key
+    stake: Stake
     status: int | None
     universe: int | None
-    is_dag: bool
-    pool: str | None
     tolerates: float  # seconds of outage; 0 if it dies at once
-    has_lease: bool
-    run_time: float
+    pool: str | None = None
+    run_time: float = 0
+    deadline: float = 0  # of a deferred job
 
 
-def active_jobs(table: JobTable, now: float) -> Iterator[Active]:
-    busy = table.kept(map(has_process, *table.integers("JobStatus", "CurrentHosts"))).sorted()
+def lease_margin(outage: Outage, settings: Settings) -> float:
+    """An execute node counts a lease from its own last contact, which can be this much before the log's.
+
+    The node's STARTER_UPDATE_INTERVAL paces that. It is often set for a whole pool, so a longer one here is believed.
+    """
+    if outage.lease_margin is not None:
+        return outage.lease_margin
+    return max(settings.number("STARTER_UPDATE_INTERVAL", 0), 300)
+
+
+def exposed_jobs(table: JobTable, now: float, margin: float) -> list[Exposed]:
+    found = {job.key: job for job in _deferred(table, now)}
+    for job in (*_with_process(table, now, margin), *_elsewhere(table, now)):
+        if job.key not in found or job.tolerates < found[job.key].tolerates:
+            found[job.key] = job
+    return sorted(found.values(), key=lambda job: keys.numbers(job.key))
+
+
+def _with_process(table: JobTable, now: float, margin: float) -> Iterator[Exposed]:
+    busy = kinds.with_process_here(table)
     numbers = busy.integers(
         "JobStatus", "JobUniverse", "JobLeaseDuration", "LastJobLeaseRenewal", "JobCurrentStartDate", "ShadowBday"
     )
-    for key, command, pool, *row in zip(busy.keys, *busy.values("Cmd", "RemotePool"), *numbers, strict=True):
+    for key, command, pool, *row in zip(busy.keys, *busy.strings("Cmd", "RemotePool"), *numbers, strict=True):
         status, universe, lease, renewed, started, shadow_born = row
-        is_dag = universe == codes.SCHEDULER and (values.as_str(command) or "").rpartition("/")[2] == "condor_dagman"
-        has_lease = universe in _RECONNECTING and bool(lease and lease > 0 and renewed)
-        # A renewal cannot be later than now, whatever the clocks say.
-        left = min(renewed, now) + lease - LEASE_MARGIN - now if has_lease else 0
-        run_time = max(now - (started or shadow_born or now), 0)
-        tolerates = float("inf") if is_dag else max(left, 0)
-        yield Active(key, status, universe, is_dag, values.as_str(pool), tolerates, has_lease, run_time)
+        if universe == codes.PARALLEL:  # one shadow serves all nodes, and reports in the first one's ad
+            first = keys.make(keys.cluster_number(key), 0)
+            renewed = table.state.job(first).integer("LastJobLeaseRenewal") if first in table.state else renewed
+        if kinds.is_dagman(universe, command):
+            stake, tolerates = Stake.DAG, inf
+        elif universe in _RECONNECTING and lease and lease > 0 and renewed:
+            # A renewal cannot be later than now, whatever the clocks say.
+            stake, tolerates = Stake.LEASED, max(min(renewed, now) + lease - margin - now, 0)
+        else:
+            stake, tolerates = Stake.UNPROTECTED, 0
+        yield Exposed(key, stake, status, universe, tolerates, pool, max(now - (started or shadow_born or now), 0))
 
 
-def why_at_risk(job: Active, downtime: float | None) -> str | None:
-    """None if it survives."""
-    if downtime is not None and job.tolerates > 0 and job.tolerates >= downtime:
+def _elsewhere(table: JobTable, now: float) -> Iterator[Exposed]:
+    remote = kinds.running_elsewhere(table)
+    columns = remote.integers(
+        "JobStatus", "JobUniverse", "JobLeaseExpiration", "JobLeaseDuration", "JobCurrentStartDate"
+    )
+    for key, status, universe, expires, lease, started in zip(remote.keys, *columns, strict=True):
+        tolerates = inf
+        if universe == codes.GRID and expires:
+            tolerates = max(expires - now, 0)
+        elif universe == codes.GRID and lease and lease > 0:
+            tolerates = 0  # it has asked for a lease, and the log does not say when that ends
+        if status in codes.WITH_PROCESS or tolerates < inf:
+            yield Exposed(key, Stake.ELSEWHERE, status, universe, tolerates, run_time=max(now - (started or now), 0))
+
+
+def _deferred(table: JobTable, now: float) -> Iterator[Exposed]:
+    for job in table.having("DeferralTime").with_status(codes.IDLE):
+        is_cron = any(job.raw(f"Cron{part}") for part in ("Minute", "Hour", "DayOfMonth", "Month", "DayOfWeek"))
+        written = job.raw("DeferralTime")
+        # A schedd gives a cron job its next time, and a time that is counted from the present never passes.
+        if is_cron or written is None or evaluation.reads_the_clock(written):
+            continue
+        if (start := job.integer("DeferralTime")) is not None:
+            deadline = start + (job.integer("DeferralWindow") or job.integer("CronWindow") or 0)
+            if now < deadline < LAST_SECOND:
+                yield Exposed(job.key, Stake.DEFERRED, job.status, None, deadline - now, deadline=deadline)
+
+
+def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
+    """None if it survives. An outage of unknown length spares only what has neither a process here nor a time limit."""
+    if downtime is None:
+        if job.stake is Stake.ELSEWHERE and job.tolerates == inf:
+            return None
+    elif job.tolerates > 0 and job.tolerates >= downtime:
         return None
     doing = codes.status_name(job.status) if job.status in codes.WITH_PROCESS else "starting"
     doing += f", flocked to {job.pool}" if job.pool else ""
-    if job.is_dag:
-        return f"{doing}: DAGMan, which is killed and picks its nodes up again after a restart"
-    if job.universe in (codes.LOCAL, codes.SCHEDULER):
-        return f"{doing} in the {codes.UNIVERSE_NAMES[job.universe]} universe: killed, and starts from scratch"
-    if not job.has_lease and job.universe == codes.GRID:
-        return f"{doing} at a grid site, without a lease: it may run on there, but nothing here says so"
-    if not job.has_lease:
-        return f"{doing} without a lease: killed, and starts from scratch"
+    match job.stake:
+        case Stake.DEFERRED:
+            return f"idle until its DeferralTime: it does not run unless it starts by {iso(job.deadline)}"
+        case Stake.DAG:
+            return f"{doing}: DAGMan, which is killed and picks its nodes up again after a restart"
+        case Stake.UNPROTECTED if job.universe in (codes.LOCAL, codes.SCHEDULER):
+            return f"{doing} in the {codes.UNIVERSE_NAMES[job.universe]} universe: killed, and starts from scratch"
+        case Stake.UNPROTECTED:
+            return f"{doing} without a lease: killed, and starts from scratch"
+        case Stake.ELSEWHERE:
+            doing = "at a grid site"
     if not job.tolerates:
         return f"{doing}, and its lease has run out or is about to"
     return f"{doing}, with a lease" if downtime is None else f"{doing}, and its lease ends before the outage does"

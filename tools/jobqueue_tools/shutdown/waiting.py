@@ -1,70 +1,101 @@
 """``shutdown-check --wait``."""
 
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from math import inf
 
 from jobqueue.errors import JobQueueError
+from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.host import locate
+from jobqueue.spool.layout import StrPath
 from jobqueue_replay.events.cursor import follow
 from jobqueue_replay.events.event import Event
-from jobqueue_tools.shutdown import advice
-from jobqueue_tools.shutdown.verdict import ShutdownReport, assess, shutdown_check, unknown
+from jobqueue_tools.shutdown import advice, risks, whole_host
+from jobqueue_tools.shutdown.assessment import assess
+from jobqueue_tools.shutdown.report import Outage, ShutdownReport, unknown
+from jobqueue_tools.shutdown.verdict import check_one
 
 # A live log can trail the schedd's memory by 5 s.
 QUIET_SECONDS = 10.0
 _ASSESS_SECONDS = 1.0
 
 
-def wait_until_safe(
-    source: StrPath,
-    *,
-    log: StrPath | None,
-    downtime: float | None,
-    require_empty: bool,
-    timeout: float | None,
-    tell: Callable[[str], None],
-) -> ShutdownReport:
-    def whole_check() -> ShutdownReport:
-        return shutdown_check(source, downtime=downtime, require_empty=require_empty, log=log)
+class _Followed:
+    """One schedd's queue, as its log grows."""
 
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    def __init__(self, source: StrPath, log: StrPath | None, outage: Outage, held: ExitStack) -> None:
+        spool, self._outage, self._state = locate(source, log), outage, State()
+        self._margin = risks.lease_margin(outage, spool.settings)
+        self._news = held.enter_context(closing(follow(spool, None, None)))
+
+    def events(self) -> Iterator[str]:
+        """What has happened since the last call. It waits a moment for that."""
+        for item in self._news:
+            if not isinstance(item, Event):
+                self._state = item
+                return
+            yield item.event
+
+    def assess(self) -> ShutdownReport:
+        return assess(JobTable(self._state), self._outage, time.time(), self._margin)
+
+
+def wait_until_safe(
+    source: StrPath | None, log: StrPath | None, outage: Outage, timeout: float | None, tell: Callable[[str], None]
+) -> ShutdownReport:
+    """Without a source, until all of this host's schedds are safe at once."""
+
+    def whole_check() -> ShutdownReport:
+        return whole_host.check_host(outage) if source is None else check_one(source, log, outage)
+
+    deadline = time.monotonic() + (inf if timeout is None else timeout)
     if (report := whole_check()).verdict == "unknown":
         return report
-    # A job that came and went between two looks shows that jobs still start.
-    unsettling = "submitted" if require_empty else "started" if downtime is None else None
-    safe_since, assessed, told = None, 0.0, set[str]()
-    held_back: ShutdownReport | None = None  # a whole check that disagreed with the jobs alone
     try:
-        with closing(follow(Spool.at(source, log), None, None)) as news:
-            for item in news:
-                if isinstance(item, Event):
-                    safe_since = None if held_back or item.event == unsettling else safe_since
-                    held_back = None
-                    continue
-                if held_back:
-                    # The log's own faults do not mend by waiting, but a job that has just started may end.
-                    return held_back
-                if (now := time.monotonic()) < min(assessed + _ASSESS_SECONDS, deadline):
-                    continue
-                report, assessed = assess(JobTable(item), downtime, require_empty, time.time()), now
-                safe_since = (safe_since or now) if report.verdict == "safe" else None
-                if safe_since and now - safe_since >= QUIET_SECONDS:
-                    if (held_back := whole_check()).verdict == "safe":
-                        return held_back
-                elif now >= deadline:
-                    return _timed_out(whole_check())
-                messages = ["safe so far; it must stay so for 10 s" if safe_since else f"waiting: {report.reason}"]
-                if report.dags and downtime is None:
-                    messages.append(advice.endless_dag(report.dags))
-                for message in messages:
-                    if message not in told:
-                        tell(message)
-                told = set(messages)
+        with ExitStack() as held:
+            sources = whole_host.local_sources() if source is None else {"": source}
+            queues = {name: _Followed(one, log, outage, held) for name, one in sources.items()}
+            return _wait(queues, outage, deadline, whole_check, tell)
     except JobQueueError as error:
         return unknown(error)
-    return _timed_out(whole_check())
+
+
+def _wait(
+    queues: dict[str, _Followed],
+    outage: Outage,
+    deadline: float,
+    whole_check: Callable[[], ShutdownReport],
+    tell: Callable[[str], None],
+) -> ShutdownReport:
+    def happened() -> set[str]:
+        return {event for queue in queues.values() for event in queue.events()}
+
+    # A job that came and went between two looks shows that jobs still start.
+    unsettling = "submitted" if outage.require_empty else "started" if outage.downtime is None else None
+    safe_since, assessed, told = None, 0.0, list[str]()
+    while True:
+        if unsettling in happened():
+            safe_since = None
+        if (now := time.monotonic()) < min(assessed + _ASSESS_SECONDS, deadline):
+            continue
+        report, assessed = whole_host.combined({name: queue.assess() for name, queue in queues.items()}), now
+        safe_since = (safe_since or now) if report.verdict == "safe" else None
+        if safe_since and now - safe_since >= QUIET_SECONDS:
+            # The log's own faults do not mend by waiting, but a job that has just started may end.
+            if (final := whole_check()).verdict == "safe" or not happened():
+                return final
+            safe_since = None
+        elif now >= deadline:
+            return _timed_out(whole_check())
+        messages = ["safe so far; it must stay so for 10 s" if safe_since else f"waiting: {report.reason}"]
+        if report.dags and outage.downtime is None:
+            messages.append(advice.endless_dag(report.dags))
+        for message in messages:
+            if message not in told:
+                tell(message)
+        told = messages
 
 
 def _timed_out(report: ShutdownReport) -> ShutdownReport:

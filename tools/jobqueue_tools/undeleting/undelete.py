@@ -14,12 +14,14 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key, parse_job_or_cluster
-from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model import cluster_counter, codes, kinds, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.history_file import departures
+from jobqueue.spool.host import locate
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.store.pending import PendingChanges
@@ -61,7 +63,7 @@ def undelete(
 ) -> UndeleteReport:
     """``jobs`` are like ``"3"`` or ``"3.1"``. ``backup`` is a repository, snapshot or other copy of the queue."""
     named, report = [parse_job_or_cluster(job) for job in jobs], UndeleteReport(dry_run=dry_run)
-    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(locate(spool, log), assume_stopped, dry_run)
     with ExitStack() as held:
         try:
             pending = held.enter_context(changing(target, report.warnings))
@@ -118,7 +120,7 @@ def _choose(
             if keys.cluster_number(key) == cluster and proc in (None, keys.numbers(key)[1])
         ]
         chosen = []
-        for key in jobs:
+        for key in sorted(kinds.with_all_nodes(JobTable(past), set(jobs)), key=keys.numbers):
             status = past.job(key).status
             if key not in today and status not in codes.FINISHED:
                 # The record of its leaving is gone, but the history file may know.
@@ -163,11 +165,8 @@ def _bring_back(pending: PendingChanges, past: State, back: list[Key], report: U
             report.factories.append(keys.cluster_number(key))
         if keys.is_job(key) and (job := pending.job(key)):
             pending.add(key, records.changes(key, lifecycle.bring_back(job, now, _REASON)))
-    if (
-        0
-        < cluster_counter.stored(pending.committed.state)
-        <= (highest := max(keys.cluster_number(key) for key in back))
-    ):
+    highest = max(map(keys.cluster_number, back))
+    if not pending.committed.numbering.last and 0 < cluster_counter.stored(pending.committed.state) <= highest:
         pending.add(keys.HEADER, cluster_counter.raising_to(highest + 1, pending))
     report.jobs = keys.ids(filter(keys.is_job, back))
     again = [job for job in report.jobs if past.job(keys.of_job(job)).is_true("PeriodicRemove")]

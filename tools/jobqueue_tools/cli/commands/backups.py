@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.spool.layout import Spool
+from jobqueue.spool.host import locate
 from jobqueue.text import counted, some_of
 from jobqueue_replay.times import iso
 from jobqueue_tools.cli import options, output
@@ -36,9 +36,9 @@ def backup(
 
     at_most_one(follow=follow, dry_run=dry_run)
     if follow:
-        Shipper.follow(Spool.at(spool, log), repository, output.tell)
+        Shipper.follow(locate(spool, log), repository, output.tell)
         return
-    with Shipper(Spool.at(spool, log), repository, dry_run=dry_run) as shipper:
+    with Shipper(locate(spool, log), repository, dry_run=dry_run) as shipper:
         shipper.ship()
     total = shipper.total
     output.warn(total.warnings)

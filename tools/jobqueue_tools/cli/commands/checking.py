@@ -20,20 +20,34 @@ def check(
 ) -> None:
     """Find damage, and forecast what a schedd would do.
 
-    Changes nothing. Exits 1 if the schedd would refuse to start, or jobs would be lost or fail.
+    Changes nothing. Without a source, it covers every schedd of this host. Exits 1 if a schedd would refuse to start,
+    or jobs would be lost or fail.
 
     \b
     Example:
       jobqueue check /var/lib/condor/spool
     """
     from jobqueue_tools.checking.check import check
+    from jobqueue_tools.checking.whole_host import HostCheck, check_host
 
-    where, log = options.given_or_local(source, log)
-    report = check(where, log=log)
-    if as_json:
-        output.document(report.model_dump())
+    if source is None and log is None:
+        report = check_host()
     else:
+        where, log = options.given_or_local(source, log)
+        report = check(where, log=log)
+    several = report.schedds if isinstance(report, HostCheck) else []
+    if as_json:
+        output.document(output.without_empty_errors(report.model_dump()))
+    elif not several:
         _render_findings(report)
+    for one in several:
+        if one.error:
+            output.tell(f"error: {one.name}: {one.error.message}")
+        elif not as_json:
+            output.heading(one.name, is_first=one is several[0])
+            _render_findings(one)
+    if any(one.error for one in several):
+        raise typer.Exit(output.CANNOT)
     raise typer.Exit(output.NO if report.has("error") or (strict and report.has("warning")) else 0)
 
 
@@ -50,6 +64,7 @@ def _render_findings(report: "CheckReport") -> None:
     if len(report.findings) > output.MOST_SHOWN:
         print(f"And {len(report.findings) - output.MOST_SHOWN:,} more; --json lists them.\n")
     forecast = report.schedd
+    output.say(f"Read {report.log}.")
     if not forecast.starts:
         print("A schedd would refuse to start.")
     elif forecast.loses:

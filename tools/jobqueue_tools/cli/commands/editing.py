@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidValueError
-from jobqueue.spool.layout import Spool
+from jobqueue.spool.host import locate
 from jobqueue.store.store import KEEP_GENERATIONS
 from jobqueue.text import counted, some_of
 from jobqueue_tools.cli import options, output
@@ -31,9 +31,14 @@ def submit(
     ads: Annotated[
         Path,
         Option(
-            metavar="FILE", help="Job ads as condor_q -long or -json prints them; - is standard input.", readable=False
+            metavar="FILE",
+            help="Job ads as condor_q or condor_history prints them, in any form; - is standard input.",
+            readable=False,
         ),
     ],
+    json_expressions: Annotated[
+        bool, Option("--json-expressions", help='Take "/Expr(...)/" for an expression, in JSON that went through jq.')
+    ] = False,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -41,8 +46,8 @@ def submit(
 ) -> None:
     """Add jobs from a file of ads.
 
-    Each ad needs Owner and Cmd. Jobs get new ids; neighbouring ads with one ClusterId stay one cluster. A directory
-    that is new or empty becomes a spool.
+    Each ad needs Owner and Cmd. Jobs get new ids; neighbouring ads with one ClusterId stay one cluster. What an ad
+    says of an earlier run is dropped. A directory that is new or empty becomes a spool.
 
     \b
     Example:
@@ -50,8 +55,11 @@ def submit(
     """
     from jobqueue.classad.adfile import read_ads
 
-    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
-    _render("submit", "Submitted", submitting.submit(target, read_ads(ads)), dry_run, as_json)
+    target = Target(locate(spool, log), assume_stopped, dry_run)
+    outcome = submitting.submit(target, read_ads(ads, json_expressions=json_expressions))
+    _render("submit", "Submitted", outcome, dry_run, as_json)
+    if outcome.dropped_attributes and not as_json:
+        output.say(", ".join(outcome.dropped_attributes), first="Dropped, as the state of an earlier run: ", rest="  ")
 
 
 def hold(
@@ -72,7 +80,7 @@ def hold(
     Example:
       jobqueue hold /var/lib/condor/spool 12.0 --reason 'crashes the schedd'
     """
-    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(locate(spool, log), assume_stopped, dry_run)
     _render("hold", "Held", editing.hold(target, jobs or [], constraint, reason), dry_run, as_json)
 
 
@@ -94,7 +102,7 @@ def release(
     Example:
       jobqueue release /var/lib/condor/spool 12
     """
-    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(locate(spool, log), assume_stopped, dry_run)
     _render("release", "Released", editing.release(target, jobs or [], constraint, reason), dry_run, as_json)
 
 
@@ -116,7 +124,7 @@ def rm(
     Example:
       jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
     """
-    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(locate(spool, log), assume_stopped, dry_run)
     _render("remove", "Removed", editing.remove(target, jobs or [], constraint, reason), dry_run, as_json)
 
 
@@ -143,7 +151,7 @@ def edit(
     if not settings and not deletions:
         raise InvalidValueError("say what to change, with --set NAME=VALUE or --delete NAME")
     changes = {name: Expr(value) for name, value in options.pairs("--set", settings).items()}
-    target = Target(Spool.at(spool, log), assume_stopped, dry_run)
+    target = Target(locate(spool, log), assume_stopped, dry_run)
     outcome = editing.edit(target, jobs or [], constraint, changes, deletions or [])
     _render("edit", "Edited", outcome, dry_run, as_json)
 
@@ -162,7 +170,7 @@ def compact(
     Example:
       jobqueue compact /var/lib/condor/spool
     """
-    done = compacting.compact(Target(Spool.at(spool, log), assume_stopped, dry_run), keep)
+    done = compacting.compact(Target(locate(spool, log), assume_stopped, dry_run), keep)
     output.warn(done.warnings)
     if as_json:
         output.document({"dry_run": dry_run, **vars(done)})

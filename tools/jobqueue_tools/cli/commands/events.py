@@ -13,7 +13,7 @@ from typer import Argument, Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
-from jobqueue.spool.layout import Spool
+from jobqueue.spool.host import locate
 from jobqueue.text import printable
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.times import parse_time
@@ -122,9 +122,7 @@ def watch(
 
     keep_off_the_results()
     view = LiveView(str(spool)) if sys.stdout.isatty() and not as_json and not cursor else None
-    with closing(
-        workflow.watch(Spool.at(spool, log), cursor, index, options.zone(log_timezone), output.warn)
-    ) as events:
+    with closing(workflow.watch(locate(spool, log), cursor, index, options.zone(log_timezone), output.warn)) as events:
         try:
             for event in events:
                 if event is None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
@@ -15,7 +14,7 @@ from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable
 from jobqueue_replay.sources.opening import open_source
-from jobqueue_tools.cli import options, output
+from jobqueue_tools.cli import options, output, schedd_options
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.inspecting.queue import View, read_queue
 from jobqueue_tools.listing import formats, tables
@@ -37,10 +36,10 @@ _VIEWS = {
     "run": (codes.WITH_PROCESS, tables.running_table),
     "idle": ((codes.IDLE,), tables.idle_table),
 }
-_WITH_VALUE = frozenset(("--constraint", "--attributes", "--limit"))
+_WITH_VALUE = frozenset(("--constraint", "--attributes", "--limit", "--schedd", "--knob"))
 
 
-class Command(TyperCommand):
+class Command(schedd_options.Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, list(_with_two_dashes(args)))
 
@@ -141,12 +140,13 @@ def q(
         output.lines(formats.autoformat(jobs, typed, modifiers))
     else:
         now = view.at if isinstance(view.at, float) else time.time()
-        print(f"\n\n-- Spool: {printable(source)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(now))}")
+        print(f"\n\n-- Spool: {printable(str(source))} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(now))}")
         if not totals:
             output.lines(table(jobs, now))
         if totals or not (run or idle):
             print(("" if totals else "\n") + f"Total for query: {tables.totals_line(jobs)} ")
             print(f"Total for all users: {tables.totals_line(everyone)}\n")
+    output.warn(jobs.warnings())
 
 
 def _target_ad(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""status."""
+"""schedds and status."""
 
 from dataclasses import asdict
 from enum import StrEnum
@@ -12,12 +12,30 @@ from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.inspecting.queue import View, read_status
+from jobqueue_tools.inspecting.schedds import list_schedds
 from jobqueue_tools.reports import exports
 
 
 class AdType(StrEnum):
     SCHEDULER = "scheduler"
     SUBMITTER = "submitter"
+
+
+def schedds(as_json: options.Json = False) -> None:
+    """List this host's schedds, from HTCondor's configuration.
+
+    \b
+    Example:
+      jobqueue schedds --json
+    """
+    found = list_schedds()
+    if as_json:
+        output.document(list(map(asdict, found)))
+        return
+    for schedd in found:
+        output.say(f"{schedd.name}, {'running' if schedd.running else 'not seen running'}")
+        for name in ("spool", "log", "history"):
+            output.say(getattr(schedd, name) or "none", first=f"  {name:9}")
 
 
 def status(

@@ -1,0 +1,52 @@
+"""What /proc shows of HTCondor's daemons on this host."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+MASTER, SCHEDD = "condor_master", "condor_schedd"
+
+
+def running() -> Iterator[tuple[int, str]]:
+    """Each process, with its name."""
+    for entry in os.listdir("/proc"):
+        if entry.isdigit():
+            with suppress(OSError):
+                name, _, rest = Path("/proc", entry, "stat").read_bytes().partition(b"(")[2].rpartition(b") ")
+                if not rest.startswith((b"Z", b"X")):
+                    yield int(entry), os.fsdecode(name)
+
+
+def named(wanted: str) -> list[int]:
+    return [pid for pid, name in running() if name == wanted]
+
+
+def account_of(pid: int) -> tuple[int, int]:
+    """The real user and group, which a daemon that was started as root keeps while it acts as condor."""
+    status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    uid, gid = (int(re.findall(rf"(?m)^{field}:\s+(\d+)", status)[0]) for field in ("Uid", "Gid"))
+    return uid, gid
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    pairs = (os.fsdecode(pair).partition("=") for pair in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def open_files(pid: int) -> dict[str, str]:
+    """The paths that a process has open, by the links to them. Empty if this account may not look."""
+    files = {}
+    with suppress(OSError):
+        for entry in os.scandir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                files[entry.path] = os.readlink(entry.path)
+    return files
+
+
+def is_open_to_write(link: str) -> bool:
+    try:
+        return bool(os.lstat(link).st_mode & 0o200)
+    except OSError:
+        return False

@@ -1,0 +1,67 @@
+"""``--schedd`` and ``--knob``, for every command that takes a spool. They make that argument a ``Configured``."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+from typer.core import TyperCommand
+
+from jobqueue.errors import InvalidValueError
+from jobqueue.spool import host
+from jobqueue.spool.settings import KNOBS, Configured, knob_name
+from jobqueue_tools.cli import options, output
+
+_OPTIONS = {
+    "schedd": Annotated[
+        str | None, Option(metavar="NAME", help="In place of the spool: one of those that `jobqueue schedds` lists.")
+    ],
+    "knob": Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="A setting of the schedd, for a spool away from its configuration."),
+    ],
+}
+# It stands where the spool would, so that the other arguments keep their places.
+_BY_NAME = "(by --schedd)"
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = args[: args.index("--")] if "--" in args else args
+        if any(word == "--schedd" or word.startswith("--schedd=") for word in flags):
+            # `restore` names the spool that it builds last; all others name theirs first.
+            args = [*args, _BY_NAME] if self.name == "restore" else [_BY_NAME, *args]
+        return super().parse_args(ctx, args)
+
+
+def takes_a_spool(command: Callable[..., None]) -> bool:
+    return "log" in inspect.signature(command).parameters
+
+
+def added_to(command: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(command)
+    names = list(signature.parameters)
+    spool = "destination" if command.__name__ == "restore" else names[0]
+
+    @wraps(command)
+    def run(schedd: str | None, knob: list[str] | None, **given: Any) -> None:
+        knobs = options.pairs("--knob", knob)
+        output.warn(f"--knob {name} changes no answer of jobqueue's" for name in knobs if knob_name(name) not in KNOBS)
+        if schedd is not None:
+            picked = host.pick(schedd)
+            given[spool] = Configured(picked.path, {**picked.knobs, **knobs})
+        elif knobs and given[spool] is None:
+            raise InvalidValueError("--knob needs a spool, or --schedd, that it is for")
+        elif knobs:
+            given[spool] = Configured(os.fspath(given[spool]), knobs)
+        command(**given)
+
+    more = [
+        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=annotation)
+        for name, annotation in _OPTIONS.items()
+    ]
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *more])  # type: ignore[attr-defined]
+    run.__annotations__ = {**command.__annotations__, **_OPTIONS}
+    return run

@@ -1,0 +1,93 @@
+"""The verdict from the jobs alone."""
+
+from math import inf
+
+from jobqueue.classad import values
+from jobqueue.log.keys import JobId, Key
+from jobqueue.model import codes
+from jobqueue.model.factories import factories
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import count_by_key, totals_from_counts
+from jobqueue.spool import layout
+from jobqueue.text import counted
+from jobqueue_replay.times import format_duration
+from jobqueue_tools.shutdown import advice
+from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, ShutdownTotals
+from jobqueue_tools.shutdown.risks import Exposed, Stake, exposed_jobs, why_at_risk, why_it_stays
+
+
+def assess(table: JobTable, outage: Outage, now: float, margin: float) -> ShutdownReport:
+    counts, all_factories = count_by_key(table), factories(table.state)
+    totals, exposed = totals_from_counts(counts, all_factories), exposed_jobs(table, now, margin)
+    if outage.require_empty:  # the others are lost with the spool, whatever else they would survive
+        exposed = [job for job in exposed if job.stake not in (Stake.ELSEWHERE, Stake.DEFERRED)]
+    downtime = None if outage.require_empty else outage.downtime
+    reasons = {job.key: reason for job in exposed if (reason := why_at_risk(job, downtime))}
+    shortest = min((job.tolerates for job in exposed), default=inf)
+    survivors = [job for job in exposed if job.key not in reasons and job.stake is not Stake.DEFERRED]
+    report = ShutdownReport(
+        verdict="safe",
+        reason=_why_safe(survivors),
+        totals=ShutdownTotals(
+            **{name: getattr(totals.jobs, name) for name in ("running", "idle", "held", "suspended", "total")},
+            local=totals.local.running,
+            scheduler=totals.scheduler.running,
+            flocked=totals.flocked,
+            unmaterialized=totals.unmaterialized,
+        ),
+        at_risk=[Risk(job=key.decode(), reason=reason) for key, reason in reasons.items()],
+        survive=[job.key.decode() for job in survivors],
+        max_downtime_s=None if shortest == inf else int(shortest),
+        lost_run_time_s=int(sum(job.run_time for job in exposed if job.key in reasons and job.stake is not Stake.DAG)),
+        dags=[job.key.decode() for job in exposed if job.stake is Stake.DAG],
+    )
+    if outage.require_empty:
+        _require_empty(report, table, set(reasons))
+    elif reasons:
+        report.verdict, report.reason = "unsafe", _why_unsafe([job for job in exposed if job.key in reasons], downtime)
+        report.advice = [
+            *advice.stopping_starts(counts, all_factories),
+            *advice.draining(exposed, report.max_downtime_s, downtime),
+        ]
+    if downtime is not None and any(job.stake is Stake.LEASED for job in survivors):
+        report.advice.append(advice.about_the_margin(margin))
+    return report
+
+
+def _why_safe(survivors: list[Exposed]) -> str:
+    if here := sum(job.stake is not Stake.ELSEWHERE for job in survivors):
+        reason = f"all {here:,} jobs with a process outlast the outage"
+    else:
+        reason = "no job has a process here" if survivors else "no job has a process"
+    return f"{reason}. Idle and held jobs are kept by the spool"
+
+
+def _why_unsafe(at_risk: list[Exposed], downtime: float | None) -> str:
+    if downtime is not None:
+        return f"{counted(len(at_risk), 'job')} would not outlast an outage of {format_duration(downtime)}"
+    has_limit = any(job.stake in (Stake.ELSEWHERE, Stake.DEFERRED) for job in at_risk)
+    what = "a process or a time limit" if has_limit else "a process"
+    return f"{counted(len(at_risk), 'job')} {'has' if len(at_risk) == 1 else 'have'} {what}"
+
+
+def _require_empty(report: ShutdownReport, table: JobTable, named: set[Key]) -> None:
+    rest = table.kept(key not in named for key in table.keys).sorted()
+    statuses, fetched = rest.integers("JobStatus", "StageOutFinish")
+    waits = [
+        status == codes.COMPLETED and not done and (values.as_str(directory) or "").endswith(layout.SANDBOX_SUFFIX)
+        for status, done, directory in zip(statuses, fetched, rest.values("Iwd")[0], strict=True)
+    ]
+    for key, status, output_waits in zip(rest.keys, statuses, waits, strict=True):
+        report.at_risk.append(Risk(job=key.decode(), reason=why_it_stays(status, output_waits)))
+    report.at_risk.sort(key=lambda risk: JobId.parse(risk.job))
+    unfinished = [factory for factory in factories(table.state) if factory.unfinished]
+    for factory in unfinished:
+        what = (
+            f"a {'paused ' if factory.paused else ''}factory with {factory.remaining or 'uncounted'} jobs still to make"
+        )
+        report.at_risk.append(Risk(job=str(factory.cluster), reason=what))
+    report.reason = "the queue is empty"
+    if report.at_risk:
+        to_come = f", and {report.totals.unmaterialized:,} still to be made" if unfinished else ""
+        report.verdict, report.reason = "unsafe", f"the spool holds {counted(len(table), 'job')}{to_come}"
+        report.advice = list(advice.emptying(len(table), sum(waits), bool(report.dags)))
