@@ -4,12 +4,12 @@ The snapshot is of sample_spools/busy-25, and the repository of sample_spools/ro
 read rotated-25 up to the end of its generation 4.
 """
 
+import gzip
 import hashlib
 import io
 import json
-import tarfile
-import gzip
 import shutil
+import tarfile
 import threading
 from pathlib import Path
 

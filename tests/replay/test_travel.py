@@ -1,8 +1,10 @@
+import dataclasses
 import gzip
 import re
 
 import pytest
 
+import jobqueue
 import jobqueue_replay
 from tests.support import cli
 from tests.support.cli import document, refusal, run
@@ -38,8 +40,19 @@ def test_what_history_cannot_tell_is_an_error(rotated):
         assert refusal("status", rotated, "--at", at)["code"] == "history-gap"
 
 
-def test_a_position_inside_a_compacted_queue_gives_all_of_it():
-    assert "3.5" in cli.ads(ROTATED, "--at", "3:100")
+def test_a_position_before_its_generations_first_state_is_refused_and_offset_0_stands_for_that_state():
+    for at, code in (("3:100", 3), ("2:30", 3), ("02:30", 2), ("3:00", 2)):
+        assert "A time is written with its date" in run("q", ROTATED, "--at", at, code=code).stderr
+    assert "3.5" in cli.ads(ROTATED, "--at", "3:0")
+
+
+def test_another_queues_position_is_refused(clean, tmp_path):
+    run("snapshot", clean, tmp_path / "copy.tar.zst")
+    position = jobqueue.read(clean).position
+    for source in (clean, tmp_path / "copy.tar.zst"):
+        assert len(jobqueue_replay.read(source, at=position).jobs()) == 6
+        with pytest.raises(jobqueue.RefusedError, match="another queue"):
+            jobqueue_replay.read(source, at=dataclasses.replace(position, birth=position.birth + 1))
 
 
 def test_damage_after_the_moment_does_not_matter_and_generations_may_be_compressed(rotated):

@@ -168,9 +168,12 @@ def test_a_long_line_is_read_and_one_past_the_limit_refused(clean):
         jobqueue.read(clean)
 
 
-def test_an_expression_that_would_overflow_the_parser_is_refused(clean):
+def test_an_expression_that_would_overflow_the_parser_stays_as_written(clean):
     append(clean, b"103 1.0 Deep " + b"1+" * 300_000 + b"1\n")
-    with pytest.raises(jobqueue.UnreadableError, match="operators"):
+    job = jobqueue.read(clean).job("1.0")
+    assert (job["Deep"], job.evaluate("Deep")) == (Expr("1+" * 300_000 + "1"), Expr("error"))
+    append(clean, b"103 1.0 Deep " + b"1+" * 300_000 + b"\n")
+    with pytest.raises(jobqueue.DamagedLogError):
         jobqueue.read(clean)
 
 
