@@ -231,9 +231,9 @@ def _one_more_hold(job: Ad, code: int) -> Value:
 
 
 def _end_hold(job: Ad) -> Changes:
-    if job.status != codes.HELD:
-        return {}
-    last: Changes = {"Last" + name: value for name in _HOLD_ATTRIBUTES if (value := job.raw(name))}
+    last: Changes = {
+        "Last" + name: value for name in _HOLD_ATTRIBUTES if (value := job.raw(name)) not in (None, values.UNDEFINED)
+    }
     return last | _cleared(job, (*_HOLD_ATTRIBUTES, "JobStatusOnRelease"))
 
 
