@@ -170,8 +170,7 @@ def cannot_read(path: object, error: OSError) -> UnreadableError:
         )
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return UnreadableError(
-            f"there is no job queue log at {path}. If JOB_QUEUE_LOG keeps it outside the spool, "
-            f"name it with {argument('log')}",
+            f"there is no job queue log at {path}. If it lies elsewhere, name it with {argument('log')}",
             code="missing-log",
         )
     return UnreadableError(f"cannot read {path}: {error.strerror}")

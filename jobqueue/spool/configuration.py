@@ -30,6 +30,8 @@ class Described:
     daemon: str  # its name in DAEMON_LIST
     is_started: bool  # by that configuration's master
     spool: Spool
+    file: str | None = None  # the first one of its configuration
+    local_name: str = ""
 
 
 @contextmanager
@@ -47,13 +49,23 @@ def installed() -> list[dict[str, str]]:
     own = {name: value for name, value in os.environ.items() if name != "CONDOR_CONFIG"}
     if (chosen := chosen_files()) is not None:
         return [own | {"CONDOR_CONFIG": _absolute(file)} for file in chosen]
-    system = next(filter(os.path.lexists, map(os.path.expanduser, _SYSTEM_FILES)), None)
-    files = [os.environ.get("CONDOR_CONFIG"), system, _CE_FILE if os.path.lexists(_CE_FILE) else None]
+    files = [os.environ.get("CONDOR_CONFIG"), _system_file(), _CE_FILE if os.path.lexists(_CE_FILE) else None]
     return [own | {"CONDOR_CONFIG": _absolute(file)} for file in dict.fromkeys(filter(None, files))]
 
 
 def _absolute(file: str) -> str:
     return os.path.abspath(file) if os.path.exists(file) else file
+
+
+def file_of(pid: int) -> str | None:
+    """The configuration that a running daemon was started with."""
+    if given := processes.environment_of(pid).get("CONDOR_CONFIG"):
+        return given
+    return _system_file()
+
+
+def _system_file() -> str | None:
+    return next(filter(os.path.lexists, map(os.path.expanduser, _SYSTEM_FILES)), None)
 
 
 def chosen_files() -> list[str] | None:
@@ -100,12 +112,12 @@ def schedds_in(environment: Mapping[str, str], account: tuple[int, int] | None =
     memory = {} if memory is None else memory
     if request not in memory:
         memory[request] = _ask(request)
-    answer = memory[request]
+    answer, file = memory[request], environment.get("CONDOR_CONFIG") or _system_file()
     if not isinstance(answer, list):
-        file = environment.get("CONDOR_CONFIG", "of this host")
-        raise UnreadableError(f"HTCondor cannot read its configuration {file}: {answer}", code="bad-configuration")
+        message = f"HTCondor cannot read its configuration {file or 'on this host'}: {answer}"
+        raise UnreadableError(message, code="bad-configuration")
     return [
-        Described(one["daemon"], one["is_started"], _spool_of(Settings(one["knobs"])))
+        Described(one["daemon"], one["is_started"], _spool_of(Settings(one["knobs"])), file, one["local_name"])
         for one in answer
         # Without a configuration, HTCondor's answer is /spool and not an error.
         if one["knobs"]["SPOOL"] not in ("", "/spool") or os.path.isdir("/spool")

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.spool import configuration, processes
@@ -47,16 +48,36 @@ def survey(*, for_spool: Spool | None = None) -> Host:
     for environment in configuration.installed():
         with _noting(host):
             host.add(configuration.schedds_in(environment))
-    if configuration.chosen_files() is not None:
-        return host
-    for pid in processes.named(processes.MASTER):
+    for pid in processes.named(processes.MASTER) if configuration.chosen_files() is None else ():
         if for_spool is None or could_write(pid, for_spool):
             with _noting(host, for_spool is None):
                 host.add(configuration.schedds_of_master(pid))
-    for pid in processes.named(processes.SCHEDD) if for_spool is None else ():
-        # Its configuration may have changed since it started.
-        host.add([Described(f"pid-{pid}", True, Spool.at(log)) for log in _logs_open_in(pid)])
+    for pid in processes.named(processes.SCHEDD):
+        with suppress(OSError):  # it has ended, or this account may not look
+            _add_running(host, pid)
     return host
+
+
+def _add_running(host: Host, pid: int) -> None:
+    """A schedd keeps the log that it started with, whatever its configuration has come to say since."""
+    logs = [log for log in _logs_open_in(pid) if not any(_same(log, one.spool.log) for one in host.schedds)]
+    if not logs:
+        return
+    file, local_name, chosen = configuration.file_of(pid), processes.local_name_of(pid), configuration.chosen_files()
+    if chosen is not None and not any(file and _same(file, one) for one in chosen):
+        return
+    for index, schedd in enumerate(host.schedds):
+        if file and schedd.file and _same(file, schedd.file) and schedd.local_name.lower() == local_name.lower():
+            problem = UnreadableError(
+                f"the running schedd {schedd.spool.name} has {logs[0]} open, but its configuration now names "
+                f"{schedd.spool.log}. At its next start it would not find its queue: move the log while it is stopped",
+                code="bad-configuration",
+            )
+            host.schedds[index] = replace(
+                schedd, spool=replace(schedd.spool, log=logs[0], configuration_problem=problem)
+            )
+            return
+    host.add([Described(f"pid-{pid}", True, Spool.at(logs[0]))])
 
 
 def pick(name: str) -> Configured:
@@ -81,6 +102,8 @@ def the_only_schedd() -> Configured:
 
 def as_source(schedd: Described) -> Configured:
     spool = schedd.spool
+    if spool.named_by_log:  # nothing says where its spool is
+        return Configured(spool.log, {})
     knobs = {**spool.settings.knobs, "SPOOL": str(spool.directory), "JOB_QUEUE_LOG": str(spool.log)}
     return Configured(spool.directory, knobs)
 
@@ -90,18 +113,23 @@ def locate(where: StrPath, log: StrPath | None = None) -> Spool:
     given, declared = Spool.at(where, log), Settings().updated(declared_with(where), Path(where))
     if log is None and not given.named_by_log and (declared_log := declared.path("JOB_QUEUE_LOG")):
         given, log = replace(given, log=declared_log), declared_log
-    if declared.text("SPOOL"):  # a whole description, as `as_source` gives it
-        return replace(given, settings=declared)
     host, is_log_named = survey(for_spool=given), log is not None or given.named_by_log
     known = [schedd for schedd in host.schedds if _same(schedd.spool.log, given.log)] if is_log_named else []
     known = known or Host([one for one in host.schedds if _same(one.spool.directory, given.directory)]).in_use()
     if not known:
-        unsure = None if is_log_named or not host.problems else host.problems[0]
-        return replace(given, settings=declared, configuration_problem=unsure)
+        if log is not None or not host.problems:
+            return replace(given, settings=declared)
+        problem = UnreadableError(
+            f"{host.problems[0]}\nSo it is not known whether {given.log} is the log that the schedd uses. "
+            f"If it is, name the spool, and the log with {argument('log')}",
+            code="bad-configuration",
+        )
+        return replace(given, settings=declared, configuration_problem=problem)
     if len(known) > 1 and not is_log_named:
         _only(known)
     theirs = known[0].spool
-    spool = replace(given, settings=Settings({**theirs.settings.knobs, **declared.knobs}))
+    settings = Settings({**theirs.settings.knobs, **declared.knobs})
+    spool = replace(given, settings=settings, configuration_problem=theirs.configuration_problem)
     if _same(theirs.log, given.log):
         is_elsewhere = given.named_by_log and not _same(theirs.directory, given.directory)
         return replace(spool, directory=theirs.directory) if is_elsewhere else spool
@@ -142,5 +170,5 @@ def _noting(host: Host, is_problem: bool = True) -> Iterator[None]:
             host.problems.append(error)
 
 
-def _same(one: Path, other: Path) -> bool:
+def _same(one: StrPath, other: StrPath) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)

@@ -58,7 +58,7 @@ class Spool:
     named_by_log: bool = field(default=False, compare=False)
     settings: Settings = field(default_factory=Settings, compare=False)
     real_log: Path | None = field(default=None, compare=False)  # the schedd's, if the user has named another
-    # Why it is not known whether this host's configuration keeps the log elsewhere.
+    # Why it is not known that the schedd's next start would be from this log.
     configuration_problem: UnreadableError | None = field(default=None, compare=False)
 
     @classmethod
@@ -108,13 +108,8 @@ class Spool:
     def location_warning(self) -> str | None:
         """Why the log may not be the one that this spool's schedd uses."""
         if self.real_log and not self.is_rotated:
-            return f"{self.log} is not the log that the schedd uses: JOB_QUEUE_LOG is {self.real_log}"
-        if self.configuration_problem:
-            return (
-                f"{self.configuration_problem}\nSo it is not known whether {self.log} is the log that the schedd uses. "
-                f"If it is, name it with {argument('log')}"
-            )
-        return None
+            return f"{self.log} is not the log that the schedd uses, which is {self.real_log}"
+        return str(self.configuration_problem) if self.configuration_problem else None
 
     @property
     def is_rotated(self) -> bool:
@@ -163,6 +158,11 @@ class Spool:
         """The sandbox folders that there are, by their paths inside the spool, each with its job."""
         found = (str(path.relative_to(self.directory)) for path in self.directory.glob("*/*/cluster*"))
         return {path: job for path in found if (job := owner_of(path))}
+
+    def cluster_files(self) -> dict[str, Key]:
+        """The same for spooled executables and factories' files."""
+        found = (str(path.relative_to(self.directory)) for path in self.directory.glob("*/c*"))
+        return {path: cluster for path in found if (cluster := owner_of(path))}
 
     def beside_log(self, suffix: object) -> Path:
         """A name that ``condor_preen`` spares."""

@@ -16,6 +16,11 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
         try:
             schedds = configuration.schedds_of_master(pid) if host.could_write(pid, spool) else []
         except UnreadableError as error:
+            if os.path.lexists(spool.address_file) and pid in map(
+                processes.parent_of, processes.named(processes.SCHEDD)
+            ):
+                message = f"{error}. It runs a schedd, and {spool.address_file} is there. Stop it first"
+                raise InUseError(message, code="schedd-running") from None
             doubt = str(error)
             continue
         theirs = {path for one in schedds if one.is_started for path in (one.spool.log, one.spool.directory)}

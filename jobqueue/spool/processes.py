@@ -30,6 +30,17 @@ def account_of(pid: int) -> tuple[int, int]:
     return uid, gid
 
 
+def parent_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[1])
+    return None
+
+
+def local_name_of(pid: int) -> str:
+    words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+    return words[words.index("-local-name") + 1] if "-local-name" in words[:-1] else ""
+
+
 def environment_of(pid: int) -> dict[str, str]:
     pairs = (os.fsdecode(pair).partition("=") for pair in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
     return {name: value for name, equals, value in pairs if name and equals}

@@ -50,7 +50,7 @@ def main() -> None:
         knobs = {name: setting(name) for name in request["knobs"]}
         name, host = _option(arguments, "-name") or knobs["SCHEDD_NAME"], setting("FULL_HOSTNAME")
         knobs["SCHEDD_NAME"] = name if "@" in name or name == host else f"{name}@{host}" if name else host
-        schedds.append({"daemon": daemon, "is_started": daemon in started, "knobs": knobs})
+        schedds.append({"daemon": daemon, "local_name": local_name, "is_started": daemon in started, "knobs": knobs})
     json.dump(schedds, answer)
     answer.flush()
 

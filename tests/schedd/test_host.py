@@ -1,8 +1,10 @@
 """Verdicts on a whole host, held against a ledger in which the jobs write each start."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -108,18 +110,59 @@ def test_a_job_router(pool, ledger):
     assert ledger() == ["routed"]
 
 
-@pytest.mark.parametrize(
-    "harm",
-    [(b"101 02.-1", b"\n101 02.-1"), (b"103 02.-1 ClusterId 2", b"103 02.-1 ClusterId 9")],
-    ids=["an empty line", "a bad ad"],
-)
-def test_the_jobs_that_a_start_dropped_are_named(pool, harm):
-    listed = pool.jobs_on(CLEAN.replace(*harm))
-    lost = sorted({"1.0", "1.1", "2.0", "2.1", "3.0", "3.1"} - {*listed})
+HARMS = {
+    "an empty line between two ads": (rb"101 02.-1", rb"\n\g<0>"),
+    "an empty line inside a job's ad": (rb"103 2.1 ProcId", rb"\n\g<0>"),
+    "an empty line inside a cluster's ad": (rb"(101 02.-1.*\n)", rb"\1\n"),
+    "a bad line": (rb"101 02.-1.*\n", rb"\g<0>x"),
+    "a bad ad": (rb"103 02.-1 ClusterId 2", rb"103 02.-1 ClusterId 9"),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_the_jobs_that_a_start_dropped_come_back_by_the_advice_and_run_once(pool, ledger, tmp_path, harm):
+    pool.write("go", "")
+    pool.start(*INERT)
+    for _ in range(3):
+        pool.submit("executable = job.sh\narguments = $(Cluster).$(Process)\nhold = true\nqueue 2\n")
+    everyone = pool.ids()
+    pool.stop()
+    run("compact", pool.spool, "--keep", "0")
+    pool.log.write_bytes(re.sub(*HARMS[harm], pool.log.read_bytes(), count=1))
+    lost = sorted({*everyone} - {*pool.start(*INERT).ids()})
     assert lost
-    finding = document("check", pool.spool, code=1)["findings"][0]
-    assert (finding["code"], finding["jobs"]) == ("dropped-at-start", lost)
-    run("shutdown-check", pool.spool, code=1)
+    (finding,) = eventually(lambda: [one for one in document("check", code=None)["findings"] if one["jobs"] == lost])
+    assert (finding["code"], verdict()["verdict"]) == ("dropped-at-start", "unsafe")
+
+    save, _, bring_back = finding["fix"].partition("; only then stop the schedd, and run: jobqueue")
+    shell = {
+        "shell": True,
+        "check": True,
+        "env": os.environ | {"HOME": str(tmp_path)},
+        "capture_output": True,
+        "text": True,
+    }
+    subprocess.run(save, **shell)
+    pool.stop()
+    if "jobqueue repair" in subprocess.run(cli.JOBQUEUE + bring_back, **shell).stderr:
+        run("repair", pool.spool, code=1)
+    pool.start(WITH_SLOTS).output("condor_release", "-all")
+    eventually(lambda: pool.completed() == sorted(everyone))
+    assert ledger() == sorted(everyone)
+
+
+def test_a_configuration_that_changes_under_a_running_schedd(pool, ledger):
+    pool.start()
+    shutil.copy(pool.log, stale := pool.home / "stale.log")
+    pool.submit(STAYS_IDLE.format(1))
+    config = (pool.home / "config").read_text()
+    (pool.home / "config").write_text(f"{config}JOB_QUEUE_LOG = {stale}\n")
+    for source in ([], [pool.spool], ["--schedd", "ap1"], [pool.spool, "--log", pool.log]):
+        report = verdict(*source)
+        assert (report["verdict"], report["totals"]["idle"], "now names" in report["reason"]) == ("unknown", 1, True)
+    assert verdict(pool.spool, "--log", stale)["verdict"] == "unknown"
+    (pool.home / "config").write_text(f"{config}if this is broken\n")
+    assert refusal("compact", pool.spool, "--log", stale, "--assume-stopped")["code"] == "schedd-running"
 
 
 def test_numbers_that_wrap(pool, monkeypatch):

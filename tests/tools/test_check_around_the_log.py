@@ -31,7 +31,7 @@ def test_jobs_that_the_last_start_dropped_are_named_until_they_are_back(dropped,
     lost = ["2.0", "2.1", "3.0", "3.1"]
     finding = document("check", dropped, code=1)["findings"][0]
     assert (finding["code"], finding["jobs"]) == ("dropped-at-start", lost)
-    assert finding["fix"].startswith(f"cp -p {dropped}/job_queue.log.1 ")
+    assert finding["fix"].startswith(f"mkdir ~/evidence && cp -a {dropped}/job_queue.log* ")
     assert [risk["job"] for risk in document("shutdown-check", dropped, code=1)["at_risk"]] == lost
     run("migrate", dropped, tmp_path / "new", "--allow-missing-accounts", code=3)
     run("compact", dropped)
@@ -46,13 +46,19 @@ def test_a_new_job_with_a_dropped_ones_id_does_not_hide_it(dropped):
     append(dropped, b"103 0.0 NextClusterNum 2\n")
     with changing(dropped) as tx:
         assert str(tx.submit({"Owner": "climate", "Cmd": "x"})[0]) == "2.0"
-    assert "2.0" in findings(dropped)["dropped-at-start"]["jobs"]
+    finding = findings(dropped)["dropped-at-start"]
+    assert ("2.0" in finding["jobs"], f"undelete {dropped} 3 --from" in finding["fix"]) == (True, True)
+    assert "given to another cluster" in run("undelete", dropped, "2", "3", code=1).stderr
 
 
 def test_a_job_whose_removal_the_schedd_did_not_read(dropped):
     with (dropped / "job_queue.log.1").open("ab") as old:
-        old.write(transaction("103 1.1 JobStatus 3", "102 1.1"))
+        old.write(transaction("103 1.1 JobStatus 3", "102 1.1") + transaction("103 1.0 NumJobMatches 1"))
+    run("hold", dropped, "1.1")
     assert findings(dropped)["revived-at-start"]["jobs"] == ["1.1"]
+    with (dropped / "job_queue.log.1").open("ab") as old:
+        old.write(transaction('103 1.0 Args "other"'))
+    assert findings(dropped)["revived-at-start"]["jobs"] == ["1.0", "1.1"]
 
 
 def test_a_flat_spool(clean, tmp_path):

@@ -91,7 +91,8 @@ def test_a_broken_or_missing_configuration(configure, spool):
     for command in ("shutdown-check", "check", "status", "schedds"):
         error = refusal(command)
         assert (error["code"], "Line 4" in error["message"]) == ("bad-configuration", True)
-    assert refusal("shutdown-check", spool)["code"] == "bad-configuration"
+    for source in (spool, spool / "job_queue.log"):
+        assert refusal("shutdown-check", source)["code"] == "bad-configuration"
     assert "Line 4" in run("status", spool).stderr
     run("shutdown-check", spool, "--log", spool / "job_queue.log")
 

@@ -20,6 +20,13 @@ class FileSet(NamedTuple):
     entries: list[Entry]
     contents: Contents
 
+    def of(self, owners: set[Key]) -> "FileSet":
+        """The sandboxes and files of some jobs and clusters, with the folders that they lie in."""
+        wanted = {entry.path for entry in self.entries if layout.owner_of(entry.path) in owners}
+        wanted |= {str(parent) for path in wanted for parent in PurePosixPath(path).parents}
+        entries = [entry for entry in self.entries if entry.path in wanted]
+        return FileSet(self.origin, entries, (item for item in self.contents if item[0].path in wanted))
+
 
 @dataclass
 class SpoolImage:
@@ -28,13 +35,3 @@ class SpoolImage:
     contents: Contents
     reached: ReachedPosition | None = None
     warnings: list[str] = field(default_factory=list)
-
-    def files_of(self, owners: set[Key]) -> FileSet:
-        """The sandboxes and files of some jobs and clusters, with the folders that they lie in."""
-        wanted = {entry.path for entry in self.manifest.entries if layout.owner_of(entry.path) in owners}
-        wanted |= {str(parent) for path in wanted for parent in PurePosixPath(path).parents}
-        return FileSet(
-            self.manifest.origin,
-            [entry for entry in self.manifest.entries if entry.path in wanted],
-            ((entry, content) for entry, content in self.contents if entry.path in wanted),
-        )

@@ -74,7 +74,7 @@ def build_events(state: TrackingState, committed: Records, position: Position, t
     touched = _names_by_ad(committed)
     state.prepare(touched)
     for key, names in list(touched.items()):
-        if keys.is_cluster(key) and key in state and (shared := [name for name in names if not _is_routine(name)]):
+        if keys.is_cluster(key) and key in state and (shared := [name for name in names if not is_routine(name)]):
             for job in sorted(state.jobs_of(key), key=keys.numbers):
                 touched.setdefault(job, []).extend(shared)
     before = {key: state.job(key) if key in state else None for key in keys.jobs_among(touched)}
@@ -125,7 +125,7 @@ def compare(old: State, new: State, position: Position, time: Time | None, *, cl
 
 
 @lru_cache(maxsize=4096)
-def _is_routine(name: Name) -> bool:
+def is_routine(name: Name) -> bool:
     return ROUTINE_NAMES.fullmatch(name.lower()) is not None
 
 
@@ -135,7 +135,7 @@ def _kind(old: Ad, new: Ad, names: list[Name]) -> str:
         return _transition(old.status, new.status)
     if "remotehost" in lower and new.raw("RemoteHost") not in (None, old.raw("RemoteHost")):
         return "placed"
-    others = [name for name in names if not _is_routine(name)]
+    others = [name for name in names if not is_routine(name)]
     # A running job's reports can hold any name, but always some of the usual ones too.
     if not others or (len(others) < len(names) and new.status in (*codes.WITH_PROCESS, *codes.FINISHED)):
         return "updated"

@@ -255,7 +255,7 @@ class Salvage(Observer):
             code, reason = "zeroed-range", f"{found.zeroed:,} zero bytes stand where records were. {_CAUSE_OF_ZEROS}"
         else:
             code = "spliced-line" if found.record else "bad-record"
-            reason = _CAUSE_OF_A_SPLICE if found.record else f"{reason}. {_CAUSE_OF_A_BAD_LINE}"
+            reason = _CAUSE_OF_A_SPLICE if found.record and line[:1].isdigit() else f"{reason}. {_CAUSE_OF_A_BAD_LINE}"
         damage = Damage(code, offset, offset + len(line), reason, secrets.shown(line), found.keys)
         damage.may_hide_records, damage.like_commit = found.zeroed > 1 or code == "spliced-line", found.like_commit
         self._records(offset, found.first)

@@ -66,7 +66,8 @@ class SnapshotSource(Source):
         return self._verified[0].entries
 
     def last_files_of(self, owners: set[Key]) -> FileSet:
-        return self.read_image(ImageRequest()).files_of(owners)
+        image = self.read_image(ImageRequest())
+        return FileSet(image.manifest.origin, image.manifest.entries, image.contents).of(owners)
 
     @cached_property
     def _verified(self) -> tuple[Manifest, Generation]:

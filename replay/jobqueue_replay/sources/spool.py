@@ -105,7 +105,14 @@ class SpoolSource(Source):
         return SpoolFiles(self._spool).entries(folders)
 
     def last_files_of(self, owners: set[Key]) -> "FileSet":
-        return self.read_image(ImageRequest()).files_of(owners)
+        """It needs no replay, so the log may be damaged."""
+        from jobqueue_replay.archive.files import SpoolFiles, origin_of
+        from jobqueue_replay.archive.image import FileSet
+
+        files = SpoolFiles(self._spool)
+        entries = files.entries(set(map(layout.folder_of, keys.cluster_numbers(owners))))
+        contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
+        return FileSet(origin_of(self._spool, self._current.log.status), entries, contents).of(owners)
 
     def _tell_later_changes(self, image: "SpoolImage") -> None:
         from jobqueue_replay.archive.later_changes import lines_after

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
@@ -15,7 +16,9 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.text import counted
+from jobqueue.text import counted, some_of
+from jobqueue_replay.events.builder import is_routine
+from jobqueue_replay.events.event import changed_values
 from jobqueue_replay.salvage.deleted_ads import DeletedAds
 from jobqueue_replay.salvage.job_inventory import take_inventory
 from jobqueue_replay.salvage.reader import Salvage
@@ -29,14 +32,23 @@ _OLDER_BYTES = 256 << 20
 
 
 def dropped_at_start(source: Source, current: Salvage) -> Iterator[Finding]:
-    logs = _recent_logs(source)
-    yield from _deleted_as_unloadable(source, logs[-1], current.deleted_unfinished, [], current.state)
+    logs, today = _recent_logs(source), current.state
+    lost = _still_gone(list(current.deleted_unfinished.values()), [], today)
     for index, (older, newer) in enumerate(pairwise(logs)):
         with suppress(UnreadableError):
             read, later = Salvage(older).read(), logs[index + 1 :]
-            yield from _deleted_as_unloadable(source, older, read.deleted_unfinished, later, current.state)
+            lost |= _still_gone(list(read.deleted_unfinished.values()), later, today)
+            # A schedd stopped reading at damage, and compacted what it had by then.
             if (read.damage or read.editor_marks) and newer.generation == older.generation + 1:
-                yield from _left_unread(source, read, later, current.state)
+                had = take_inventory(read, source.settings.numbering).jobs
+                waiting, loaded = (
+                    had.only(set(had.keys) - startup.cleared_away(had)),
+                    replay(newer, base_end(newer)).state,
+                )
+                lost |= _still_gone([job for job in waiting if job.key not in loaded], later, today)
+                yield from _set_back(read, loaded, today)
+    if lost:
+        yield _finding(source, lost, today)
 
 
 def _recent_logs(source: Source) -> list[LogFile]:
@@ -49,71 +61,62 @@ def _recent_logs(source: Source) -> list[LogFile]:
     return logs
 
 
-def _left_unread(source: Source, read: Salvage, later: list[LogFile], today: State) -> Iterator[Finding]:
-    """A schedd stopped reading at damage, and compacted what it had by then."""
-    had, loaded = take_inventory(read, source.settings.numbering).jobs, _opening_state(later[0])
-    waiting = had.only(set(had.keys) - startup.cleared_away(had))
-    if lost := _still_gone([job for job in waiting if job.key not in loaded], later, today):
-        yield _finding(source, read.log, lost, "it could not read the log to its end")
-    # A job that it did load may have lost its later changes, and then runs although it was finished, removed or held.
-    stale = [
-        key
-        for key in JobTable(loaded).with_status(codes.IDLE, *codes.WITH_PROCESS).keys
-        if (
-            key in read.destroyed or (key in read.state and read.state.job(key).status in (codes.HELD, *codes.FINISHED))
-        )
-        and key in today
-        and today.job(key).status not in (codes.HELD, *codes.FINISHED)
-    ]
-    if stale:
+def _set_back(read: Salvage, loaded: State, today: State) -> Iterator[Finding]:
+    """The jobs that it did load, but without their later changes or the rest of their ads."""
+
+    def has_lost_something(job: Ad) -> bool:
+        if job.key not in read.state:
+            return job.key in read.destroyed
+        real = read.state.job(job.key)
+        if real.status != job.status and real.status in (codes.HELD, *codes.FINISHED):
+            return True
+        return not job.has_same_records_as(real) and not all(map(is_routine, changed_values(job, real)))
+
+    waiting = JobTable(today, [key for key in loaded.job_keys() if key in today]).without_status(*codes.FINISHED)
+    if stale := [key for key in waiting.keys if has_lost_something(loaded.job(key))]:
         message = (
-            f"a schedd could not read {read.log.name} to its end when it started, and so does not know that these jobs "
-            "had finished or been removed or held. They may run again"
+            f"a schedd could not read {read.log.name} to its end when it started, and so has an earlier form of these "
+            "jobs. It may run again one that had finished, or been removed or held"
         )
-        fix = "condor_hold them, and ask their owners"
+        fix = f"hold them, and see what happened to each with: jobqueue q {shlex.quote(read.log.name)} --salvage -long"
         yield Finding(code="revived-at-start", severity="warning", jobs=keys.ids(stale), message=message, fix=fix)
 
 
-def _deleted_as_unloadable(
-    source: Source, log: LogFile, deleted: dict[Key, Ad], later: list[LogFile], today: State
-) -> Iterator[Finding]:
-    if lost := _still_gone(list(deleted.values()), later, today):
-        yield _finding(source, log, lost, "their ads were not whole")
-
-
-def _opening_state(log: LogFile) -> State:
-    return replay(log, base_end(log)).state
-
-
-def _still_gone(jobs: list[Ad], later: list[LogFile], today: State) -> list[Key]:
+def _still_gone(jobs: list[Ad], later: list[LogFile], today: State) -> set[Key]:
     """Without those that were brought back. A schedd that dropped jobs may have given their ids to new ones."""
     gone = {job.key: job for job in jobs}
 
     def is_back(ad: Ad | None) -> bool:
-        return ad is not None and ad.raw("GlobalJobId") == gone[ad.key].raw("GlobalJobId")
+        if ad is None:
+            return False
+        was = gone[ad.key]  # the damage may have cut its ad before either name
+        names = [name for name in ("GlobalJobId", "QDate") if was.raw(name)]
+        return not names or was.raw(names[0]) == ad.raw(names[0])
 
-    gone = {key: job for key, job in gone.items() if not is_back(today.ad(key))}
+    gone = {key: job for key, job in gone.items() if not is_back(today.job(key) if key in today else None)}
     for log in later:
         if gone:
-            read = DeletedAds(log, gone.__contains__).read()
-            gone = {
-                key: job
-                for key, job in gone.items()
-                if key in read.deleted_unfinished or not is_back(read.deleted.get(key))
-            }
-    return list(gone)
+            read = DeletedAds(log, {*gone, *keys.clusters_of(gone)}.__contains__).read()
+            left = (ad.over(read.last_known(keys.cluster_of(key))) for key, ad in read.deleted.items() if key in gone)
+            finished = [ad.key for ad in left if is_back(ad) and ad.key not in read.deleted_unfinished]
+            gone = {key: gone[key] for key in gone.keys() - finished}
+    return set(gone)
 
 
-def _finding(source: Source, log: LogFile, jobs: list[Key], cause: str) -> Finding:
-    clusters = sorted(keys.cluster_numbers(jobs))
-    named = " ".join(map(str, clusters)) if len(clusters) <= 20 else "CLUSTER..."
-    spool = shlex.join(source.command_words())
-    return Finding(
-        code=CODE,
-        severity="error",
-        jobs=keys.ids(jobs),
-        message=f"a schedd dropped {counted(len(jobs), 'job')} when it started, because {cause}. {log.name} still has "
-        "them, but the schedd's next compactions delete that file, and stopping it is one",
-        fix=f"cp -p {shlex.quote(log.name)} ~/evidence.log; only then stop the schedd, and run: "
-        f"jobqueue undelete {spool} {named} --from ~/evidence.log",
+def _finding(source: Source, jobs: set[Key], today: State) -> Finding:
+    log, spool = Path(source.current.name), shlex.join(source.command_words())
+    taken = keys.cluster_numbers(key for key in jobs if key in today)
+    free = sorted(keys.cluster_numbers(jobs) - taken)
+    message = (
+        f"a schedd dropped {counted(len(jobs), 'job')} when it started, because its log was damaged. Only the old "
+        f"generations of {log} still have them. The schedd's next compactions delete those, and a stop is one"
     )
+    fix = f"mkdir ~/evidence && cp -a {shlex.quote(str(log))}* ~/evidence"
+    if free:
+        named = " ".join(map(str, free)) if len(free) <= 20 else "CLUSTER..."
+        command = f"jobqueue undelete {spool} {named} --from ~/evidence/{shlex.quote(log.name)}"
+        fix += f"; only then stop the schedd, and run: {command}"
+    if taken:
+        message += f". New jobs have taken the numbers of cluster {some_of(list(map(str, sorted(taken))))}"
+        fix += ". For a number that is taken, `jobqueue q OLD_LOG CLUSTER --salvage -long` prints ads to submit anew"
+    return Finding(code=CODE, severity="error", jobs=keys.ids(jobs), message=message, fix=fix)

@@ -67,7 +67,7 @@ def _faults(spool: Spool, state: State) -> Iterator[_Fault]:
                     yield _Fault("wrong-sandbox-owner", key, named)
         elif not _is_there(Path(named)) and job.status != codes.REMOVED and not lifecycle.is_waiting_for_input(job):
             yield _Fault("missing-sandbox", key, named)
-    for path, key in spool.sandboxes().items():
+    for path, key in (spool.sandboxes() | spool.cluster_files()).items():
         if key not in state:
             yield _Fault("orphaned-sandbox", key, path)
     for factory in unfinished_factories(state):
@@ -109,7 +109,7 @@ def _about_sandboxes(spool: Spool, by_code: defaultdict[str, list[_Fault]]) -> I
         yield Finding(
             code="orphaned-sandbox",
             severity="warning",
-            message=f"no job in the queue owns {counted(len(found), 'sandbox folder')}, and condor_preen will "
+            message=f"no job in the queue owns {counted(len(found), 'path')}, and condor_preen will "
             f"delete them: {some_of(sorted(fault.path for fault in found), 3)}",
             fix=f"jobqueue undelete {shlex.quote(str(spool.directory))} JOB, if the jobs should be there",
         )

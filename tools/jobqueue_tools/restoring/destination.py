@@ -66,7 +66,9 @@ class Destination:
         if queue := self.queue():
             jobs = len(queue.state.job_keys())
             if jobs or queue.cut_short or any(factory.unfinished for factory in factories(queue.state)):
-                raise _occupied(f"{self.path} holds a queue with {counted(jobs, 'job') if jobs else 'work to come'}")
+                raise _occupied(
+                    f"{self.spool.log} holds a queue with {counted(jobs, 'job') if jobs else 'work to come'}"
+                )
         elif self.exists and not self.staging.exists():
             strangers = sorted(name for name in os.listdir(self.path) if not self.spool.is_of_htcondor(name))
             if strangers:

@@ -66,6 +66,8 @@ def verdict_on(source: Source, examined: Examined, outage: Outage) -> ShutdownRe
         return unknown(JobQueueError(f"{message}\n`jobqueue check` says what a schedd would do with it", code=code))
     now = time.time() if outage.now is None else outage.now
     report = assess(examined.jobs, outage, now, risks.lease_margin(outage, source.settings))
+    if outage.now is None and spool and spool.real_log:
+        return unknown(JobQueueError(str(spool.location_warning), code="not-current"), report.totals)
     if outage.now is None and (doubt := _why_not_current(source)):
         error = JobQueueError(f"{doubt}. {argument('now')} judges it as of a time", code="not-current")
         return unknown(error, report.totals)
@@ -77,7 +79,7 @@ def verdict_on(source: Source, examined: Examined, outage: Outage) -> ShutdownRe
         _not_loaded_whole(report, examined, errors)
     elif spool and report.verdict == "safe":
         if spool.configuration_problem:
-            return unknown(JobQueueError(str(spool.location_warning), code="bad-configuration"), report.totals)
+            return unknown(spool.configuration_problem, report.totals)
         # Throwing a spool away cannot be undone, so there a doubt that the log's own departures do not explain counts.
         unexplained = spool.missing_jobs_warning(len(examined.jobs) + len(salvage.destroyed))
         if outage.require_empty and unexplained:
@@ -90,8 +92,6 @@ def _why_not_current(source: Source) -> str | None:
     spool = source.live_spool
     if spool is None:
         return f"{source.name} is a record of the past, and jobs may have started since"
-    if spool.real_log:
-        return spool.location_warning
     if newer := spool.newer_than(source.current):
         return f"{newer[-1]} is newer than the log, which may be an old copy"
     return None

@@ -15,7 +15,6 @@ from jobqueue.errors import InUseError, NoSuchJobError, RefusedError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key, parse_job_or_cluster
 from jobqueue.model import cluster_counter, codes, kinds, lifecycle
-from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -26,7 +25,7 @@ from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.store.pending import PendingChanges
 from jobqueue.text import some_of
-from jobqueue_replay.salvage.deleted_ads import DeletedAds
+from jobqueue_replay.schedd import startup
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.editing.target import Target, changing
@@ -34,6 +33,7 @@ from jobqueue_tools.repairing.fallback_copies import require_same_queue
 from jobqueue_tools.restoring.destination import STAGING_NAME
 from jobqueue_tools.restoring.placing import Accounts, place, staging_area
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator, uid_domains
+from jobqueue_tools.undeleting.past import Past, completing, is_another_cluster, last_forms
 
 SAVE_FIRST = (
     "Before you stop the schedd, save its old generations with `jobqueue backup SPOOL REPO`: stopping it can rotate "
@@ -75,44 +75,22 @@ def undelete(
         if backup is not None:
             sources.append(held.enter_context(open_source(backup)))
             require_same_queue(sources[0].current, sources[1])
-        past = _last_forms(sources, {cluster for cluster, _ in named}, report.warnings)
+        past = last_forms(sources, {cluster for cluster, _ in named})
+        report.warnings += past.warnings
         back = _choose(past, pending.committed.state, named, target.spool, report)
         private = [keys.of_private_ad(keys.cluster_number(key)) for key in back if keys.is_cluster(key)]
-        returning = past.only([*back, *private])
+        returning = past.state.only([*back, *private])
         _bring_files(returning, pending.committed.state, target, sources[1] if backup is not None else None, report)
         _bring_back(pending, returning, back, report)
     return report
 
 
-def _last_forms(sources: list[Source], clusters: set[int], warnings: list[str]) -> State:
-    def is_wanted(key: Key) -> bool:
-        return keys.cluster_number(key) in clusters
-
-    generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
-    found: dict[Key, Ad] = {}
-    for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
-        read = DeletedAds(generation.log, is_wanted).read()
-        last = read.deleted | {
-            key: ad for key in filter(is_wanted, read.state.all_keys()) if (ad := read.state.ad(key))
-        }
-        for cluster in filter(keys.is_cluster, last.keys() & found.keys()):
-            if found[cluster].raw("QDate") != last[cluster].raw("QDate"):
-                number = keys.cluster_number(cluster)
-                warnings.append(f"two clusters have had the number {number}; only the later one can be brought back")
-                found = {key: ad for key, ad in found.items() if keys.cluster_number(key) != number}
-        found |= last
-        if read.damage or generation.fault:
-            warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
-    (past := State()).apply(records.joined(ad.as_records() for ad in found.values()))
-    return past
-
-
 def _choose(
-    past: State, today: State, named: list[tuple[int, int | None]], spool: Spool, report: UndeleteReport
+    found: Past, today: State, named: list[tuple[int, int | None]], spool: Spool, report: UndeleteReport
 ) -> list[Key]:
     """The job and cluster ads to bring back."""
     ended: dict[Key, int | None] | None = None
-    back = []
+    past, back = found.state, []
     for cluster, proc in named:
         jobs = [
             key
@@ -132,6 +110,12 @@ def _choose(
                 report.completed.append(key.decode())
         cluster_key = keys.of_cluster(cluster)
         was_factory = proc is None and _was_removed_factory(past, today, cluster_key)
+        if is_another_cluster(today.ad(cluster_key), past.ad(cluster_key)):
+            raise RefusedError(_taken(cluster), code="other-queue")
+        if cluster in found.reused and not (chosen or was_factory):
+            raise NoSuchJobError(_taken(cluster))
+        if cluster in found.reused:
+            report.warnings.append(f"two clusters have had the number {cluster}; only the later one is brought back")
         if cluster_key not in past or not (chosen or was_factory):
             name = f"cluster {cluster}" if proc is None else f"job {cluster}.{proc}"
             why = (
@@ -140,10 +124,15 @@ def _choose(
                 else f"no generation has it; try {argument('backup')} with a backup"
             )
             raise NoSuchJobError(f"nothing of {name} can be brought back: {why}")
-        if cluster_key in today and today.value(cluster_key, "QDate") != past.value(cluster_key, "QDate"):
-            raise RefusedError(f"the number {cluster} has been given to another cluster since", code="other-queue")
         back += [cluster_key, *chosen]
     return list(dict.fromkeys(back))
+
+
+def _taken(cluster: int) -> str:
+    return (
+        f"the number {cluster} has been given to another cluster since, so its old jobs cannot come back under it. "
+        f"Leave it out here, and submit them anew: `jobqueue q OLD_LOG {cluster} --salvage -long` prints their ads"
+    )
 
 
 def _was_removed_factory(past: State, today: State, key: Key) -> bool:
@@ -160,6 +149,8 @@ def _bring_back(pending: PendingChanges, past: State, back: list[Key], report: U
         for ad in filter(None, map(past.ad, (key, *private))):
             if ad.key not in pending:
                 pending.add(ad.key, ad.as_records())
+            elif keys.is_cluster(ad.key) and (present := pending.ad(ad.key)):
+                pending.add(ad.key, completing(present, ad))
         if was_factory:
             pending.add(key, records.changes(key, lifecycle.pause_factory(_REASON)))
             report.factories.append(keys.cluster_number(key))
@@ -169,6 +160,11 @@ def _bring_back(pending: PendingChanges, past: State, back: list[Key], report: U
     if not pending.committed.numbering.last and 0 < cluster_counter.stored(pending.committed.state) <= highest:
         pending.add(keys.HEADER, cluster_counter.raising_to(highest + 1, pending))
     report.jobs = keys.ids(filter(keys.is_job, back))
+    if faults := startup.unloadable(JobTable(pending.as_state(), keys.jobs_among(back))):
+        report.warnings.append(
+            f"the ads of {some_of(keys.ids(faults))} are not whole, and a schedd would delete them again. "
+            "Run `jobqueue repair` before you start it"
+        )
     again = [job for job in report.jobs if past.job(keys.of_job(job)).is_true("PeriodicRemove")]
     if again:
         report.warnings.append(
