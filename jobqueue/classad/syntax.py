@@ -4,6 +4,7 @@
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -91,6 +92,13 @@ def is_too_deep(value: bytes) -> bool:
     return len(value) > _SHORTEST_TOO_DEEP and _is_too_deep(value)
 
 
+def is_too_long_a_chain(value: bytes) -> bool:
+    """A schedd loads 20,000 clauses in a row, and overflows its stack on 50,000."""
+    if len(value) <= MAX_OPERATORS or _operators(value) <= MAX_OPERATORS:
+        return False
+    return max(Counter(_OPERATOR.findall(_STRING.sub(b"0", value))).values()) > MAX_OPERATORS
+
+
 def is_hard_to_evaluate(value: bytes) -> bool:
     """An evaluation gives up at a depth that a few hundred clauses reach."""
     return len(value) > _SHORTEST_TOO_DEEP and (_operators(value) > _SHORTEST_TOO_DEEP or is_too_deep(value))
@@ -141,6 +149,8 @@ def checked_value(text: str) -> Value:
         raise ExpressionError(f"this is no ClassAd expression: {printable(text[:1000]) or '(nothing)'}")
     if is_too_deep(value):
         raise ExpressionError("this expression is nested more deeply than HTCondor 25 can read", code="limit")
+    if is_too_long_a_chain(value):
+        raise ExpressionError(f"a chain of more than {MAX_OPERATORS:,} operators can crash a schedd", code="limit")
     return Value(value)
 
 

@@ -59,7 +59,9 @@ def _all_canonical(block: bytes) -> bool:
 
 def _is_canonical_value(value: bytes | None) -> bool:
     """One that only some schedds can read is given a closer look, so that ``check`` can tell of it."""
-    return bool(value and syntax.is_valid(value) and not syntax.is_too_deep(value))
+    if not (value and syntax.is_valid(value)):
+        return False
+    return not (syntax.is_too_deep(value) or syntax.is_too_long_a_chain(value))
 
 
 def _split_block(block: bytes, offset: int) -> Iterator[Piece]:

@@ -74,6 +74,15 @@ def chosen_files() -> list[str] | None:
     return None if listed is None else list(filter(None, listed.split(":")))
 
 
+def is_among_chosen(pid: int) -> bool:
+    """Does a running daemon have one of the listed configurations? True if there is no list, or no telling."""
+    try:
+        chosen, file = chosen_files(), file_of(pid)
+    except OSError:
+        return True
+    return chosen is None or (file is not None and os.path.realpath(file) in map(os.path.realpath, chosen))
+
+
 def schedds_of_master(pid: int) -> list[Described]:
     """Those of a running master, as its own account reads them. None at all if it has ended meanwhile."""
     for tries_left in reversed(range(_TRIES_FOR_A_MASTER)):

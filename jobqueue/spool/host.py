@@ -61,11 +61,9 @@ def survey(*, for_spool: Spool | None = None) -> Host:
 def _add_running(host: Host, pid: int) -> None:
     """A schedd keeps the log that it started with, whatever its configuration has come to say since."""
     logs = [log for log in _logs_open_in(pid) if not any(_same(log, one.spool.log) for one in host.schedds)]
-    if not logs:
+    if not logs or not configuration.is_among_chosen(pid):
         return
-    file, local_name, chosen = configuration.file_of(pid), processes.local_name_of(pid), configuration.chosen_files()
-    if chosen is not None and not any(file and _same(file, one) for one in chosen):
-        return
+    file, local_name = configuration.file_of(pid), processes.local_name_of(pid)
     for index, schedd in enumerate(host.schedds):
         if file and schedd.file and _same(file, schedd.file) and schedd.local_name.lower() == local_name.lower():
             problem = UnreadableError(

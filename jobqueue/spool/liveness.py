@@ -16,6 +16,8 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
         try:
             schedds = configuration.schedds_of_master(pid) if host.could_write(pid, spool) else []
         except UnreadableError as error:
+            if not configuration.is_among_chosen(pid):
+                continue
             if os.path.lexists(spool.address_file) and pid in map(
                 processes.parent_of, processes.named(processes.SCHEDD)
             ):

@@ -13,7 +13,7 @@ from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.load import STAYS_IDLE
 from tests.support.pool import INERT, WITH_SLOTS
-from tests.support.processes import eventually
+from tests.support.processes import alive, eventually
 from tests.support.spools import CLEAN, spool_with
 
 QUICK = ("USE_PROCD = true", "STARTER_INITIAL_UPDATE_INTERVAL = 1", "RECONNECT_BACKOFF_CEILING = 1")
@@ -35,7 +35,8 @@ def ledger(pool, monkeypatch):
     monkeypatch.setenv("JOBQUEUE_CONFIGS", str(pool.home / "config"))
     starts = pool.work / "starts"
     pool.write("starts", "")
-    pool.write("job.sh", f"#!/bin/sh\necho $1 >> {starts}\nwhile [ ! -e {pool.work}/go ]; do sleep 0.2; done\n")
+    noting = f"echo $$ >> {pool.work}/pids\necho $1 >> {starts}"
+    pool.write("job.sh", f"#!/bin/sh\n{noting}\nwhile [ ! -e {pool.work}/go ]; do sleep 0.2; done\n")
     return lambda: sorted(starts.read_text().split())
 
 
@@ -88,6 +89,18 @@ def test_two_schedds_of_which_one_has_its_log_elsewhere(pool, ledger, monkeypatc
     assert refusal("hold", "--schedd", "two", "1.0", "--assume-stopped")["code"] == "schedd-running"
     pool.output("condor_off", "-fast", "-daemon", "SCHEDD2")
     eventually(lambda: refusal("hold", pool.home / "spool2", "1.0", "--assume-stopped")["code"] == "master-running")
+
+
+def test_a_stop_kills_a_parallel_job_as_the_verdict_says(pool, ledger):
+    dedicated = ('DedicatedScheduler = "DedicatedScheduler@ap1@example.org"', "STARTD_ATTRS = DedicatedScheduler")
+    pool.start(WITH_SLOTS, *dedicated, *QUICK)
+    pool.submit(job("node", "universe = parallel\nmachine_count = 2"))
+    eventually(lambda: ledger() == ["node", "node"] and cli.ads(pool.spool)["1.0"].get("LastJobLeaseRenewal"))
+    assert [risk["job"] for risk in verdict("--downtime", "2m")["at_risk"]] == ["1.0"]
+    nodes = list(map(int, (pool.work / "pids").read_text().split()))
+    assert list(map(alive, nodes)) == [True, True]
+    pool.output("condor_off", "-daemon", "SCHEDD")
+    eventually(lambda: not any(map(alive, nodes)))
 
 
 def test_a_job_router(pool, ledger):

@@ -48,6 +48,7 @@ def test_a_deferred_job_is_at_risk_if_its_window_passes_in_the_outage(clean):
     make(clean, "2.1", [f"DeferralTime {NOW + 60}", 'CronMinute "*"'])
     assert verdict(clean, "--downtime", "11m")["verdict"] == "safe"
     report = verdict(clean, "--downtime", "13m")
+    assert report["warnings"] == ["these cron jobs will miss a run that falls in the outage: 2.1"]
     assert ([risk["job"] for risk in report["at_risk"]], report["max_downtime_s"]) == (["1.0"], 720)
 
 
@@ -62,7 +63,7 @@ def test_a_parallel_cluster_is_one_job(clean):
     make(clean, "02.-1", ["JobUniverse 11"])
     make(clean, "2.0", LEASED)
     make(clean, "2.1", LEASED[:2])
-    assert verdict(clean, "--downtime", "5m")["survive"] == ["2.0", "2.1"]
+    assert [risk["job"] for risk in verdict(clean, "--downtime", "5m")["at_risk"]] == ["2.0", "2.1"]
     for verb in ("hold", "release", "rm"):
         assert document(verb, clean, "2.1")["jobs"] == ["2.0", "2.1"]
     assert document("undelete", clean, "2.0")["jobs"] == ["2.0", "2.1"]

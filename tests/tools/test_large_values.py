@@ -9,6 +9,7 @@ from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.spools import append, transaction
 
+pytestmark = pytest.mark.slow
 NESTED = "ifThenElse(A == 0, 1, " * 200 + "true" + ")" * 200
 CHAINED = "A == 0 ? 1 : " * 700 + "true"
 CLAUSES = " || ".join(f'(Machine =?= "node-{number}" && A is 1)' for number in range(7000))
@@ -63,3 +64,11 @@ def test_a_line_past_the_limit_is_named_and_can_be_got_rid_of(clean, monkeypatch
     run(cure[0], clean, *cure[1:])
     assert document("check", clean)["schedd"]["jobs"] == (5 if cure[0] == "rm" else 6)
     run("log", clean)
+
+
+def test_a_chain_that_crashes_a_schedd_is_not_written_and_is_found(clean):
+    chain = " || ".join(f"x =?= {number}" for number in range(50_000))
+    assert "crash a schedd" in run("edit", clean, "1.0", "--set", f"Big={chain}", code=2).stderr
+    append(clean, transaction(f"103 2.0 Big {chain}"))
+    (finding,) = document("check", clean)["findings"]
+    assert (finding["code"], finding["jobs"]) == ("huge-value", ["2.0"])

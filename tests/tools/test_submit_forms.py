@@ -74,3 +74,20 @@ def test_an_ad_that_cannot_work_alone(tmp_path, constraint, cause):
     (tmp_path / "ads").write_text(run("q", BUSY, "-long", "-constraint", constraint).stdout)
     message = refusal("submit", tmp_path / "spool", "--ads", tmp_path / "ads")["message"]
     assert (cause in message, "merge" in message, (tmp_path / "spool").exists()) == (True, True, False)
+
+
+def test_a_routed_job_and_its_copy_are_one_job(submit):
+    source = f'{LONG}ClusterId = 7\nProcId = 0\nRoutedToJobId = "8.0"\n\n'
+    copy = f'{LONG}ClusterId = 8\nProcId = 0\nRoutedFromJobId = "7.0"\n\n'
+    report = submit(copy + source)
+    assert (report["jobs"], "copies of 7.0" in report["warnings"][0]) == (["1.0"], True)
+    assert submit(copy)["jobs"] == ["2.0"]
+
+
+@pytest.mark.parametrize(
+    "kind", ["JobUniverse = 11", 'JobMaterializeDigestFile = "/gone"'], ids=["parallel", "factory"]
+)
+def test_some_clusters_come_only_whole(submit, kind):
+    ads = [f"{LONG}{kind}\nClusterId = 7\nProcId = {proc}\nTotalSubmitProcs = 2\n\n" for proc in range(2)]
+    assert submit(ads[0], code=3)["error"]["code"] == "not-self-contained"
+    assert submit("".join(ads))["jobs"] == ["1.0", "1.1"]

@@ -137,8 +137,12 @@ class Salvage(Observer):
         elif record:
             if record.startswith(_ATTRIBUTE_CHANGES) and not re.fullmatch(rb"[\w.]+", record.split()[2]):
                 self._note("odd-name", offset, Key(record.split()[1]))
-            if record.startswith(records.SET_ATTRIBUTE) and syntax.is_too_deep(record.split(None, 3)[3].rstrip()):
-                self._note("deep-value", offset, Key(record.split()[1]))
+            if record.startswith(records.SET_ATTRIBUTE):
+                _, key, _, value = record.rstrip().split(None, 3)
+                if syntax.is_too_deep(value):
+                    self._note("deep-value", offset, Key(key))
+                elif syntax.is_too_long_a_chain(value):
+                    self._note("huge-value", offset, Key(key))
             self._take(offset, record)
 
     def _take(self, offset: int, lines: bytes) -> None:

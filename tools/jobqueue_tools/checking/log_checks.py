@@ -31,6 +31,11 @@ _ANOMALIES: dict[str, tuple[Severity, str]] = {
         "a value is nested too deeply for HTCondor 25, which would take the line for damage; 23 reads it. "
         "Before an upgrade, change it with `jobqueue edit` and then run `jobqueue compact`",
     ),
+    "huge-value": (
+        "warning",
+        "a value chains more than 20,000 operators, which can crash a schedd at its start. "
+        "Change it with `jobqueue edit`, and then run `jobqueue compact`",
+    ),
     "missing-ad": ("note", "an ad that is not there is changed; a schedd ignores that"),
 }
 

@@ -13,6 +13,7 @@ from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.transaction import Transaction
+from jobqueue.text import some_of
 from jobqueue_tools.editing.target import Outcome, Target, changing
 
 # What a dump of another queue says about a job's life there, as against what its owner asked for. With some of these
@@ -47,12 +48,13 @@ class Submitted(Outcome):
 def submit(target: Target, ads: list[UserAd]) -> Submitted:
     """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
     outcome, dropped, spool = Submitted(), set[str](), target.spool
-    for number, ad in enumerate(ads, 1):
-        _require_self_contained(ad, number)
-    clusters = [
-        [_as_new(ad, dropped) for _, ad in group]
-        for _, group in groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
-    ]
+    ads = _without_routed_copies(ads, outcome.warnings)
+    groups = groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
+    clusters = []
+    for group in (list(group) for _, group in groups):
+        cluster = [ad for _, ad in group]
+        _require_self_contained(cluster, group[0][0] + 1)
+        clusters.append([_as_new(ad, dropped) for ad in cluster])
     create = not spool.log.exists() and not (spool.directory.exists() and any(spool.directory.iterdir()))
     if create and not target.dry_run:  # a bad ad must not leave a new, empty spool
         _add(clusters, PendingChanges(CommittedState(State(), spool.settings)))
@@ -91,26 +93,37 @@ def _as_new(ad: UserAd, dropped: set[str]) -> UserAd:
     return kept
 
 
-def _require_self_contained(ad: UserAd, number: int) -> None:
-    def text(lower: str) -> str:
-        return values.as_str(_get(ad, lower)) or ""
+def _text(ad: UserAd, lower: str) -> str:
+    return values.as_str(_get(ad, lower)) or ""
 
-    def integer(lower: str) -> int | None:
-        return values.as_int(_get(ad, lower))
 
-    is_cluster_ad = _get(ad, "procid") is None
-    unmade = (integer("totalsubmitprocs") or 0) - (integer("jobmaterializenextprocid") or 0)
-    if kinds.is_dagman(integer("jobuniverse"), text("cmd")) and _get(ad, "clusterid"):
+def _integer(ad: UserAd, lower: str) -> int | None:
+    return values.as_int(_get(ad, lower))
+
+
+def _without_routed_copies(ads: list[UserAd], warnings: list[str]) -> list[UserAd]:
+    """A job router's source job and its copy are one job, and the source will be routed again."""
+    ids = {f"{_integer(ad, 'clusterid')}.{_integer(ad, 'procid')}" for ad in ads}
+    sources = [_text(ad, "routedfromjobid") for ad in ads]
+    if routed := sorted(ids.intersection(sources)):
+        warnings.append(f"a job router's copies of {some_of(routed)} are left out, or those jobs would run twice")
+    return [ad for ad, source in zip(ads, sources, strict=True) if source not in ids]
+
+
+def _require_self_contained(cluster: list[UserAd], number: int) -> None:
+    first, universe = cluster[0], _integer(cluster[0], "jobuniverse")
+    size = _integer(first, "totalsubmitprocs") or 0
+    made = max(_integer(ad, "jobmaterializenextprocid") or 0 for ad in cluster)
+    if kinds.is_dagman(universe, _text(first, "cmd")) and _get(first, "clusterid"):
         problem = "is a DAG's manager, which knows its nodes by their old ids"
-    elif integer("dagmanjobid") is not None:
+    elif _integer(first, "dagmanjobid") is not None:
         problem = "is a node of a DAG, whose manager would not know it under a new id"
-    elif text("jobmaterializedigestfile") and (is_cluster_ad or unmade > 0):
-        problem = "is from a factory, and the jobs that it has yet to make would be lost"
-    elif (
-        any(text(name).endswith(layout.SANDBOX_SUFFIX) for name in ("iwd", "cmd"))
-        or integer("holdreasoncode") == codes.HOLD_SPOOLING
-    ):
+    elif _text(first, "jobmaterializedigestfile") and (_get(first, "procid") is None or max(made, len(cluster)) < size):
+        problem = "is from a factory, and the jobs that it had yet to make would be lost"
+    elif any(map(_is_spooled, cluster)):
         problem = "is a spooled job's, whose files lie in the old spool"
+    elif universe == codes.PARALLEL and len(cluster) < size:
+        problem = f"is of a parallel job with {size} parts, of which the file has {len(cluster)}"
     else:
         return
     raise RefusedError(
@@ -118,3 +131,8 @@ def _require_self_contained(ad: UserAd, number: int) -> None:
         "To move a whole queue, use `jobqueue migrate` or `jobqueue restore`",
         code="not-self-contained",
     )
+
+
+def _is_spooled(ad: UserAd) -> bool:
+    is_in_a_spool = any(_text(ad, name).endswith(layout.SANDBOX_SUFFIX) for name in ("iwd", "cmd"))
+    return is_in_a_spool or _integer(ad, "holdreasoncode") == codes.HOLD_SPOOLING

@@ -3,17 +3,18 @@
 from math import inf
 
 from jobqueue.classad import values
+from jobqueue.log import keys
 from jobqueue.log.keys import JobId, Key
 from jobqueue.model import codes
 from jobqueue.model.factories import factories
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool import layout
-from jobqueue.text import counted
+from jobqueue.text import counted, some_of
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.shutdown import advice
 from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, ShutdownTotals
-from jobqueue_tools.shutdown.risks import Exposed, Stake, exposed_jobs, why_at_risk, why_it_stays
+from jobqueue_tools.shutdown.risks import Exposed, Stake, exposed_jobs, missed_cron_runs, why_at_risk, why_it_stays
 
 
 def assess(table: JobTable, outage: Outage, now: float, margin: float) -> ShutdownReport:
@@ -49,6 +50,8 @@ def assess(table: JobTable, outage: Outage, now: float, margin: float) -> Shutdo
             *advice.stopping_starts(counts, all_factories),
             *advice.draining(exposed, report.max_downtime_s, downtime),
         ]
+    if downtime and (missed := missed_cron_runs(table, now, downtime)):
+        report.warnings.append(f"these cron jobs will miss a run that falls in the outage: {some_of(keys.ids(missed))}")
     if downtime is not None and any(job.stake is Stake.LEASED for job in survivors):
         report.advice.append(advice.about_the_margin(margin))
     return report

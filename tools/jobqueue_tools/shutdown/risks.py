@@ -9,12 +9,14 @@ from jobqueue.classad import evaluation
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import codes, kinds
+from jobqueue.model.ad import Ad
 from jobqueue.model.table import JobTable
 from jobqueue.spool.settings import Settings
 from jobqueue_replay.times import LAST_SECOND, iso
 from jobqueue_tools.shutdown.report import Outage
 
-_RECONNECTING = (codes.VANILLA, codes.JAVA, codes.PARALLEL, codes.VM)
+# A parallel job has a lease too, but a schedd that stops shuts its nodes down.
+_RECONNECTING = (codes.VANILLA, codes.JAVA, codes.VM)
 
 
 class Stake(Enum):
@@ -63,9 +65,6 @@ def _with_process(table: JobTable, now: float, margin: float) -> Iterator[Expose
     )
     for key, command, pool, *row in zip(busy.keys, *busy.strings("Cmd", "RemotePool"), *numbers, strict=True):
         status, universe, lease, renewed, started, shadow_born = row
-        if universe == codes.PARALLEL:  # one shadow serves all nodes, and reports in the first one's ad
-            first = keys.make(keys.cluster_number(key), 0)
-            renewed = table.state.job(first).integer("LastJobLeaseRenewal") if first in table.state else renewed
         if kinds.is_dagman(universe, command):
             stake, tolerates = Stake.DAG, inf
         elif universe in _RECONNECTING and lease and lease > 0 and renewed:
@@ -93,15 +92,24 @@ def _elsewhere(table: JobTable, now: float) -> Iterator[Exposed]:
 
 def _deferred(table: JobTable, now: float) -> Iterator[Exposed]:
     for job in table.having("DeferralTime").with_status(codes.IDLE):
-        is_cron = any(job.raw(f"Cron{part}") for part in ("Minute", "Hour", "DayOfMonth", "Month", "DayOfWeek"))
         written = job.raw("DeferralTime")
         # A schedd gives a cron job its next time, and a time that is counted from the present never passes.
-        if is_cron or written is None or evaluation.reads_the_clock(written):
+        if _is_cron(job) or written is None or evaluation.reads_the_clock(written):
             continue
         if (start := job.integer("DeferralTime")) is not None:
             deadline = start + (job.integer("DeferralWindow") or job.integer("CronWindow") or 0)
             if now < deadline < LAST_SECOND:
                 yield Exposed(job.key, Stake.DEFERRED, job.status, None, deadline - now, deadline=deadline)
+
+
+def missed_cron_runs(table: JobTable, now: float, downtime: float) -> list[Key]:
+    """Such a job is not lost: it runs at its next time after the outage."""
+    waiting = filter(_is_cron, table.having("DeferralTime").with_status(codes.IDLE))
+    return [job.key for job in waiting if now < (job.integer("DeferralTime") or 0) < now + downtime]
+
+
+def _is_cron(job: Ad) -> bool:
+    return any(job.raw(f"Cron{part}") for part in ("Minute", "Hour", "DayOfMonth", "Month", "DayOfWeek"))
 
 
 def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
@@ -118,7 +126,7 @@ def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
             return f"idle until its DeferralTime: it does not run unless it starts by {iso(job.deadline)}"
         case Stake.DAG:
             return f"{doing}: DAGMan, which is killed and picks its nodes up again after a restart"
-        case Stake.UNPROTECTED if job.universe in (codes.LOCAL, codes.SCHEDULER):
+        case Stake.UNPROTECTED if job.universe in (codes.LOCAL, codes.SCHEDULER, codes.PARALLEL):
             return f"{doing} in the {codes.UNIVERSE_NAMES[job.universe]} universe: killed, and starts from scratch"
         case Stake.UNPROTECTED:
             return f"{doing} without a lease: killed, and starts from scratch"
