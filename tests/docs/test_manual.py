@@ -26,6 +26,7 @@ def found_in_source(pattern):
     return {found for path in sources for found in re.findall(pattern, path.read_text())}
 
 
+@pytest.mark.slow
 def test_the_reference_is_not_stale():
     assert (ROOT / "docs/commands.md").read_text() == reference(), "run `make docs`"
 

@@ -20,6 +20,8 @@ from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
 from tests.support.spools import BEFORE_ACCIDENT, BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction, tree
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def repo(tmp_path):

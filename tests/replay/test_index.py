@@ -10,6 +10,8 @@ from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
 from tests.support.spools import BUSY, CLEAN, RECORDINGS, SAMPLES, append, case_log, spool_with, transaction
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def index(tmp_path):

@@ -160,6 +160,7 @@ def test_damage_is_located_and_its_secret_hidden(clean, line):
     assert "sesame" not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_a_long_line_is_read_and_one_past_the_limit_refused(clean):
     append(clean, transaction(f'103 1.0 Long "{"x" * 3_000_000}"'))
     assert len(jobqueue.read(clean).job("1.0")["Long"]) == 3_000_000
@@ -168,6 +169,7 @@ def test_a_long_line_is_read_and_one_past_the_limit_refused(clean):
         jobqueue.read(clean)
 
 
+@pytest.mark.slow
 def test_an_expression_that_would_overflow_the_parser_stays_as_written(clean):
     append(clean, b"103 1.0 Deep " + b"1+" * 300_000 + b"1\n")
     job = jobqueue.read(clean).job("1.0")

@@ -24,6 +24,8 @@ from tests.support.spools import (
     tree,
 )
 
+pytestmark = pytest.mark.slow
+
 ORIGINALS = originals()
 CODES = {
     "nul-hole-between-lines": "zeroed-range",

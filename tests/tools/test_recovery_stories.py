@@ -11,6 +11,8 @@ from tests.support.cli import JOBQUEUE, document, refusal, run
 from tests.support.processes import eventually
 from tests.support.spools import JOB, changing, finish, submit_spooled, tree
 
+pytestmark = pytest.mark.slow
+
 ANYONE = "--allow-missing-accounts"
 SAME_HOST = ["--rsh", "sh -c 'eval \"$2\"' rsh", "--remote-jobqueue", JOBQUEUE]
 

@@ -8,6 +8,8 @@ from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROTATED, SAMPLES, append, stopped_copy, tree
 
+pytestmark = pytest.mark.slow
+
 CLUSTER_3 = [f"3.{proc}" for proc in range(6)]
 
 

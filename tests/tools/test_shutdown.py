@@ -123,12 +123,14 @@ def impatient(monkeypatch):
     monkeypatch.setattr(waiting, "_ASSESS_SECONDS", 0)
 
 
+@pytest.mark.slow
 def test_wait_returns_once_the_job_has_ended(clean, impatient):
     with_job(clean, "JobStatus 2")
     threading.Timer(0.5, with_job, [clean, "JobStatus 1"]).start()
     assert document("shutdown-check", clean, "--wait", "--timeout", "60s")["verdict"] == "safe"
 
 
+@pytest.mark.slow
 def test_wait_times_out_and_tells_of_the_dag(impatient):
     result = run("shutdown-check", BUSY, "--wait", "--timeout", "0.5s", code=1)
     assert "DAG (17.0) waits for ever" in result.stderr
