@@ -91,7 +91,7 @@ def test_two_schedds_of_which_one_has_its_log_elsewhere(pool, ledger, monkeypatc
     eventually(lambda: refusal("hold", pool.home / "spool2", "1.0", "--assume-stopped")["code"] == "master-running")
 
 
-def test_a_stop_kills_a_parallel_job_as_the_verdict_says(pool, ledger):
+def test_a_parallel_job_is_at_risk_because_a_graceful_stop_of_25_kills_it(pool, ledger):
     dedicated = ('DedicatedScheduler = "DedicatedScheduler@ap1@example.org"', "STARTD_ATTRS = DedicatedScheduler")
     pool.start(WITH_SLOTS, *dedicated, *QUICK)
     pool.submit(job("node", "universe = parallel\nmachine_count = 2"))
@@ -100,7 +100,11 @@ def test_a_stop_kills_a_parallel_job_as_the_verdict_says(pool, ledger):
     nodes = list(map(int, (pool.work / "pids").read_text().split()))
     assert list(map(alive, nodes)) == [True, True]
     pool.output("condor_off", "-daemon", "SCHEDD")
-    eventually(lambda: not any(map(alive, nodes)))
+    eventually(lambda: re.search("The SCHEDD .* exited", (pool.home / "log/MasterLog").read_text()))
+    if pool.version == 23:  # the log does not tell which version will stop, or how
+        assert list(map(alive, nodes)) == [True, True]
+    else:
+        eventually(lambda: not any(map(alive, nodes)))
 
 
 def test_a_job_router(pool, ledger):
