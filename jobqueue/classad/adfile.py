@@ -80,7 +80,7 @@ def _from_long(text: str) -> list[UserAd]:
 
 
 def _from_new(text: str) -> list[UserAd]:
-    import classad2
+    from jobqueue.classad.library import classad2
 
     try:
         # As one list, because reading ad after ad stops at a bad one without a word.
@@ -95,7 +95,7 @@ def _from_new(text: str) -> list[UserAd]:
 def _from_xml(text: str) -> list[UserAd]:
     from xml.etree import ElementTree
 
-    import classad2
+    from jobqueue.classad.library import classad2
 
     ads: list[UserAd] = []
     for document in filter(str.strip, re.split(r"(?<=</classads>)", text)):
@@ -138,7 +138,7 @@ def _from_json(text: str, json_expressions: bool) -> list[UserAd]:
 
 def _with_expressions(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(_EXPRESSION_MARK):
-        import classad2
+        from jobqueue.classad.library import classad2
 
         try:
             tree = classad2.ExprTree(value.removeprefix(_EXPRESSION_MARK).removesuffix(")/"))

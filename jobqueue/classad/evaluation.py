@@ -12,7 +12,7 @@ _tree = lru_cache(maxsize=256)(syntax.tree)
 
 
 def evaluated(expression: Value, attributes: Iterable[tuple[Name, Value]], target: Any = None) -> Value:
-    import classad2
+    from jobqueue.classad.library import classad2
 
     scope = syntax.classad(attributes)
     try:

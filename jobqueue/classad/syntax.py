@@ -166,7 +166,7 @@ def references(value: Value) -> frozenset[Name] | None:
 
 
 def classad(attributes: Iterable[tuple[Name, Value]]) -> Any:
-    import classad2
+    from jobqueue.classad.library import classad2
 
     pairs = ((name, b"error" if is_too_large(value) else value) for name, value in attributes)
     body = ";".join(f"{_quoted(to_bytes(name), _NAME_QUOTE)}={_in_new_syntax(value)}" for name, value in pairs)
@@ -174,14 +174,14 @@ def classad(attributes: Iterable[tuple[Name, Value]]) -> Any:
 
 
 def tree(value: Value) -> Any:
-    import classad2
+    from jobqueue.classad.library import classad2
 
     return classad2.ExprTree(_in_new_syntax(value))
 
 
 def unparsed(parsed: Any) -> Value:
     """A ``classad2`` expression as a schedd would write it."""
-    import classad2
+    from jobqueue.classad.library import classad2
 
     return Value(from_classad2(classad2.ClassAd({"x": parsed}).printOld().removeprefix("x = ").removesuffix("\n")))
 
@@ -226,7 +226,7 @@ def _is_negative(value: bytes, start: int) -> bool:
 
 
 def _parses(text: str) -> bool:
-    import classad2
+    from jobqueue.classad.library import classad2
 
     try:
         classad2.ClassAd(text)

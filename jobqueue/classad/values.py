@@ -136,7 +136,7 @@ def _real(number: float) -> bytes:
 
 
 def _from_parsed(parsed: Any) -> Any:
-    import classad2
+    from jobqueue.classad.library import classad2
 
     if isinstance(parsed, classad2.Value):
         return None if parsed is classad2.Value.Undefined else Expr("error")

@@ -187,3 +187,8 @@ def test_ctrl_c_is_quiet(clean, tmp_path):
         eventually((tmp_path / "cursor").exists)
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, b"")
+
+
+def test_a_new_process_knows_htcondors_own_names_and_functions():
+    asked = ["MY.ClusterId", "CurrentTime > 0", 'stringListMember("b", "a,b")', 'splitUserName("u@d")[0]']
+    assert subprocess.check_output([cli.JOBQUEUE, "q", BUSY, "12", "-af", *asked]) == b"12 true true u\n"
