@@ -1,12 +1,13 @@
 """Every write, sync and rename goes through here, so that tests can put a simulated disk behind it."""
 
+import fcntl
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobqueue.errors import WriteError
+from jobqueue.errors import InUseError, WriteError
 
 
 class Access(NamedTuple):
@@ -101,38 +102,82 @@ def set_access(file: int | Path, access: Access) -> None:
 
 def write_file(path: Path, pieces: Iterable[bytes], access: Access, *, modified: float | None = None) -> None:
     """Write a new file and make its content durable. If that fails, none of it stays."""
-    descriptor = create(path)
-    try:
-        for piece in pieces:
-            write(descriptor, piece)
-        set_access(descriptor, access)
-        if modified is not None:
-            os.utime(descriptor, (modified, modified))
-        sync_whole(descriptor)
-    except BaseException:
-        with suppress(OSError):
-            remove(path)
-        raise
-    finally:
-        os.close(descriptor)
+    with _new_file(path) as descriptor:
+        _fill(descriptor, pieces, access, modified)
 
 
 def publish(
     path: Path, pieces: Iterable[bytes], access: Access, *, before_rename: Callable[[Path], object] | None = None
 ) -> None:
-    """Create or replace a file so that a crash leaves the old one or the new."""
+    """Create or replace a file so that a crash leaves the old one or the new. Of two at once, one is refused."""
     staged = path.with_name(path.name + ".tmp")
-    discard(staged)
-    write_file(staged, pieces, access)
-    try:
+    _discard_abandoned(staged)
+    with _new_file(staged) as descriptor:
+        if not _lock(descriptor, staged):
+            raise _in_use(staged)
+        _fill(descriptor, pieces, access)
         if before_rename:
             before_rename(staged)
         rename(staged, path)
+    sync_directory(path.parent)
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[int]:
+    descriptor = create(path)
+    try:
+        yield descriptor
     except BaseException:
         with suppress(OSError):
-            remove(staged)
+            if _is_at(descriptor, path):
+                remove(path)
         raise
-    sync_directory(path.parent)
+    finally:
+        os.close(descriptor)
+
+
+def _fill(descriptor: int, pieces: Iterable[bytes], access: Access, modified: float | None = None) -> None:
+    for piece in pieces:
+        write(descriptor, piece)
+    set_access(descriptor, access)
+    if modified is not None:
+        os.utime(descriptor, (modified, modified))
+    sync_whole(descriptor)
+
+
+def _discard_abandoned(staged: Path) -> None:
+    try:
+        descriptor = os.open(staged, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return
+    except OSError:  # so it is no file that a writer of ours is filling
+        discard(staged)
+        return
+    try:
+        if not _lock(descriptor, staged):
+            raise _in_use(staged)
+        remove(staged)
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int, path: Path) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return _is_at(descriptor, path)
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _in_use(staged: Path) -> InUseError:
+    return InUseError(f"another jobqueue is writing {staged.with_suffix('')} just now", code="locked")
 
 
 def ensure_directory(path: Path, mode: int) -> None:

@@ -192,12 +192,13 @@ class Migrate:
         (root / "new").mkdir()
 
     def run(self, root, promise, disk):
-        self.move(root)
+        if failure := self.move(root).not_retired:
+            raise jobqueue.WriteError(failure)
         promise(1)
 
     def move(self, root):
         options = {"relocation": self.RELOCATION, "allow_missing_accounts": True, "retire_source": True}
-        migrate(root / "spool", root / "new/spool", **options)
+        return migrate(root / "spool", root / "new/spool", **options)
 
     def holds(self, root, promised):
         if (root / "spool/job_queue.log").exists():

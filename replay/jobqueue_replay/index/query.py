@@ -20,6 +20,7 @@ def answer(path: Path, sql: str) -> Iterator[tuple[list[str], Iterator[tuple[Any
     """The names of the columns, and the rows."""
     if not path.is_file() or not path.stat().st_size:
         raise UnreadableError(f"there is no index at {path}; `jobqueue index` makes one", code="missing-index")
+    _undo_interrupted_update(path)
     with (
         database_errors(path),
         closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=120)) as connection,
@@ -45,3 +46,10 @@ def _only_reading(action: int, subject: str | None, *_: str | None) -> int:
         if allowed or (action, subject) == (sqlite3.SQLITE_UPDATE, "sqlite_master")
         else sqlite3.SQLITE_DENY
     )
+
+
+def _undo_interrupted_update(path: Path) -> None:
+    """A killed ``index`` leaves a journal, which SQLite rolls back only for a connection that may write."""
+    if Path(f"{path.resolve()}-journal").exists():
+        with database_errors(path), closing(sqlite3.connect(path, timeout=120)) as connection:
+            connection.execute("pragma user_version")

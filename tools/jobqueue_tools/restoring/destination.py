@@ -17,7 +17,7 @@ from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.spool.settings import Configured, Settings, declared_with
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.manifest import Origin
-from jobqueue_tools.staging import dated
+from jobqueue_tools.staging import Moves, dated
 
 STAGING_NAME = f"{LOG_NAME}.staging"
 
@@ -107,33 +107,44 @@ class Destination:
                 raise _occupied(
                     f"{self.spool.log} is a link; give the file that it points to with {argument('new_log')}"
                 )
-            names = sorted(set(os.listdir(staged)) - {LOG_NAME})
-            aside = self._clear_the_way(names)
-            for name in names:
-                disk.rename(staged / name, self.path / name)
-            for directory in (self.path, spool.log.parent):
-                # A shared directory that happens to hold the log is not ours to give away.
-                is_ours = directory == self.path or len(os.listdir(directory)) == 1
-                if is_ours and directory.stat().st_uid == 0 and access.uid > 0:
-                    disk.set_access(directory, access)
-            disk.set_access(spool.beside_log("lock"), access._replace(mode=0o600))
-            disk.sync_directory(self.path)
-            self._publish_log(staged / LOG_NAME)
-            return aside
+            moves, folders, old_log = Moves(), dict[Path, Path](), _inode_of(spool.log)
+            try:
+                self._move_in(staged, access, moves, folders)
+            except BaseException:
+                if _inode_of(spool.log) == old_log:
+                    moves.undo()
+                    for folder in folders.values():  # all that is left there is a second name of the log
+                        disk.discard(folder)
+                raise
+            return folders.get(self.path, next(iter(folders.values()), None))
 
-    def _clear_the_way(self, names: list[str]) -> Path | None:
-        spool, aside, folders = self.spool, None, dict[Path, Path]()
+    def _move_in(self, staged: Path, access: disk.Access, moves: Moves, folders: dict[Path, Path]) -> None:
+        spool, names = self.spool, sorted(set(os.listdir(staged)) - {LOG_NAME})
+        self._clear_the_way(names, moves, folders)
+        for name in names:
+            moves.rename(staged / name, self.path / name)
+        for directory in (self.path, spool.log.parent):
+            # A shared directory that happens to hold the log is not ours to give away.
+            is_ours = directory == self.path or len(os.listdir(directory)) == 1
+            if is_ours and directory.stat().st_uid == 0 and access.uid > 0:
+                disk.set_access(directory, access)
+        disk.set_access(spool.beside_log("lock"), access._replace(mode=0o600))
+        disk.sync_directory(self.path)
+        self._publish_log(staged / LOG_NAME)
+
+    def _clear_the_way(self, names: list[str], moves: Moves, folders: dict[Path, Path]) -> None:
+        """``folders`` gets a folder for each directory in which something is set aside."""
+        spool = self.spool
         wanted = (*(self.path / name for name in names), *spool.generations().values(), *spool.runtime_files())
         for path in filter(os.path.lexists, (spool.log, *wanted)):
             if path.parent not in folders:  # a rename cannot cross file systems
-                aside = folders[path.parent] = Spool.at(path.parent).unused_beside_log(dated("replaced"))
-                disk.make_directory(aside, 0o700)
+                folders[path.parent] = Spool.at(path.parent).unused_beside_log(dated("replaced"))
+                disk.make_directory(folders[path.parent], 0o700)
             # The log stays in its place until the new one replaces it in one step.
-            put_aside = disk.link if path == spool.log else disk.rename
+            put_aside = disk.link if path == spool.log else moves.rename
             put_aside(path, folders[path.parent] / path.name)
         for folder in folders.values():
             disk.sync_directory(folder)
-        return folders.get(self.path, aside)
 
     def _publish_log(self, staged: Path) -> None:
         if self.spool.has_log_elsewhere:
@@ -144,6 +155,10 @@ class Destination:
             self.require_stopped()
             disk.rename(staged, self.spool.log)
             disk.sync_directory(self.path)
+
+
+def _inode_of(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
 
 
 def _occupied(reason: str) -> RefusedError:

@@ -7,7 +7,7 @@ from pathlib import Path
 from jobqueue import disk
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
-from jobqueue.errors import RefusedError
+from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
@@ -59,9 +59,11 @@ def migrate(
 
         def require_no_writer() -> None:
             require_stopped(origin, assume_stopped=assume_stopped)
-            # Where there is no lock file there is no writer, and making one would change the source.
-            if origin.beside_log("lock").exists():
-                held.enter_context(locked(origin.beside_log("lock")))
+            # Where there is no lock file there is no writer, and making one would change a source that is to stay.
+            lock = origin.beside_log("lock")
+            if not _is_read_only(origin) and (lock.exists() or (retire_source and not dry_run)):
+                with write_errors(lock):
+                    held.enter_context(locked(lock))
 
         def require_still_stopped() -> None:
             require_stopped(origin, assume_stopped=assume_stopped)
@@ -71,6 +73,8 @@ def migrate(
             run_check("the source's schedd is stopped", require_no_writer),
             run_check("the log is sound", lambda: _require_sound(source)),
         ]
+        if retire_source:
+            checks.append(run_check("the source can be retired", lambda: _require_writable(origin)))
         if not dry_run or not checks[1].ok:
             require_all(checks)
         image = _image_to_move(source, dry_run)
@@ -88,8 +92,11 @@ def migrate(
                 f"see {argument('retire_source', True)}"
             )
         if retire_source and not dry_run:
-            require_still_stopped()
-            report.retired = str(_retire(origin))
+            try:
+                require_still_stopped()
+                report.retired = str(_retire(origin))
+            except JobQueueError as error:  # the move has been made, so this is no refusal
+                report.not_retired = str(error)
         return report
 
 
@@ -98,6 +105,19 @@ def _require_apart(spool: Spool, destination: Path | None) -> None:
         raise RefusedError(f"{spool.directory} has been moved already; its log is now {retired[-1]}", code="retired")
     if destination and destination.resolve().is_relative_to(spool.directory.resolve()):
         raise RefusedError(f"{destination} is the spool itself, or lies inside it", code="destination-not-empty")
+
+
+def _is_read_only(spool: Spool) -> bool:
+    return bool(os.statvfs(spool.log.parent).f_flag & os.ST_RDONLY)
+
+
+def _require_writable(spool: Spool) -> None:
+    if not os.access(spool.log.parent, os.W_OK):
+        raise RefusedError(
+            f"{spool.log.parent} cannot be written to, so the source cannot be retired. Leave "
+            f"{argument('retire_source', True)} out, and see to it that no schedd starts there",
+            code="read-only",
+        )
 
 
 def _require_sound(source: Source) -> None:

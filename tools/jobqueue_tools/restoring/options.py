@@ -38,7 +38,12 @@ class RestoreReport(BaseModel):
     already_there: bool = False
     set_aside: str | None = None
     retired: str | None = None
+    not_retired: str | None = None  # why the source is as it was, although the move was made
     warnings: list[str] = []
+
+    @property
+    def needs_review(self) -> bool:
+        return bool(self.held or self.paused_factories or self.not_retired)
 
 
 @dataclass(frozen=True)

@@ -222,7 +222,9 @@ def _finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> Non
             output.say(f"What was in the way is in {report.set_aside}.")
         if report.retired:
             output.say(f"The source's log is now {report.retired}.")
-    raise typer.Exit(output.CANNOT if failed else output.NO if report.held or report.paused_factories else 0)
+        if report.not_retired:
+            output.say(f"THE SOURCE IS NOT RETIRED, and its jobs could run twice: {report.not_retired}")
+    raise typer.Exit(output.CANNOT if failed else output.NO if report.needs_review else 0)
 
 
 def _render_plan(report: "RestoreReport") -> None:
