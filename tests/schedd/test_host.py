@@ -13,7 +13,7 @@ from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.load import STAYS_IDLE
 from tests.support.pool import INERT, WITH_SLOTS
-from tests.support.processes import alive, eventually
+from tests.support.processes import eventually
 from tests.support.spools import CLEAN, spool_with
 
 QUICK = ("USE_PROCD = true", "STARTER_INITIAL_UPDATE_INTERVAL = 1", "RECONNECT_BACKOFF_CEILING = 1")
@@ -91,20 +91,14 @@ def test_two_schedds_of_which_one_has_its_log_elsewhere(pool, ledger, monkeypatc
     eventually(lambda: refusal("hold", pool.home / "spool2", "1.0", "--assume-stopped")["code"] == "master-running")
 
 
-def test_a_parallel_job_is_at_risk_because_a_graceful_stop_of_25_kills_it(pool, ledger):
+def test_a_parallel_job_is_at_risk_because_its_nodes_do_not_all_reconnect(pool, ledger):
     dedicated = ('DedicatedScheduler = "DedicatedScheduler@ap1@example.org"', "STARTD_ATTRS = DedicatedScheduler")
     pool.start(WITH_SLOTS, *dedicated, *QUICK)
     pool.submit(job("node", "universe = parallel\nmachine_count = 2"))
     eventually(lambda: ledger() == ["node", "node"] and cli.ads(pool.spool)["1.0"].get("LastJobLeaseRenewal"))
     assert [risk["job"] for risk in verdict("--downtime", "2m")["at_risk"]] == ["1.0"]
-    nodes = list(map(int, (pool.work / "pids").read_text().split()))
-    assert list(map(alive, nodes)) == [True, True]
-    pool.output("condor_off", "-daemon", "SCHEDD")
-    eventually(lambda: re.search("The SCHEDD .* exited", (pool.home / "log/MasterLog").read_text()))
-    if pool.version == 23:  # the log does not tell which version will stop, or how
-        assert list(map(alive, nodes)) == [True, True]
-    else:
-        eventually(lambda: not any(map(alive, nodes)))
+    restart(pool, "SCHEDD")
+    eventually(lambda: "Reconnect FAILED" in (pool.home / "log/ShadowLog").read_text())
 
 
 def test_a_job_router(pool, ledger):

@@ -15,7 +15,7 @@ from jobqueue.spool.settings import Settings
 from jobqueue_replay.times import LAST_SECOND, iso
 from jobqueue_tools.shutdown.report import Outage
 
-# A parallel job has a lease too, but a graceful stop of HTCondor 25 shuts its nodes down.
+# A parallel job has a lease too, but after a restart its nodes often do not all reconnect.
 _RECONNECTING = (codes.VANILLA, codes.JAVA, codes.VM)
 
 
@@ -127,7 +127,7 @@ def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
         case Stake.DAG:
             return f"{doing}: DAGMan, which is killed and picks its nodes up again after a restart"
         case Stake.UNPROTECTED if job.universe == codes.PARALLEL:
-            return f"{doing} in the parallel universe: a graceful stop can kill it, and it then starts from scratch"
+            return f"{doing} in the parallel universe: its nodes may not all reconnect, and it then starts again"
         case Stake.UNPROTECTED if job.universe in (codes.LOCAL, codes.SCHEDULER):
             return f"{doing} in the {codes.UNIVERSE_NAMES[job.universe]} universe: killed, and starts from scratch"
         case Stake.UNPROTECTED:
