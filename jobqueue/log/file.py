@@ -11,12 +11,13 @@ from typing import Self
 
 from jobqueue.arguments import argument
 from jobqueue.errors import UnreadableError
-from jobqueue.log import records
+from jobqueue.log import identity, records
 from jobqueue.log.position import Position
 
 BLOCK_BYTES = 1 << 18
 MAX_LINE_BYTES = 64 << 20
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_IDENTITY_BYTES = 1 << 14
 _GZIP_MAGIC = b"\x1f\x8b"
 _SETTING = records.pattern(rb"<set> (\d{1,10}\.-?\d{1,10}) (\w{1,80}) ")
 
@@ -100,9 +101,13 @@ class LogFile:
             fields = records.read_line(first).record.split()
             if newline and fields[:1] == [records.HEADER]:
                 self.generation, self.birth, self.has_header = int(fields[1]), int(fields[3]), True
+        self.identity = identity.found_in(self.chunks(0, self.size if self.has_header else 0, _IDENTITY_BYTES))
 
     def position(self, offset: int) -> Position:
-        return Position(self.birth, self.generation, offset)
+        return Position(self.birth, self.generation, offset, self.identity.queue)
+
+    def is_of_queue(self, position: Position) -> bool:
+        return position.is_in_queue_of(self.position(0))
 
     def read(self, offset: int, size: int) -> bytes:
         try:

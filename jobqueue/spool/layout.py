@@ -189,7 +189,7 @@ class Spool:
         for number, path in self.generations().items():
             if number > log.generation:
                 with suppress(UnreadableError), LogFile.open(path) as other:
-                    if other.birth == log.birth:
+                    if other.is_of_queue(log.position(0)):
                         newer.append(path)
         # The schedd may have compacted since the log was opened.
         return newer if newer and os.path.samestat(self.log.stat(), log.status) else []

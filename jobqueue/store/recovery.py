@@ -7,7 +7,7 @@ from math import inf
 from jobqueue import disk
 from jobqueue.classad import values
 from jobqueue.errors import RefusedError
-from jobqueue.log import keys, records
+from jobqueue.log import identity, keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner
 from jobqueue.model import cluster_counter
@@ -23,6 +23,7 @@ def create_log(spool: Spool, uid_domain: str | None) -> None:
             code="log-lost",
         )
     lines = [records.header(1, int(time.time())), cluster_counter.raising_to(spool.settings.numbering.first, State())]
+    lines.append(identity.of_new_queue())
     if uid_domain:
         lines.append(records.setting(keys.HEADER, "UidDomain", values.encode(uid_domain)))
     ensure_version_file(spool)

@@ -55,6 +55,7 @@ class Store(Readable):
         # An earlier writer may have died between a rename and its sync.
         disk.sync_directory(spool.log.parent)
         self._birth, self._generation, self._has_long_line = log.birth, log.generation, log.has_long_line
+        self._queue_id = log.identity.queue
         self._committed, self._history = CommittedState(state, spool.settings, uid_domain), HistoryFile(spool.history)
         self._writer = LogWriter(spool.log, self._history, log.status, end)
 
@@ -90,7 +91,7 @@ class Store(Readable):
     @property
     def position(self) -> Position:
         with self._reading:
-            return Position(self._birth, self._generation, self._writer.size)
+            return Position(self._birth, self._generation, self._writer.size, self._queue_id)
 
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[Transaction]:
         """All or nothing, and on disk when the block ends. If not durable, it survives a kill but not a power cut."""

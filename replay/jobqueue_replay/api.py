@@ -24,7 +24,7 @@ def read(
 
     target: ReplayTarget | None = None
     if isinstance(at, Position):
-        target = LogOffset(at.generation, at.offset, at.birth)
+        target = LogOffset(at.generation, at.offset, at)
     elif at is not None:
         target = parse_target(at.isoformat() if isinstance(at, datetime) else str(at))
     with open_source(source, log) as opened:

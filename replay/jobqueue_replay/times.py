@@ -16,13 +16,11 @@ LAST_SECOND = 253_402_000_000  # of the year 9999, about
 class LogOffset(NamedTuple):
     generation: int
     offset: int
-    birth: int | None = None  # of the queue that it is in, if that is known
+    origin: Position | None = None  # what it was made from, which tells the queue that it is in
 
-    def require_queue(self, birth: int, name: str) -> None:
-        if self.birth not in (None, birth):
-            message = (
-                f"position {self.generation}:{self.offset} is in another queue than {name}, with another birth time"
-            )
+    def require_queue(self, other: Position, name: str) -> None:
+        if self.origin and not self.origin.is_in_queue_of(other):
+            message = f"position {self.generation}:{self.offset} is in another queue than {name}"
             raise RefusedError(message, code="other-queue")
 
 

@@ -33,6 +33,7 @@ def test_turn_about(pool):
         tx.hold(second, reason="waiting for data")
         tx.start(gone)
         tx.complete(gone)
+    born = jobqueue.read(pool.spool).position
 
     for _ in range(2):  # the second time from the schedd's own compaction
         listed = pool.start(*INERT).ads()
@@ -40,6 +41,8 @@ def test_turn_about(pool):
         assert {name: listed["1.0"][name] for name in VALUES} == VALUES
         assert listed["1.0"]["Rank"] == "/Expr(Mips)/"
         pool.stop()
+    assert born.queue
+    assert jobqueue.read(pool.spool).position.queue == born.queue
     assert (
         pool.output("condor_history", "-file", pool.spool / "history", "-af:j", "JobStatus", "Text2")
         == "1.2 4 C:\\dir\\\n"

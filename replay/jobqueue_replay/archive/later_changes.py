@@ -37,7 +37,7 @@ def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> No
     """From what is left of the same queue in the spool that it is restored to: old or damaged logs, and ``history``."""
     for path in filter(lambda path: path.name.startswith(spool.log.name), spool.log.parent.iterdir()):
         with suppress(UnreadableError), LogFile.open(path) as log:
-            if log.birth == manifest.position.birth:
+            if log.is_of_queue(manifest.position):
                 manifest.last_generation = max(manifest.last_generation, log.generation)
                 learn_from_lines(manifest, state, lines_after(manifest.position, log))
     waiting, left = unfinished(state), set()

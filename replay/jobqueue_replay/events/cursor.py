@@ -25,7 +25,7 @@ _SAVE_SECONDS = 0.5
 
 class Cursor(BaseModel):
     format: Literal["jobqueue-cursor"] = "jobqueue-cursor"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     bookmark: Bookmark
 
 

@@ -129,15 +129,18 @@ class Index:
     def _progress(self) -> _Progress | None:
         if (row := self._connection.execute("select * from position").fetchone()) is None:
             return None
-        *bookmark, saw_transaction, editor_marks = row
-        return _Progress(Bookmark(*bookmark), bool(saw_transaction), set(editor_marks.splitlines()))
+        birth, generation, offset, checksum, saw_transaction, editor_marks, queue = row
+        return _Progress(
+            Bookmark(birth, generation, offset, checksum, queue), bool(saw_transaction), set(editor_marks.splitlines())
+        )
 
     def _moved(self, tail: Tail, events: int) -> Update:
         bookmark = tail.bookmark
         if _Progress(bookmark, tail.saw_transaction, tail.editor_marks) != self._progress():
-            row = (*astuple(bookmark), tail.saw_transaction, "\n".join(sorted(tail.editor_marks)))
+            *place, queue = astuple(bookmark)
+            row = (*place, tail.saw_transaction, "\n".join(sorted(tail.editor_marks)), queue)
             self._connection.execute("delete from position")
-            self._connection.execute("insert into position values (?, ?, ?, ?, ?, ?)", row)
+            self._connection.execute("insert into position values (?, ?, ?, ?, ?, ?, ?)", row)
         return Update(bookmark.position, events, tail.warnings)
 
 
@@ -155,6 +158,7 @@ def opened(path: Path, *, dry_run: bool = False) -> Iterator[Index]:
         if connection.execute("select count(*) from sqlite_master").fetchone()[0] == 0:
             schema.create(connection)
         require_index(connection, path)
+        schema.upgrade(connection)
         yield Index(connection, path)
         connection.execute("rollback" if dry_run else "commit")
 

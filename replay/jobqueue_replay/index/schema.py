@@ -3,7 +3,7 @@
 import sqlite3
 
 APPLICATION_ID = 0x4A515831  # "JQX1"
-VERSION = 1
+VERSION = 2
 
 # Evaluated, and so typed. Every attribute as written is in `attributes`.
 JOB_COLUMNS: dict[str, type] = {
@@ -61,7 +61,14 @@ def create(connection: sqlite3.Connection) -> None:
     )
     database.create_table("_ads", {"key": bytes, "ad": bytes}, pk="key")
     position = {"birth": int, "generation": int, "offset": int, "checksum": int}
-    database.create_table("position", {**position, "saw_transaction": int, "editor_marks": str})
+    database.create_table("position", {**position, "saw_transaction": int, "editor_marks": str, "queue": str})
     database.create_view("job_attributes", _JOB_ATTRIBUTES)
     database.execute(f"pragma application_id = {APPLICATION_ID}")
     database.execute(f"pragma user_version = {VERSION}")
+
+
+def upgrade(connection: sqlite3.Connection) -> None:
+    """Inside the caller's transaction too."""
+    if connection.execute("pragma user_version").fetchone()[0] == 1:
+        connection.execute("alter table position add column queue text default ''")
+        connection.execute("pragma user_version = 2")

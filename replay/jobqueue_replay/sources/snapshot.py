@@ -80,7 +80,7 @@ class SnapshotSource(Source):
     def _reached(self, manifest: Manifest, at: ReplayTarget | None) -> ReachedPosition:
         reached = ReachedPosition(manifest.position, manifest.time)
         if isinstance(at, LogOffset):
-            at.require_queue(manifest.position.birth, self.name)
+            at.require_queue(manifest.position, self.name)
         if at is not None and not manifest.holds(at):
             raise UnreadableError(f"the snapshot {self.name} holds only {reached}", code="before-history")
         return reached

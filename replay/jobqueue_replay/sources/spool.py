@@ -128,7 +128,7 @@ class SpoolSource(Source):
         for path in (self._spool.log.with_name(layout.LOG_NAME), *list(self._spool.generations().values())[-1:]):
             with suppress(JobQueueError), SpoolSource(Spool.at(path)) as newer:
                 newer.infer_lost_header()
-                if newer.current.birth == manifest.position.birth and newer.newest > manifest.last_generation:
+                if newer.current.is_of_queue(manifest.position) and newer.newest > manifest.last_generation:
                     newer._tell_later_changes(image)
 
     def _older_generations(self) -> dict[int, Generation]:
@@ -146,7 +146,7 @@ class SpoolSource(Source):
                     older = LogFile.open(path)
                 except UnreadableError:
                     continue
-                if (older.birth, older.generation) == (current.birth, number):
+                if older.generation == number and older.is_of_queue(current.position(0)):
                     yield older
                 else:
                     older.close()

@@ -30,14 +30,15 @@ class Bookmark:
     generation: int
     offset: int
     checksum: int
+    queue: str = ""
 
     @property
     def position(self) -> Position:
-        return Position(self.birth, self.generation, self.offset)
+        return Position(self.birth, self.generation, self.offset, self.queue)
 
     def require_queue_of(self, log: LogFile, keeper: object) -> None:
-        if log.birth != self.birth:
-            message = f"{log.name} is another queue's log than {keeper} was made from: it has another birth time"
+        if not log.is_of_queue(self.position):
+            message = f"{log.name} is another queue's log than {keeper} was made from"
             raise RefusedError(message, code="other-queue")
 
     def fits(self, log: LogFile) -> bool:
@@ -59,7 +60,7 @@ class Tail:
 
     def __init__(self, generation: Generation, continuity: Continuity) -> None:
         self.generation, self.log, self.continuity = generation, generation.log, continuity
-        self.number, self._birth = self.log.generation, self.log.birth
+        self.number, self._start = self.log.generation, self.log.position(0)
         self.editor_marks: set[str] = set()
         self.saw_transaction = False
         self.move_to(0, 0)
@@ -80,7 +81,7 @@ class Tail:
     def bookmark(self) -> Bookmark:
         start, so_far = self._summed
         self._summed = (self.offset, self.log.checksum(start, self.offset, so_far))
-        return Bookmark(self._birth, self.number, *self._summed)
+        return Bookmark(self._start.birth, self.number, *self._summed, self._start.queue)
 
     @property
     def warnings(self) -> list[str]:
@@ -135,7 +136,7 @@ class Tailer:
         # Numbers are opened only when their turn comes, since a repository has to fetch them.
         self._waiting: deque[int | Generation] = deque(later)
         self.tail = Tail(source.generation(first), Continuity.FIRST)
-        self._birth = self.tail.log.birth
+        self._start = self.tail.log.position(0)
         if bookmark and self.tail.resume(bookmark):
             self.tail.continuity = Continuity.RESUMED
         elif bookmark:
@@ -207,7 +208,7 @@ class LiveTailer(Tailer):
             self.tail = Tail(self.tail.generation, Continuity.CHANGED)
 
     def require_same_queue(self) -> None:
-        if self.newest_log.size and self.newest_log.birth != self._birth:
+        if self.newest_log.size and not self.newest_log.is_of_queue(self._start):
             raise RefusedError(f"{self.newest_log.name} has been replaced by another queue's log", code="other-queue")
 
     def _leaving(self, tail: Tail) -> None:

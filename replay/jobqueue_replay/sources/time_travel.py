@@ -18,8 +18,8 @@ def position_at(history: Generations, at: ReplayTarget, zone: tzinfo | None) -> 
 
 
 def _at_offset(history: Generations, target: LogOffset) -> ReachedPosition:
-    if target.birth is not None:
-        target.require_queue(history.generation(history.newest).log.birth, history.name)
+    if target.origin:
+        target.require_queue(history.generation(history.newest).log.position(0), history.name)
     if target.generation not in history.numbers():
         known = ", ".join(map(str, history.numbers()))
         message = f"{history.name} does not have generation {target.generation}; it has {known}"

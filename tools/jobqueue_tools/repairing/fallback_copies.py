@@ -38,5 +38,5 @@ def fallback_copies(
 
 def require_same_queue(log: LogFile, other: Source) -> None:
     theirs = other.generation(other.newest).log
-    if log.has_header and theirs.has_header and theirs.birth != log.birth:
+    if log.has_header and theirs.has_header and not theirs.is_of_queue(log.position(0)):
         raise RefusedError(f"{other.name} holds another queue than {log.name}", code="other-queue")

@@ -5,9 +5,11 @@ import time
 
 from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError
-from jobqueue.log import keys, records
+from jobqueue.log import identity, keys, records
 from jobqueue.model import cluster_counter, kinds, lifecycle
 from jobqueue.model.factories import factories
+from jobqueue.model.replay import ReplayResult
+from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
@@ -80,11 +82,10 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
         report.next_cluster = max(report.next_cluster, image.manifest.next_cluster, used_there)
     if report.next_cluster != cluster_counter.stored(state):
         state.apply(cluster_counter.raising_to(report.next_cluster, state))
-    # Only a move's own work has the next generation. The source under another name, or a plain copy, does not.
-    is_ours = present is not None and present.position.generation == image.manifest.last_generation + 1
-    if options.is_move and present and is_ours and not vacant.ok and present.state.is_like(state):
+    if options.is_move and present and not vacant.ok and _is_earlier_attempt(present, image):
         report.already_there = True
         return
+    state.apply(identity.of_new_copy())
 
     def require_accounts() -> None:
         if report.missing_accounts and not options.allow_missing_accounts:
@@ -117,3 +118,12 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
         report.checks.append(placed)
     if options.is_move:
         report.checks.append(run_check("every owner has an account there", require_accounts))
+
+
+def _is_earlier_attempt(present: ReplayResult, image: SpoolImage) -> bool:
+    """Only a move's own work has the next generation. The source under another name, or a plain copy, does not."""
+    if present.position.generation != image.manifest.last_generation + 1:
+        return False
+    meant = State(image.state)
+    meant.apply(records.changes(keys.HEADER, {identity.COPY: present.state.value(keys.HEADER, identity.COPY)}))
+    return present.state.is_like(meant)
