@@ -180,11 +180,13 @@ def _in_use(staged: Path) -> InUseError:
     return InUseError(f"another jobqueue is writing {staged.with_suffix('')} just now", code="locked")
 
 
-def ensure_directory(path: Path, mode: int) -> None:
+def ensure_directory(path: Path, mode: int, access: Access | None = None) -> None:
     """Create a directory and its missing parents, durably."""
     if not path.is_dir():
-        ensure_directory(path.parent, mode)
+        ensure_directory(path.parent, mode, access)
         make_directory(path, mode)
+        if access:
+            set_access(path, access)
         sync_directory(path.parent)
 
 

@@ -7,4 +7,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-__all__ = ["zstd"]
+# The start of a frame that every decoder passes over. Its size follows, in four bytes.
+SKIPPED_FRAME = b"\x50\x2a\x4d\x18"
+
+__all__ = ["SKIPPED_FRAME", "zstd"]

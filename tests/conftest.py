@@ -4,7 +4,7 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.spools import BUSY, CLEAN, ROTATED, spool_with, stopped_copy
+from tests.support.spools import BUSY, CLEAN, ROTATED, new_key, spool_with, stopped_copy
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_common)
@@ -15,6 +15,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ |= {"TZ": "UTC", "JOBQUEUE_TRACEBACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 # Other tests' pools run beside each one, and this machine may have an HTCondor of its own.
 os.environ["JOBQUEUE_CONFIGS"] = ""
+os.environ.pop("JOBQUEUE_KEY_FILE", None)
 time.tzset()
 
 
@@ -34,6 +35,17 @@ def pytest_runtest_makereport(item):
 def clean(tmp_path):
     """Three clusters of two idle jobs."""
     return spool_with(tmp_path / "clean", CLEAN)
+
+
+@pytest.fixture
+def key(tmp_path):
+    return new_key(tmp_path / "key.txt")
+
+
+@pytest.fixture(params=["plain", "encrypted"])
+def plain_and_encrypted(request, tmp_path, monkeypatch):
+    if request.param == "encrypted":
+        monkeypatch.setenv("JOBQUEUE_KEY_FILE", str(new_key(tmp_path / "site-key.txt")))
 
 
 @pytest.fixture

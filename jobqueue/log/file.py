@@ -86,6 +86,8 @@ class LogFile:
             os.close(self.descriptor)
             self.descriptor = -1
 
+    __del__ = close  # so that a source can let go of a log that a caller may still be reading
+
     def refresh(self) -> None:
         """Take in what was appended since the log was opened."""
         self.status = os.fstat(self.descriptor)

@@ -28,6 +28,7 @@ SANDBOX_SUFFIX = ".subproc0"
 
 _FOLDERS = 10000
 _SANDBOX = re.compile(r"\d+/\d+/cluster(\d+)\.proc(\d+)\.subproc0(?:\.tmp|\.swap)?")
+_IN_SANDBOX = re.compile(rf".*?/{_SANDBOX.pattern}(?=/|\s*$)")
 _CLUSTER_FILE = re.compile(r"\d+/(?:cluster(\d+)\.ickpt\.subproc0|condor_submit\.(\d+)\.(?:digest|items))")
 _FLAT = re.compile(r"cluster(\d+)\.(?:proc(\d+)|ickpt)\.subproc0(?:\.tmp|\.swap)?")
 # A master's lock for high availability, and the files from which it is linked.
@@ -43,6 +44,8 @@ _DEFAULT_PREFIXES = {
     "SCHEDD_DAEMON_HISTORY": "schedd_daemon_history",
     "LIBRARIAN_DATABASE": "library.db",
 }
+# The files of finished jobs and of their runs, with the names that they have in a spool.
+HISTORY_KNOBS = {knob: _DEFAULT_PREFIXES[knob] for knob in ("HISTORY", "JOB_EPOCH_HISTORY")}
 # What any of HTCondor's daemons leaves in a spool, by which a fresh installation's is told from another directory.
 _OF_HTCONDOR = re.compile(
     r"\d+|\w*history.*|Accountant(new)?\.log.*|\.(schedd|startd|negotiator|collector|master)_\w+.*"
@@ -121,10 +124,7 @@ class Spool:
 
     def history_files(self) -> list[Path]:
         """Oldest first."""
-        if (current := self.history) is None or not current.parent.is_dir():
-            return []
-        names = (name for name in os.listdir(current.parent) if is_history(name, current.name))
-        return [current.with_name(name) for name in sorted(names, key=lambda name: (name == current.name, name))]
+        return with_rotated(self.history)
 
     def per_job_history_leftover(self, job: Key) -> Path | None:
         """Where a schedd writes a finished job's own history file before it renames it."""
@@ -222,6 +222,12 @@ def sandbox_of(cluster: int, proc: int) -> str:
     return f"{folder_of(cluster)}/{proc % _FOLDERS}/cluster{cluster}.proc{proc}{SANDBOX_SUFFIX}"
 
 
+def sandbox_in(path: str) -> str | None:
+    """An absolute path as far as the end of the sandbox that it is, or lies in."""
+    found = _IN_SANDBOX.match(path)
+    return found[0] if found else None
+
+
 def factory_file(cluster: int, path_in_log: str) -> str:
     """Where in a spool a factory's digest or items lie."""
     return f"{folder_of(cluster)}/{os.path.basename(path_in_log)}"
@@ -238,6 +244,14 @@ def is_digest(path: str) -> bool:
 def is_history(name: str, current: str = HISTORY_NAME) -> bool:
     """A rotated file has the time after its name."""
     return name == current or name.startswith(current + ".2")
+
+
+def with_rotated(current: Path | None) -> list[Path]:
+    """A history file and its older parts, as far as they exist, oldest first."""
+    if current is None or not current.parent.is_dir():
+        return []
+    names = (name for name in os.listdir(current.parent) if is_history(name, current.name))
+    return [current.with_name(name) for name in sorted(names, key=lambda name: (name == current.name, name))]
 
 
 def is_ha_lock(name: str) -> bool:

@@ -36,6 +36,14 @@ def parent_of(pid: int) -> int | None:
     return None
 
 
+def start_of(pid: int) -> int | None:
+    """In clock ticks since the boot, which tells a process from a later one with its id. None if it has ended."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        return None if fields[0] in (b"Z", b"X") else int(fields[19])
+    return None
+
+
 def local_name_of(pid: int) -> str:
     words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
     return words[words.index("-local-name") + 1] if "-local-name" in words[:-1] else ""

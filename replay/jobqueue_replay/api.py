@@ -8,6 +8,7 @@ from threading import Event as Signal
 from jobqueue import JobId, Position, Queue
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
+from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.events.event import Event
 from jobqueue_replay.times import LogOffset, ReplayTarget, parse_target
 
@@ -16,6 +17,7 @@ def read(
     source: StrPath,
     *,
     at: datetime | Position | str | None = None,
+    key_file: StrPath | None = None,
     log: StrPath | None = None,
     log_timezone: tzinfo | None = None,
 ) -> Queue:
@@ -27,7 +29,7 @@ def read(
         target = LogOffset(at.generation, at.offset, at)
     elif at is not None:
         target = parse_target(at.isoformat() if isinstance(at, datetime) else str(at))
-    with open_source(source, log) as opened:
+    with using_key(key_file), open_source(source, log) as opened:
         return Queue(opened.replay(target, log_timezone)[0])
 
 
@@ -35,6 +37,7 @@ def log(
     source: StrPath,
     job: JobId | str | None = None,
     *,
+    key_file: StrPath | None = None,
     log: StrPath | None = None,
     log_timezone: tzinfo | None = None,
 ) -> Iterator[Event]:
@@ -42,7 +45,9 @@ def log(
     from jobqueue_replay.events.reader import events_of
     from jobqueue_replay.sources.opening import open_source
 
-    with open_source(source, log) as opened:
+    with using_key(key_file):
+        opened = open_source(source, log)
+    with opened:
         yield from events_of(opened, log_timezone, None if job is None else str(job))
 
 

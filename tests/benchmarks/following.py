@@ -23,7 +23,7 @@ def main():
             with store.transaction() as tx:
                 tx.submit(JOB)
             began = time.perf_counter()
-            while not any(Path(home).glob(f"repo/chains/*/*-{store.position.offset:014}-*.zst")):
+            while not any(Path(home).glob(f"repo/timelines/*/*/log-*-{store.position.offset:014}-*.zst")):
                 time.sleep(0.002)
             delays.append(time.perf_counter() - began)
     delays = delays[1:]  # the first waited for the follower to start

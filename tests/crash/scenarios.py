@@ -11,10 +11,16 @@ import jobqueue
 import jobqueue_replay
 from jobqueue import Store
 from jobqueue.spool.layout import Spool
-from jobqueue_tools import Relocation, check, migrate, repair, restore, snapshot, undelete
-from jobqueue_tools.backups.shipping import Shipper
+from jobqueue_replay.archive.files import origin_of
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.timeline import Copy
+from jobqueue_replay.sources.spool import SpoolSource
+from jobqueue_tools import Relocation, backup, check, migrate, repair, restore, snapshot, undelete
+from jobqueue_tools.backups.lineage import timeline_for
+from jobqueue_tools.backups.pruning import prune
+from jobqueue_tools.backups.verify import verify
 from tests.support.simulated_disk import Killed
-from tests.support.spools import CLEAN, JOB, append, case_log, spool_with, transaction
+from tests.support.spools import CLEAN, JOB, ROOT, ROTATED, append, case_log, spool_with, transaction
 
 SANDBOX = "1/0/cluster1.proc0.subproc0"
 
@@ -131,18 +137,16 @@ class Snapshot:
 
 
 class Backup:
+    STEPS = (1, 2)
+
     def prepare(self, root):
         sandboxed(root / "spool")
 
     def run(self, root, promise, disk):
-        for number in (1, 2):
+        for number in self.STEPS:
             append(root / "spool", transaction(f"103 1.0 Step {number}"))
-            self.send(root)
+            backup(root / "spool", root / "repo")
             promise(number)
-
-    def send(self, root):
-        with Shipper(Spool.at(root / "spool"), str(root / "repo")) as shipper:
-            shipper.ship()
 
     def holds(self, root, promised):
         if promised:
@@ -151,9 +155,90 @@ class Backup:
             assert jobqueue.read(root / "back").job("1.0")["Step"] >= promised
         # The schedd's own writes were durable.
         shutil.rmtree(root / "spool")
-        append(sandboxed(root / "spool"), b"".join(transaction(f"103 1.0 Step {number}") for number in (1, 2, 3)))
-        self.send(root)
-        assert jobqueue_replay.read(root / "repo").job("1.0")["Step"] == 3
+        append(sandboxed(root / "spool"), b"".join(transaction(f"103 1.0 Step {number}") for number in range(1, 6)))
+        backup(root / "spool", root / "repo")
+        assert jobqueue_replay.read(root / "repo").job("1.0")["Step"] == 5
+        assert verify(str(root / "repo")).faults == []
+
+
+class Merge(Backup):
+    STEPS = (4,)
+
+    def prepare(self, root):
+        super().prepare(root)
+        for number in (1, 2, 3):
+            append(root / "spool", transaction(f"103 1.0 Step {number}"))
+            backup(root / "spool", root / "repo")
+
+    def run(self, root, promise, disk):
+        promise(3)
+        super().run(root, promise, disk)
+        assert disk.failed or len(list(root.glob("repo/timelines/*/*/log-*"))) == 3
+
+
+class Prune(Backup):
+    def prepare(self, root):
+        spool = sandboxed(root / "spool")
+        for content in (b"old" * 99, b"data"):
+            (spool / SANDBOX / "input").write_bytes(content)
+            for _ in range(2):
+                with Store.open(spool) as store:
+                    store.compact()
+                backup(spool, root / "repo")
+
+    def run(self, root, promise, disk):
+        self.prune(root)
+        assert len(list(root.glob("repo/timelines/*/packs/*"))) == 2
+        promise(1)
+
+    def prune(self, root):
+        prune(str(root / "repo"), 1, None, accept_job_loss=False, dry_run=False)
+
+    def holds(self, root, promised):
+        assert verify(str(root / "repo")).faults == []
+        self.prune(root)
+        restore(root / "repo", root / "back")
+        assert is_whole(root / "back")
+        assert len(list(root.glob("repo/timelines/000001/0*"))) == 2
+
+
+class NextTimeline(Backup):
+    """Once a copy is told that it has the repository, the other is shut out."""
+
+    def prepare(self, root):
+        backup(sandboxed(root / "spool"), root / "repo")
+        restore(root / "repo", root / "new")
+
+    def run(self, root, promise, disk):
+        repository, copy = Repository.open(str(root / "repo")), Spool.at(root / "new")
+        with SpoolSource(copy) as source:
+            origin = origin_of(copy, source.current.status)
+            timeline_for(repository, source, Copy.of(copy, source.current), origin, supersede=False)
+        promise(1)
+
+    def holds(self, root, promised):
+        assert not promised or len(Repository.open(str(root / "repo")).timelines) == 2
+        assert len(jobqueue_replay.read(root / "repo").jobs()) == 6
+        assert backup(root / "new", root / "repo").timeline == 2
+        assert verify(str(root / "repo")).faults == []
+
+
+class Upgrade(Backup):
+    def prepare(self, root):
+        shutil.copytree(ROOT / "tests/formats/1/repository", root / "repo")
+        for generation in (1, 2, 3):
+            shutil.rmtree(root / f"repo/chains/{generation:010}")
+        spool_with(root / "spool", (ROTATED / "job_queue.log").read_bytes() + transaction("103 7.0 Step 1"))
+
+    def run(self, root, promise, disk):
+        backup(root / "spool", root / "repo")
+        promise(1)
+
+    def holds(self, root, promised):
+        assert jobqueue_replay.read(root / "repo").job("7.0").get("Step", 0) >= promised
+        backup(root / "spool", root / "repo")
+        report = verify(str(root / "repo"))
+        assert (report.faults, report.chains, report.jobs) == ([], 2, 10)
 
 
 class RestoreToNew:
@@ -182,6 +267,22 @@ class RestoreToFreshInstall(RestoreToNew):
         kept = [path.read_bytes() for path in root.glob("new/**/*") if path.is_file()]
         assert self.FRESH in kept
         assert b"theirs" in kept
+
+
+class RestoreWithHistoryElsewhere(RestoreToNew):
+    def prepare(self, root):
+        (sandboxed(root / "spool") / "history").write_bytes(b"done")
+        snapshot(root / "spool", root / "copy.tar.zst")
+
+    def run(self, root, promise, disk):
+        restore(root / "copy.tar.zst", jobqueue.Configured(root / "new/spool", {"HISTORY": f"{root}/log/history"}))
+        promise(1)
+
+    def holds(self, root, promised):
+        if not promised and not jobs_in(root / "new/spool"):
+            self.run(root, lambda _: None, None)
+        assert is_whole(root / "new/spool")
+        assert content(root / "log/history") == b"done"
 
 
 class Migrate:
@@ -225,4 +326,5 @@ class Undelete:
         assert is_whole(root / "spool")
 
 
-SCENARIOS = [Commits, Recovery, Repair, Snapshot, Backup, RestoreToNew, RestoreToFreshInstall, Migrate, Undelete]
+SCENARIOS = [Commits, Recovery, Repair, Snapshot, Backup, Merge, Prune, NextTimeline, Upgrade]
+SCENARIOS += [RestoreToNew, RestoreToFreshInstall, RestoreWithHistoryElsewhere, Migrate, Undelete]

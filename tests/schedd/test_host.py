@@ -98,6 +98,8 @@ def test_a_parallel_job_is_at_risk_because_its_nodes_do_not_all_reconnect(pool, 
     eventually(lambda: ledger() == ["node", "node"] and cli.ads(pool.spool)["1.0"].get("LastJobLeaseRenewal"))
     assert [risk["job"] for risk in verdict("--downtime", "2m")["at_risk"]] == ["1.0"]
     restart(pool, "SCHEDD")
+    eventually(lambda: "Reconnect SUCCESS" in (pool.home / "log/ShadowLog").read_text())
+    pool.write("go", "")
     eventually(lambda: "Reconnect FAILED" in (pool.home / "log/ShadowLog").read_text())
 
 

@@ -21,8 +21,8 @@ def run(*arguments, code=0, stdin=None):
     return result
 
 
-def document(*arguments, code=0):
-    return json.loads(run(*arguments, "--json", code=code).stdout)
+def document(*arguments, code=0, stdin=None):
+    return json.loads(run(*arguments, "--json", code=code, stdin=stdin).stdout)
 
 
 def refusal(*arguments):

@@ -84,3 +84,23 @@ def submit_spooled(tx, spool):
     (sandbox / "input").write_text(f"of {job}")
     tx.set(job, "Iwd", str(sandbox))
     return sandbox
+
+
+def with_sandboxes(spool, count):
+    """A store's spool, in which each job has a sandbox with one file."""
+    with changing(spool) as tx:
+        for _ in range(count):
+            submit_spooled(tx, spool)
+    return spool
+
+
+def sandbox(spool, cluster):
+    return spool / sandbox_of(cluster, 0)
+
+
+def new_key(path):
+    import pyrage
+
+    identity = pyrage.x25519.Identity.generate()
+    path.write_text(f"# created: 2026-12-25T17:30:00Z\n# public key: {identity.to_public()}\n{identity}\n")
+    return path

@@ -57,7 +57,7 @@ def test_a_log_named_alone_does_not_bring_its_directory_into_a_backup(spool, tmp
     (spool / "spool_version").unlink()
     sent = document("backup", spool / "job_queue.log", tmp_path / "repo")
     assert (sent["files"], len(sent["warnings"])) == (0, 1)
-    assert "not in the spool" in run("backups", "verify", tmp_path / "repo").stderr
+    assert "not in the spool" in run("backups", "verify", tmp_path / "repo", code=1).stderr
 
 
 def test_the_source_is_not_retired_for_itself_or_for_half_a_copy(spool, tmp_path):
@@ -148,31 +148,37 @@ def test_prune_tells_one_vanished_job_from_one_that_left(spool, repo, keep):
     assert document("backups", "prune", repo, "--keep", "1")["kept"] == [2, 3]
 
 
-@pytest.mark.parametrize("piece", ["objects/*/*", "chains/*1/*-snapshot-*", "chains/*1/*-segment-*"])
+@pytest.mark.parametrize(
+    "piece", ["*/packs/*", "*/*1/log-00000000000000-*", "*/*1/log-0*[1-9]*-0*-*", "*/*1.end", "*.head", "*.claim"]
+)
 def test_a_piece_that_is_gone_is_sent_again(spool, repo, piece):
     run("hold", spool, "2.0")
     run("compact", spool)
     run("backup", spool, repo)
-    min(repo.glob(piece)).unlink()
+    max(repo.glob(f"timelines/{piece}")).unlink()
     run("backups", "verify", repo, code=1)
     run("backup", spool, repo)
     run("backups", "verify", repo)
 
 
 def test_one_bad_file_need_not_cost_the_others(spool, repo, tmp_path):
-    before = {*repo.glob("objects/*/*")}
     with changing(spool) as tx:
         submit_spooled(tx, spool)
     run("backup", spool, repo)
-    ({*repo.glob("objects/*/*")} - before).pop().write_bytes(b"junk")
+    max(repo.glob("timelines/*/*/data-*")).write_bytes(b"junk")
     assert "--skip-bad-files" in refusal("restore", repo, tmp_path / "back")["message"]
-    assert "cluster3.proc0.subproc0/input" in run("restore", repo, tmp_path / "back", "--skip-bad-files").stderr
+    report = document("restore", repo, tmp_path / "back", "--skip-bad-files", code=1)
+    assert ([one["path"] for one in report["missing"]], report["held"]) == (
+        ["3/0/cluster3.proc0.subproc0/input"],
+        ["3.0"],
+    )
+    assert tree(tmp_path / "back/3/0") == {"cluster3.proc0.subproc0": False}
     assert tree(tmp_path / "back/1") == tree(spool / "1")
 
 
 def test_a_follower_that_is_told_to_stop_sends_the_last_commit(spool, tmp_path):
     with cli.running("backup", spool, tmp_path / "repo", "--follow") as follower:
-        eventually(lambda: any(tmp_path.glob("repo/chains/*/*-files-*.zst")))
+        eventually(lambda: any(tmp_path.glob("repo/timelines/*/*/listings-*.zst")))
         follower.send_signal(signal.SIGSTOP)
         run("hold", spool, "2.0")
         follower.terminate()

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jobqueue_tools.backups.shipping import backup
     from jobqueue_tools.backups.snapshot import snapshot
     from jobqueue_tools.checking.check import check
     from jobqueue_tools.repairing.repair import repair
@@ -13,11 +14,12 @@ if TYPE_CHECKING:
     from jobqueue_tools.shutdown.verdict import shutdown_check
     from jobqueue_tools.undeleting.undelete import undelete
 
-__all__ = ["Relocation", "check", "migrate", "repair", "restore", "shutdown_check", "snapshot", "undelete"]
+__all__ = ["Relocation", "backup", "check", "migrate", "repair", "restore", "shutdown_check", "snapshot", "undelete"]
 
 # No folder here is named like a public function: importing the folder would put it in the function's place.
 _HOMES = {
     "Relocation": "restoring.relocation",
+    "backup": "backups.shipping",
     "check": "checking.check",
     "migrate": "restoring.migrate",
     "repair": "repairing.repair",

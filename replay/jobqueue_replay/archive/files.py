@@ -1,147 +1,164 @@
-"""The files of a spool other than its logs: listing them and reading them, beside a live schedd too."""
+"""An access point's files other than its logs: which they are, and reading them, beside a live schedd too.
 
-import grp
+One odd file never stops the others. It is left out, and named in ``missing``.
+"""
+
 import os
-import pwd
-import stat
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from jobqueue.errors import UnreadableError
+from jobqueue.errors import InvalidValueError, UnreadableError
+from jobqueue.log.keys import Key
 from jobqueue.spool import layout
-from jobqueue.spool.layout import LOG_NAME, Spool
-from jobqueue_replay.archive.manifest import Entry, Origin, Ownership
+from jobqueue.spool.layout import LOG_NAME, Spool, StrPath
+from jobqueue_replay.archive import reading
+from jobqueue_replay.archive.manifest import OUTSIDE, Entry, Missing, Origin, with_parents
+from jobqueue_replay.archive.reading import BadFileError, OpenFile
 
-CHUNK_BYTES = 4 << 20
-_LEFT_BEHIND = (*layout.RUNTIME_NAMES, "lost+found")
+# Well inside what the system allows, since a destination's path may be longer than the spool's.
+MAX_DEPTH, MAX_PATH_BYTES = 200, 3000
+_LEFT_BEHIND = (*layout.RUNTIME_NAMES, "lost+found", LOG_NAME)
 
 
 class SpoolFiles:
-    def __init__(self, spool: Spool, *, leave_out: Path | None = None) -> None:
-        self._spool = spool
-        self._left_out = {os.path.realpath(leave_out) + end for end in ("", ".tmp")} if leave_out else set()
+    def __init__(
+        self,
+        spool: Spool,
+        *,
+        alternates: Mapping[Key, str] | None = None,
+        included: Collection[str] = (),
+        leave_out: StrPath | None = None,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
+        """``alternates`` says under which other folder each job has its sandbox."""
+        self._spool, self._alternates, self._included, self._meanwhile = spool, alternates or {}, included, meanwhile
         self._root = os.path.realpath(spool.directory)
+        self._left_out = {os.path.realpath(leave_out) + end for end in ("", ".tmp")} if leave_out else set()
+        self._found: dict[str, Entry] = {}
+        self._places: dict[str, str] = {}
         self.statuses: dict[str, os.stat_result] = {}
-        self.warnings = not_copied(spool)
+        self.missing: list[Missing] = []
+        self.warnings = list(filter(None, [spool.copy_warning]))
 
-    def entries(self, top: Iterable[str] | None = None, meanwhile: Callable[[], None] = lambda: None) -> list[Entry]:
+    def entries(self, top: Collection[str] | None = None) -> list[Entry]:
         """Everything under the given top-level names, or all. A directory comes before what it holds."""
-        found: list[Entry] = []
-        if self._spool.copy_warning:
-            return found
-        unvisited = sorted(self._names("") if top is None else top, reverse=True)
-        unvisited = [
-            name for name in unvisited if not name.startswith((*_LEFT_BEHIND, LOG_NAME, self._spool.log.name + "."))
-        ]
-        unvisited = [name for name in unvisited if not layout.is_ha_lock(name)]
-        while unvisited:
-            meanwhile()
-            path = unvisited.pop()
-            if path != self._spool.log.name and (entry := self._entry(path)):
-                found.append(entry)
-                if entry.kind == "directory":
-                    unvisited += [f"{path}/{name}" for name in sorted(self._names(path), reverse=True)]
-        return found
+        if not self._spool.copy_warning:
+            for name in filter(self._is_copied, self._top_names() if top is None else top):
+                self._walk(name, f"{self._root}/{name}")
+            for root in sorted(set(self._alternates.values())):
+                self._walk_alternate(root, top)
+        if top is None:
+            self._walk_outside()
+        return list(with_parents(self._found, Entry).values())
+
+    def open(self, entry: Entry) -> OpenFile | None:
+        """A listed file as it is now. None if it has gone, or has joined ``missing``."""
+        try:
+            return reading.open_file(self._places[entry.path], entry, self.statuses[entry.path])
+        except BadFileError as error:
+            self.leave_out(entry.path, error)
+            return None
 
     def read(self, entry: Entry) -> tuple[Entry, Iterator[bytes]] | None:
-        """A listed file as it is now, no longer than it was. None if it has gone."""
-        path = f"{self._root}/{entry.path}"
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except (FileNotFoundError, NotADirectoryError):
+        if not (file := self.open(entry)):
             return None
-        except OSError as error:
-            raise _cannot_read(path, error) from error
-        file = os.fdopen(descriptor, "rb", buffering=0)
-        status, listed = os.fstat(descriptor), self.statuses[entry.path]
-        # A sandbox's owner could have swapped in a way to someone else's file.
-        if not stat.S_ISREG(status.st_mode) or status.st_uid != listed.st_uid:
-            file.close()
-            return None
-        size = min(entry.size, status.st_size)
 
         def content() -> Iterator[bytes]:
-            with file:
-                for start in range(0, size, CHUNK_BYTES):
-                    chunk = file.read(wanted := min(CHUNK_BYTES, size - start))
-                    if len(chunk) < wanted:
-                        raise UnreadableError(f"{path} shrank while it was read; try again", code="file-changed")
-                    yield chunk
+            try:
+                with file:
+                    yield from file.chunks()
+            except BadFileError as error:
+                self.leave_out(entry.path, error)
 
-        return entry if size == entry.size else entry.model_copy(update={"size": size}), content()
+        return file.entry, content()
 
-    def _names(self, path: str) -> list[str]:
+    def leave_out(self, path: str, reason: object) -> None:
+        self.missing.append(Missing.at(path, str(reason)))
+
+    def _top_names(self) -> list[str]:
         try:
-            return os.listdir(f"{self._root}/{path}")
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+            return os.listdir(self._root)
         except OSError as error:
-            raise _cannot_read(f"{self._root}/{path}", error) from error
+            raise UnreadableError(f"cannot read {self._root}: {error.strerror}") from error
 
-    def _entry(self, path: str) -> Entry | None:
-        whole = f"{self._root}/{path}"
+    def _is_copied(self, name: str) -> bool:
+        log = self._spool.log.name
+        return not (name == log or name.startswith((*_LEFT_BEHIND, log + ".")) or layout.is_ha_lock(name))
+
+    def _walk_alternate(self, root: str, top: Collection[str] | None) -> None:
+        """Its sandboxes get the paths that they would have in the spool. Another schedd may share the folder."""
+        real, paths = os.path.realpath(root), [""]
+        if real == self._root:
+            return
+        for depth in range(3):
+            listed = ((path, self._children(root + path, real + path)) for path in paths)
+            paths = [f"{path}/{name}" for path, names in listed for name in names if depth == 2 or name.isdigit()]
+            paths = [path for path in paths if top is None or path.split("/")[1] in top]
+        for path in (path[1:] for path in paths):
+            if (job := layout.owner_of(path)) and self._alternates.get(job) == root:
+                if path in self._found:  # from before the knob was set
+                    self._found = {key: one for key, one in self._found.items() if layout.group_of(key) != path}
+                self._walk(path, f"{real}/{path}")
+
+    def _walk_outside(self) -> None:
+        for knob in layout.HISTORY_KNOBS:
+            current = self._spool.settings.path(knob)
+            if current and not current.parent.resolve().is_relative_to(self._root):
+                try:
+                    for file in layout.with_rotated(Path(os.path.abspath(current))):
+                        self._walk(f"{OUTSIDE}{file}", os.path.realpath(file))
+                except OSError as error:
+                    self.leave_out(os.path.abspath(current), reading.reason_of(error))
+        for path in self._included:
+            if not os.path.exists(path):
+                self.leave_out(path, "it was to be included, and is not there")
+            elif not Path(path).resolve().is_relative_to(self._root):
+                self._walk(OUTSIDE + path, os.path.realpath(path))
+
+    def _walk(self, path: str, place: str) -> None:
         try:
-            status = os.lstat(whole)
-            target = os.readlink(whole) if stat.S_ISLNK(status.st_mode) else ""
+            unvisited = [(path, place, *reading.look_at(place))]
         except (FileNotFoundError, NotADirectoryError):
-            return None
+            return
         except OSError as error:
-            raise _cannot_read(whole, error) from error
-        kind = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "link"}.get(stat.S_IFMT(status.st_mode))
-        if kind is None or whole in self._left_out:
-            return None
-        if target and not os.path.realpath(whole).startswith(self._root + "/"):
-            self.warnings.append(f"{whole} is a link out of the spool; the link is copied, but not {target}")
-        self.statuses[path] = status
-        size = status.st_size if kind == "file" else 0
-        described = {"path": path, "kind": kind, "size": size, "modified": status.st_mtime, "target": target}
-        return Entry.model_validate(described | ownership(status).model_dump())
+            self.leave_out(path, reading.reason_of(error))
+            return
+        while unvisited:
+            self._meanwhile()
+            path, place, status, target = unvisited.pop()
+            if path.count("/") >= MAX_DEPTH or len(os.fsencode(path)) > MAX_PATH_BYTES:
+                self.leave_out(path, f"it lies more than {MAX_DEPTH} folders or {MAX_PATH_BYTES:,} bytes deep")
+            elif place not in self._left_out and (entry := reading.entry_of(path, status, target)):
+                self._found[path], self._places[path], self.statuses[path] = entry, place, status
+                if target and not os.path.realpath(place).startswith(self._root + "/") and place.startswith(self._root):
+                    self.warnings.append(f"{place} is a link out of the spool; the link is copied, but not {target}")
+                if entry.kind == "directory" and place != self._root:
+                    children = self._children(path, place).items()
+                    unvisited += [(f"{path}/{name}", f"{place}/{name}", *found) for name, found in children]
+
+    def _children(self, path: str, place: str) -> dict[str, tuple[os.stat_result, str]]:
+        try:
+            return reading.look_into(place)
+        except BadFileError as error:
+            self.leave_out(path, error)
+            return {}
 
 
-def not_copied(spool: Spool) -> list[str]:
-    """Warnings about what a schedd keeps outside its spool directory."""
-    found = [spool.copy_warning]
-    if expression := spool.settings.text("ALTERNATE_JOB_SPOOL"):
-        found.append(f"sandboxes under ALTERNATE_JOB_SPOOL ({expression}) are not copied")
-    if (
-        (history := spool.history)
-        and history.exists()
-        and not history.resolve().is_relative_to(spool.directory.resolve())
-    ):
-        found.append(f"the history file {history} lies outside the spool, and is not copied")
-    return list(filter(None, found))
+def paths_to_include(given: Iterable[StrPath]) -> list[str]:
+    """Absolute, and without those that lie in another."""
+    paths = {Path(os.path.abspath(path)) for path in given}
+    if Path("/") in paths:
+        raise InvalidValueError("/ cannot be included; name the files or folders that are wanted")
+    return sorted(str(path) for path in paths if not paths.intersection(path.parents))
 
 
-def ownership(status: os.stat_result) -> Ownership:
-    return Ownership(mode=stat.S_IMODE(status.st_mode), owner=user_name(status.st_uid), group=_group(status.st_gid))
-
-
-def origin_of(spool: Spool, log: os.stat_result) -> Origin:
-    path, directory = os.path.abspath(spool.directory), ownership(spool.directory.stat())
-    log_path = os.path.abspath(spool.log) if spool.has_log_elsewhere else None
-    host, settings = os.uname().nodename, dict(spool.settings.knobs)
-    return Origin(host=host, path=path, directory=directory, log=ownership(log), log_path=log_path, settings=settings)
-
-
-@cache
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
-@cache
-def _group(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
-
-
-def _cannot_read(path: str, error: OSError) -> UnreadableError:
-    if isinstance(error, PermissionError):
-        message = f"cannot read {path}: permission denied. Sandboxes belong to their jobs' owners: run this as root"
-        return UnreadableError(message, code="permission-denied")
-    return UnreadableError(f"cannot read {path}: {error.strerror}")
+def origin_of(spool: Spool, log: os.stat_result, included: Iterable[str] = ()) -> Origin:
+    return Origin(
+        host=os.uname().nodename,
+        path=os.path.abspath(spool.directory),
+        directory=reading.ownership(spool.directory.stat()),
+        log=reading.ownership(log),
+        log_path=os.path.abspath(spool.log) if spool.has_log_elsewhere else None,
+        settings=dict(spool.settings.knobs),
+        included=list(included),
+    )

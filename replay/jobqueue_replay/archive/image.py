@@ -8,10 +8,11 @@ from typing import NamedTuple
 from jobqueue.log.keys import Key
 from jobqueue.model.state import State
 from jobqueue.spool import layout
-from jobqueue_replay.archive.manifest import Entry, Manifest, Origin
+from jobqueue_replay.archive.manifest import Entry, Manifest, Missing, Origin
 from jobqueue_replay.times import ReachedPosition
 
 # Each listed file that is still there, with its bytes. Take all of one before asking for the next.
+# One that turns out bad stops short and joins ``missing``, which is therefore whole only at the end.
 Contents = Iterator[tuple[Entry, Iterator[bytes]]]
 
 
@@ -19,13 +20,14 @@ class FileSet(NamedTuple):
     origin: Origin
     entries: list[Entry]
     contents: Contents
+    missing: list[Missing]
 
     def of(self, owners: set[Key]) -> "FileSet":
         """The sandboxes and files of some jobs and clusters, with the folders that they lie in."""
         wanted = {entry.path for entry in self.entries if layout.owner_of(entry.path) in owners}
         wanted |= {str(parent) for path in wanted for parent in PurePosixPath(path).parents}
         entries = [entry for entry in self.entries if entry.path in wanted]
-        return FileSet(self.origin, entries, (item for item in self.contents if item[0].path in wanted))
+        return FileSet(self.origin, entries, (item for item in self.contents if item[0].path in wanted), self.missing)
 
 
 @dataclass
@@ -33,5 +35,6 @@ class SpoolImage:
     manifest: Manifest
     state: State
     contents: Contents
+    missing: list[Missing]
     reached: ReachedPosition | None = None
     warnings: list[str] = field(default_factory=list)

@@ -1,12 +1,18 @@
 """What a copy of a spool says about itself. docs/formats.md describes it."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from jobqueue.log import keys
 from jobqueue.log.position import Position
+from jobqueue.spool import layout
 from jobqueue.spool.layout import LOG_NAME
 from jobqueue_replay.times import LAST_SECOND, LogOffset, ReplayTarget
+
+# A file from outside the spool has this, and then its absolute path. condor_preen spares such a folder.
+OUTSIDE = f"{LOG_NAME}.outside"
 
 
 class Ownership(BaseModel):
@@ -27,9 +33,33 @@ class Entry(Ownership):
     @field_validator("path")
     @classmethod
     def _stays_inside(cls, path: str) -> str:
-        if "\0" in path or path.startswith(LOG_NAME) or {"", ".", ".."} & set(path.split("/")):
+        names = path.split("/")
+        if "\0" in path or (path.startswith(LOG_NAME) and names[0] != OUTSIDE) or {"", ".", ".."} & set(names):
             raise ValueError(f"{path!r} is no path of a file in a spool")
         return path
+
+
+class Missing(BaseModel):
+    """A file that a copy lacks. Its path is inside the spool, or else absolute."""
+
+    path: str
+    job: str | None  # or the cluster that it belongs to
+    reason: str
+
+    @classmethod
+    def at(cls, path: str, reason: str) -> Self:
+        owner = layout.owner_of(path)
+        job = owner and (owner.decode() if keys.is_job(owner) else str(keys.cluster_number(owner)))
+        return cls(path=path.removeprefix(OUTSIDE), job=job or None, reason=reason)
+
+    @property
+    def entry_path(self) -> str:
+        return OUTSIDE + self.path if self.path.startswith("/") else self.path
+
+    def __str__(self) -> str:
+        path = self.path if len(self.path) < 200 else f"{self.path[:120]}...{self.path[-40:]}"
+        whose = f" of {'job' if '.' in self.job else 'cluster'} {self.job}" if self.job else ""
+        return f"{path}{whose}: {self.reason}"
 
 
 class Origin(BaseModel):
@@ -39,11 +69,25 @@ class Origin(BaseModel):
     log: Ownership
     log_path: str | None = None  # if the log was kept outside the spool
     settings: dict[str, str] = {}  # the schedd's knobs, as far as they were known
+    included: list[str] = []  # what the user asked to have copied as well
+
+    def history_entry(self) -> str:
+        """The path, in a copy, of the history file."""
+        path = self.settings.get("HISTORY") or f"{self.path}/{layout.HISTORY_NAME}"
+        return path.removeprefix(self.path + "/") if path.startswith(self.path + "/") else OUTSIDE + path
+
+
+class LeftOut(BaseModel):
+    """A snapshot's last word, since a file can turn out bad while it is being written."""
+
+    format: Literal["jobqueue-missing"] = "jobqueue-missing"
+    version: Literal[1] = 1
+    missing: list[Missing]
 
 
 class Manifest(BaseModel):
     format: Literal["jobqueue-snapshot"] = "jobqueue-snapshot"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     position: Position
     time: float = Field(ge=0, lt=LAST_SECOND)  # at which the queue was so
     jobs: int
@@ -71,3 +115,16 @@ class Manifest(BaseModel):
                 raise ValueError(f"{entry.path!r} comes twice, or does not lie in a directory listed before it")
             kinds[entry.path] = entry.kind
         return self
+
+
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
+
+
+def with_parents(entries: Mapping[str, AnyEntry], kind: type[AnyEntry]) -> dict[str, AnyEntry]:
+    """In the order of a manifest. Folders that were not listed, or have been deleted since, are made up."""
+    found = dict(entries)
+    for path, entry in entries.items():
+        while (path := path.rpartition("/")[0]) and path not in found:
+            mode = 0o700 if path == OUTSIDE else 0o755
+            found[path] = kind(path=path, kind="directory", mode=mode, owner="", group="", modified=entry.modified)
+    return dict(sorted(found.items(), key=lambda item: item[0].split("/")))

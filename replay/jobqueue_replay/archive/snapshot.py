@@ -16,10 +16,10 @@ from jobqueue.model.replay import replay
 from jobqueue.spool.layout import LOG_NAME
 from jobqueue.zstd import zstd
 from jobqueue_replay.archive.image import Contents, SpoolImage
-from jobqueue_replay.archive.manifest import Entry, Manifest, Ownership
+from jobqueue_replay.archive.manifest import Entry, LeftOut, Manifest, Missing, Ownership
 from jobqueue_replay.documents import parse_versioned, serialized
 
-MANIFEST, SUMS, FOLDER = "manifest.json", "SHA256SUMS", "spool/"
+MANIFEST, MISSING, SUMS, FOLDER = "manifest.json", "missing.json", "SHA256SUMS", "spool/"
 MAX_MANIFEST_BYTES = 1 << 30
 _PIECE_BYTES = 1 << 20
 _HEADER_ALLOWANCE = 1 << 15  # for one member's tar headers, and its line of SHA256SUMS
@@ -52,6 +52,7 @@ def _tar(image: SpoolImage, before_sealing: Callable[[], None] | None) -> Iterat
 
     position = manifest.position
     with LogFile.unpack(image.state.compacted(position.generation, position.birth), LOG_NAME, modified=0) as log:
+        manifest.version = 2
         manifest.log_size, manifest.state_digest = log.size, stored.digest(image.state)
         yield from member(MANIFEST, len(text := serialized(manifest)), [text])
         yield from member(FOLDER + LOG_NAME, log.size, log.chunks(0, log.size))
@@ -60,13 +61,23 @@ def _tar(image: SpoolImage, before_sealing: Callable[[], None] | None) -> Iterat
             yield from member(FOLDER + entry.path, 0, (), entry)
     with progress.task("Packing files", sum(entry.size for entry in manifest.entries)) as advance:
         for entry, content in image.contents:
-            for piece in member(FOLDER + entry.path, entry.size, content, entry):
+            for piece in member(FOLDER + entry.path, entry.size, _padded(content, entry.size), entry):
                 advance(len(piece))
                 yield piece
+    yield from member(MISSING, len(text := serialized(LeftOut(missing=image.missing))), [text])
     if before_sealing:
         before_sealing()
     yield from member(SUMS, len(text := b"".join(sums)), [text])
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _padded(content: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """A member's size is written before its content. What stops short is filled up, and listed as missing."""
+    for piece in content:
+        size -= len(piece)
+        yield piece
+    for start in range(0, size, _PIECE_BYTES):
+        yield bytes(min(_PIECE_BYTES, size - start))
 
 
 def _summed(name: str, content: Iterable[bytes], sums: list[bytes]) -> Iterator[bytes]:
@@ -88,7 +99,7 @@ def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
         state = replay(log).state
     if stored.digest(state) != reader.manifest.state_digest:
         raise reader.refusal("its queue is not the one that its manifest describes")
-    return SpoolImage(reader.manifest, state, reader.contents())
+    return SpoolImage(reader.manifest, state, reader.contents(), reader.missing)
 
 
 def verified_log(stream: IO[bytes], name: str) -> tuple[Manifest, LogFile]:
@@ -104,7 +115,7 @@ def verified_log(stream: IO[bytes], name: str) -> tuple[Manifest, LogFile]:
 
 
 class _SizeLimited:
-    """The decompressed stream, which refuses to give more than the manifest has announced."""
+    """The decompressed stream, which refuses to give more than has been announced."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self.allowance = zstd.ZstdFile(stream), _HEADER_ALLOWANCE
@@ -121,6 +132,7 @@ class _Reader:
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self._name, self._sums = name, list[bytes]()
         self._stream = _SizeLimited(stream)
+        self.missing: list[Missing] = []
         with self._refusing():
             file: Any = self._stream
             self._archive = tarfile.open(fileobj=file, mode="r|", bufsize=1 << 16)  # noqa: SIM115
@@ -130,6 +142,7 @@ class _Reader:
                 f"{name} is no jobqueue snapshot: it does not start with {MANIFEST}", code="not-a-log"
             )
         self.manifest = parse_versioned(Manifest, b"".join(self._content(first, MAX_MANIFEST_BYTES)), name)
+        self._is_first_version = self.manifest.version == 1
 
     def log(self) -> LogFile:
         member = self._next()
@@ -140,12 +153,12 @@ class _Reader:
     def contents(self) -> Contents:
         expected = {FOLDER + entry.path: entry for entry in self.manifest.entries}
         with progress.task("Unpacking files", sum(entry.size for entry in self.manifest.entries)) as advance:
-            while (member := self._next()).name != SUMS:
+            while (member := self._next()).name != (SUMS if self._is_first_version else MISSING):
                 entry = expected.pop(member.name, None)
                 if entry is None or member.type != _TAR_TYPES[entry.kind] or member.linkname != entry.target:
                     raise self.refusal(f"{member.name!r} is not what its manifest lists")
                 if entry.kind == "file":
-                    content = self._content(member, entry.size)
+                    content = self._content(member, entry.size if self._is_first_version else member.size)
                     yield (
                         entry if member.size == entry.size else entry.model_copy(update={"size": member.size}),
                         content,
@@ -153,6 +166,11 @@ class _Reader:
                     for _ in content:
                         pass
                     advance(member.size)
+        if not self._is_first_version:
+            text = b"".join(self._content(member, MAX_MANIFEST_BYTES))
+            self.missing += parse_versioned(LeftOut, text, self._name).missing
+            if (member := self._next()).name != SUMS:
+                raise self.refusal(f"{SUMS} does not follow {MISSING}")
         found = list(self._sums)
         listed = b"".join(self._content(member, _HEADER_ALLOWANCE * len(found))).split(b"\n")[:-1]
         for ours, theirs in zip_longest(found, listed, fillvalue=b""):

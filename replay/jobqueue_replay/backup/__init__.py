@@ -2,3 +2,4 @@
 
 # Here, so that telling a repository from a spool needs no heavy import.
 REPOSITORY_MARKER = "repository.json"
+TIMELINES = "timelines"

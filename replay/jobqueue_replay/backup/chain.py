@@ -1,149 +1,173 @@
-"""One generation in a repository: the snapshot that opens it, and the log segments that follow."""
+"""One generation in a repository: its log, the listings of the files that went with it, and how far each reaches."""
 
-import hashlib
-import io
-import re
-from bisect import insort
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from jobqueue.arguments import argument
+from pydantic import BaseModel
+
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
-from jobqueue.zstd import zstd
-from jobqueue_replay.backup.storage import Storage
+from jobqueue_replay.backup import version1
+from jobqueue_replay.backup.listing import Listing
+from jobqueue_replay.backup.stream import Stream
+from jobqueue_replay.backup.vault import BadPieceError, Vault
+from jobqueue_replay.documents import parse_versioned
 
-SNAPSHOT, SEGMENT, FOLLOWED, FILES = "snapshot", "segment", "followed", "files"
-_PART = re.compile(r"chains/(\d{10})/(\d{14})-(\d{14})-([a-z]+)-(\d{13})-([0-9a-f]{8})-[0-9a-f]{64}\.zst")
-_CLOSED = re.compile(r"chains/(\d{10})/closed-(\d{14})")
-
-
-class Part(NamedTuple):
-    """A file in a chain. Its name says all that there is to know of it, and carries the digest of name and content."""
-
-    start: int
-    end: int
-    seen: float
-    kind: str
-    checksum: int  # of the log from its start up to `end`
-    name: str
+END, DROPPED = ".end", ".dropped"
 
 
-@dataclass
+class Ends(BaseModel):
+    """Written after each piece, so that the loss of the last one shows. Pieces beyond it count all the same."""
+
+    format: Literal["jobqueue-ends"] = "jobqueue-ends"
+    version: Literal[1] = 1
+    log: int = 0
+    checksum: int = 0  # of the log up to there
+    seen: float = 0
+    closed: bool = False  # the schedd left the generation there
+    listings: int = 0
+    data: int = 0
+    old_listings: int = 0  # how many version 1 left
+
+
+class OpenedLog(NamedTuple):
+    log: LogFile
+    first_seen: float
+    times: list[tuple[int, int, float]]
+    fault: UnreadableError | None
+
+
+class Stock(NamedTuple):
+    ends: Ends
+    fault: BadPieceError | None  # of the file that holds the ends
+    log: Stream
+    listings: Stream
+    data: Stream
+    old_listings: list[version1.Part]
+
+
 class Chain:
-    storage: Storage
-    generation: int
-    parts: list[Part] = field(default_factory=list)
-    listings: list[Part] = field(default_factory=list)
-    closed_at: int | None = None
-    # The latest point that older chains can restore, for the message when this one is bad from its start.
-    fallback: Callable[[], str | None] = lambda: None
+    """Nothing of it is fetched until it is asked for."""
+
+    def __init__(self, vault: Vault, timeline: int, generation: int, *, has_ends: bool, may_be_old: bool) -> None:
+        """``has_ends`` if that file must exist, and ``may_be_old`` if version 1 can have written here."""
+        self.vault, self.timeline, self.generation = vault, timeline, generation
+        self.folder = f"timelines/{timeline:06}/{generation:010}"
+        self._has_ends, self._may_be_old = has_ends, may_be_old
+        self._recording = threading.Lock()
+
+    def __str__(self) -> str:
+        return f"generation {self.generation}" + (f" of timeline {self.timeline}" if self.timeline > 1 else "")
+
+    @cached_property
+    def stock(self) -> Stock:
+        # The ends first: whatever they promise was there before the names were listed.
+        try:
+            ends, fault = self.vault.get_document(self.folder + END, Ends) if self.vault.scope else None, None
+        except BadPieceError as error:
+            ends, fault = None, error
+        if ends is None and self._has_ends:
+            fault = fault or self.vault.lost(self.folder + END)
+        names = self.names()
+        old = sorted(filter(None, map(version1.part_named, names)), key=lambda part: (part.end, part.seen))
+        ends = ends or _ends_of_old(old, version1.closed_at(names))
+        log, listings, data = (
+            Stream(self.vault, f"{self.folder}/{kind}", names, promised, self.names)
+            for kind, promised in (("log", ends.log), ("listings", ends.listings), ("data", ends.data))
+        )
+        return Stock(ends, fault, log, listings, data, [part for part in old if part.kind == "files"])
+
+    def again(self) -> "Chain":
+        """As it is now."""
+        return Chain(self.vault, self.timeline, self.generation, has_ends=self._has_ends, may_be_old=self._may_be_old)
+
+    def names(self) -> list[str]:
+        return [name for folder in self.folders() for name in self.vault.storage.names(folder)]
+
+    def folders(self) -> list[str]:
+        """Until its upgrade is done, a timeline has no id, and only what version 1 wrote counts."""
+        old = [version1.folder_of(self.generation)] if self._may_be_old else []
+        return [self.folder, *old] if self.vault.scope else old
 
     @property
     def end(self) -> int:
-        return self.parts[-1].end if self.parts else 0
+        return self.stock.log.end
 
-    def holes(self) -> list[tuple[int, int]]:
-        """The ranges before its end that no part covers."""
-        holes, reached = [], 0
-        for part in sorted(self.parts):
-            if part.start > reached:
-                holes.append((reached, part.start))
-            reached = max(reached, part.end)
-        return holes
+    @property
+    def is_closed(self) -> bool:
+        return self.stock.ends.closed and self.stock.ends.log == self.end
 
-    def add(
-        self,
-        kind: str,
-        start: int,
-        end: int,
-        seen: float,
-        checksum: int,
-        content: Iterable[bytes],
-        *,
-        dry_run: bool = False,
-    ) -> None:
-        compressor = zstd.ZstdCompressor()
-        data = b"".join([*map(compressor.compress, content), compressor.flush()])
-        stem = f"chains/{self.generation:010}/{start:014}-{end:014}-{kind}-{int(seen * 1000):013}-{checksum:08x}"
-        part = Part(start, end, seen, kind, checksum, f"{stem}-{_digest(stem, data)}.zst")
-        if not dry_run:
-            self.storage.put(part.name, data)
-        insort(self.listings if kind == FILES else self.parts, part, key=lambda one: one.end)
+    @property
+    def has_listings(self) -> bool:
+        return bool(self.stock.listings.end or self.stock.old_listings or self.stock.ends.old_listings)
 
-    def close(self) -> None:
-        """Record that the schedd has left this generation, and that its end is here."""
-        self.storage.put(f"chains/{self.generation:010}/closed-{self.end:014}", b"closed\n")
-        self.closed_at = self.end
+    def checksum(self) -> int:
+        """Of the log up to its end."""
+        stock = self.stock
+        if stock.ends.log < stock.log.end:  # a writer was cut off between the two
+            last = stock.log.fetch(max(stock.log.pieces, key=lambda piece: piece.end))
+            if last is None:
+                return self.again().checksum()
+            stock.ends.log, stock.ends.checksum, stock.ends.seen = last.piece.end, last.notes.checksum, last.notes.seen
+        return stock.ends.checksum
 
-    def fetch(self, part: Part) -> bytes | None:
-        """The compressed bytes, or None if they are missing or altered."""
-        data = self.storage.get(part.name)
-        stem, _, digest = part.name.removesuffix(".zst").rpartition("-")
-        return data if data is not None and _digest(stem, data) == digest else None
+    def record(self, **changes: object) -> None:
+        """Store the ends. The log and the files are sent by different threads."""
+        with self._recording:
+            ends = self.stock.ends
+            for name, value in (changes | {"listings": self.stock.listings.end, "data": self.stock.data.end}).items():
+                setattr(ends, name, value)
+            self.vault.put_document(self.folder + END, ends)
 
-    def open(self) -> tuple[LogFile, UnreadableError | None]:
-        """The log as far as it is sound, and why it stops there if that is before its end."""
-        fault, reached = None, 0
+    def open_log(self) -> OpenedLog:
+        """As far as it is sound. The caller closes it."""
+        fault, seen, times = self.stock.fault, [], []
 
-        def pieces() -> Iterator[bytes]:
-            nonlocal fault, reached
-            for part in self.parts:
-                if part.end <= reached:
-                    continue
-                if part.start > reached:
-                    break
-                if (data := self.fetch(part)) is None:
-                    fault = f"{part.name} is cut short or altered"
+        def content() -> Iterator[bytes]:
+            nonlocal fault
+            for start, found in self.stock.log.read():
+                if isinstance(found, BadPieceError):
+                    fault = found
                     return
-                # Two backups at once can overlap; they hold the same bytes.
-                yield from expanded(data, part.end - part.start, part.name, skip=reached - part.start)
-                reached = part.end
-            if not reached or reached < max(self.end, self.closed_at or 0):
-                fault = f"the file that starts at offset {reached} is missing from chains/{self.generation:010}"
+                seen.append(found.notes.seen)
+                times.extend(found.times_from(start))
+                yield from found.content(start)
 
-        last_seen = self.parts[-1].seen if self.parts else 0
-        log = LogFile.unpack(pieces(), f"{self.storage.location} (generation {self.generation})", modified=last_seen)
-        if not fault:
-            return log, None
-        point = f"{self.generation}:{reached}" if reached else self.fallback()
-        way_out = "No earlier point is sound"
-        if point:
-            way_out = f"The latest point that can be restored is {argument('at', point)}"
-        return log, UnreadableError(f"{self.storage.location}: {fault}. {way_out}", code="bad-archive")
+        log = LogFile.unpack(content(), f"{self.vault.storage.location} ({self})", modified=0)
+        log.modified = max(seen, default=0)
+        if not log.size:
+            fault = fault or self.vault.lost(f"{self.folder}/log")
+        return OpenedLog(log, seen[0] if seen else 0, times, fault)
 
-
-def chains_in(storage: Storage) -> list[Chain]:
-    chains: dict[int, Chain] = {}
-    for name in storage.names("chains"):
-        if found := _PART.fullmatch(name) or _CLOSED.fullmatch(name):
-            chain = chains.setdefault(int(found[1]), Chain(storage, int(found[1])))
-            if found.re is _CLOSED:
-                chain.closed_at = int(found[2])
+    def listings(self) -> Iterator[Listing | UnreadableError]:
+        """In their order, with an error wherever some are lost."""
+        old, ends = self.stock.old_listings, self.stock.ends
+        if len(old) < ends.old_listings:
+            yield self.vault.lost(f"{version1.folder_of(self.generation)}: one of its listings")
+        for part in old:
+            try:
+                listing = version1.listing_in(self.vault, part)
+                if part is old[0] and not listing.complete:
+                    yield self.vault.lost(f"{version1.folder_of(self.generation)}: its first listing")
+                yield listing
+            except BadPieceError as error:
+                yield error
+        for start, found in self.stock.listings.read():
+            if isinstance(found, BadPieceError):
+                yield found
             else:
-                part = Part(int(found[2]), int(found[3]), int(found[5]) / 1000, found[4], int(found[6], 16), name)
-                (chain.listings if part.kind == FILES else chain.parts).append(part)
-    for chain in chains.values():
-        chain.parts.sort(key=lambda part: (part.end, part.start))
-        chain.listings.sort()
-    return [chains[generation] for generation in sorted(chains)]
+                lines = b"".join(found.content(start)).splitlines()
+                yield from (parse_versioned(Listing, line, found.piece.name) for line in lines)
 
 
-def expanded(data: bytes, most: int, name: str, skip: int = 0) -> Iterator[bytes]:
-    """Decompress, and never past the size that was announced."""
-    try:
-        with zstd.ZstdFile(io.BytesIO(data)) as stream:
-            most -= stream.seek(min(skip, most))
-            while piece := stream.read(min(most + 1, 1 << 20)):
-                if (most := most - len(piece)) < 0:
-                    raise EOFError("it expands past its size")
-                yield piece
-    except (EOFError, zstd.ZstdError) as error:
-        raise UnreadableError(f"{name} is cut short or altered: {error}", code="bad-archive") from error
-
-
-def _digest(stem: str, data: bytes) -> str:
-    digest = hashlib.sha256(stem.encode() + b"\n")
-    digest.update(data)
-    return digest.hexdigest()
+def _ends_of_old(parts: list[version1.Part], closed_at: int | None) -> Ends:
+    """Version 1 has only names to go by. A listing's tells of a log that reached as far."""
+    ends, logs = Ends(), [part for part in parts if part.kind != "files"]
+    if parts:
+        ends.log, ends.closed = max(parts[-1].end, closed_at or 0), closed_at is not None
+        ends.old_listings, ends.seen = len(parts) - len(logs), max(part.seen for part in logs or parts)
+    if logs and logs[-1].end == ends.log:
+        ends.checksum = logs[-1].checksum
+    return ends

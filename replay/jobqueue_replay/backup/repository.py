@@ -1,186 +1,126 @@
-"""A backup repository: chains of log, and the spool's other files by content. docs/formats.md describes it."""
+"""A backup repository: its marker, its timelines, and the history that they make. docs/formats.md describes it."""
 
-import hashlib
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
-from typing import Annotated, Literal, Self
+import re
+from functools import cached_property
+from typing import Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError, UnreadableError
-from jobqueue.log.keys import Key
-from jobqueue.log.position import Position
-from jobqueue.spool import layout
-from jobqueue.zstd import zstd
-from jobqueue_replay.archive.files import CHUNK_BYTES
-from jobqueue_replay.archive.manifest import Entry, Origin
-from jobqueue_replay.backup import REPOSITORY_MARKER
-from jobqueue_replay.backup.chain import Chain, Part, chains_in, expanded
-from jobqueue_replay.backup.storage import Storage, storage_at
+from jobqueue_replay.archive.encryption import AGE_MAGIC, chosen_key, require_fit
+from jobqueue_replay.backup import REPOSITORY_MARKER, TIMELINES, version1
+from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.storage import Storage, Unchanged, storage_at
+from jobqueue_replay.backup.timeline import CLAIM, HEAD, Claim, Copy, Timeline, numbers_in
+from jobqueue_replay.backup.vault import BadPieceError, Vault
 from jobqueue_replay.documents import parse_versioned, serialized
-
-_MAX_LISTING_BYTES = 1 << 30
 
 
 class Marker(BaseModel):
     format: Literal["jobqueue-repository"] = "jobqueue-repository"
-    version: Literal[1] = 1
-    birth: int
-    origin: Origin
-
-
-class Stored(Entry):
-    changed: int = 0  # the inode's change time, in nanoseconds
-    chunks: list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] = Field(default_factory=list)
-
-
-# Files are listed by group: a whole sandbox, or else one path. An empty group has been deleted.
-Groups = dict[str, list[Stored]]
-
-
-class Listing(BaseModel):
-    format: Literal["jobqueue-listing"] = "jobqueue-listing"
-    version: Literal[1] = 1
-    origin: Origin
-    complete: bool  # or else only the groups that changed since the last listing
-    groups: list[tuple[str, list[Stored]]]
-
-
-def object_name(digest: str) -> str:
-    return f"objects/{digest[:2]}/{digest}.zst"
+    version: Literal[1, 2] = 2
+    encrypted: bool = False
 
 
 class Repository:
-    def __init__(self, storage: Storage, marker: Marker) -> None:
-        self.storage, self.marker = storage, marker
+    def __init__(self, storage: Storage, marker: bytes | None) -> None:
+        self.storage, self.location = storage, storage.location
+        self.old_marker: version1.Marker | None = None
+        self.marker_fault: UnreadableError | None = None
+        self.last_timeline: int | None = None  # if the user has named one
+        self.vault = Vault(storage, chosen_key())
+        require_fit(self.vault.key, f"the repository {self.location}", is_encrypted=self._read_marker(marker))
 
     @classmethod
-    def open(cls, location: str) -> Self:
-        storage = storage_at(location)
-        if (marker := storage.get(REPOSITORY_MARKER)) is None:
+    def open(cls, location: str, *, dry_run: bool = False) -> Self:
+        """``LOCATION@N`` is the repository as far as its timeline N."""
+        storage, named = storage_at(location), re.fullmatch(r"(.+)@(\d{1,6})", location)
+        if (marker := storage.get(REPOSITORY_MARKER)) is not None or _documents_in(storage):
+            return cls(Unchanged(storage) if dry_run else storage, marker)
+        if not named:
             raise UnreadableError(f"there is no backup repository at {location}", code="missing-repository")
-        return cls(storage, parse_versioned(Marker, marker, f"{location}/{REPOSITORY_MARKER}"))
+        repository = cls.open(named[1], dry_run=dry_run)
+        repository.last_timeline = int(named[2])
+        if repository.last_timeline not in [timeline.number for timeline in repository.timelines]:
+            raise UnreadableError(f"{named[1]} has no timeline {named[2]}", code="history-gap")
+        return repository
 
     @classmethod
-    def open_or_create(cls, location: str, marker: Marker, *, dry_run: bool = False) -> Self:
-        storage = storage_at(location)
-        if storage.get(REPOSITORY_MARKER) is not None:
-            return cls.open(location)
-        if storage.names():
-            raise RefusedError(f"{location} is neither empty nor a backup repository", code="destination-not-empty")
-        if not dry_run:
+    def open_or_create(cls, location: str, *, dry_run: bool = False) -> Self:
+        storage = Unchanged(storage_at(location)) if dry_run else storage_at(location)
+        if (marker := storage.get(REPOSITORY_MARKER)) is None and not _documents_in(storage):
+            if set(storage.names()) - {REPOSITORY_MARKER}:
+                raise RefusedError(f"{location} is neither empty nor a backup repository", code="destination-not-empty")
+            marker = serialized(Marker(encrypted=chosen_key() is not None))
             storage.create()
-            storage.put(REPOSITORY_MARKER, serialized(marker))
+            if not storage.put_new(REPOSITORY_MARKER, marker):
+                marker = storage.get(REPOSITORY_MARKER)
         return cls(storage, marker)
 
+    def write_marker(self) -> None:
+        self.storage.put(REPOSITORY_MARKER, serialized(Marker(encrypted=self.vault.key is not None)))
+        self.old_marker = self.marker_fault = None
+
+    @cached_property
+    def timelines(self) -> list[Timeline]:
+        """Oldest first."""
+        if old := self.old_marker:
+            writer = Copy(mark="", host=old.origin.host, path=old.origin.path, inode=0)
+            claim = Claim(id="", birth=old.birth, queue="", writer=writer, origin=old.origin, time=0, upgraded=True)
+            return [Timeline(self.vault, 1, claim, None, [])]
+        numbers = numbers_in(self.vault)
+        try:
+            timelines = [Timeline.read(self.vault, one) for one in numbers if one <= (self.last_timeline or one)]
+        except BadPieceError:
+            self._require_right_key()
+            raise
+        for timeline in timelines:
+            timeline.is_superseded = timeline.number < numbers[-1]
+        return timelines
+
     def chains(self) -> list[Chain]:
-        chains = chains_in(self.storage)
-        for index, chain in enumerate(chains):
-            chain.fallback = partial(_latest_sound_point, chains[:index])
-        return chains
+        """Of all timelines, oldest first."""
+        return [chain for timeline in self.timelines for chain in timeline.chains.values()]
 
-    def listing(self, chain: Chain, part: Part) -> Listing:
-        name = f"{self.storage.location}/{part.name}"
-        if (data := chain.fetch(part)) is None:
-            earlier = [other.end for other in chain.listings if other.end < part.end]
-            point = f"{chain.generation}:{max(earlier)}" if earlier else chain.fallback()
-            way_out = ""
-            if point:
-                way_out = f"The latest point that can be restored with its files is {argument('at', point)}; "
-            raise _refusal(f"{name} is cut short or altered", way_out)
-        return parse_versioned(Listing, b"".join(expanded(data, _MAX_LISTING_BYTES, name)), name)
+    @cached_property
+    def current(self) -> Timeline:
+        """The timeline that a reader gets. One whose first backup has not caught up would show an older queue."""
+        for timeline in reversed(self.timelines):
+            if timeline.chains and (timeline.has_caught_up or timeline is self.timelines[0]):
+                return timeline
+        raise UnreadableError(f"{self.location} holds no backup yet", code="empty-repository")
 
-    def latest_origin(self, chains: list[Chain]) -> Origin:
-        for chain in reversed(chains):
-            for part in reversed(chain.listings):
-                with suppress(UnreadableError):
-                    return self.listing(chain, part).origin
-        return self.marker.origin
+    def history(self) -> dict[int, Chain]:
+        """The current timeline's chains, after the older ones of the timelines before it, by generation."""
+        chains = dict(self.current.chains)
+        for timeline in reversed(self.timelines[: self.timelines.index(self.current)]):
+            first = min(chains)
+            chains |= {number: chain for number, chain in timeline.chains.items() if number < first}
+        return dict(sorted(chains.items()))
 
-    def files_at(self, position: Position) -> tuple[Origin, dict[str, Stored]]:
-        """The files as first seen at or after a position. Deleted sandboxes stay; the queue may need them."""
-        listed = [(chain, part) for chain in self.chains() for part in chain.listings]
-        later = (
-            index
-            for index, (chain, part) in enumerate(listed)
-            if (chain.generation, part.end) > (position.generation, position.offset)
-        )
-        exact = any((chain.generation, part.end) == (position.generation, position.offset) for chain, part in listed)
-        last = next(later, len(listed)) + (0 if exact else 1)
-        origin, groups = self.marker.origin, Groups()
-        is_whole = False
-        for chain, part in reversed(listed[:last]):
-            listing = self.listing(chain, part)
-            origin = origin if groups else listing.origin
-            for name, entries in listing.groups:
-                if (entries or not layout.owner_of(name)) and (not is_whole or layout.owner_of(name)):
-                    groups.setdefault(name, entries)
-            is_whole |= listing.complete
-            if listing.complete and chain.generation <= position.generation:
-                break
-        return origin, with_parents({entry.path: entry for entries in groups.values() for entry in entries})
+    def _read_marker(self, text: bytes | None) -> bool:
+        """Is the repository encrypted? Version 2 can do without its marker, since its files tell as much."""
+        name = f"{self.location}/{REPOSITORY_MARKER}"
+        try:
+            if text is None:
+                raise self.vault.lost(REPOSITORY_MARKER)
+            marker = parse_versioned(Marker, text, name)
+            if marker.version == 1:
+                self.old_marker = parse_versioned(version1.Marker, text, name)
+            elif text != serialized(marker):
+                raise self.vault.altered(REPOSITORY_MARKER)
+            return marker.encrypted
+        except UnreadableError as error:
+            if error.code == "newer-format" or not (documents := _documents_in(self.storage)):
+                raise
+            self.marker_fault = error
+            return (self.storage.get(documents[0]) or b"").startswith(AGE_MAGIC)
 
-    def last_files_of(self, owners: set[Key]) -> dict[str, Stored]:
-        """The last that was seen of the sandboxes and files of these jobs and clusters."""
-        groups = Groups()
-        for chain in self.chains():
-            for part in chain.listings:
-                found = self.listing(chain, part).groups
-                groups |= {name: entries for name, entries in found if entries and layout.owner_of(name) in owners}
-        return {entry.path: entry for entries in groups.values() for entry in entries}
-
-    def store(self, chunk: bytes, known: set[str], *, dry_run: bool = False) -> tuple[str, int]:
-        """The chunk's digest, and how many of its bytes were new."""
-        digest = hashlib.sha256(chunk).hexdigest()
-        if digest in known:
-            return digest, 0
-        if not dry_run:
-            self.storage.put(object_name(digest), zstd.compress(chunk))
-        known.add(digest)
-        return digest, len(chunk)
-
-    def content(self, entry: Stored) -> Iterator[bytes]:
-        left = entry.size
-        for digest in entry.chunks:
-            name, chunk = object_name(digest), b""
-            with suppress(UnreadableError):
-                chunk = b"".join(expanded(self.storage.get(name) or b"", min(left, CHUNK_BYTES), name))
-            if hashlib.sha256(chunk).hexdigest() != digest:
-                fault = f"{self.storage.location}/{name}, a part of {entry.path}, is missing or altered"
-                raise _refusal(fault, f"{argument('skip_bad_files', True)} restores all but such files; ")
-            left -= len(chunk)
-            yield chunk
-
-    def readable_since(self, position: Position) -> Iterator[bytes]:
-        """The lines of every sound part of the log after a position, whatever is missing between them."""
-        for chain in self.chains():
-            start = position.offset if chain.generation == position.generation else 0
-            for part in chain.parts if chain.generation >= position.generation else ():
-                if part.end > start and (data := chain.fetch(part)):
-                    rest = b""
-                    for piece in expanded(data, part.end - part.start, part.name, skip=max(start - part.start, 0)):
-                        lines, newline, rest = (rest + piece).rpartition(b"\n")
-                        yield lines + newline
+    def _require_right_key(self) -> None:
+        stored = (self.storage.get(name) or b"" for name in _documents_in(self.storage))
+        if (key := self.vault.key) and not any(map(key.decrypt, stored)):
+            raise key.does_not_open(f"the repository {self.location}") from None
 
 
-def with_parents(entries: dict[str, Stored]) -> dict[str, Stored]:
-    """In the order of a manifest. The schedd deletes a directory with the last sandbox in it, so some are made up."""
-    for path, entry in list(entries.items()):
-        while (path := path.rpartition("/")[0]) and path not in entries:
-            entries[path] = Stored(path=path, kind="directory", mode=0o755, owner="", group="", modified=entry.modified)
-    return dict(sorted(entries.items(), key=lambda item: item[0].split("/")))
-
-
-def _latest_sound_point(chains: list[Chain]) -> str | None:
-    for chain in reversed(chains):
-        with chain.open()[0] as log:
-            if log.size:
-                return f"{chain.generation}:{log.size}"
-    return None
-
-
-def _refusal(fault: str, way_out: str = "") -> UnreadableError:
-    message = f"{fault}. {way_out}{argument('files', False)} restores the latest point of the queue alone"
-    return UnreadableError(message, code="bad-archive")
+def _documents_in(storage: Storage) -> list[str]:
+    return [f"{TIMELINES}/{name}" for name in sorted(storage.children(TIMELINES)) if name.endswith((CLAIM, HEAD))]

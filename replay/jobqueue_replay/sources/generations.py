@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from jobqueue.errors import JobQueueError
 from jobqueue.log.file import LogFile
 
+KEPT_OPEN = 32
+
 
 @dataclass
 class Generation:
@@ -37,7 +39,7 @@ class Generations(ABC):
 
     @abstractmethod
     def generation(self, number: int) -> Generation:
-        """It stays open until the source is closed."""
+        """Its log stays open while the source is open and the caller holds it. Hold few: there can be thousands."""
 
     def successors(self, log: LogFile) -> list[Generation]:
         """The logs that have replaced one since the source was opened, oldest first. The caller closes them."""

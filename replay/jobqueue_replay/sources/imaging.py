@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from typing import TypeVar
 
 from jobqueue.errors import RefusedError
 from jobqueue.model import cluster_counter
@@ -10,19 +9,19 @@ from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
+from jobqueue.spool.liveness import log_holder
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive import later_changes
 from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.manifest import Entry, Manifest
+from jobqueue_replay.archive.manifest import AnyEntry, Entry, Manifest
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_replay.times import ReachedPosition
-
-AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
 
 def whole_queue(source: Source, request: ImageRequest) -> tuple[ReplayResult, ReachedPosition | None]:
     queue, reached = source.replay(request.at, request.zone)
-    if queue.cut_short:
+    # A schedd appends some records outside any transaction, and may be in the middle of one.
+    if queue.cut_short and not (source.live_spool and log_holder(source.live_spool)):
         message = f"{source.name} is probably a copy cut short. Copy it again, or run `jobqueue repair` first"
         raise RefusedError(message, code="needs-repair")
     return queue, reached
@@ -53,7 +52,7 @@ def assemble(
             entry if type(entry) is Entry else Entry.model_validate(entry.model_dump()) for entry in files.entries
         ],
     )
-    return SpoolImage(manifest, queue.state, files.contents, reached, queue.warnings)
+    return SpoolImage(manifest, queue.state, files.contents, files.missing, reached, queue.warnings)
 
 
 def learn_later_changes(image: SpoolImage, source: Source, later_lines: Iterable[bytes]) -> None:
@@ -70,5 +69,5 @@ def _absent_files(state: State, present: set[str]) -> list[str]:
         return []
     return [
         f"{counted(len(absent), 'path')} that jobs need are not in the spool, and so not in this copy. They are gone, "
-        f"or ALTERNATE_JOB_SPOOL keeps them elsewhere: {some_of(absent)}"
+        f"or an ALTERNATE_JOB_SPOOL that is not known here keeps them elsewhere: {some_of(absent)}"
     ]

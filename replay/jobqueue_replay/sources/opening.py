@@ -1,6 +1,7 @@
 """Telling what kind of source a user has named."""
 
 import os
+import re
 from pathlib import Path
 from typing import IO
 
@@ -8,7 +9,8 @@ from jobqueue.log.file import ZSTD_MAGIC, is_tar
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
 from jobqueue.spool.settings import declared_with
-from jobqueue_replay.backup import REPOSITORY_MARKER
+from jobqueue_replay.archive.encryption import AGE_MAGIC
+from jobqueue_replay.backup import REPOSITORY_MARKER, TIMELINES
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource
 
@@ -33,16 +35,22 @@ def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Sourc
 
 
 def is_repository(where: StrPath) -> bool:
-    return "://" in os.fspath(where) or os.path.exists(Path(where, REPOSITORY_MARKER))
+    """A timeline can be named after an @."""
+    path = os.fspath(where)
+    if "://" in path:
+        return True
+    folder = path if os.path.lexists(path) else re.sub(r"@\d+$", "", path)
+    return any(os.path.exists(Path(folder, name)) for name in (REPOSITORY_MARKER, TIMELINES))
 
 
 def is_snapshot(path: Path) -> bool:
-    """Is it zstd, with something other than a log inside? A snapshot too damaged to tell is known by its name."""
+    """Is it encrypted, or zstd with something other than a log inside? One too damaged to tell goes by its name."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        if file.read(4) != ZSTD_MAGIC:
-            return False
+        start = file.read(len(AGE_MAGIC))
+    if not start.startswith(ZSTD_MAGIC):
+        return start == AGE_MAGIC
     from jobqueue.zstd import zstd
 
     try:

@@ -1,34 +1,49 @@
-"""A backup repository. Each of its chains is a generation."""
+"""A backup repository. Each chain of its history is a generation."""
 
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
+from math import inf
 
 from jobqueue.arguments import argument
 from jobqueue.errors import JobQueueError, UnreadableError
+from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
+from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import spooled_paths
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.later_changes import unfinished
-from jobqueue_replay.archive.manifest import Entry, Origin
-from jobqueue_replay.backup.chain import FOLLOWED, Chain
+from jobqueue_replay.archive.manifest import Entry, Missing, Origin, with_parents
+from jobqueue_replay.backup import saved_files
+from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.contents import Contents
+from jobqueue_replay.backup.listing import SavedFiles, Stored
 from jobqueue_replay.backup.losses import loss_between
-from jobqueue_replay.backup.repository import Repository, Stored, with_parents
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.saved_files import LostListingError
+from jobqueue_replay.backup.vault import BadPieceError
 from jobqueue_replay.sources import imaging
 from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
+from jobqueue_replay.times import iso
+
+# After these records, an earlier copy of a job's sandbox lacks its input or its output.
+_SANDBOX_FILLED = records.pattern(rb"(?m)^<set> ([1-9]\d*\.\d+) (?:StageInFinish |JobStatus 4$)")
+UNFINISHED = "the last backup did not get as far as the files"
 
 
 class RepositorySource(Source):
+    """It keeps only the generation that was last asked for. A log that a caller still holds stays open."""
+
     def __init__(self, location: str, declared: Mapping[str, str]) -> None:
         super().__init__(location, declared)
         self._repository = Repository.open(location)
-        self._chains = {chain.generation: chain for chain in self._repository.chains()}
-        if not self._chains:
-            raise UnreadableError(f"{location} holds no backup yet", code="empty-repository")
+        self._chains = self._repository.history()
         self._opened: dict[int, Generation] = {}
+        self._open_files.callback(lambda: self._opened.clear())
 
     @property
     def newest(self) -> int:
@@ -41,48 +56,136 @@ class RepositorySource(Source):
         if number not in self._chains:
             raise UnreadableError(f"{self.name} no longer has generation {number}", code="history-gap")
         if number not in self._opened:
-            self._opened[number] = generation_of(self._chains[number])
-            self._open_files.enter_context(self._opened[number].log)
+            self._opened = {kept: one for kept, one in self._opened.items() if kept == self.newest}
+            self._opened[number] = generation_of(self._chains[number], list(self._chains.values()))
         return self._opened[number]
 
     def _recorded_knobs(self) -> Mapping[str, str]:
-        return self._repository.latest_origin(list(self._chains.values())).settings
+        if self._repository.old_marker:
+            with suppress(UnreadableError):
+                return self._origin_of(saved_files.files_at(list(self._chains.values()), None)).settings
+        return self._repository.current.claim.origin.settings
+
+    def warnings(self, count_jobs: object) -> list[str]:
+        current, last = self._repository.current, self._repository.timelines[-1]
+        if current is not last:
+            return [
+                f"timeline {last.number}, of {last.claim.writer}, has no backup yet. This is timeline {current.number}"
+            ]
+        return (
+            [] if last.has_caught_up else ["the first backup has not caught up with the log, so this is an older queue"]
+        )
 
     def read_image(self, request: ImageRequest) -> SpoolImage:
         queue, reached = imaging.whole_queue(self, request)
-        origin, entries = self._repository.marker.origin, []
+        saved, entries, missing = SavedFiles(), [], list[Missing]()
         if request.with_files:
-            origin, stored = self._repository.files_at(queue.position)
-            entries = imaging.of_queue(stored.values(), queue.state)
-        if request.skip_bad_files:
-            entries = self._readable(entries, queue.warnings)
+            saved = self._files_at(queue.position, request)
+            entries = self._entries_for(queue, saved)
+            missing = [*(saved.last.missing if saved.last else ()), *self._out_of_date(queue, saved)]
+            queue.warnings += self._age_of_files(queue.position, saved, is_latest=request.at is None)
         if request.at is None:
             queue.warnings += self._loss_before_newest()
-        image = imaging.assemble(self, request, queue, reached, self._file_set(origin, entries))
+        files = self._file_set(saved, entries, missing, skip_bad_files=request.skip_bad_files)
+        image = imaging.assemble(self, request, queue, reached, files)
         if request.at is not None:
-            imaging.learn_later_changes(image, self, self._repository.readable_since(queue.position))
+            imaging.learn_later_changes(image, self, self._readable_since(queue.position))
         return image
 
     def list_files(self, queue: ReplayResult) -> list[Entry]:
-        return list(self._repository.files_at(queue.position)[1].values())
+        position = (queue.position.generation, queue.position.offset)
+        return list(saved_files.files_at(list(self._chains.values()), position).entries())
 
     def last_files_of(self, owners: set[Key]) -> FileSet:
-        stored = with_parents(self._repository.last_files_of(owners))
-        return self._file_set(self._repository.marker.origin, list(stored.values()))
+        saved = saved_files.last_files_of(list(self._chains.values()), owners)
+        return self._file_set(saved, list(saved.entries()), saved.last.missing if saved.last else [])
 
-    def _file_set(self, origin: Origin, entries: list[Stored]) -> FileSet:
-        contents = ((entry, self._repository.content(entry)) for entry in entries if entry.kind == "file")
-        return FileSet(origin, list(entries), contents)
+    def _origin_of(self, saved: SavedFiles) -> Origin:
+        return saved.origin or self._repository.current.claim.origin
 
-    def _readable(self, entries: list[Stored], warnings: list[str]) -> list[Stored]:
-        readable = []
-        for entry in entries:
+    def _files_at(self, position: Position, request: ImageRequest) -> SavedFiles:
+        wanted = None if request.at is None else (position.generation, position.offset)
+        try:
+            until = request.at if isinstance(request.at, float) else inf
+            return saved_files.files_at(list(self._chains.values()), wanted, until)
+        except LostListingError as error:
+            way_out = ""
+            if error.last_sound:
+                at = argument("at", "{}:{}".format(*error.last_sound))
+                way_out = f"The latest point that can be restored with its files is {at}; "
+            raise _refusal(str(error), way_out) from None
+
+    def _entries_for(self, queue: ReplayResult, saved: SavedFiles) -> list[Stored]:
+        """The files were looked at after the log was, so a sandbox may have gone with its job in between."""
+        is_later = saved.position > (queue.position.generation, queue.position.offset)
+        needed = spooled_paths(queue.state) if saved.just_deleted and not is_later else {}
+        gone = (entry for name, old in saved.just_deleted.items() if is_later or name in needed for entry in old)
+        return imaging.of_queue([*saved.entries(), *gone], queue.state)
+
+    def _out_of_date(self, queue: ReplayResult, saved: SavedFiles) -> Iterator[Missing]:
+        """The sandboxes that were filled after the files were last saved."""
+        if not saved.last or saved.last.version == 1 or not any(map(layout.owner_of, saved.groups)):
+            return
+        filled: set[Key] = set()
+        for number in (number for number in self._chains if saved.generation <= number <= queue.position.generation):
+            log, previous = self.generation(number).log, self._chains.get(number - 1)
+            if number == saved.generation:
+                start = saved.last.offset
+            else:
+                start = base_end(log) if previous and previous.is_closed else 0
+            for block in log.blocks(start, queue.position.offset if number == queue.position.generation else log.size):
+                filled.update(_SANDBOX_FILLED.findall(block))
+        for job in sorted(filled):
+            if (sandbox := layout.sandbox_of(*keys.numbers(job))) in saved.groups:
+                yield Missing.at(sandbox, "it was filled after it was last saved")
+
+    def _age_of_files(self, position: Position, saved: SavedFiles, *, is_latest: bool) -> list[str]:
+        if not saved.last:
+            return [f"{UNFINISHED}, and none are saved"]
+        when = "as they were at position {}:{} ({})".format(*saved.position, iso(int(saved.last.time)))
+        if not is_latest:
+            is_exact = saved.position == (position.generation, position.offset)
+            return [] if is_exact or not saved.groups else [f"the files are {when}"]
+        # Version 1 wrote a listing only for a new chain, or when something had changed.
+        due = self._last_unwatched(position, saved.generation) if saved.last.version > 1 else (position.generation, 0)
+        return [f"{UNFINISHED}, which are {when}"] if saved.position < due else []
+
+    def _last_unwatched(self, position: Position, since: int) -> tuple[int, int]:
+        """A follower knows which commits need no look at the files. After any others, a backup lists them all."""
+        for number in (number for number in reversed(self._chains) if since <= number <= position.generation):
+            generation = self.generation(number)
+            offset = position.offset if number == position.generation else generation.log.size
+            for start, end, _ in reversed(generation.observed_times):
+                offset = start if end == offset else offset
+            if offset:
+                return number, offset
+        return 0, 0
+
+    def _file_set(
+        self, saved: SavedFiles, entries: list[Stored], missing: list[Missing], *, skip_bad_files: bool = False
+    ) -> FileSet:
+        contents = Contents(self._repository, entries)
+
+        def content_of(entry: Stored) -> Iterator[bytes]:
             try:
-                deque(self._repository.content(entry), maxlen=0)
-                readable.append(entry)
-            except UnreadableError:
-                warnings.append(f"{entry.path} is left out: its backup is missing or altered")
-        return readable
+                yield from contents.of(entry)
+            except BadPieceError as error:
+                if not skip_bad_files:
+                    way_out = f"{argument('skip_bad_files', True)} restores all but such files; "
+                    raise _refusal(f"{error}, and holds a part of {entry.path}", way_out) from None
+                missing.append(Missing.at(entry.path, "its backup is missing or altered"))
+
+        listed = list[Entry](with_parents({entry.path: entry for entry in entries}, Stored).values())
+        return FileSet(self._origin_of(saved), listed, ((one, content_of(one)) for one in contents.files), missing)
+
+    def _readable_since(self, position: Position) -> Iterator[bytes]:
+        """The lines of every sound piece of the log after a position, whatever is missing between them."""
+        for chain in (chain for number, chain in self._chains.items() if number >= position.generation):
+            for start, found in chain.stock.log.read(position.offset if chain.generation == position.generation else 0):
+                rest = b""
+                for piece in () if isinstance(found, BadPieceError) else found.content(start):
+                    lines, newline, rest = (rest + piece).rpartition(b"\n")
+                    yield lines + newline
 
     def _loss_before_newest(self) -> list[str]:
         """The newest generation may be what a schedd made of a damaged log."""
@@ -96,13 +199,24 @@ class RepositorySource(Source):
         return []
 
 
-def generation_of(chain: Chain) -> Generation:
-    """The caller closes its log."""
-    log, fault = chain.open()
-    return Generation(
-        log,
-        observed_times=[(part.start, part.end, part.seen) for part in chain.parts if part.kind == FOLLOWED],
-        open_since=log.modified if chain.closed_at is None else None,
-        began_by=chain.parts[0].seen if chain.parts else 0,
-        fault=fault,
-    )
+def generation_of(chain: Chain, history: list[Chain]) -> Generation:
+    log, first_seen, times, fault = chain.open_log()
+    if fault:
+        point = f"{chain.generation}:{log.size}" if log.size else _latest_sound_point(history[: history.index(chain)])
+        way_out = f"The latest point that can be restored is {argument('at', point)}"
+        fault = UnreadableError(f"{fault}. {way_out if point else 'No earlier point is sound'}", code="bad-archive")
+    open_since = None if chain.is_closed else log.modified
+    return Generation(log, observed_times=times, open_since=open_since, began_by=first_seen, fault=fault)
+
+
+def _latest_sound_point(chains: list[Chain]) -> str | None:
+    for chain in reversed(chains):
+        with chain.open_log().log as log:
+            if log.size:
+                return f"{chain.generation}:{log.size}"
+    return None
+
+
+def _refusal(fault: str, way_out: str = "") -> UnreadableError:
+    message = f"{fault}. {way_out}{argument('files', False)} restores the latest point of the queue alone"
+    return UnreadableError(message, code="bad-archive")

@@ -12,6 +12,8 @@ from jobqueue.log.position import Position
 from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.spool.settings import Settings
 from jobqueue_replay.archive import snapshot
+from jobqueue_replay.archive.encrypted_stream import as_plain
+from jobqueue_replay.archive.encryption import chosen_key
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.manifest import Entry, Manifest
 from jobqueue_replay.sources.generations import Generation
@@ -24,7 +26,7 @@ class SnapshotSource(Source):
 
     def __init__(self, where: Path | IO[bytes], name: str, declared: Mapping[str, str] | None = None) -> None:
         super().__init__(name, declared)
-        self._where = where
+        self._where, self._key = where, chosen_key()
 
     @property
     def newest(self) -> int:
@@ -59,7 +61,7 @@ class SnapshotSource(Source):
         if not request.with_files:
             for _ in image.contents:  # which proves the queue whole
                 pass
-            image.manifest.entries = []
+            image.manifest.entries, image.missing = [], []
         return image
 
     def list_files(self, queue: ReplayResult) -> list[Entry]:
@@ -67,7 +69,7 @@ class SnapshotSource(Source):
 
     def last_files_of(self, owners: set[Key]) -> FileSet:
         image = self.read_image(ImageRequest())
-        return FileSet(image.manifest.origin, image.manifest.entries, image.contents).of(owners)
+        return FileSet(image.manifest.origin, image.manifest.entries, image.contents, image.missing).of(owners)
 
     @cached_property
     def _verified(self) -> tuple[Manifest, Generation]:
@@ -75,7 +77,9 @@ class SnapshotSource(Source):
         return manifest, Generation(self._open_files.enter_context(log))
 
     def _stream(self) -> IO[bytes]:
-        return self._open_files.enter_context(self._where.open("rb")) if isinstance(self._where, Path) else self._where
+        where = self._where
+        stream = self._open_files.enter_context(where.open("rb")) if isinstance(where, Path) else where
+        return as_plain(stream, self.name, self._key)
 
     def _reached(self, manifest: Manifest, at: ReplayTarget | None) -> ReachedPosition:
         reached = ReachedPosition(manifest.position, manifest.time)

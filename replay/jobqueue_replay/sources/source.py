@@ -1,7 +1,7 @@
 """What every source of a queue can be asked. ``opening.open_source`` picks the implementation."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -29,6 +29,7 @@ class ImageRequest:
     with_files: bool = True
     skip_bad_files: bool = False
     leave_out: Path | None = None  # a file that is being written, and may lie inside the spool
+    included: Sequence[str] = ()  # more paths to take from a spool's host
 
 
 class Source(Generations):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobqueue.classad import values
@@ -12,8 +13,9 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.model.replay import ReplayResult
 from jobqueue.spool import layout
+from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.sources.generations import Generation
+from jobqueue_replay.sources.generations import KEPT_OPEN, Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class SpoolSource(Source):
         super().__init__(name or str(spool.log))
         self._spool = spool
         self._current = Generation(self._open_files.enter_context(LogFile.open(spool.log)))
-        self._older: dict[int, Generation] | None = None
+        self._older: dict[int, Generation | Path] | None = None
 
     def infer_lost_header(self) -> None:
         """With its first line lost, a log is best taken to follow the newest one beside it."""
@@ -50,7 +52,8 @@ class SpoolSource(Source):
             return self._current
         if number not in self._older_generations():
             raise UnreadableError(f"{self.name} no longer has generation {number}", code="history-gap")
-        return self._older_generations()[number]
+        found = self._older_generations()[number]
+        return Generation(LogFile.open(found)) if isinstance(found, Path) else found
 
     def successors(self, log: LogFile) -> list[Generation]:
         current = LogFile.open(self._spool.log)
@@ -85,13 +88,15 @@ class SpoolSource(Source):
         from jobqueue_replay.sources import imaging
 
         queue, reached = imaging.whole_queue(self, request)
-        files, entries = SpoolFiles(self._spool, leave_out=request.leave_out), []
+        alternates = alternate_spools(queue.state, self._spool.settings) if request.with_files else {}
+        files = SpoolFiles(self._spool, alternates=alternates, included=request.included, leave_out=request.leave_out)
+        entries = []
         if request.with_files:
             entries = files.entries() if request.at is None else imaging.of_queue(files.entries(), queue.state)
             queue.warnings += files.warnings
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
-        origin = origin_of(self._spool, self._current.log.status)
-        image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents))
+        origin = origin_of(self._spool, self._current.log.status, request.included)
+        image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
         if request.at is not None:
             self._tell_later_changes(image)
         if self._spool.is_rotated:
@@ -102,7 +107,7 @@ class SpoolSource(Source):
         from jobqueue_replay.archive.files import SpoolFiles
 
         folders = set(map(layout.folder_of, keys.cluster_numbers(queue.state.cluster_keys())))
-        return SpoolFiles(self._spool).entries(folders)
+        return SpoolFiles(self._spool, alternates=alternate_spools(queue.state, self._spool.settings)).entries(folders)
 
     def last_files_of(self, owners: set[Key]) -> "FileSet":
         """It needs no replay, so the log may be damaged."""
@@ -112,7 +117,7 @@ class SpoolSource(Source):
         files = SpoolFiles(self._spool)
         entries = files.entries(set(map(layout.folder_of, keys.cluster_numbers(owners))))
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
-        return FileSet(origin_of(self._spool, self._current.log.status), entries, contents).of(owners)
+        return FileSet(origin_of(self._spool, self._current.log.status), entries, contents, files.missing).of(owners)
 
     def _tell_later_changes(self, image: "SpoolImage") -> None:
         from jobqueue_replay.archive.later_changes import lines_after
@@ -131,11 +136,16 @@ class SpoolSource(Source):
                 if newer.current.is_of_queue(manifest.position) and newer.newest > manifest.last_generation:
                     newer._tell_later_changes(image)
 
-    def _older_generations(self) -> dict[int, Generation]:
-        """Opened all at once, before a rotation takes one away."""
+    def _older_generations(self) -> dict[int, Generation | Path]:
+        """The oldest are opened at once, before a rotation takes one away."""
         if self._older is None:
-            logs = map(self._open_files.enter_context, self._logs_between(-1, self._current.log))
-            self._older = {log.generation: Generation(log) for log in logs}
+            self._older = {}
+            for log in self._logs_between(-1, self._current.log):
+                if len(self._older) < KEPT_OPEN:
+                    self._older[log.generation] = Generation(self._open_files.enter_context(log))
+                else:
+                    self._older[log.generation] = Path(log.name)
+                    log.close()
         return self._older
 
     def _logs_between(self, after: int, current: LogFile) -> Iterator[LogFile]:

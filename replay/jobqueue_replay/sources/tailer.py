@@ -16,7 +16,7 @@ from jobqueue.log.position import Position
 from jobqueue.log.records import Records
 from jobqueue.log.scanner import Commit, Scanner
 from jobqueue.model.replay import warnings_about
-from jobqueue_replay.sources.generations import Generation, Generations
+from jobqueue_replay.sources.generations import KEPT_OPEN, Generation, Generations
 
 # Between two looks at a live log, only this much before the offset is compared. A bookmark covers all of it.
 _RECENT_BYTES = 4096
@@ -177,9 +177,9 @@ class LiveTailer(Tailer):
 
     def __init__(self, source: Generations, bookmark: Bookmark | None = None, *, since: int = 0) -> None:
         super().__init__(source, bookmark, since=since)
-        self._waiting = deque(map(self._opened, self._waiting))
+        self._waiting = deque(self._opened(one) if i < KEPT_OPEN else one for i, one in enumerate(self._waiting))
         if self._waiting or (bookmark and bookmark.generation < source.newest):
-            for number in source.numbers():
+            for number in source.numbers()[:KEPT_OPEN]:
                 if number < self.tail.number:
                     source.generation(number).log.close()
 
@@ -187,7 +187,7 @@ class LiveTailer(Tailer):
         return self
 
     def __exit__(self, *_: object) -> None:
-        for generation in (self.tail.generation, *map(self._opened, self._waiting)):
+        for generation in (self.tail.generation, *self._open_ones()):
             generation.log.close()
 
     @property
@@ -201,7 +201,7 @@ class LiveTailer(Tailer):
     def look_again(self) -> None:
         """Take in new logs, and what was appended. In that order, a log that is replaced is seen to its end."""
         self._waiting += self._source.successors(self.newest_log)
-        for generation in map(self._opened, self._waiting):
+        for generation in self._open_ones():
             generation.log.refresh()
         if not self.tail.refresh():
             self.tail.log.read_header()
@@ -210,6 +210,9 @@ class LiveTailer(Tailer):
     def require_same_queue(self) -> None:
         if self.newest_log.size and not self.newest_log.is_of_queue(self._start):
             raise RefusedError(f"{self.newest_log.name} has been replaced by another queue's log", code="other-queue")
+
+    def _open_ones(self) -> list[Generation]:
+        return [self._opened(one) for one in self._waiting if not isinstance(one, int) or one == self._source.newest]
 
     def _leaving(self, tail: Tail) -> None:
         tail.close()

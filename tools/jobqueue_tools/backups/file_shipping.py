@@ -1,105 +1,205 @@
-"""Sending a spool's other files to a repository. A file is read again only when its size or times have changed."""
+"""Sending an access point's other files to its timeline. A file is read again only when its size or times change."""
 
+import hashlib
+import os
 import time
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
-from jobqueue.log.file import LogFile
 from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.files import SpoolFiles, origin_of
-from jobqueue_replay.archive.manifest import Entry
-from jobqueue_replay.backup.chain import FILES, Chain
-from jobqueue_replay.backup.repository import Groups, Listing, Repository, Stored, object_name
+from jobqueue_replay.archive.manifest import Entry, Missing
+from jobqueue_replay.archive.reading import CHUNK_BYTES, BadFileError, OpenFile
+from jobqueue_replay.backup import saved_files, version1
+from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.contents import is_small_data, pack_named
+from jobqueue_replay.backup.listing import Chunk, Groups, Listing, SavedFiles, Stored, without_kept_chunks
 from jobqueue_replay.documents import serialized
+from jobqueue_tools.backups.alternates import Alternates
+from jobqueue_tools.backups.packing import Packer, worth_keeping
+from jobqueue_tools.backups.writer import TimelineWriter
+
+# A file system's clock ticks slowly, so a file that is this fresh can change again and keep its times.
+_SETTLED_NANOSECONDS = 20_000_000
+_MOST_MISSING_IN_HEAD = 1000
 
 
 class FileShipper:
-    def __init__(self, spool: Spool, repository: Repository, *, dry_run: bool) -> None:
-        self._spool, self._repository, self._dry_run = spool, repository, dry_run
-        self._groups: Groups | None = None
-        self._known: set[str] = set()
-        self._needs_complete = False
-        self._listed_settings: dict[str, str] | None = None
+    def __init__(self, spool: Spool, writer: TimelineWriter, included: list[str], log: os.stat_result) -> None:
+        self._spool, self._writer, self._included, self._log = spool, writer, included, log
+        self._alternates = Alternates(spool)
+        self._saved: SavedFiles | None = None
+        self._chain: Chain | None = None
+        self._packer = Packer(writer.timeline, 0)
+        self._lost: set[Chunk] = set()  # the chunks that have gone from the repository
+        self.meanwhile: Callable[[], None] = lambda: None
+        self.sent_files = self.sent_bytes = 0
+        self.missing: list[Missing] = []
+        self.warnings: list[str] = []
 
-    def forget(self) -> None:
-        self._groups = self._listed_settings = None
+    def close(self) -> None:
+        self._alternates.close()
 
-    def ship(
-        self, chain: Chain, log: LogFile, top: Iterable[str] | None, meanwhile: Callable[[], None]
-    ) -> tuple[int, int]:
-        """Look under the given top-level names, or all. Returns how many files and bytes were sent."""
-        groups = self._groups = self._still_stored(self._last_listed()) if self._groups is None else self._groups
-        complete, offset = not chain.listings or self._needs_complete, chain.end
-        top = None if top is None or complete else set(top)
+    def ship(self, chain: Chain, offset: int, clusters: set[int] | None) -> None:
+        """Look at the files of some clusters, or at all. After an error, the next call takes stock again."""
+        try:
+            self._ship(chain, offset, clusters)
+        except BaseException:
+            self._saved = None
+            raise
+
+    def _ship(self, chain: Chain, offset: int, clusters: set[int] | None) -> None:
+        began = time.time()
+        if self._saved is None or chain is not self._chain:
+            self._saved, clusters = self._take_stock(chain), None
+        saved, self._chain = self._saved, chain
+        complete = saved.generation != chain.generation or not saved.last
+        top = None if clusters is None else set(map(layout.folder_of, clusters))
         if top is None:
-            # Only what the newest listings name is safe from `prune`.
-            self._known = {chunk for entries in groups.values() for entry in entries for chunk in entry.chunks}
-        files, found = SpoolFiles(self._spool), defaultdict[str, list[Stored]](list)
-        entries = files.entries(top, meanwhile)
-        looked_at = {name: old for name, old in groups.items() if top is None or name.partition("/")[0] in top}
-        before = {entry.path: entry for old in looked_at.values() for entry in old}
-        sent_files = sent_bytes = 0
+            chunks = (chunk for entry in saved.entries() for chunk in entry.chunks if chunk not in self._lost)
+            self._packer.known = worth_keeping(chunks) if complete else {chunk.digest: chunk for chunk in chunks}
+        files = SpoolFiles(
+            self._spool, alternates=self._alternates.now(), included=self._included, meanwhile=self.meanwhile
+        )
+        before = {name: old for name, old in saved.groups.items() if _is_under(name, top)}
+        found = self._send_files(files, top, before, None if complete else chain)
+        changes: Groups = {name: now for name, now in found.items() if complete or now != before.get(name)}
+        if not complete:
+            changes = {name: without_kept_chunks(now, before.get(name, [])) for name, now in changes.items()}
+            changes |= {name: [] for name in before if name not in found}
+        earlier = saved.last.missing if saved.last else []
+        missing = [one for one in earlier if not _is_under(one.path, top)] + sorted(files.missing, key=str)
+        origin = origin_of(self._spool, self._log, self._included)
+        # Even with no change, a listing says that the files are still right for a later position.
+        is_later = saved.position < (chain.generation, offset) and (top is None or bool(found))
+        if (
+            changes
+            or complete
+            or is_later
+            or origin != saved.origin
+            or set(map(str, missing)) != set(map(str, earlier))
+        ):
+            listing = Listing(
+                offset=offset,
+                time=began,
+                complete=complete,
+                partial=top is not None,
+                origin=origin if complete or origin != saved.origin else None,
+                groups=list(changes.items()),
+                missing=missing,
+                next_pack=self._packer.next_pack,
+                replaces=sorted({chunk.holder for chunk in self._lost}),
+            )
+            self._writer.lease.require_held()
+            chain.stock.listings.append(serialized(listing))
+            chain.record()
+            saved.apply(chain.generation, listing)
+            self._forget_unlisted(before, found)
+        self.missing, self.warnings, self._lost = missing, files.warnings, set()
+        self._writer.head.missing = missing[:_MOST_MISSING_IN_HEAD]
+        if top is None:
+            self._writer.head.files_time = began
+
+    def _forget_unlisted(self, before: Groups, found: Groups) -> None:
+        """What a listing has stopped naming may be pruned at once. Forgetting too much only costs a second copy."""
+        named = {chunk.digest for entries in found.values() for entry in entries for chunk in entry.chunks}
+        for chunk in (chunk for entries in before.values() for entry in entries for chunk in entry.chunks):
+            if chunk.digest not in named:
+                self._packer.known.pop(chunk.digest, None)
+        for digest in self._packer.added - named:
+            self._packer.known.pop(digest, None)
+        self._packer.added = set()
+
+    def _send_files(
+        self, files: SpoolFiles, top: Collection[str] | None, before: Groups, chain: Chain | None
+    ) -> Groups:
+        """With a chain, what does not fill a pack goes to its small data."""
+        entries, old = files.entries(top), {entry.path: entry for entries in before.values() for entry in entries}
+        read: list[tuple[Stored, list[str] | None]] = []
         with progress.task("Sending files", sum(entry.size for entry in entries)) as advance:
             for entry in entries:
-                stored: Stored | None = Stored(**dict(entry), changed=files.statuses[entry.path].st_ctime_ns)
-                old = before.get(entry.path)
-                if stored and old and (stored.changed, stored.size) == (old.changed, old.size):
-                    stored = old
-                elif stored and entry.kind == "file":
-                    stored, size = self._send(files, entry, stored.changed, meanwhile)
-                    sent_files, sent_bytes = sent_files + bool(size), sent_bytes + size
-                if stored:
-                    found[layout.group_of(entry.path)].append(stored)
+                if sent := self._send(files, entry, old.get(entry.path)):
+                    read.append(sent)
                 advance(entry.size)
-                meanwhile()
-        changes: Groups = {name: [] for name in looked_at if name not in found} | {
-            name: now for name, now in found.items() if complete or now != groups.get(name)
-        }
-        origin = origin_of(self._spool, log.status)
-        if changes or complete or origin.settings != self._listed_settings:
-            text = serialized(Listing(origin=origin, complete=complete, groups=list(changes.items())))
-            chain.add(FILES, offset, offset, time.time(), 0, [text], dry_run=self._dry_run)
-            self._groups = {name: now for name, now in (groups | changes).items() if now}
-            self._needs_complete, self._listed_settings = False, origin.settings
-        return sent_files, sent_bytes
+        self._packer.flush(chain.stock.data if chain else None)
+        found = defaultdict[str, list[Stored]](list)
+        for stored, digests in read:
+            if digests is not None:
+                stored.chunks = [self._packer.known[digest] for digest in digests]
+            found[layout.group_of(stored.path)].append(stored)
+        return found
 
-    def _send(
-        self, files: SpoolFiles, listed: Entry, changed: int, meanwhile: Callable[[], None]
-    ) -> tuple[Stored | None, int]:
-        if not (opened := files.read(listed)):
-            return None, 0
-        entry, content = opened
-        chunks, sent = [], 0
-        for chunk in content:
-            digest, size = self._repository.store(chunk, self._known, dry_run=self._dry_run)
-            chunks.append(digest)
-            sent += size
-            meanwhile()
-        return Stored(**dict(entry), changed=changed, chunks=chunks), sent
-
-    def _still_stored(self, groups: Groups) -> Groups:
-        """A file whose content has gone from the repository counts as changed."""
-        objects = set(self._repository.storage.names("objects"))
-        for entry in (entry for entries in groups.values() for entry in entries):
-            if not objects.issuperset(map(object_name, entry.chunks)):
-                entry.changed, entry.chunks = 0, []
-        return groups
-
-    def _last_listed(self) -> Groups:
-        groups = Groups()
+    def _send(self, files: SpoolFiles, entry: Entry, old: Stored | None) -> tuple[Stored, list[str] | None] | None:
+        """With the digests of its chunks, if it had to be read."""
+        status = files.statuses.get(entry.path)
+        if entry.kind != "file" or not status:
+            return old if old and not status else Stored(**dict(entry)), None
+        is_stored = old is not None and all(self._packer.known.get(chunk.digest) for chunk in old.chunks)
+        if old and is_stored and (old.kind, old.changed, old.size) == ("file", status.st_ctime_ns, entry.size):
+            if all(self._packer.known[chunk.digest] == chunk for chunk in old.chunks):
+                return old, None
+            return old.model_copy(), [chunk.digest for chunk in old.chunks]
+        is_fresh = time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS
+        if not (file := files.open(entry)):
+            return None
+        sent_before = self._packer.sent_bytes
         try:
-            for chain in reversed(self._repository.chains()):
-                for part in reversed(chain.listings):
-                    listing = self._repository.listing(chain, part)
-                    if self._listed_settings is None:
-                        self._listed_settings = listing.origin.settings
-                    for name, entries in listing.groups:
-                        groups.setdefault(name, entries)
-                    if listing.complete:
-                        return {name: entries for name, entries in groups.items() if entries}
+            with file:
+                digests = self._send_content(file, old.chunks if old else [])
+        except BadFileError as error:
+            files.leave_out(entry.path, error)
+            return None
+        self.sent_bytes += (sent := self._packer.sent_bytes - sent_before)
+        self.sent_files += bool(sent)
+        is_fresh |= file.status.st_ctime_ns != status.st_ctime_ns
+        return Stored(**dict(file.entry), changed=0 if is_fresh else status.st_ctime_ns), digests
+
+    def _send_content(self, file: OpenFile, earlier: list[Chunk]) -> list[str]:
+        """It is cut as it was before for as long as that fits, so a file that has grown sends only what it gained."""
+        digests, offset, checksum, size = list[str](), 0, 0, file.entry.size
+        for chunk in earlier:
+            self.meanwhile()
+            if chunk.digest not in self._packer.known or offset + chunk.size > size:
+                break
+            if hashlib.sha256(content := file.read(offset, chunk.size)).hexdigest() != chunk.digest:
+                break
+            digests.append(chunk.digest)
+            offset, checksum = offset + chunk.size, zlib.crc32(content, checksum)
+        while offset < size:
+            self.meanwhile()
+            content = file.read(offset, min(CHUNK_BYTES - offset % CHUNK_BYTES, size - offset))
+            digests.append(self._packer.add(content))
+            offset, checksum = offset + len(content), zlib.crc32(content, checksum)
+        file.require_unchanged(checksum)
+        return digests
+
+    def _take_stock(self, chain: Chain) -> SavedFiles:
+        """What the last listing says, and which of its content the repository has lost."""
+        for stream in (self._chain.stock.data, self._chain.stock.listings) if self._chain else ():
+            stream.confirm()
+        timeline = self._writer.timeline.again()
+        try:
+            saved = self._saved or saved_files.files_at(list(timeline.chains.values()), None)
         except UnreadableError:
-            self._needs_complete = True  # which makes later points whole again
-        return {}
+            saved = SavedFiles()  # and a complete listing makes later points whole again
+        packs = timeline.packs()
+        numbers = [pack.number + 1 for pack in map(pack_named, packs) if pack]
+        self._packer = Packer(timeline, max([saved.last.next_pack if saved.last else 0, *numbers]))
+        present = {*packs, *(timeline.vault.storage.names(version1.OBJECTS) if timeline.claim.upgraded else ())}
+        holes = timeline.chain(saved.generation).stock.data.holes()
+
+        def is_there(chunk: Chunk) -> bool:
+            if is_small_data(chunk.holder):
+                return not any(start <= chunk.offset < end for start, end, _ in holes)
+            return chunk.holder in present
+
+        self._lost = {chunk for entry in saved.entries() for chunk in entry.chunks if not is_there(chunk)}
+        return saved
+
+
+def _is_under(path: str, top: Collection[str] | None) -> bool:
+    return top is None or path.partition("/")[0] in top

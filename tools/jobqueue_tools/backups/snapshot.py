@@ -1,5 +1,6 @@
 """``snapshot``: a spool in one file."""
 
+from collections.abc import Iterable
 from datetime import tzinfo
 from os import PathLike
 from pathlib import Path
@@ -8,12 +9,18 @@ from typing import IO
 from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
-from jobqueue.errors import RefusedError
+from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.spool.layout import StrPath
+from jobqueue_replay.archive.encrypted_stream import encrypted
+from jobqueue_replay.archive.encryption import chosen_key, using_key
+from jobqueue_replay.archive.files import paths_to_include
+from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import is_snapshot, open_source
 from jobqueue_replay.sources.source import ImageRequest
+from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.times import parse_target
 
 
@@ -24,6 +31,7 @@ class SnapshotReport(BaseModel):
     jobs: int
     files: int
     file_bytes: int
+    missing: list[Missing]
     warnings: list[str]
 
 
@@ -33,6 +41,8 @@ def snapshot(
     *,
     at: str | None = None,
     files: bool = True,
+    include: Iterable[StrPath] = (),
+    key_file: StrPath | None = None,
     log: StrPath | None = None,
     log_timezone: tzinfo | None = None,
     dry_run: bool = False,
@@ -41,14 +51,18 @@ def snapshot(
     path = Path(file) if isinstance(file, str | PathLike) else None
     if path and path.exists() and not (is_snapshot(path) or (path.is_file() and not path.stat().st_size)):
         raise RefusedError(f"{path} exists and is no snapshot, so it is not overwritten", code="destination-not-empty")
-    request = ImageRequest(None if at is None else parse_target(at), log_timezone, with_files=files, leave_out=path)
-    with open_source(source, log) as opened:
-        image = opened.read_image(request)
+    target, included = None if at is None else parse_target(at), paths_to_include(include)
+    request = ImageRequest(target, log_timezone, with_files=files, leave_out=path, included=included)
+    with using_key(key_file), open_source(source, log) as opened:
+        if included and not (files and isinstance(opened, SpoolSource)):
+            raise InvalidValueError(f"{argument('include')} goes only with a spool and its files")
+        key, image = chosen_key(), opened.read_image(request)
+        pieces = encrypted(packed(image), key) if key else packed(image)
         if isinstance(file, str | PathLike) and not dry_run:
             with write_errors(file):
-                disk.publish(Path(file), packed(image), disk.Access())
+                disk.publish(Path(file), pieces, disk.Access())
         elif not isinstance(file, str | PathLike) and not dry_run:
-            file.writelines(packed(image))
+            file.writelines(pieces)
     listed = [entry for entry in image.manifest.entries if entry.kind == "file"]
     return SnapshotReport(
         dry_run=dry_run,
@@ -57,5 +71,6 @@ def snapshot(
         jobs=image.manifest.jobs,
         files=len(listed),
         file_bytes=sum(entry.size for entry in listed),
+        missing=image.missing,
         warnings=image.warnings,
     )

@@ -1,40 +1,84 @@
 """``backups verify``."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from jobqueue.errors import DamagedLogError, UnreadableError
+from jobqueue_replay.archive.manifest import Missing
+from jobqueue_replay.backup import saved_files, version1
+from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
-from jobqueue_tools.backups.maintenance import healths_of
-from jobqueue_tools.restoring.restore import restore
+from jobqueue_replay.backup.vault import BadPieceError
+from jobqueue_replay.sources.repository import UNFINISHED
+from jobqueue_replay.sources.source import ImageRequest
+from jobqueue_replay.times import LogOffset
+from jobqueue_tools.backups.health import Inspector
+from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
+from jobqueue_tools.restoring.restore import restore_with
+
+_HOW_TO_MEND = "delete a damaged piece, and the next `jobqueue backup` sends it again if the spool still has it"
 
 
 class VerifyReport(BaseModel):
-    ok: bool
-    chains: int
-    jobs: int | None  # in the trial restore
-    faults: list[str]
-    warnings: list[str]
+    ok: bool = False
+    chains: int = 0
+    jobs: int | None = None  # in the trial restore
+    faults: list[str] = []
+    missing: list[Missing] = []
+    warnings: list[str] = []
 
 
 def verify(location: str) -> VerifyReport:
-    repository, jobs = Repository.open(location), None
-    healths = healths_of(repository, repository.chains())
-    faults = [fault for health in healths for fault in health.faults]
-    # The trial restore tells of a loss before the newest chain.
-    warnings = [health.loss for health in healths[:-2] if health.loss]
+    repository, report = Repository.open(location), VerifyReport()
+    try:
+        _check_pieces(repository, report)
+    except BadPieceError as error:
+        report.faults.append(str(error))
+    if report.faults:
+        report.warnings.append(_HOW_TO_MEND)
+    try:
+        trial = _trial_restore(repository, location)
+    except (UnreadableError, DamagedLogError) as error:
+        report.faults.append(str(error))
+    else:
+        report.jobs, report.missing = trial.jobs, trial.missing
+        report.faults += [f"missing: {one}" for one in trial.missing]
+        for warning in trial.warnings:
+            (report.faults if warning.startswith(UNFINISHED) else report.warnings).append(warning)
+    report.faults, report.warnings = (list(dict.fromkeys(some)) for some in (report.faults, report.warnings))
+    report.ok = not report.faults
+    return report
+
+
+def _check_pieces(repository: Repository, report: VerifyReport) -> None:
+    records = (repository.marker_fault, *(fault for timeline in repository.timelines for fault in timeline.faults))
+    report.faults += map(str, filter(None, records))
+    inspector, chains = Inspector(repository), repository.chains()
+    report.chains = len(chains)
+    report.warnings += inspector.losses(chains).values()
+    faults = {chain: inspector.health(chain).faults for chain in chains}
+    for timeline in repository.timelines:
+        left = timeline.again().chains  # a prune may have dropped some meanwhile
+        report.faults += [
+            fault for number, chain in timeline.chains.items() if number in left for fault in faults[chain]
+        ]
+        objects = repository.storage.names(version1.OBJECTS) if timeline.claim.upgraded else []
+        report.faults += inspector.faults_of_unused(timeline.packs() + objects)
+    last = repository.timelines[-1:]
+    if last and not last[0].has_caught_up and not lease_of_timeline(repository.vault, last[0].number).holder():
+        report.faults.append(f"the first backup of timeline {last[0].number} did not finish")
+
+
+def _trial_restore(repository: Repository, location: str) -> RestoreReport:
+    at = None
+    if lease_of_timeline(repository.vault, repository.current.number).holder():
+        # Beside a running backup, the files of the very last commits are still on their way.
+        with suppress(UnreadableError):
+            saved = saved_files.files_at(list(repository.history().values()), None)
+            at = LogOffset(*saved.position) if saved.last else None
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            trial = restore(location, Path(scratch, "spool"), new_log=Path(scratch, "log"), assume_stopped=True)
-            jobs, warnings = trial.jobs, warnings + trial.warnings
-        except (UnreadableError, DamagedLogError) as error:
-            faults.append(str(error))
-    if faults:
-        warnings.append(
-            "delete a damaged piece, and the next `jobqueue backup` sends it again if the spool still has it"
-        )
-    return VerifyReport(
-        ok=not faults, chains=len(healths), jobs=jobs, faults=list(dict.fromkeys(faults)), warnings=warnings
-    )
+        options = RestoreOptions(assume_stopped=True, new_log=Path(scratch, "log"), is_trial=True)
+        return restore_with(location, Path(scratch, "spool"), options, ImageRequest(at), None)

@@ -24,7 +24,7 @@ from jobqueue.spool.job_files import sandboxed_jobs
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import may_be_running
 from jobqueue.text import counted, some_of
-from jobqueue_replay.archive.files import user_name
+from jobqueue_replay.archive.reading import user_name
 from jobqueue_tools.checking.findings import Finding
 
 # A live log can trail the schedd's memory by 5 s, and its files do not.

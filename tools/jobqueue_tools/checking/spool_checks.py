@@ -16,7 +16,7 @@ from jobqueue.spool import layout
 from jobqueue.spool.layout import VERSION_TEXT, Spool
 from jobqueue.spool.liveness import log_holder
 from jobqueue.text import some_of
-from jobqueue_replay.archive.files import user_name
+from jobqueue_replay.archive.reading import user_name
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.times import LAST_SECOND, iso
 from jobqueue_tools.checking.findings import Finding

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import jobqueue
-from jobqueue_tools.cli import output, schedd_options
+from jobqueue_tools.cli import key_option, output, schedd_options
 
 # The module of each group of commands, in the order of --help.
 GROUPS = {
@@ -65,9 +65,9 @@ def build_app(only: str | None = None) -> typer.Typer:
                 app.add_typer(command, name=name)
             elif schedd_options.takes_a_spool(command):
                 parser = getattr(module, "Command", schedd_options.Command)
-                app.command(name, cls=parser)(output.guarded(schedd_options.added_to(command)))
+                app.command(name, cls=parser)(output.guarded(key_option.added_to(schedd_options.added_to(command))))
             else:
-                app.command(name)(output.guarded(command))
+                app.command(name)(output.guarded(key_option.added_to(command)))
     return app
 
 

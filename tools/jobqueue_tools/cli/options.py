@@ -13,7 +13,7 @@ from jobqueue_replay.times import ReplayTarget, parse_duration, parse_target, pa
 
 _SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup repository."
 # The flags that are not named after their Python arguments.
-_FLAGS = {"backup": "from"}
+_FLAGS = {"backup": "from", "map_paths": "map-path"}
 
 Source = Annotated[str, Argument(metavar="SOURCE", help=_SOURCE)]
 LocalSource = Annotated[
@@ -38,6 +38,15 @@ AssumeStopped = Annotated[
     bool, Option("--assume-stopped", help="Go on although .schedd_address is there, if no schedd is visible.")
 ]
 Downtime = Annotated[str | None, Option("--downtime", metavar="DURATION", help="The outage's length, such as 20m.")]
+Include = Annotated[
+    list[Path] | None,
+    Option(
+        "--include",
+        metavar="PATH",
+        help="Also take this file or folder, such as credentials. Repeatable.",
+        readable=False,
+    ),
+]
 Backup = Annotated[
     str | None, Option("--from", metavar="BACKUP", help="Also look in this repository, snapshot or copy of the spool.")
 ]

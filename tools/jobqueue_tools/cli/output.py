@@ -16,7 +16,7 @@ import typer
 from jobqueue import arguments, progress
 from jobqueue.errors import ExpressionError, InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.spool import configuration
-from jobqueue.text import printable, some_of
+from jobqueue.text import counted, printable, some_of
 from jobqueue_tools.cli.options import as_flag
 from jobqueue_tools.cli.progress_bar import progress_bar
 
@@ -136,6 +136,16 @@ def by_reason(heading: str, outcomes: Iterable[tuple[str, str]]) -> None:
         say(f"{some_of(jobs)}: {reason}", first="  ", rest="      ")
     if len(groups) > MOST_SHOWN:
         print("  --json lists the rest.")
+
+
+def missing_files(missing: Sequence[object]) -> None:
+    warn(f"missing: {one}" for one in missing[:MOST_SHOWN])
+    if len(missing) > MOST_SHOWN:
+        warn([f"{len(missing):,} files are missing in all; --json lists them"])
+
+
+def but_for(missing: Sequence[object]) -> str:
+    return f", WITHOUT {counted(len(missing), 'file')}" if missing else ""
 
 
 def document(content: object) -> None:

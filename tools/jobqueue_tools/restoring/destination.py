@@ -32,6 +32,7 @@ class Destination:
         # Has the user or the schedd's configuration said where the log goes?
         self.is_log_placed = bool(log or self.spool.settings.text("JOB_QUEUE_LOG"))
         self._assume_stopped = assume_stopped
+        self._old_log: int | None = None
         self.exists = os.path.lexists(self.path)
         self._arrives_whole = not self.exists and not self.spool.has_log_elsewhere
         # Inside one that exists, since it may be a mount point, and a rename cannot cross those.
@@ -81,13 +82,21 @@ class Destination:
                 f"{self.path} holds jobs' sandboxes but no log, so it may be a spool whose log is elsewhere"
             )
 
-    def require_room(self, size: int) -> None:
-        free = shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
-        free += sum(path.lstat().st_size for path in self.staging.rglob("*"))
+    def staging_in(self, root: Path) -> Path:
+        """For the spool, or another folder that files go to."""
+        return self.staging if root == self.path else root / STAGING_NAME
+
+    def require_room(self, root: Path, size: int) -> None:
+        free = shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).free
+        free += sum(path.lstat().st_size for path in self.staging_in(root).rglob("*"))
         if free < size:
-            raise RefusedError(f"{self.path} has {free:,} bytes free, and {size:,} are needed", code="no-room")
+            raise RefusedError(f"{root} has {free:,} bytes free, and {size:,} are needed", code="no-room")
+
+    def has_new_log(self) -> bool:
+        return _inode_of(self.spool.log) != self._old_log
 
     def prepare(self) -> None:
+        self._old_log = _inode_of(self.spool.log)
         disk.ensure_directory(self.staging.parent, 0o755)
         if self.spool.has_log_elsewhere:
             disk.ensure_directory(self.spool.log.parent, 0o755)
@@ -107,11 +116,11 @@ class Destination:
                 raise _occupied(
                     f"{self.spool.log} is a link; give the file that it points to with {argument('new_log')}"
                 )
-            moves, folders, old_log = Moves(), dict[Path, Path](), _inode_of(spool.log)
+            moves, folders = Moves(), dict[Path, Path]()
             try:
                 self._move_in(staged, access, moves, folders)
             except BaseException:
-                if _inode_of(spool.log) == old_log:
+                if not self.has_new_log():
                     moves.undo()
                     for folder in folders.values():  # all that is left there is a second name of the log
                         disk.discard(folder)

@@ -1,6 +1,7 @@
 """``migrate``: move a stopped spool to another path, host or domain."""
 
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import locked
+from jobqueue_replay.archive.files import paths_to_include
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import open_source
@@ -32,6 +34,7 @@ def migrate(
     relocation: Relocation | None = None,
     keep_claims: bool = False,
     retire_source: bool = False,
+    include: Iterable[StrPath] = (),
     new_log: StrPath | None = None,
     rsh: str = "ssh",
     remote_jobqueue: str = "jobqueue",
@@ -77,7 +80,7 @@ def migrate(
             checks.append(run_check("the source can be retired", lambda: _require_writable(origin)))
         if not dry_run or not checks[1].ok:
             require_all(checks)
-        image = _image_to_move(source, dry_run)
+        image = _image_to_move(source, paths_to_include(include), dry_run)
         if remote:
             snapshot = packed(image, None if dry_run else require_still_stopped)
             report = restore_there(remote, snapshot, options, rsh, remote_jobqueue)
@@ -129,8 +132,8 @@ def _require_sound(source: Source) -> None:
             )
 
 
-def _image_to_move(source: Source, dry_run: bool) -> SpoolImage:
-    image = source.read_image(ImageRequest())
+def _image_to_move(source: Source, included: list[str], dry_run: bool) -> SpoolImage:
+    image = source.read_image(ImageRequest(included=included))
     image.manifest.time = source.current.modified
     if dry_run:  # the plan needs no other file's content
         image.contents = ((entry, content) for entry, content in image.contents if is_digest(entry))

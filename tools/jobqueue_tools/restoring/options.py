@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.spool.layout import StrPath
+from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.restoring.relocation import Change, Relocation
 
 
@@ -35,6 +36,8 @@ class RestoreReport(BaseModel):
     missing_accounts: list[str] = []
     needed_paths: list[str] = []
     missing_paths: list[str] = []
+    missing: list[Missing] = []  # the files that did not come
+    placed_outside: list[str] = []
     already_there: bool = False
     set_aside: str | None = None
     retired: str | None = None
@@ -43,7 +46,7 @@ class RestoreReport(BaseModel):
 
     @property
     def needs_review(self) -> bool:
-        return bool(self.held or self.paused_factories or self.not_retired)
+        return bool(self.held or self.paused_factories or self.missing or self.not_retired)
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class RestoreOptions:
     is_move: bool = False
     allow_missing_accounts: bool = False
     new_log: StrPath | None = None
+    is_trial: bool = False  # of a backup, for which files that only the live host has do not count
 
 
 def run_check(name: str, test: Callable[[], object]) -> Precondition:

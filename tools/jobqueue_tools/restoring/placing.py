@@ -4,16 +4,17 @@ import fcntl
 import grp
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from jobqueue import disk, progress
 from jobqueue.errors import InUseError, WriteError
-from jobqueue_replay.archive.image import Contents
+from jobqueue_replay.archive.image import FileSet
 from jobqueue_replay.archive.manifest import Entry, Origin, Ownership
 from jobqueue_tools.restoring.needs import account_id
+from jobqueue_tools.staging import Moves
 
 _SET_USER_OR_GROUP_ID = 0o6000
 
@@ -75,31 +76,50 @@ def staging_area(path: Path) -> Iterator[Path]:
 
 
 def place(
-    root: Path,
-    entries: list[Entry],
-    contents: Contents,
+    trees: Mapping[Path, list[Entry]],
+    path_of: Callable[[Entry], Path | None],
+    files: FileSet,
     accounts: Accounts,
-    rewrite: Callable[[Entry, Iterator[bytes]], Iterable[bytes]] = lambda _, content: content,
+    rewrite: Callable[[Entry, Iterator[bytes]], Iterable[bytes]],
 ) -> set[str]:
-    """Returns the paths of the files written. Links come last, so nothing is ever written through one."""
-    directories = [entry for entry in entries if entry.kind == "directory"]
-    for entry in directories:
-        disk.make_directory(root / entry.path, 0o700)
-    written = set()
-    with progress.task("Copying files", sum(entry.size for entry in entries)) as advance:
-        for entry, content in contents:
-            _write_proven(root / entry.path, rewrite(entry, content), accounts.of(entry, is_file=True), entry, advance)
-            written.add(entry.path)
-    for entry in entries:
+    """Lay out some trees, and fill in the files. Returns the paths, in the copy, of those that it had.
+
+    Links come last, so nothing is ever written through one.
+    """
+    listed = [(root / entry.path, entry) for root, entries in trees.items() for entry in entries]
+    directories = [(path, entry) for path, entry in listed if entry.kind == "directory"]
+    for path, _ in directories:
+        disk.make_directory(path, 0o700)
+    written: dict[str, Path | None] = {}
+    with progress.task("Copying files", sum(entry.size for _, entry in listed)) as advance:
+        for entry, content in files.contents:
+            written[entry.path] = target = path_of(entry)
+            if target:
+                _write_proven(target, rewrite(entry, content), accounts.of(entry, is_file=True), entry, advance)
+    for bad in filter(None, (written.get(one.entry_path) for one in files.missing)):
+        disk.discard(bad)
+    for path, entry in listed:
         if entry.kind == "link":
-            disk.symlink(entry.target, root / entry.path)
-            os.lchown(root / entry.path, *accounts.of(entry)[1:])
-    for entry in reversed(directories):
+            disk.symlink(entry.target, path)
+            os.lchown(path, *accounts.of(entry)[1:])
+    for path, entry in reversed(directories):
         # One that cannot be written to cannot be moved into place either.
-        disk.set_access(root / entry.path, accounts.of(entry.model_copy(update={"mode": entry.mode | 0o700})))
-        os.utime(root / entry.path, (entry.modified, entry.modified))
-        disk.sync_directory(root / entry.path)
-    return written
+        disk.set_access(path, accounts.of(entry.model_copy(update={"mode": entry.mode | 0o700})))
+        os.utime(path, (entry.modified, entry.modified))
+        disk.sync_directory(path)
+    return set(written)
+
+
+def move_in(staged: Path, folder: Path, moves: Moves) -> None:
+    """Move into a folder whatever a staged tree has and it lacks. Nothing there is replaced."""
+    for name in sorted(os.listdir(staged)):
+        if not os.path.lexists(folder / name):
+            moves.rename(staged / name, folder / name)
+        elif all(path.is_dir() and not path.is_symlink() for path in (staged / name, folder / name)):
+            move_in(staged / name, folder / name, moves)
+        else:
+            raise InUseError(f"{folder / name} has appeared meanwhile", code="destination-not-empty")
+    disk.sync_directory(folder)
 
 
 def _write_proven(

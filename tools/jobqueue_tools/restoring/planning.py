@@ -1,57 +1,24 @@
-"""What a restore changes in the queue, and what must hold before it may. Nothing here writes a file."""
+"""What a queue needs of its destination, and what must hold before a restore may begin. Nothing here writes a file."""
 
 import os
-import time
+from pathlib import Path
 
 from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError
 from jobqueue.log import identity, keys, records
-from jobqueue.model import cluster_counter, kinds, lifecycle
-from jobqueue.model.factories import factories
+from jobqueue.model import cluster_counter
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool import layout
-from jobqueue.spool.job_files import spooled_paths
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.archive.manifest import Entry
 from jobqueue_replay.schedd import startup
 from jobqueue_tools.restoring import needs
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, run_check
-from jobqueue_tools.restoring.relocation import Relocation
 
 _BLOCK_BYTES = 4096
-
-
-def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport) -> None:
-    manifest, state = image.manifest, image.state
-    # For a move the plan must come out the same each time, or a second attempt could not know its own work.
-    now = int(manifest.time if options.is_move else time.time())
-    in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
-    report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
-    if not options.rerun_finished:
-        reason = "jobqueue restore: this job finished or left the queue after the moment restored, and would run again"
-        held = kinds.with_all_nodes(JobTable(state), set(map(keys.of_job, report.rerun)))
-        for key in held:
-            state.apply(records.changes(key, lifecycle.hold_for_review(state.job(key), now, reason)))
-        report.held = keys.ids(held)
-    if not (in_place if options.keep_claims is None else options.keep_claims):
-        for active in kinds.with_process_here(JobTable(state)):
-            state.apply(records.changes(active.key, lifecycle.requeue(active, now)))
-            report.restarted.append(active.key.decode())
-    absent = spooled_paths(state).keys() - {entry.path for entry in manifest.entries}
-    for factory in factories(state):
-        reason = ""
-        if factory.cluster in manifest.factories_advanced and not options.rerun_finished:
-            reason = "it went on after the moment restored, and would make some jobs again"
-        if any(layout.owner_of(place) == factory.ad.key for place in absent):
-            reason = "its digest or items were not restored"
-        if reason and not factory.paused:
-            key = keys.of_cluster(factory.cluster)
-            state.apply(records.changes(key, lifecycle.pause_factory(f"jobqueue restore: {reason}")))
-            report.paused_factories.append(factory.cluster)
-            report.warnings.append(f"factory {factory.cluster} is paused: {reason}")
 
 
 def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, report: RestoreReport) -> None:
@@ -67,7 +34,13 @@ def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, repo
         report.warnings.append("only root can give sandboxes back to their owners; all files will be yours")
 
 
-def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOptions, report: RestoreReport) -> None:
+def plan_checks(
+    image: SpoolImage,
+    destination: Destination,
+    trees: dict[Path, list[Entry]],
+    options: RestoreOptions,
+    report: RestoreReport,
+) -> None:
     state, present = image.state, None
     vacant = run_check("the destination holds no jobs", destination.require_no_jobs)
     if vacant.ok or vacant.code == "destination-not-empty":
@@ -108,11 +81,15 @@ def plan_checks(image: SpoolImage, destination: Destination, options: RestoreOpt
                 f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give {argument('new_log')}"
             )
 
-    size = state.log_size_estimate() + report.file_bytes + _BLOCK_BYTES * len(image.manifest.entries)
+    def require_room_everywhere() -> None:
+        for root, entries in trees.items():
+            size = sum(entry.size + _BLOCK_BYTES for entry in entries)
+            destination.require_room(root, size + (state.log_size_estimate() if root == destination.path else 0))
+
     report.checks += [
         run_check("no schedd uses the destination", destination.require_stopped),
         vacant,
-        run_check("the destination has room", lambda: destination.require_room(size)),
+        run_check("the destination has room", require_room_everywhere),
     ]
     if not destination.is_log_placed and not (placed := run_check("the log has its place", require_place_for_log)).ok:
         report.checks.append(placed)

@@ -92,21 +92,40 @@ def uid_domains(state: State) -> list[str]:
 
 class Relocator:
     def __init__(
-        self, options: Relocation, state: State, origin: str, carried: set[str], destination: str, changes: Changes
+        self,
+        options: Relocation,
+        state: State,
+        origin: str,
+        carried: set[str],
+        destination: str,
+        changes: Changes,
+        alternates: tuple[Mapping[Key, str], Mapping[Key, str]] = ({}, {}),
     ) -> None:
-        """``carried`` are the paths inside the spool at ``origin`` that come along."""
+        """``carried`` are the paths inside the spool at ``origin`` that come along.
+
+        ``alternates`` say where ALTERNATE_JOB_SPOOL had each job's sandbox, and where it has it now.
+        """
         self._options, self._state, self._changes = options, state, changes
         self.new_spool = os.path.normpath(options.new_spool or destination)
         Relocation(new_spool=self.new_spool)
         self._carried = carried | set(layout.RUNTIME_NAMES)
         self._origin = origin
+        was, now = alternates
+        self._old_alternates = set(was.values())
+        # The new folder of each sandbox that comes from an alternate spool, or goes to one.
+        self._sandbox_roots = {
+            place: now.get(job, self.new_spool)
+            for job in was.keys() | now.keys()
+            if (place := layout.sandbox_of(*keys.numbers(job))) in carried
+        }
         olds = [options.old_spool] if options.old_spool else self._inferred_spools()
         self._spools = {os.path.normpath(old): self.new_spool for old in olds}
         self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in options.map_paths.items()}
         self._old_domain = (options.old_uid_domain or self._inferred_domain()).lower() if options.uid_domain else None
 
     def rewrite_log(self) -> None:
-        marks = [to_bytes(path).replace(b'"', b'\\"') for path in (*self._spools, *self._mapped, self._origin)]
+        olds = (*self._spools, *self._mapped, *self._old_alternates, self._origin)
+        marks = [to_bytes(path).replace(b'"', b'\\"') for path in olds]
         has_domains = self._old_domain or self._options.filesystem_domain
         candidates = list(self._state.all_keys()) if has_domains else self._state.keys_mentioning(*marks)
         for ad in filter(None, map(self._state.ad, candidates)):
@@ -168,6 +187,11 @@ class Relocator:
 
     def _moved(self, padded: str, in_spool: bool) -> str:
         path, prefixes = padded.lstrip(), self._mapped | (self._spools if in_spool else {})
+        if in_spool and self._sandbox_roots and (sandbox := layout.sandbox_in(path)):
+            old_root, *names = sandbox.rsplit("/", 3)
+            is_known = old_root in self._spools or old_root in self._old_alternates
+            if is_known and (new_root := self._sandbox_roots.get("/".join(names))):
+                return padded.removesuffix(path) + new_root + path[len(old_root) :]
         is_carried = path.startswith(self._origin + "/") and path[len(self._origin) + 1 :] in self._carried
         if in_spool and is_carried and not self._options.old_spool:
             prefixes[self._origin] = self.new_spool
@@ -177,14 +201,14 @@ class Relocator:
         return padded
 
     def _inferred_spools(self) -> set[str]:
-        """Where the log says that files are which in fact came with this spool. ALTERNATE_JOB_SPOOL's did not."""
+        """Where the log says that files are which in fact came with this spool."""
         return {
             path.removesuffix("/" + place)
             for place, path in spooled_paths(self._state).items()
             if path.endswith("/" + place)
             and path != "/" + place
             and (place in self._carried or layout.is_factory_file(place) or path == f"{self._origin}/{place}")
-        }
+        } - (self._old_alternates - {self._origin})
 
     def _header_domain(self) -> str | None:
         return values.as_str(self._state.value(keys.HEADER, "UidDomain"))

@@ -1,5 +1,6 @@
 """The last known form of some clusters and their jobs, from every generation that there is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jobqueue.log import keys, records
@@ -8,6 +9,7 @@ from jobqueue.log.records import Records
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue_replay.salvage.deleted_ads import DeletedAds
+from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import Source
 
 
@@ -25,8 +27,7 @@ def last_forms(sources: list[Source], clusters: set[int]) -> Past:
     past = Past()
     # A schedd that stops reading at damage keeps the part of an ad that came before it.
     may_be_cut: set[Key] = set()
-    generations = [(number, source.generation(number)) for source in sources for number in source.numbers()]
-    for _, generation in sorted(generations, key=lambda item: (item[0], not item[1].log.unpacked, item[1].log.size)):
+    for generation in _oldest_first(sources):
         read = DeletedAds(generation.log, is_wanted).read()
         ads = list(filter(None, map(read.last_known, [*read.deleted, *filter(is_wanted, read.state.all_keys())])))
         for cluster in (ad for ad in ads if keys.is_cluster(ad.key)):
@@ -42,6 +43,12 @@ def last_forms(sources: list[Source], clusters: set[int]) -> Past:
         if read.damage or generation.fault:
             past.warnings.append(f"{generation.log.name} is damaged; look at each job before you release it")
     return past
+
+
+def _oldest_first(sources: list[Source]) -> Iterator[Generation]:
+    for number in sorted({number for source in sources for number in source.numbers()}):
+        copies = [source.generation(number) for source in sources if number in source.numbers()]
+        yield from sorted(copies, key=lambda copy: (not copy.log.unpacked, copy.log.size))
 
 
 def is_another_cluster(one: Ad | None, other: Ad | None) -> bool:

@@ -183,12 +183,15 @@ def _bring_files(back: State, today: State, target: Target, backup: Source | Non
     relocator.rewrite_log()
     if files and groups and not target.dry_run:
         with write_errors(directory), staging_area(directory / STAGING_NAME) as staged:
-            place(staged, files.entries, files.contents, Accounts(files.origin, directory), relocator.rewrite_file)
+            accounts = Accounts(files.origin, directory)
+            place({staged: files.entries}, lambda entry: staged / entry.path, files, accounts, relocator.rewrite_file)
             for group in groups:
                 _move_in(staged, directory, Path(group))
     report.files_missing = [
         path for where, path in spooled_paths(back).items() if where not in here and not os.path.exists(path)
     ]
+    lacking = (one for one in files.missing if (owner := layout.owner_of(one.path)) and owner in back) if files else ()
+    report.files_missing += [str(directory / one.path) for one in lacking]
 
 
 def _relocator(back: State, today: State, directory: Path, here: set[str]) -> Relocator:

@@ -9,17 +9,21 @@ from typer import Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted, some_of
-from jobqueue_replay.times import iso
-from jobqueue_tools.cli import options, output
+from jobqueue_replay.times import format_duration, iso
+from jobqueue_tools.cli import key_option, options, output
 from jobqueue_tools.cli.options import at_most_one
 
-backups = typer.Typer(no_args_is_help=True, help="List, verify or prune a backup repository.")
+backups = typer.Typer(no_args_is_help=True, help="Watch, list, verify or prune a backup repository.")
 
 
 def backup(
     spool: options.Spool,
     repository: options.Repo,
     follow: Annotated[bool, Option("--follow", help="Go on, and send each commit within a second.")] = False,
+    include: options.Include = None,
+    supersede: Annotated[
+        bool, Option("--supersede", help="Make this copy of the queue the one that counts, and shut the other out.")
+    ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
@@ -27,31 +31,71 @@ def backup(
     """Send what is new in a spool to a backup repository.
 
     Safe beside a live schedd. It saves the old generations too. A repository holds one queue, and its secrets.
+    Exits 1 if it had to leave files out.
 
     \b
     Example:
       jobqueue backup /var/lib/condor/spool /backup/ap1 --follow
     """
-    from jobqueue_tools.backups.shipping import Shipper
+    from jobqueue_tools.backups import following, shipping
 
     at_most_one(follow=follow, dry_run=dry_run)
     if follow:
-        Shipper.follow(locate(spool, log), repository, output.tell)
+        following.follow(locate(spool, log), repository, output.tell, include=include or (), supersede=supersede)
         return
-    with Shipper(locate(spool, log), repository, dry_run=dry_run) as shipper:
-        shipper.ship()
-    total = shipper.total
-    output.warn(total.warnings)
+    report = shipping.backup(spool, repository, include=include or (), supersede=supersede, log=log, dry_run=dry_run)
+    output.warn(report.warnings)
+    output.missing_files(report.missing)
     if as_json:
-        output.document({"dry_run": dry_run, **asdict(total), "position": total.position and total.position.to_json()})
+        output.document(report.model_dump())
     else:
-        files = f"{counted(total.files, 'file')} ({output.size(total.file_bytes)})"
-        sent = f"{output.size(total.log_bytes)} of log and {files}"
-        output.say(f"{'Would send' if dry_run else 'Sent'} {sent}, up to position {total.position}.")
+        files = f"{counted(report.files, 'file')} ({output.size(report.file_bytes)})"
+        sent = f"{output.size(report.log_bytes)} of log and {files}, up to position {_position(report.position)}"
+        output.say(f"{'Would send' if dry_run else 'Sent'} {sent}{output.but_for(report.missing)}.")
+    raise typer.Exit(output.NO if report.missing else 0)
+
+
+def _position(position: dict[str, int]) -> str:
+    return "{generation}:{offset}".format(**position)
+
+
+@backups.command()
+@output.guarded
+@key_option.added_to
+def status(
+    repository: options.Repo,
+    max_age: Annotated[str | None, Option(metavar="DURATION", help="An older backup is not good enough.")] = None,
+    as_json: options.Json = False,
+    prometheus: Annotated[bool, Option("--prometheus", help="Print metrics in the Prometheus text format.")] = False,
+) -> None:
+    """Say whether the backup is fresh, and lacks no file.
+
+    It is quick, and does not replace verify. Exits 1 if the answer is no.
+
+    \b
+    Example:
+      jobqueue backups status /backup/ap1 --max-age 2m
+    """
+    from jobqueue_tools.backups.status import prometheus_text, status_of
+
+    at_most_one(json=as_json, prometheus=prometheus)
+    found = status_of(repository, options.duration(max_age))
+    if as_json:
+        output.document(found.model_dump())
+    elif prometheus:
+        print(prometheus_text(repository, found), end="")
+    else:
+        saved = f"position {_position(found.position)} of timeline {found.timeline}, from {found.writer}"
+        running = "A backup is running" if found.running else "No backup is running"
+        output.say(f"{'OK' if found.ok else 'NOT OK'}: {format_duration(found.age_s)} old, at {saved}. {running}.")
+        for problem in [*found.problems, *found.missing[: output.MOST_SHOWN]]:
+            output.say(str(problem), first="  ")
+    raise typer.Exit(0 if found.ok else output.NO)
 
 
 @backups.command("list")
 @output.guarded
+@key_option.added_to
 def list_spans(repository: options.Repo, as_json: options.Json = False, log_timezone: options.Zone = None) -> None:
     """Show the spans that can be restored.
 
@@ -60,29 +104,37 @@ def list_spans(repository: options.Repo, as_json: options.Json = False, log_time
       jobqueue backups list /backup/ap1
     """
     from jobqueue_replay.backup.repository import Repository
-    from jobqueue_tools.backups.maintenance import span_of
+    from jobqueue_tools.backups.spans import spans_of
 
-    spans = [span_of(chain, options.zone(log_timezone)) for chain in Repository.open(repository).chains()]
+    spans = spans_of(Repository.open(repository), options.zone(log_timezone))
     output.warn(span.fault for span in spans if span.fault)
     if as_json:
         times = ({"first_time": iso(span.first_time), "last_time": iso(span.last_time)} for span in spans)
         output.document({"spans": [asdict(span) | when for span, when in zip(spans, times, strict=True)]})
         return
-    rows = (
-        [
-            f"{span.generation}:{span.first_offset}",
-            f"{span.generation}:{span.last_offset}",
-            iso(int(span.first_time)),
-            iso(int(span.last_time)),
-            "DAMAGED" if span.fault else "" if span.complete else "latest" if span is spans[-1] else "then a gap",
-        ]
-        for span in spans
-    )
-    output.table(["FROM", "TO", "FIRST COMMIT", "LAST COMMIT", ""], rows, align="<<<<<")
+    last_of_timeline = {span.timeline: span for span in spans}
+    rows = []
+    for span in spans:
+        note = "" if span.complete else "then a gap"
+        if span is last_of_timeline[span.timeline]:
+            note = "latest" if span is spans[-1] else "superseded"
+        rows.append(
+            [
+                span.timeline,
+                f"{span.generation}:{span.first_offset}",
+                f"{span.generation}:{span.last_offset}",
+                iso(int(span.first_time)),
+                iso(int(span.last_time)),
+                f"{span.generation}:{span.points[-1]}" if span.points else None,
+                "DAMAGED" if span.fault else note,
+            ]
+        )
+    output.table(["TIMELINE", "FROM", "TO", "FIRST COMMIT", "LAST COMMIT", "ALL FILES AT", ""], rows, align="><<<<<<")
 
 
 @backups.command()
 @output.guarded
+@key_option.added_to
 def verify(repository: options.Repo, as_json: options.Json = False) -> None:
     """Check every digest, and do a trial restore.
 
@@ -108,6 +160,7 @@ def verify(repository: options.Repo, as_json: options.Json = False) -> None:
 
 @backups.command()
 @output.guarded
+@key_option.added_to
 def prune(
     repository: options.Repo,
     keep: Annotated[int | None, Option(min=0, metavar="N", help="Keep the newest N chains.")] = None,
@@ -118,19 +171,20 @@ def prune(
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
-    """Drop old chains, but never the last good one.
+    """Drop old chains, but never the last good one, and merge small pieces.
+
+    Safe beside a running backup.
 
     \b
     Example:
       jobqueue backups prune /backup/ap1 --older-than 14d --keep 3
     """
-    from jobqueue_replay.backup.repository import Repository
-    from jobqueue_tools.backups import maintenance
+    from jobqueue_tools.backups import pruning
 
     if keep is None and older_than is None:
         raise InvalidValueError("say what to keep, with --keep, --older-than or both")
     age = options.duration(older_than)
-    done = maintenance.prune(Repository.open(repository), keep, age, accept_job_loss=accept_job_loss, dry_run=dry_run)
+    done = pruning.prune(repository, keep, age, accept_job_loss=accept_job_loss, dry_run=dry_run)
     output.warn(f"kept: {reason}" for reason in done.spared)
     if as_json:
         output.document({"dry_run": dry_run, **asdict(done)})

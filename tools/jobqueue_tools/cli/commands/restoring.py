@@ -34,6 +34,7 @@ def snapshot(
     file: Annotated[str, Argument(metavar="FILE", help="The snapshot to write; - is standard output.")],
     at: options.At = None,
     no_files: _NoFiles = False,
+    include: options.Include = None,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
@@ -41,7 +42,7 @@ def snapshot(
 ) -> None:
     """Save the queue and its files as one .tar.zst.
 
-    Safe beside a live schedd. A snapshot holds secrets.
+    Safe beside a live schedd. A snapshot holds secrets. Exits 1 if it had to leave files out.
 
     \b
     Example:
@@ -52,19 +53,20 @@ def snapshot(
     if file == "-" and not dry_run and (as_json or sys.stdout.isatty()):
         raise InvalidValueError("with - the snapshot goes to standard output: redirect that, and leave --json out")
     target, zone = sys.stdout.buffer if file == "-" else file, options.zone(log_timezone)
-    report = snapshot(spool, target, at=at, files=not no_files, log=log, log_timezone=zone, dry_run=dry_run)
+    report = snapshot(
+        spool, target, at=at, files=not no_files, include=include or (), log=log, log_timezone=zone, dry_run=dry_run
+    )
     output.warn(report.warnings)
+    output.missing_files(report.missing)
+    saved = f"{_load(report.jobs, report.files, report.file_bytes)}, at {_point(report.position, report.reached)}"
+    summary = f"{'Would save' if dry_run else 'Saved'} {saved}{output.but_for(report.missing)}."
     if as_json:
         output.document(report.model_dump())
-        return
-    did = "Would save" if dry_run else "Saved"
-    summary = (
-        f"{did} {_load(report.jobs, report.files, report.file_bytes)}, at {_point(report.position, report.reached)}."
-    )
-    if file == "-":
+    elif file == "-":
         output.tell(summary)
     else:
         output.say(summary)
+    raise typer.Exit(output.NO if report.missing else 0)
 
 
 def restore(
@@ -94,7 +96,7 @@ def restore(
     ] = False,
     no_files: _NoFiles = False,
     skip_bad_files: Annotated[
-        bool, Option("--skip-bad-files", help="Leave out the files whose backup is damaged; their jobs will fail.")
+        bool, Option("--skip-bad-files", help="Leave out the files whose backup is damaged, and hold their jobs.")
     ] = False,
     for_migrate: Annotated[bool, Option("--for-migrate", hidden=True)] = False,
     allow_missing_accounts: Annotated[bool, Option("--allow-missing-accounts", hidden=True)] = False,
@@ -106,7 +108,8 @@ def restore(
 ) -> None:
     """Build a spool that a schedd starts from.
 
-    Paths into the old spool are rewritten, and job ids are never given out twice. Exits 1 if jobs were held for review.
+    Paths into the old spool are rewritten, and job ids are never given out twice. Exits 1 if jobs were held for review,
+    or files are missing.
 
     \b
     Example:
@@ -144,6 +147,7 @@ def migrate(
     retire_source: Annotated[
         bool, Option("--retire-source", help="Then set the source's log aside, so that no job runs twice.")
     ] = False,
+    include: options.Include = None,
     rsh: Annotated[str, Option(metavar="COMMAND", help="The remote shell.")] = "ssh",
     remote_jobqueue: Annotated[str, Option(metavar="PATH", help="jobqueue on the other host.")] = "jobqueue",
     allow_missing_accounts: Annotated[
@@ -170,6 +174,7 @@ def migrate(
         relocation=_relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path),
         keep_claims=keep_claims,
         retire_source=retire_source,
+        include=include or (),
         new_log=new_log,
         rsh=rsh,
         remote_jobqueue=remote_jobqueue,
@@ -205,6 +210,7 @@ def _finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> Non
             [f"these owners have no account there, so their jobs cannot run: {some_of(report.missing_accounts)}"]
         )
     output.warn(report.warnings)
+    output.missing_files(report.missing)
     if as_json:
         refusal = {"error": {"code": failed[0].code, "message": failed[0].message}} if failed else {}
         output.document(report.model_dump() | refusal)
@@ -217,7 +223,7 @@ def _finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> Non
             output.say(f"{report.destination} holds this queue already.")
         else:
             did = f"Would {verb}" if report.dry_run else past
-            output.say(f"{did} {load}, from {_point(report.position, report.reached)}.")
+            output.say(f"{did} {load}, from {_point(report.position, report.reached)}{output.but_for(report.missing)}.")
         if report.set_aside:
             output.say(f"What was in the way is in {report.set_aside}.")
         if report.retired:
@@ -237,8 +243,13 @@ def _render_plan(report: "RestoreReport") -> None:
     if report.restarted:
         output.say(f"Running jobs that will start again: {some_of(report.restarted)}", rest="  ")
     if report.rerun:
-        outcome = "are on hold" if report.held else "will run again"
+        outcome = "are on hold" if set(report.rerun) <= set(report.held) else "will run again"
         output.say(f"Jobs that have finished or left since, and {outcome}: {some_of(report.rerun, 20)}", rest="  ")
+    rerun = set(report.rerun)
+    if others := [job for job in report.held if job not in rerun]:
+        output.say(f"Other jobs that are on hold, with the reason in their ads: {some_of(others, 20)}", rest="  ")
+    if report.placed_outside:
+        output.say(f"Files that go outside the spool: {some_of(report.placed_outside)}", rest="  ")
     if report.needed_paths:
         missing = set(report.missing_paths)
         print(

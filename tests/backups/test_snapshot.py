@@ -78,7 +78,7 @@ def test_only_what_is_committed_and_no_other_file_is_overwritten(clean, tmp_path
 def test_files_outside_the_spool_are_named(clean, tmp_path):
     append(clean, b'103 1.0 Iwd "/alternate/1/0/cluster1.proc0.subproc0"\n')
     assert "/alternate/1/0/cluster1.proc0.subproc0" in run("snapshot", clean, tmp_path / "copy.tar.zst").stderr
-    run("restore", tmp_path / "copy.tar.zst", tmp_path / "back")
+    assert document("restore", tmp_path / "copy.tar.zst", tmp_path / "back", code=1)["held"] == ["1.0"]
     assert cli.ads(tmp_path / "back")["1.0"]["Iwd"].startswith("/alternate/")
 
 
@@ -91,7 +91,7 @@ def test_files_that_go_or_grow_meanwhile(busy, tmp_path):
 
     snapshot(busy, out := Meddler())
     assert "input.dat" in run("restore", "-", tmp_path / "back", stdin=out.getvalue()).stderr
-    assert (tmp_path / "back/history").read_bytes() == (BUSY / "history").read_bytes()
+    assert (tmp_path / "back/history").read_bytes() == (BUSY / "history").read_bytes() + b"more"
 
 
 def test_a_snapshot_of_the_past_remembers_what_came_later(tmp_path):
@@ -157,5 +157,5 @@ def test_a_cut_snapshot(copy, tmp_path, lost):
 
 
 def test_a_newer_format(copy):
-    repack(copy, lambda _, manifest: manifest.update(version=2))
+    repack(copy, lambda _, manifest: manifest.update(version=3))
     assert refusal("status", copy)["code"] == "newer-format"

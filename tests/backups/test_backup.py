@@ -13,7 +13,6 @@ import jobqueue
 import jobqueue_replay
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
-from jobqueue_tools.backups import maintenance
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, refusal, run
@@ -21,11 +20,6 @@ from tests.support.processes import eventually
 from tests.support.spools import BEFORE_ACCIDENT, BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction, tree
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return tmp_path / "repo"
 
 
 def step_of(source, **options):
@@ -68,10 +62,11 @@ def test_a_snapshot_and_its_segments_equal_a_full_replay_at_every_position(actio
 def test_a_run_sends_only_what_is_new(busy, repo, tmp_path):
     assert document("backup", busy, repo, "--dry-run")["files"] > 0
     assert not repo.exists()
+    time.sleep(0.03)  # a file that is fresher than a tick of the clock is read again
     run("backup", busy, repo)
     before = tree(repo)
     run("backup", busy, repo)
-    assert tree(repo) == before
+    assert [name for name, content in tree(repo).items() if content != before.get(name)] == ["timelines/000001.head"]
     append(busy, change := transaction("103 1.0 Step 1"))
     (busy / "15/0/cluster15.proc0.subproc0/result").write_text("new")
     (busy / "15/0/cluster15.proc0.subproc0/calib.dat").unlink()
@@ -134,7 +129,7 @@ def test_a_bad_segment_is_named_with_the_latest_point_that_can_be_restored(clean
     for step in range(3):
         append(clean, transaction(f"103 1.0 Step {step}", f"103 0.0 NextClusterNum {10 + step}"))
         offsets.append(document("backup", clean, repo)["position"]["offset"])
-    (segment,) = repo.glob(f"chains/*/{offsets[0]:014}-*-segment-*")
+    (segment,) = repo.glob(f"timelines/*/*/log-{offsets[0]:014}-*")
     segment.write_bytes(segment.read_bytes()[:-1]) if harm == "cut" else segment.unlink()
     message = refusal("restore", repo, tmp_path / "back")["message"]
     assert (segment.name if harm == "cut" else "missing") in message
@@ -148,29 +143,29 @@ def test_a_bad_segment_is_named_with_the_latest_point_that_can_be_restored(clean
 def test_a_bad_file_is_named_and_the_queue_can_be_had_without_files(busy, repo, tmp_path):
     run("backup", busy, repo)
     assert document("backups", "verify", repo)["jobs"] == 30
-    (piece := min(repo.glob("objects/*/*"))).write_bytes(b"junk")
+    (piece := min(repo.glob("timelines/*/packs/*"))).write_bytes(b"junk")
     assert piece.name in document("backups", "verify", repo, code=1)["faults"][0]
     assert piece.name in refusal("restore", repo, tmp_path / "back")["message"]
     assert document("restore", repo, tmp_path / "back", "--no-files", code=1)["paused_factories"] == [10]
 
 
-def test_prune_by_count_and_age(rotated, repo, tmp_path, monkeypatch):
+def test_prune_by_count_and_age(rotated, repo):
+    (rotated / "history").write_bytes(os.urandom(8 << 20))
     run("backup", rotated, repo)
     (rotated / "history").write_text("rotated")
     run("compact", rotated)
     run("backup", rotated, repo)
     assert document("backups", "prune", repo, "--older-than", "1h")["dropped"] == []
     assert document("backups", "prune", repo, "--keep", "2", "--dry-run")["dropped"] == [1, 2, 3, 4]
-    monkeypatch.setattr(maintenance, "_OBJECT_GRACE_SECONDS", -1)
     pruned = document("backups", "prune", repo, "--keep", "0")
-    assert (pruned["kept"], pruned["objects"]) == ([6], 1)
+    assert (pruned["kept"], pruned["objects"]) == ([6], 2)
     assert document("backup", rotated, repo)["log_bytes"] == 0
     run("backups", "verify", repo)
 
 
 def test_prune_spares_the_last_good_chain(rotated, repo):
     run("backup", rotated, repo)
-    next(repo.glob("chains/0000000005/*snapshot*")).write_bytes(b"junk")
+    next(repo.glob("timelines/*/0000000005/log-00000000000000-*")).write_bytes(b"junk")
     assert document("backups", "prune", repo, "--keep", "1")["kept"] == [4, 5]
     assert refusal("status", repo)["message"].endswith("--at 4:19136")
 

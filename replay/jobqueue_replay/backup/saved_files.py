@@ -1,0 +1,63 @@
+"""Which files go with a position in a repository's history."""
+
+from collections.abc import Iterator
+from math import inf
+
+from jobqueue.errors import UnreadableError
+from jobqueue.log.keys import Key
+from jobqueue.spool import layout
+from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.listing import Groups, Listing, SavedFiles
+
+
+class LostListingError(UnreadableError):
+    code = "bad-archive"
+
+    def __init__(self, cause: UnreadableError, sound: SavedFiles) -> None:
+        super().__init__(str(cause))
+        self.last_sound = sound.position if sound.last else None
+
+
+def files_at(history: list[Chain], position: tuple[int, int] | None, until: float = inf) -> SavedFiles:
+    """As last listed at that very position, by that time; or else first listed after it; or else last listed at all."""
+    earlier = [chain for chain in history if position is None or chain.generation <= position[0]]
+    first = next((chain for chain in reversed(earlier) if chain.has_listings), None)
+    saved, fault = SavedFiles(), None
+    for generation, listing in _listings_of(history[history.index(first) if first else len(earlier) :]):
+        is_exact = saved.last is not None and saved.position == position and not fault
+        if isinstance(listing, UnreadableError):
+            if is_exact:
+                break
+            fault = listing
+            continue
+        is_later = position is not None and (generation, listing.offset) > position
+        if is_exact and (is_later or listing.time > until):
+            break
+        fault = None if listing.complete else fault
+        if not fault:
+            saved.apply(generation, listing)
+        if is_later:
+            break
+    if fault:
+        raise LostListingError(fault, saved)
+    return saved
+
+
+def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
+    """The last that was seen of the sandboxes and files of these jobs and clusters."""
+    saved, found, missing = SavedFiles(), Groups(), {}
+    for generation, listing in _listings_of(history):
+        if isinstance(listing, UnreadableError):
+            raise listing
+        listing.groups = [group for group in listing.groups if layout.owner_of(group[0]) in owners]
+        saved.apply(generation, listing)
+        for name in (name for name, entries in listing.groups if entries):
+            found[name] = saved.groups[name]
+            missing[name] = [one for one in listing.missing if layout.group_of(one.path) == name]
+    if saved.last:
+        saved.groups, saved.last.missing = found, [one for some in missing.values() for one in some]
+    return saved
+
+
+def _listings_of(chains: list[Chain]) -> Iterator[tuple[int, Listing | UnreadableError]]:
+    return ((chain.generation, listing) for chain in chains for listing in chain.listings())

@@ -1,0 +1,156 @@
+"""Which timeline of a repository a spool may write to: its own, the next one, or none."""
+
+import secrets
+import time
+from contextlib import suppress
+
+from jobqueue.arguments import argument
+from jobqueue.errors import InUseError, RefusedError, UnreadableError
+from jobqueue.log.file import LogFile
+from jobqueue_replay.archive.manifest import Origin
+from jobqueue_replay.backup import saved_files
+from jobqueue_replay.backup.lease import Lease, lease_of_timeline
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.timeline import CLAIM, HEAD, Claim, Copy, Head, Timeline, folder_of
+from jobqueue_replay.sources.generations import Generations
+from jobqueue_replay.sources.tailer import Bookmark
+from jobqueue_replay.times import iso
+
+
+def timeline_for(
+    repository: Repository, source: Generations, copy: Copy, origin: Origin, *, supersede: bool
+) -> tuple[Timeline, str | None]:
+    """With a warning, if it supersedes another. A refusal has changed nothing."""
+    log = source.current
+    claim = Claim(
+        id=secrets.token_hex(16),
+        birth=log.birth,
+        queue=log.identity.queue,
+        writer=copy,
+        origin=origin,
+        time=time.time(),
+    )
+    if not repository.timelines:
+        return claim_timeline(repository, 1, claim), None
+    last = repository.timelines[-1]
+    require_same_queue(repository, last.claim, log)
+    if repository.old_marker:
+        _note_last_writer(last)
+    is_own = _is_own(repository, source, copy, supersede=supersede)
+    if not is_own and not supersede:
+        _require_right_to_succeed(repository, source, copy)
+    if repository.marker_fault:
+        repository.write_marker()
+    if repository.old_marker:
+        kept = claim if is_own else last.claim.model_copy(update={"id": secrets.token_hex(16)})
+        last = _upgrade(repository, kept.model_copy(update={"upgraded": True}))
+    if is_own:
+        last.claim = last.claim.model_copy(update={"writer": copy, "origin": origin})
+        return last, None
+    warning = (
+        f"this spool starts timeline {last.number + 1}. Timeline {last.number}, of {last.claim.writer}, "
+        f"can be read as {repository.location}@{last.number}, and takes no more backups"
+    )
+    return claim_timeline(repository, last.number + 1, claim), warning
+
+
+def claim_timeline(repository: Repository, number: int, claim: Claim) -> Timeline:
+    if not repository.vault.put_new_document(folder_of(number) + CLAIM, claim):
+        raise InUseError(f"another jobqueue has just started timeline {number} of {repository.location}", code="locked")
+    return Timeline(repository.vault, number, claim, None, [])
+
+
+def require_same_queue(repository: Repository, claim: Claim, log: LogFile) -> None:
+    if not log.is_of_queue(claim.start):
+        raise RefusedError(
+            f"{repository.location} holds another queue than {log.name}. If the schedd started on an empty log, "
+            "restore; for a new queue, use a new repository",
+            code="other-queue",
+        )
+
+
+def superseded_by(repository: Repository, later: Timeline) -> RefusedError:
+    return RefusedError(
+        f"this copy of the queue has been superseded: since {iso(int(later.claim.time))}, {later.claim.writer} has "
+        f"timeline {later.number} of {repository.location}. If a schedd runs on both, jobs run twice. If this is the "
+        f"copy that counts, give {argument('supersede', True)}",
+        code="superseded",
+    )
+
+
+def diverged(log: LogFile) -> UnreadableError:
+    return UnreadableError(
+        f"{log.name} does not continue what the repository holds: it was cut or edited, or is an older or another "
+        "copy. The backup stays as it is. Restore from it, or, if this log is the one that counts, give "
+        f"{argument('supersede', True)}",
+        code="log-diverged",
+    )
+
+
+def _is_own(repository: Repository, source: Generations, copy: Copy, *, supersede: bool) -> bool:
+    last = repository.timelines[-1]
+    if copy.is_in_place_of(last.claim.writer):
+        # Each round of a backup asks this anyway. Here it decides whether anything is changed first.
+        return not (supersede or repository.old_marker) or _continues(source, last) is not False
+    # Version 1 did not record enough to tell.
+    could_be = copy.could_be(last.claim.writer) or (repository.old_marker and not copy.mark)
+    return bool(could_be and _continues(source, last))
+
+
+def _require_right_to_succeed(repository: Repository, source: Generations, copy: Copy) -> None:
+    *earlier, last = repository.timelines
+    is_restored = copy.mark != last.claim.writer.mark
+    for writer in (timeline.claim.writer for timeline in earlier):
+        if copy.could_be(writer) or (is_restored and copy.mark == writer.mark):
+            raise superseded_by(repository, last)
+    if holder := lease_of_timeline(repository.vault, last.number).holder():
+        raise InUseError(
+            f"another copy of this queue, {last.claim.writer}, is being backed up to {repository.location} "
+            f"(pid {holder.pid} on {holder.host}). Stop that, and its schedd, first",
+            code="locked",
+        )
+    if not (is_restored and copy.mark) and not _continues(source, last):
+        raise diverged(source.current)
+    if is_restored and last.head and last.head.log_modified > source.current.identity.copied_at:
+        raise RefusedError(
+            f"{last.claim.writer} has changed the queue since this copy was made of it, last at "
+            f"{iso(int(last.head.log_modified))}. If a schedd runs on both, jobs run twice. If this is the copy that "
+            f"counts, give {argument('supersede', True)}",
+            code="log-diverged",
+        )
+
+
+def _continues(source: Generations, timeline: Timeline) -> bool | None:
+    """Does the spool hold the log in which a timeline ends? None if that generation has been rotated away."""
+    if not timeline.chains:
+        return True
+    chain = timeline.chains[max(timeline.chains)]
+    if chain.generation < source.newest and chain.generation not in source.numbers():
+        return None
+    if chain.generation > source.newest:
+        return False
+    return Bookmark(0, chain.generation, chain.end, chain.checksum()).fits(source.generation(chain.generation).log)
+
+
+def _note_last_writer(old: Timeline) -> None:
+    """Version 1 has it in each listing."""
+    with suppress(UnreadableError):
+        if origin := saved_files.files_at(list(old.chains.values()), None).origin:
+            old.claim.origin, old.claim.writer = origin, Copy(mark="", host=origin.host, path=origin.path, inode=0)
+
+
+def _upgrade(repository: Repository, claim: Claim) -> Timeline:
+    """Nothing is rewritten. The marker comes last, so until then it is a whole repository of version 1."""
+    old, new = repository.timelines[0], Timeline(repository.vault, 1, claim, None, [])
+    with repository.storage.without_old_writers(), Lease(repository.vault, "upgrade").held():
+        if not Repository.open(repository.location).old_marker:
+            raise InUseError(f"another jobqueue has just upgraded {repository.location}", code="locked")
+        repository.storage.delete_folder(new.folder)
+        new.head = Head(claim=claim)
+        for generation in old.again().chains:
+            (chain := new.chain(generation)).record()
+            new.head.position, new.head.time = (generation, chain.end), chain.stock.ends.seen
+        repository.vault.put_document(new.folder + CLAIM, claim)
+        repository.vault.put_document(new.folder + HEAD, new.head)
+        repository.write_marker()
+    return new

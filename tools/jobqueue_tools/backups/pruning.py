@@ -1,0 +1,126 @@
+"""``backups prune``: dropping old chains and the content that only they need, and merging what stays."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from jobqueue.arguments import argument
+from jobqueue.errors import InvalidValueError
+from jobqueue_replay.backup import version1
+from jobqueue_replay.backup.chain import DROPPED, END, Chain
+from jobqueue_replay.backup.contents import pack_named
+from jobqueue_replay.backup.lease import Lease
+from jobqueue_replay.backup.listing import Listing
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_tools.backups import merging
+from jobqueue_tools.backups.health import Inspector
+
+# Under version 1, a running backup stores an object before the listing that names it, and nothing else says so.
+_OBJECT_GRACE_SECONDS = 24 * 3600
+
+
+@dataclass
+class Pruned:
+    dropped: list[int]
+    kept: list[int]
+    objects: int
+    merged: int
+    spared: list[str]
+
+
+def prune(location: str, keep: int | None, older_than: float | None, *, accept_job_loss: bool, dry_run: bool) -> Pruned:
+    """Drop the chains that are past both limits, but for those that a last good restore point or lost jobs need."""
+    repository = Repository.open(location, dry_run=dry_run)
+    if repository.last_timeline:
+        raise InvalidValueError("a repository is pruned as a whole; leave the timeline out of its name")
+    lease = Lease(repository.vault, "prune")
+    if repository.marker_fault:
+        raise repository.marker_fault
+    with nullcontext() if dry_run else lease.held():
+        chains, now = repository.chains(), time.time()
+        old = [
+            chain for chain in chains[: -(keep or 1)] if older_than is None or chain.stock.ends.seen < now - older_than
+        ]
+        spared = _spared(repository, chains, old, accept_job_loss=accept_job_loss) if old else {}
+        dropped = [chain for chain in old if chain not in spared]
+        kept = [chain for chain in chains if chain not in dropped]
+        unused, merged = _unused_content(repository, kept, now), 0
+        for chain in [*(chain for timeline in repository.timelines for chain in timeline.half_dropped()), *dropped]:
+            lease.require_held()
+            _drop(repository, chain)
+        lease.require_held()
+        repository.storage.delete_all(unused)
+        for chain in () if repository.old_marker or dry_run else kept:
+            merged += merging.merge(chain, is_growing=chain is chains[-1])
+        repository.storage.tidy()
+    return Pruned(
+        [chain.generation for chain in dropped],
+        [chain.generation for chain in kept],
+        len(unused),
+        merged,
+        list(dict.fromkeys(spared.values())),
+    )
+
+
+def _spared(
+    repository: Repository, chains: list[Chain], old: list[Chain], *, accept_job_loss: bool
+) -> dict[Chain, str]:
+    inspector, spared, last_sound = Inspector(repository), dict[Chain, str](), None
+    # A backup that is running, or was killed, has only these files to go on from.
+    listed = next((chain for chain in reversed(chains) if chain.has_listings), chains[0])
+    for chain in chains[chains.index(listed) :]:
+        spared[chain] = f"{listed} has the latest files" if chain is listed else f"{chain} comes after the latest files"
+    for chain in reversed(chains):
+        if (health := inspector.health(chain)).faults:
+            continue
+        if not last_sound:
+            spared[last_sound := chain] = f"{chain} is the last good one"
+        if health.has_whole_point:
+            spared.setdefault(chain, f"{chain} is the last that has all files")
+            break
+    if not last_sound:
+        return dict.fromkeys(old, "no chain is sound")
+    if not accept_job_loss:
+        until = chains.index(old[-1]) + 1
+        following = next((chain for chain in chains[until:] if not inspector.health(chain).faults), None)
+        for chain, loss in inspector.losses([*chains[:until], *filter(None, [following])]).items():
+            spared.setdefault(chain, f"{loss} ({argument('accept_job_loss', True)} drops it)")
+    return {chain: spared[chain] for chain in old if chain in spared}
+
+
+def _drop(repository: Repository, chain: Chain) -> None:
+    storage = repository.storage
+    if repository.old_marker:
+        # From its end backwards, so that an interruption leaves a shorter chain and not a broken one.
+        for name in sorted(chain.names(), reverse=True):
+            storage.delete(name)
+        storage.delete_folder(version1.folder_of(chain.generation))
+        return
+    storage.put(chain.folder + DROPPED, b"dropped\n")
+    storage.delete(chain.folder + END)
+    for folder in reversed(chain.folders()):
+        storage.delete_folder(folder)
+    storage.delete(chain.folder + DROPPED)
+
+
+def _unused_content(repository: Repository, kept: list[Chain], now: float) -> list[str]:
+    """A writer goes on to name only what its last listing names, and packs from that listing's next number on."""
+    used, next_pack = set[str](), dict[int, int]()
+    for chain in kept:
+        for listing in chain.listings():
+            if not isinstance(listing, Listing):
+                return []  # there is no telling what a lost listing needs
+            used.update(chunk.holder for _, chunk in listing.chunks())
+            next_pack[chain.timeline] = listing.next_pack
+    unused = []
+    for timeline in repository.timelines:
+        is_over = timeline is not repository.timelines[-1] and not any(one.timeline == timeline.number for one in kept)
+        packs = ((name, pack_named(name)) for name in timeline.packs() if name not in used)
+        unused += [
+            name for name, pack in packs if pack and (is_over or pack.number < next_pack.get(timeline.number, 0))
+        ]
+    storage, is_upgraded = repository.storage, any(timeline.claim.upgraded for timeline in repository.timelines)
+    objects = (name for name in (storage.names(version1.OBJECTS) if is_upgraded else ()) if name not in used)
+    return unused + [
+        name for name in objects if not repository.old_marker or storage.modified(name) < now - _OBJECT_GRACE_SECONDS
+    ]

@@ -1,0 +1,89 @@
+"""``backups status``: is the backup fresh and whole? It reads only a few small files, so it can be asked often."""
+
+import time
+
+from pydantic import BaseModel
+
+from jobqueue.text import counted, printable
+from jobqueue_replay.archive.manifest import Missing
+from jobqueue_replay.backup.lease import lease_of_timeline
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.timeline import Head, Timeline
+from jobqueue_replay.sources.repository import UNFINISHED
+from jobqueue_replay.times import format_duration
+from jobqueue_tools.backups.following import RESCAN_SECONDS
+
+
+class BackupStatus(BaseModel):
+    ok: bool
+    age_s: float  # since everything that was committed is known to have been saved
+    files_age_s: float | None
+    timeline: int
+    writer: str
+    position: dict[str, int]
+    running: bool
+    missing: list[Missing]
+    problems: list[str]
+
+
+def status_of(location: str, max_age: float | None) -> BackupStatus:
+    repository = Repository.open(location)
+    timeline, last = repository.current, repository.timelines[-1]
+    chain, now = timeline.chains[max(timeline.chains)], time.time()
+    head = timeline.head or _head_of_old(timeline)
+    is_running = lease_of_timeline(repository.vault, last.number).holder() is not None
+    age, files_age = max(now - max(head.time, chain.stock.ends.seen), 0), now - head.files_time
+    problems = [str(fault) for fault in (repository.marker_fault, *timeline.faults, chain.stock.fault) if fault]
+    if any(stream.holes() for stream in (chain.stock.log, chain.stock.listings, chain.stock.data)):
+        problems.append(f"a piece of {chain} is missing; see `jobqueue backups verify`")
+    if not last.has_caught_up or not head.files_time:
+        problems.append(f"the first backup of timeline {last.number} has not finished")
+    elif not is_running and head.following:
+        problems.append("the follower has died")
+    elif not is_running and files_age > age:
+        problems.append(UNFINISHED)
+    elif max_age is not None and age <= max_age < files_age - 2 * RESCAN_SECONDS:
+        problems.append(f"all files were last saved {format_duration(files_age)} ago")
+    if max_age is not None and age > max_age:
+        problems.append(f"the backup is {format_duration(age)} old")
+    if head.trouble:
+        problems.append(head.trouble)
+    if head.missing:
+        problems.append(f"{counted(len(head.missing), 'file')} could not be saved")
+    return BackupStatus(
+        ok=not problems,
+        age_s=round(age, 3),
+        files_age_s=round(files_age, 3) if head.files_time else None,
+        timeline=timeline.number,
+        writer=str(timeline.claim.writer),
+        position={"generation": chain.generation, "offset": chain.end},
+        running=is_running,
+        missing=head.missing,
+        problems=problems,
+    )
+
+
+def prometheus_text(location: str, status: BackupStatus) -> str:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    registry = CollectorRegistry()
+    for name, meaning, value in (
+        ("ok", "1 if the backup is whole, and no older than --max-age", status.ok),
+        ("age_seconds", "Since everything that was committed is known to have been saved", status.age_s),
+        ("timestamp_seconds", "When that was", time.time() - status.age_s),
+        ("missing_files", "Files that could not be saved", len(status.missing)),
+        ("running", "1 if a backup is writing now", status.running),
+        ("timeline", "The number of the timeline", status.timeline),
+        ("generation", "The log's sequence number", status.position["generation"]),
+        ("offset_bytes", "The end of the last commit that is saved", status.position["offset"]),
+    ):
+        gauge = Gauge(f"jobqueue_backup_{name}", meaning, ["repository"], registry=registry)
+        gauge.labels(printable(location)).set(value)
+    return generate_latest(registry).decode()
+
+
+def _head_of_old(timeline: Timeline) -> Head:
+    """Version 1 has no heartbeat, so there a quiet queue looks like a backup that has stopped."""
+    chain = timeline.chains[max(timeline.chains)]
+    seen = max([chain.stock.ends.seen, *(part.seen for part in chain.stock.old_listings)])
+    return Head(claim=timeline.claim, time=seen, files_time=seen if chain.has_listings else 0)

@@ -1,0 +1,56 @@
+"""The one writer of a timeline: its lease, its heartbeat, and the chains that it has in hand."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.lease import lease_of_timeline
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.timeline import CLAIM, HEAD, Head, Timeline, numbers_in
+from jobqueue_tools.backups.lineage import superseded_by
+
+
+class TimelineWriter:
+    def __init__(self, repository: Repository, timeline: Timeline) -> None:
+        self.repository, self.timeline = repository, timeline
+        self.head = timeline.head or Head(claim=timeline.claim)
+        self.lease = lease_of_timeline(repository.vault, timeline.number)
+        self.newest = 0  # generation
+        self._chains: dict[int, Chain] = {}
+        self._beating = threading.Lock()
+
+    @contextmanager
+    def in_charge(self, *, following: bool, dry_run: bool) -> Iterator[None]:
+        with nullcontext() if dry_run else self.lease.held(self.beat):
+            if not dry_run:
+                self._take_stock()
+            self.head.following, self.head.trouble = following, None
+            self.newest = max(self.timeline.chains, default=0)
+            if not self.timeline.head:
+                self.beat()
+            yield
+
+    def chain(self, generation: int) -> Chain:
+        """Always the same object, since it knows how far it has been written."""
+        if generation not in self._chains:
+            self._chains = {number: chain for number, chain in self._chains.items() if number >= generation - 2}
+            self._chains[generation] = self.timeline.chain(generation)
+        return self._chains[generation]
+
+    def beat(self) -> None:
+        with self._beating:
+            if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
+                raise superseded_by(self.repository, Timeline.read(self.repository.vault, last))
+            self.repository.vault.put_document(self.timeline.folder + HEAD, self.head)
+
+    def _take_stock(self) -> None:
+        """Another backup may have ended since the timeline was read. And write again what is lost of its records."""
+        claim, self.timeline = self.timeline.claim, Timeline.read(self.repository.vault, self.timeline.number)
+        self.head = (self.timeline.head or self.head).model_copy(update={"claim": claim})
+        if self.timeline.faults:
+            self.repository.vault.put_document(self.timeline.folder + CLAIM, claim)
+        self.timeline.claim = claim
+        for chain in self.timeline.without_ends():
+            chain.checksum()
+            chain.record()

@@ -1,0 +1,106 @@
+"""What a restore changes in the queue: the jobs that it holds or makes idle, and the factories that it pauses."""
+
+import os
+import time
+from pathlib import PurePosixPath
+
+from jobqueue.log import keys, records
+from jobqueue.model import codes, kinds, lifecycle
+from jobqueue.model.factories import Factory, factories, unfinished_factories
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
+from jobqueue.spool.job_files import sandboxed_jobs, spooled_paths
+from jobqueue.text import printable
+from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.archive.manifest import Missing
+from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
+from jobqueue_tools.restoring.relocation import Relocation
+
+
+def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport) -> None:
+    manifest, state = image.manifest, image.state
+    now = _now(image, options)
+    in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
+    report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
+    if not options.rerun_finished:
+        reason = "jobqueue restore: this job finished or left the queue after the moment restored, and would run again"
+        held = kinds.with_all_nodes(JobTable(state), set(map(keys.of_job, report.rerun)))
+        for key in held:
+            state.apply(records.changes(key, lifecycle.hold_for_review(state.job(key), now, reason)))
+        report.held = keys.ids(held)
+    if not (in_place if options.keep_claims is None else options.keep_claims):
+        for active in kinds.with_process_here(JobTable(state)):
+            state.apply(records.changes(active.key, lifecycle.requeue(active, now)))
+            report.restarted.append(active.key.decode())
+    absent = spooled_paths(state).keys() - {entry.path for entry in manifest.entries}
+    for factory in factories(state):
+        reason = ""
+        if factory.cluster in manifest.factories_advanced and not options.rerun_finished:
+            reason = "it went on after the moment restored, and would make some jobs again"
+        if any(layout.owner_of(place) == factory.ad.key for place in absent):
+            reason = "its digest or items were not restored"
+        if reason:
+            _pause(state, factory, reason, report)
+
+
+def absent_sandboxes(image: SpoolImage, options: RestoreOptions) -> list[Missing]:
+    """Those that unfinished jobs run from, and that are neither in the copy nor where the log now says."""
+    carried = {entry.path for entry in image.manifest.entries} | {one.path for one in image.missing}
+    absent = []
+    for key, path in sandboxed_jobs(image.state).items():
+        place, job = layout.sandbox_of(*keys.numbers(key)), image.state.job(key)
+        is_needed = job.status != codes.REMOVED and not lifecycle.is_waiting_for_input(job)
+        if place not in carried and is_needed and (options.is_trial or not os.path.isdir(path)):
+            absent.append(Missing.at(place, "the job runs from this sandbox, and the copy does not have it"))
+    return absent
+
+
+def hold_jobs_without_files(
+    image: SpoolImage, missing: list[Missing], options: RestoreOptions, report: RestoreReport
+) -> None:
+    """It can be called again, with what has turned out bad since."""
+    state, table = image.state, JobTable(image.state)
+    known = {one.path for one in report.missing}
+    missing = [one for one in missing if one.path not in known and _concerns(state, one)]
+    report.missing += missing
+    if not missing:
+        return
+    reasons = {owner: one for one in missing if (owner := layout.owner_of(one.path))}
+    # A folder above the sandboxes takes all of them along.
+    folders = {one.path: one for one in missing if not one.job}
+    for key in sandboxed_jobs(state) if folders else ():
+        above = map(str, PurePosixPath(layout.sandbox_of(*keys.numbers(key))).parents)
+        for path in folders.keys() & above:
+            reasons[key] = folders[path]
+    for key, cluster in zip(table.keys, table.clusters, strict=True):
+        if cluster in reasons and not layout.is_factory_file(reasons[cluster].path):
+            reasons.setdefault(key, reasons[cluster])
+    for factory in unfinished_factories(state):
+        if factory.ad.key in reasons:
+            _pause(state, factory, "its files were not all restored", report)
+    held = set(map(keys.of_job, report.held))
+    for key in kinds.with_all_nodes(table, set(keys.jobs_among(reasons))):
+        if (job := state.job(key)).status not in codes.FINISHED and not lifecycle.is_waiting_for_input(job):
+            lacks = printable(reasons[key].path[:200]) if key in reasons else "another node's files"
+            reason = f"jobqueue restore: this job lacks {lacks}"
+            state.apply(records.changes(key, lifecycle.hold_for_review(job, _now(image, options), reason)))
+            held.add(key)
+    report.held = keys.ids(held)
+
+
+def _concerns(state: State, file: Missing) -> bool:
+    owner = layout.owner_of(file.path)
+    return owner is None or owner in state
+
+
+def _now(image: SpoolImage, options: RestoreOptions) -> int:
+    # For a move the plan must come out the same each time, or a second attempt could not know its own work.
+    return int(image.manifest.time if options.is_move else time.time())
+
+
+def _pause(state: State, factory: Factory, reason: str, report: RestoreReport) -> None:
+    if not factory.paused:
+        state.apply(records.changes(factory.ad.key, lifecycle.pause_factory(f"jobqueue restore: {reason}")))
+        report.paused_factories.append(factory.cluster)
+        report.warnings.append(f"factory {factory.cluster} is paused: {reason}")

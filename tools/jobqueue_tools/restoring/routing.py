@@ -1,0 +1,140 @@
+"""Where each file of a copy goes: into the new spool, or to the place that its schedd's configuration names."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from jobqueue.arguments import argument
+from jobqueue.spool import layout
+from jobqueue.spool.alternate import KNOB, alternate_spools
+from jobqueue.spool.settings import CREDENTIAL_KNOBS, Settings
+from jobqueue.text import counted, some_of
+from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.archive.manifest import OUTSIDE, Entry, Missing, with_parents
+from jobqueue_tools.restoring.destination import Destination
+
+
+class Routes:
+    """Nothing outside the spool is overwritten. What cannot go to its place stays in the spool, under ``OUTSIDE``."""
+
+    def __init__(
+        self, image: SpoolImage, destination: Destination, map_paths: Mapping[str, str], *, is_move: bool
+    ) -> None:
+        origin = image.manifest.origin
+        self._origin, self._was, self._spool = origin, Settings(origin.settings), destination.path
+        is_in_place = not is_move and str(destination.path) == origin.path
+        # A trial in some other folder must not write where the real schedd keeps its files.
+        self._now = destination.settings_with(origin) if is_in_place else destination.spool.settings
+        self._takes_origins_place = is_in_place or is_move
+        self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in map_paths.items()}
+        self.old_alternates = alternate_spools(image.state, self._was)
+        self.new_alternates = alternate_spools(image.state, self._now)
+        # For each path in the copy, the folder under which it is written and its entry there.
+        self.targets: dict[str, tuple[Path, Entry]] = {}
+        self.elsewhere: set[str] = set()
+        self.in_the_way: list[Missing] = []
+        self._unplaced: list[str] = []
+        self._defaulted: set[str] = set()
+        sandboxes = defaultdict[tuple[str, str], list[Entry]](list)
+        for entry in image.manifest.entries:
+            if (job := layout.owner_of(entry.path)) and job in self.new_alternates:
+                sandboxes[self.new_alternates[job], layout.group_of(entry.path)].append(entry)
+            elif entry.owner or not entry.path.startswith(OUTSIDE):  # the others were made up
+                self._route(entry)
+        for (root, _), entries in sandboxes.items():
+            self._route_sandbox(Path(root), entries)
+
+    def entries_by_root(self) -> dict[Path, list[Entry]]:
+        """The spool is always among them."""
+        found: dict[Path, dict[str, Entry]] = {self._spool: {}}
+        for root, entry in self.targets.values():
+            found.setdefault(root, {})[entry.path] = entry
+        return {root: list(with_parents(entries, Entry).values()) for root, entries in found.items()}
+
+    def warnings(self) -> Iterator[str]:
+        if self._unplaced:
+            yield (
+                f"{counted(len(self._unplaced), 'file')} from outside the spool went to {self._spool / OUTSIDE}, since "
+                f"the place is taken, or was not named with {argument('map_paths')}: {some_of(self._unplaced, 4)}"
+            )
+        if self.old_alternates and KNOB not in self._now.knobs:
+            self._defaulted.add(KNOB)
+        for knob in sorted(self._defaulted):
+            yield f"{knob} was {self._was.text(knob)}, and is not known here, so its files go into the spool"
+
+    def _route(self, entry: Entry) -> None:
+        is_outside = entry.path.startswith(OUTSIDE + "/")
+        was_at = entry.path.removeprefix(OUTSIDE) if is_outside else f"{self._origin.path}/{entry.path}"
+        wanted = self._history_place(was_at) or (self._included_place(was_at) if is_outside else None)
+        if wanted and wanted[1].is_relative_to(self._spool):
+            self._send(entry, self._spool, str(wanted[1].relative_to(self._spool)))
+        elif wanted and _is_free(*wanted):
+            self._send(entry, wanted[0], str(wanted[1].relative_to(wanted[0])))
+            self.elsewhere.add(str(wanted[0] / wanted[1].relative_to(wanted[0]).parts[0]))
+        elif not (wanted and _is_there(entry, wanted[1])):
+            is_unplaced = is_outside or wanted is not None
+            self._send(entry, self._spool, OUTSIDE + was_at if is_unplaced else entry.path)
+            if is_unplaced and entry.kind != "directory":
+                self._unplaced.append(was_at)
+
+    def _route_sandbox(self, root: Path, entries: list[Entry]) -> None:
+        """Whole or not at all, since nothing is written into a folder that a user owns."""
+        group = entries[0].path
+        if root == self._spool or _is_free(root, root / group):
+            for entry in entries:
+                self._send(entry, root, entry.path)
+            self.elsewhere |= {str(root)} - {str(self._spool)}
+        elif not all(_is_there(entry, root / entry.path) for entry in entries):
+            for entry in entries:
+                self._send(entry, self._spool, f"{OUTSIDE}{root}/{entry.path}")
+            reason = f"{root / group} exists and differs, so the copy's is in {self._spool / OUTSIDE}"
+            self.in_the_way.append(Missing.at(group, reason))
+
+    def _send(self, entry: Entry, root: Path, path: str) -> None:
+        self.targets[entry.path] = (root, entry if path == entry.path else entry.model_copy(update={"path": path}))
+
+    def _history_place(self, was_at: str) -> tuple[Path, Path] | None:
+        """The folder to write under, and the whole path."""
+        folder, _, name = was_at.rpartition("/")
+        for knob, default in layout.HISTORY_KNOBS.items():
+            old = self._was.text(knob) or f"{self._origin.path}/{default}"
+            old_folder, _, old_name = os.path.normpath(old).rpartition("/")
+            if folder == old_folder and layout.is_history(name, old_name):
+                new = self._now.path(knob) or self._spool / (old_name if folder == self._origin.path else default)
+                if knob not in self._now.knobs and folder != self._origin.path:
+                    self._defaulted.add(knob)
+                return new.parent, new.with_name(new.name + name.removeprefix(old_name))
+        return None
+
+    def _included_place(self, was_at: str) -> tuple[Path, Path] | None:
+        moved = {
+            os.path.normpath(old): os.path.normpath(new)
+            for knob in CREDENTIAL_KNOBS
+            if (old := self._was.text(knob)) and (new := self._now.text(knob))
+        }
+        stays = {path: path for path in self._origin.included} if self._takes_origins_place else {}
+        for prefixes in (moved, self._mapped, stays):
+            for old in sorted(prefixes, key=len, reverse=True):
+                if was_at == old or was_at.startswith(old + "/"):
+                    top = Path(prefixes[old])
+                    # A folder that exists is written into, since it may be a mount point or a link.
+                    root = top if top.is_dir() and was_at != old else top.parent
+                    return root, Path(prefixes[old] + was_at[len(old) :])
+        return None
+
+
+def _is_free(root: Path, path: Path) -> bool:
+    """Nothing is there, and no link or file lies on the way to it."""
+    between = (parent for parent in path.parents if parent != root and parent.is_relative_to(root))
+    is_open = all(not os.path.lexists(one) or (one.is_dir() and not one.is_symlink()) for one in between)
+    return is_open and not os.path.lexists(path)
+
+
+def _is_there(entry: Entry, path: Path) -> bool:
+    if entry.kind == "directory":
+        return path.is_dir()
+    if entry.kind == "link":
+        return path.is_symlink() and os.readlink(path) == entry.target
+    status = path.lstat() if path.is_file() else None
+    return status is not None and status.st_size == entry.size and abs(status.st_mtime - entry.modified) < 1e-3
