@@ -39,11 +39,17 @@ def test_repository(stored, rotated, tmp_path):
     run("restore", repository, tmp_path / "back")
     assert (tmp_path / "back/history").read_bytes() == (ROTATED / "history").read_bytes()
     append(rotated, more := transaction("103 7.0 Later true"))
-    assert document("backup", rotated, repository)["log_bytes"] == len(more)
+    sent = document("backup", rotated, repository)
+    if stored.name == "1":
+        assert sent["log_bytes"] == len(more)
+    else:  # which knows that another spool wrote it
+        assert sent["timeline"] == 2
+    assert cli.ads(repository)["7.0"]["Later"] is True
 
 
 def test_a_chain_can_be_read_without_jobqueue(stored):
-    parts = sorted(path for path in stored.glob("repository/chains/0000000003/*.zst") if "-files-" not in path.name)
+    pieces = "chains/0000000003/*-s*.zst" if stored.name == "1" else "timelines/000001/0000000003/log-*.zst"
+    parts = sorted(stored.glob(f"repository/{pieces}"))
     assert b"".join(zstd.decompress(part.read_bytes()) for part in parts) == (ROTATED / "job_queue.log.3").read_bytes()
 
 
