@@ -1,68 +1,48 @@
-import contextlib
-import json
+import os
+import secrets
 import signal
-import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from jobqueue.spool.layout import Spool
+from jobqueue_replay.backup.storage import RepositoryUnavailableError, storage_at
+from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, run
-from tests.support.pool import TOOLS
-from tests.support.processes import eventually, free_port, is_listening
-from tests.support.spools import BEFORE_ACCIDENT, ROTATED, append, transaction, tree
-
-WEED = TOOLS / "seaweedfs/bin/weed"
+from tests.support.processes import eventually
+from tests.support.s3 import WEED, s3_server
+from tests.support.spools import (
+    BEFORE_ACCIDENT,
+    CLEAN,
+    ROTATED,
+    append,
+    sandbox,
+    spool_with,
+    transaction,
+    tree,
+    with_sandboxes,
+)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     if not WEED.exists():
         pytest.skip("seaweedfs is not installed; `make test-schedd` installs it")
+    with s3_server(tmp_path_factory.mktemp("s3")) as process:
+        yield process
+
+
+@pytest.fixture
+def bucket(server):
     import fsspec
 
-    home, port = tmp_path_factory.mktemp("s3"), free_port()
-    keys = {"accessKey": "dummy", "secretKey": "dummy"}
-    (home / "s3.json").write_text(
-        json.dumps({"identities": [{"name": "test", "credentials": [keys], "actions": ["Admin"]}]})
-    )
-    ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
-    command = [WEED, "server", f"-dir={home}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *ports, "-master.telemetry=false"]
-    command += [
-        "-master.volumeSizeLimitMB=64",
-        "-volume.max=50",
-        "-volume.minFreeSpace=0",
-        "-s3",
-        "-s3.ip.bind=127.0.0.1",
-    ]
-    command += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0", f"-s3.config={home}/s3.json"]
-    environment = {
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "NO_PROXY": "127.0.0.1",
-    }
+    return fsspec.filesystem("s3", use_listings_cache=False)
 
-    def bucket_is_made():
-        assert process.poll() is None, (home / "log").read_text()[-2000:]
-        with contextlib.suppress(OSError):
-            if is_listening(port):
-                fsspec.filesystem("s3", skip_instance_cache=True).mkdir("backups")
-                return True
-        return False
 
-    with (
-        pytest.MonkeyPatch.context() as monkeypatch,
-        (home / "log").open("wb") as log,
-        subprocess.Popen(command, cwd=home, stdout=log, stderr=log) as process,
-    ):
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
-        try:
-            eventually(bucket_is_made)
-            yield process
-        finally:
-            process.kill()
+@pytest.fixture
+def repo(server):
+    return f"s3://backups/{secrets.token_hex(4)}"
 
 
 def test_backup_verify_restore_and_prune(server, busy, tmp_path):
@@ -94,3 +74,69 @@ def test_follow_goes_on_after_the_server_was_away(server, clean):
         server.send_signal(signal.SIGCONT)
         eventually(lambda: has_step(3))
     assert [span["complete"] for span in document("backups", "list", "s3://backups/followed")["spans"]] == [True, False]
+
+
+def test_more_keys_than_one_listing_gives(bucket, repo, clean, plain_and_encrypted):
+    with Shipper(Spool.at(clean), repo) as shipper:
+        for step in range(1050):
+            append(clean, transaction(f"103 1.0 Step {step}"))
+            chain, _ = shipper.log.ship()
+        shipper.files.ship(chain, chain.end, None)
+    assert len(bucket.find(repo)) > 1050
+    assert cli.ads(repo)["1.0"]["Step"] == 1049
+    assert document("backups", "prune", repo, "--keep", "1")["merged"] > 1000
+    assert len(bucket.find(repo)) < 20
+    run("backups", "verify", repo)
+
+
+def test_a_piece_that_is_uploaded_in_parts(bucket, repo, tmp_path, plain_and_encrypted):
+    noise = b"".join(b'103 1.0 Noise%d "%s"\n' % (i, os.urandom(1 << 20).hex().encode()) for i in range(17))
+    run("backup", spool := spool_with(tmp_path / "spool", CLEAN.partition(b"105 ")[0] + noise), repo)
+    (first,) = bucket.glob(f"{repo}/timelines/*/*/log-00000000000000-*")
+    assert bucket.info(first)["ETag"].strip('"').endswith("-3")  # how S3 marks an object of three parts
+    assert document("backups", "list", repo)["spans"][0]["last_offset"] == (spool / "job_queue.log").stat().st_size
+    run("backups", "verify", repo)
+
+
+def test_of_many_that_create_one_name_one_wins(repo):
+    storage = storage_at(repo)
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(lambda number: storage.put_new("claim", b"%d" % number), range(8)))
+    assert (won.count(True), storage.get("claim")) == (1, b"%d" % won.index(True))
+
+
+def test_one_writer_and_timelines(repo, tmp_path):
+    with Shipper(Spool.at(spool := with_sandboxes(tmp_path / "spool", 2)), repo) as shipper:
+        shipper.ship()
+        assert cli.refusal("backup", spool, repo)["code"] == "locked"
+    run("restore", repo, tmp_path / "new")
+    assert document("backup", tmp_path / "new", repo)["timeline"] == 2
+    assert cli.refusal("backup", spool, repo)["code"] == "superseded"
+    assert document("backups", "prune", repo, "--keep", "1")["kept"] == [2]
+    run("backups", "verify", repo)
+    run("restore", repo, tmp_path / "back")
+    assert (sandbox(tmp_path / "back", 2) / "input").read_text() == "of 2.0"
+
+
+def test_folder_markers_are_no_other_repository(bucket, repo, clean):
+    for marker in ("/", "/timelines/", "_$folder$"):
+        bucket.call_s3("put_object", Bucket="backups", Key=repo.removeprefix("s3://backups/") + marker, Body=b"")
+    run("backup", clean, repo)
+    run("backups", "verify", repo)
+
+
+def test_a_stalled_server_is_an_error_and_holds_up_no_stop(server, repo, clean):
+    storage = storage_at(repo)
+    asks = [storage.names, storage.children, lambda: storage.get("a"), lambda: storage.put("b", os.urandom(8 << 20))]
+    with cli.running("backup", clean, repo + "-followed", "--follow") as follower, ThreadPoolExecutor(4) as pool:
+        eventually(lambda: run("backups", "status", repo + "-followed", code=None).exit_code == 0)
+        server.send_signal(signal.SIGSTOP)
+        try:
+            asked = list(map(pool.submit, asks))
+            append(clean, transaction("103 1.0 Step 1"))
+            follower.terminate()
+            assert follower.wait(120) == 143
+            assert not any(one.done() for one in asked)  # so it did not wait for its own requests either
+            assert [type(one.exception(120)) for one in asked] == [RepositoryUnavailableError] * 4
+        finally:
+            server.send_signal(signal.SIGCONT)

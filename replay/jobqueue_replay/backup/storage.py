@@ -222,9 +222,13 @@ class Remote(Storage):
             self._system.pipe_file(self._path(name), data, **self._upload_options(data))
 
     def put_new(self, name: str, data: bytes) -> bool:
-        with self._reaching(Exception), suppress(FileExistsError):
-            self._system.pipe_file(self._path(name), data, mode="create", **self._upload_options(data))
-            return True
+        with self._reaching(Exception):
+            try:
+                self._system.pipe_file(self._path(name), data, mode="create", **self._upload_options(data))
+                return True
+            except OSError:  # s3fs makes a FileExistsError only of Amazon's own wording
+                if not self._system.isfile(self._path(name)):
+                    raise
         return self.get(name) == data  # the client may have sent it twice
 
     def delete(self, name: str) -> None:
