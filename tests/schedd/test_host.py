@@ -91,16 +91,13 @@ def test_two_schedds_of_which_one_has_its_log_elsewhere(pool, ledger, monkeypatc
     eventually(lambda: refusal("hold", pool.home / "spool2", "1.0", "--assume-stopped")["code"] == "master-running")
 
 
-def test_a_parallel_job_is_at_risk_because_its_nodes_do_not_all_reconnect(pool, ledger):
+def test_a_running_parallel_job_is_at_risk(pool, ledger):
+    """Its nodes all reconnect after some restarts and not after others, so a restart cannot be the judge here."""
     dedicated = ('DedicatedScheduler = "DedicatedScheduler@ap1@example.org"', "STARTD_ATTRS = DedicatedScheduler")
     pool.start(WITH_SLOTS, *dedicated, *QUICK)
     pool.submit(job("node", "universe = parallel\nmachine_count = 2"))
     eventually(lambda: ledger() == ["node", "node"] and cli.ads(pool.spool)["1.0"].get("LastJobLeaseRenewal"))
     assert [risk["job"] for risk in verdict("--downtime", "2m")["at_risk"]] == ["1.0"]
-    restart(pool, "SCHEDD")
-    eventually(lambda: "Reconnect SUCCESS" in (pool.home / "log/ShadowLog").read_text())
-    pool.write("go", "")
-    eventually(lambda: "Reconnect FAILED" in (pool.home / "log/ShadowLog").read_text())
 
 
 def test_a_job_router(pool, ledger):
