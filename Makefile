@@ -28,9 +28,10 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed htcondor
+bench: .venv/.installed-dev htcondor servers
 	$(BIN)/python -m tests.benchmarks.commits
 	$(BIN)/python -m tests.benchmarks.following
+	$(BIN)/python -m tests.benchmarks.backups
 	$(BIN)/python -m tests.benchmarks.commands $(JOBS) $(ROUNDS)
 
 docs: .venv/.installed
