@@ -3,7 +3,8 @@
 from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model.factories import unfinished_factories
+from jobqueue.model import codes, lifecycle
+from jobqueue.model.factories import factory_of, unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
@@ -23,3 +24,14 @@ def spooled_paths(state: State) -> dict[str, str]:
         for path in filter(None, (factory.digest, factory.items)):
             found[layout.factory_file(factory.cluster, path)] = path
     return found
+
+
+def is_needed(state: State, place: str, path: str) -> bool:
+    """Would it be a loss if one of the ``spooled_paths`` were not there? Not if it is yet to come, or about to go."""
+    owner = layout.owner_of(place)
+    if owner is None or owner not in state or not path.endswith("/" + place):
+        return False
+    if not keys.is_job(owner):
+        return (factory := factory_of(state.ad(owner))) is not None and factory.unfinished
+    job = state.job(owner)
+    return not (job.status == codes.REMOVED or lifecycle.is_waiting_for_input(job) or lifecycle.may_leave(job))

@@ -49,6 +49,7 @@ def test_they_go_where_the_new_configuration_wants_them(old, copy, tmp_path):
     new = tmp_path / "new"
     plan = document("restore", copy, new / "spool", *knobs_of(new), "--map-path", f"{old}/etc={new}/etc", "--dry-run")
     assert not new.exists()
+    assert str(sandbox(new / "big", 2)) not in plan["missing_paths"]
     assert {f"{new}/big", f"{new}/done/jobs", f"{new}/oauth", f"{new}/etc"} <= set(plan["placed_outside"])
     run("restore", copy, new / "spool", *knobs_of(new), "--map-path", f"{old}/etc={new}/etc")
     assert files_in(new) == {name: text for name, text in files_in(old).items() if name != "done/other"}

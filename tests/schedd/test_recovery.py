@@ -60,3 +60,35 @@ def test_the_disk_dies_beside_a_backup(pool, tmp_path):
     assert promised <= {*pool.start(WITH_SLOTS).ids()}
     eventually(lambda: pool.ads(spooled)[spooled]["JobStatus"] == 4)
     assert [path.read_text() for path in pool.spool.glob("*/0/*/result")] == ["data"]
+
+
+def test_sandboxes_and_history_outside_the_spool_come_back_on_another_host(new_pool, pool, tmp_path, key, monkeypatch):
+    def knobs(one, word):
+        one.run("mkdir", one.home / word, check=True)
+        return f'ALTERNATE_JOB_SPOOL = ifThenElse(Big =?= true, "{one.home}/{word}", undefined)', (
+            f"HISTORY = {one.home}/log/{word}-history"
+        )
+
+    pool.start(*knobs(pool, "old"))
+    pool.write("job.sh", "#!/bin/sh\ncat input > result\n")
+    for name, extra in (("small", ""), ("big", "+Big = true\n"), ("removed", "")):
+        pool.write("input", name)
+        pool.submit(extra + WITH_INPUT, "-spool")
+    pool.output("condor_rm", "3")
+    eventually(lambda: [ad["JobStatus"] for ad in cli.ads(pool.spool).values()] == [1, 1])
+    assert [path.read_text() for path in pool.home.glob("old/2/0/*/input")] == ["big"]
+    monkeypatch.setenv("JOBQUEUE_CONFIGS", str(pool.home / "config"))
+    run("backup", pool.spool, tmp_path / "repo", "--key-file", key)
+    pool.crash()
+    for folder in ("spool", "old", "log"):
+        shutil.rmtree(pool.home / folder)
+
+    new = new_pool(pool.version)
+    new.start(*(there := knobs(new, "new"))).stop()
+    monkeypatch.setenv("JOBQUEUE_CONFIGS", str(new.home / "config"))
+    run("restore", tmp_path / "repo", new.spool, "--key-file", key)
+    new.start(WITH_SLOTS, *there)
+    eventually(lambda: [ad["JobStatus"] for ad in new.ads().values()] == [4, 4])
+    results = {str(path.relative_to(new.home).parents[2]): path.read_text() for path in new.home.glob("*/*/0/*/result")}
+    assert results == {"spool/1": "small", "new/2": "big"}
+    assert new.output("condor_history", "-af", "ClusterId") == "3\n"

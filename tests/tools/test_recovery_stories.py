@@ -55,7 +55,7 @@ def test_a_spool_whose_log_is_elsewhere_is_no_empty_destination(spool, clean):
 
 def test_a_log_named_alone_does_not_bring_its_directory_into_a_backup(spool, tmp_path):
     (spool / "spool_version").unlink()
-    sent = document("backup", spool / "job_queue.log", tmp_path / "repo")
+    sent = document("backup", spool / "job_queue.log", tmp_path / "repo", code=1)
     assert (sent["files"], len(sent["warnings"])) == (0, 1)
     assert "not in the spool" in run("backups", "verify", tmp_path / "repo", code=1).stderr
 

@@ -8,12 +8,13 @@ from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
-from jobqueue.model import cluster_counter, codes
+from jobqueue.model import cluster_counter, codes, lifecycle
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
+from jobqueue.text import some_of
 from jobqueue_replay.archive.manifest import Manifest
 from jobqueue_replay.salvage.reader import Salvage
 
@@ -33,26 +34,53 @@ def learn_from_last_log(manifest: Manifest, state: State, log: LogFile) -> None:
     _note(manifest, left, (one.cluster for one in factories(state) if one.unfinished and one.cluster not in progress))
 
 
-def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> None:
-    """From what is left of the same queue in the spool that it is restored to: old or damaged logs, and ``history``."""
-    for path in filter(lambda path: path.name.startswith(spool.log.name), spool.log.parent.iterdir()):
-        with suppress(UnreadableError), LogFile.open(path) as log:
-            if log.is_of_queue(manifest.position):
-                manifest.last_generation = max(manifest.last_generation, log.generation)
-                learn_from_lines(manifest, state, lines_after(manifest.position, log))
-    waiting, left = unfinished(state), set()
+def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> list[str]:
+    """From the logs, ``history`` and sandboxes that are left where the queue is restored to. Returns warnings."""
+    for path in spool.log.parent.iterdir() if spool.log.parent.is_dir() else ():
+        if path.name.startswith(spool.log.name):
+            with suppress(UnreadableError), LogFile.open(path) as log:
+                if log.is_of_queue(manifest.position):
+                    manifest.last_generation = max(manifest.last_generation, log.generation)
+                    learn_from_lines(manifest, state, lines_after(manifest.position, log))
+    files = spool.sandboxes() | spool.cluster_files() if spool.directory.is_dir() else {}
+    first_unknown = cluster_counter.stored(state)
+    later = {owner for owner in files.values() if owner not in state and keys.numbers(owner)[0] >= first_unknown}
+    waiting, left, seen = unfinished(state), set(), set(files.values())
     for gone in departures(spool):
-        manifest.next_cluster = max(manifest.next_cluster, min(keys.numbers(gone.key)[0] + 1, cluster_counter.HIGHEST))
+        seen.add(gone.key)
         if gone.key in waiting:
             job = state.job(gone.key)
             if gone.global_id == job.raw("GlobalJobId") and gone.time >= (job.integer("EnteredCurrentStatus") or 0):
                 left.add(gone.key)
     _note(manifest, left, ())
+    learn_from_ids(manifest, state, seen)
+    if not later:
+        return []
+    clusters = some_of(list(map(str, sorted(keys.cluster_numbers(later)))))
+    return [
+        f"{spool.directory} has files of clusters that came after this copy: {clusters}. Their jobs are not restored. "
+        "Save the files that are wanted, before condor_preen deletes them"
+    ]
+
+
+def learn_from_ids(manifest: Manifest, state: State, seen: set[Key]) -> None:
+    """From jobs that are known to have existed: their ids have been given out, and their factories have made them."""
+    progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
+    ids = list(map(keys.numbers, seen))
+    highest = max((cluster for cluster, _ in ids), default=0)
+    manifest.next_cluster = max(manifest.next_cluster, min(highest + 1, cluster_counter.HIGHEST))
+    _note(manifest, set(), {cluster for cluster, proc in ids if proc >= progress.get(cluster, proc + 1)})
 
 
 def unfinished(state: State) -> set[Key]:
     table = JobTable(state)
     return set(table.without_status(*codes.FINISHED).keys)
+
+
+def staying(state: State) -> set[Key]:
+    """The jobs that a schedd's next start keeps: the unfinished, and those whose output waits for its owner."""
+    completed = JobTable(state).with_status(codes.COMPLETED)
+    return unfinished(state) | {job.key for job in completed if not lifecycle.may_leave(job)}
 
 
 def lines_after(position: Position, log: LogFile) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ from jobqueue_replay.times import LAST_SECOND, LogOffset, ReplayTarget
 
 # A file from outside the spool has this, and then its absolute path. condor_preen spares such a folder.
 OUTSIDE = f"{LOG_NAME}.outside"
+ABSENT = "it is needed, and is not in the spool. It has gone, or an ALTERNATE_JOB_SPOOL that is not known here has it"
 
 
 class Ownership(BaseModel):

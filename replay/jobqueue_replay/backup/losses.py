@@ -15,7 +15,7 @@ from jobqueue_replay.backup.saved_files import files_at
 
 
 def loss_between(repository: Repository, older: Chain, had: set[Key], newer: Chain, has: set[Key]) -> str | None:
-    """``had`` are the unfinished jobs that one chain ends with, and ``has`` the jobs that the next starts with."""
+    """``had`` are the jobs that should outlast one chain, and ``has`` the jobs that the next starts with."""
     vanished = had - has
     if vanished and (not older.is_closed or newer.generation != older.generation + 1):
         # Some of the log was never seen, and jobs may have left there in the usual way.

@@ -1,6 +1,7 @@
 """A backup repository: its marker, its timelines, and the history that they make. docs/formats.md describes it."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal, Self
 
@@ -63,14 +64,24 @@ class Repository:
 
     @cached_property
     def timelines(self) -> list[Timeline]:
-        """Oldest first."""
+        """Oldest first, as far as the one that the user has named."""
+        return self._read_timelines(self.last_timeline)
+
+    @cached_property
+    def all_timelines(self) -> list[Timeline]:
+        """Without the later ones, if their records are lost."""
+        with suppress(BadPieceError):
+            return self._read_timelines(None) if self.last_timeline else self.timelines
+        return self.timelines
+
+    def _read_timelines(self, last: int | None) -> list[Timeline]:
         if old := self.old_marker:
             writer = Copy(mark="", host=old.origin.host, path=old.origin.path, inode=0)
             claim = Claim(id="", birth=old.birth, queue="", writer=writer, origin=old.origin, time=0, upgraded=True)
             return [Timeline(self.vault, 1, claim, None, [])]
         numbers = numbers_in(self.vault)
         try:
-            timelines = [Timeline.read(self.vault, one) for one in numbers if one <= (self.last_timeline or one)]
+            timelines = [Timeline.read(self.vault, one) for one in numbers if one <= (last or one)]
         except BadPieceError:
             self._require_right_key()
             raise

@@ -55,6 +55,7 @@ class Claim(BaseModel):
     origin: Origin
     time: float
     upgraded: bool = False  # it goes on from the chains of version 1
+    superseding: bool = False  # it shut another copy out, and may know less than that did
 
     @property
     def start(self) -> Position:

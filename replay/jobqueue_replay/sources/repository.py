@@ -12,11 +12,12 @@ from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.later_changes import unfinished
-from jobqueue_replay.archive.manifest import Entry, Missing, Origin, with_parents
+from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_lines, staying
+from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing, Origin, with_parents
 from jobqueue_replay.backup import saved_files
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.contents import Contents
@@ -90,7 +91,20 @@ class RepositorySource(Source):
         image = imaging.assemble(self, request, queue, reached, files)
         if request.at is not None:
             imaging.learn_later_changes(image, self, self._readable_since(queue.position))
+        self._learn_from_other_timelines(image)
         return image
+
+    def _learn_from_other_timelines(self, image: SpoolImage) -> None:
+        """A later one knows what became of the queue. One that was shut out has at least used up ids."""
+        manifest, current = image.manifest, self._repository.current
+        for timeline in self._repository.all_timelines:
+            is_later = timeline.number > current.number
+            if timeline.chains and (is_later or (current.claim.superseding and timeline.number < current.number)):
+                manifest.last_generation = max(manifest.last_generation, *timeline.chains)
+                with timeline.chains[max(timeline.chains)].open_log().log as log:
+                    learn_from_lines(manifest, image.state if is_later else State(), log.blocks(0, log.size))
+                    if is_later and log.size:
+                        learn_from_last_log(manifest, image.state, log)
 
     def list_files(self, queue: ReplayResult) -> list[Entry]:
         position = (queue.position.generation, queue.position.offset)
@@ -120,7 +134,18 @@ class RepositorySource(Source):
         is_later = saved.position > (queue.position.generation, queue.position.offset)
         needed = spooled_paths(queue.state) if saved.just_deleted and not is_later else {}
         gone = (entry for name, old in saved.just_deleted.items() if is_later or name in needed for entry in old)
-        return imaging.of_queue([*saved.entries(), *gone], queue.state)
+        entries = {entry.path: entry for entry in (*self._last_copies(saved), *saved.entries(), *gone)}
+        return imaging.of_queue(entries.values(), queue.state)
+
+    def _last_copies(self, saved: SavedFiles) -> list[Stored]:
+        """Of what had vanished from the spool although it was needed. It stays in ``missing``, as it may be stale."""
+        absent = {one.path for one in (saved.last.missing if saved.last else ()) if one.reason == ABSENT}
+        with suppress(UnreadableError):
+            if owners := set(filter(None, map(layout.owner_of, absent))):
+                earlier = [chain for number, chain in self._chains.items() if number <= saved.generation]
+                groups = saved_files.last_files_of(earlier, owners).groups
+                return [entry for name in absent for entry in groups.get(name, ())]
+        return []
 
     def _out_of_date(self, queue: ReplayResult, saved: SavedFiles) -> Iterator[Missing]:
         """The sandboxes that were filled after the files were last saved."""
@@ -193,7 +218,7 @@ class RepositorySource(Source):
             for older, newer in pairwise(list(self._chains.values())[-2:]):
                 previous = replay(self.generation(older.generation).whole())
                 start = set(replay(self.current, base_end(self.current)).state.job_keys())
-                if loss := loss_between(self._repository, older, unfinished(previous.state), newer, start):
+                if loss := loss_between(self._repository, older, staying(previous.state), newer, start):
                     at = argument("at", str(previous.position))
                     return [f"{loss}. To get them back, restore with {at}, or use undelete"]
         return []

@@ -6,20 +6,23 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from pathlib import PurePosixPath
 
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
 from jobqueue.spool import layout
+from jobqueue.spool.alternate import alternate_spools
+from jobqueue.spool.job_files import is_needed, spooled_paths
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.files import SpoolFiles, origin_of
-from jobqueue_replay.archive.manifest import Entry, Missing
+from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing
 from jobqueue_replay.archive.reading import CHUNK_BYTES, BadFileError, OpenFile
 from jobqueue_replay.backup import saved_files, version1
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.contents import is_small_data, pack_named
 from jobqueue_replay.backup.listing import Chunk, Groups, Listing, SavedFiles, Stored, without_kept_chunks
 from jobqueue_replay.documents import serialized
-from jobqueue_tools.backups.alternates import Alternates
+from jobqueue_tools.backups.live_queue import LiveQueue
 from jobqueue_tools.backups.packing import Packer, worth_keeping
 from jobqueue_tools.backups.writer import TimelineWriter
 
@@ -31,7 +34,7 @@ _MOST_MISSING_IN_HEAD = 1000
 class FileShipper:
     def __init__(self, spool: Spool, writer: TimelineWriter, included: list[str], log: os.stat_result) -> None:
         self._spool, self._writer, self._included, self._log = spool, writer, included, log
-        self._alternates = Alternates(spool)
+        self._queue = LiveQueue(spool, writer.timeline.claim)
         self._saved: SavedFiles | None = None
         self._chain: Chain | None = None
         self._packer = Packer(writer.timeline, 0)
@@ -42,7 +45,7 @@ class FileShipper:
         self.warnings: list[str] = []
 
     def close(self) -> None:
-        self._alternates.close()
+        self._queue.close()
 
     def ship(self, chain: Chain, offset: int, clusters: set[int] | None) -> None:
         """Look at the files of some clusters, or at all. After an error, the next call takes stock again."""
@@ -62,11 +65,12 @@ class FileShipper:
         if top is None:
             chunks = (chunk for entry in saved.entries() for chunk in entry.chunks if chunk not in self._lost)
             self._packer.known = worth_keeping(chunks) if complete else {chunk.digest: chunk for chunk in chunks}
-        files = SpoolFiles(
-            self._spool, alternates=self._alternates.now(), included=self._included, meanwhile=self.meanwhile
-        )
+        state = self._queue.now()
+        alternates, needed = alternate_spools(state, self._spool.settings), spooled_paths(state)
+        files = SpoolFiles(self._spool, alternates=alternates, included=self._included, meanwhile=self.meanwhile)
         before = {name: old for name, old in saved.groups.items() if _is_under(name, top)}
         found = self._send_files(files, top, before, None if complete else chain)
+        self._note_absent(files, {place: path for place, path in needed.items() if _is_under(place, top)}, found)
         changes: Groups = {name: now for name, now in found.items() if complete or now != before.get(name)}
         if not complete:
             changes = {name: without_kept_chunks(now, before.get(name, [])) for name, now in changes.items()}
@@ -103,6 +107,14 @@ class FileShipper:
         self._writer.head.missing = missing[:_MOST_MISSING_IN_HEAD]
         if top is None:
             self._writer.head.files_time = began
+
+    def _note_absent(self, files: SpoolFiles, needed: dict[str, str], found: Groups) -> None:
+        """What the queue needed before the files were looked at, still needs, and does not have."""
+        state, known = self._queue.now(), {one.path for one in files.missing}
+        for place, path in needed.items():
+            is_named = not known.isdisjoint((place, *map(str, PurePosixPath(place).parents))) if known else False
+            if place not in found and not is_named and is_needed(state, place, path):
+                files.leave_out(place, ABSENT)
 
     def _forget_unlisted(self, before: Groups, found: Groups) -> None:
         """What a listing has stopped naming may be pruned at once. Forgetting too much only costs a second copy."""

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import pairwise
 
 from jobqueue.errors import JobQueueError
 from jobqueue.log.keys import Key
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import replay
-from jobqueue_replay.archive.later_changes import unfinished
+from jobqueue_replay.archive.later_changes import staying
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.contents import get_holder, is_small_data, replacements
 from jobqueue_replay.backup.listing import Chunk, Listing
@@ -40,12 +41,12 @@ class Inspector:
 
     def losses(self, chains: list[Chain]) -> dict[Chain, str]:
         """Of jobs, between each of some chains and the next one whose log is sound."""
-        found, last = {}, None
-        for chain in chains:
-            if jobs := self._replay(chain):
-                if last and (loss := loss_between(self._repository, *last, chain, jobs[0])):
-                    found[last[0]] = loss
-                last = chain, jobs[1]
+        found, replayed = {}, [(chain, jobs) for chain in chains if (jobs := self._replay(chain))]
+        for (older, (_, had)), (newer, (has, _)) in pairwise(replayed):
+            if older.timeline != newer.timeline and (newest := had - has and self._replay(self._chains[-1])):
+                has = has | newest[0]  # a later restore may have brought them back
+            if loss := loss_between(self._repository, older, had, newer, has):
+                found[older] = loss
         return found
 
     def health(self, chain: Chain) -> Health:
@@ -109,12 +110,12 @@ class Inspector:
         self._holders.update(zip(new, in_order(fault_of, new), strict=True))
 
     def _replay(self, chain: Chain) -> tuple[set[Key], set[Key]] | None:
-        """The jobs that it starts with, and the unfinished ones that it ends with."""
+        """The jobs that it starts with, and those at its end that a schedd would keep."""
         self._log_faults[chain] = []
         with _noting(self._log_faults[chain]):
             generation = generation_of(chain, self._chains)
             with generation.log as log:
-                return {*replay(generation.whole(), base_end(log)).state.job_keys()}, unfinished(replay(log).state)
+                return {*replay(generation.whole(), base_end(log)).state.job_keys()}, staying(replay(log).state)
         return None
 
 

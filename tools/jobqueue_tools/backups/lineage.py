@@ -51,6 +51,7 @@ def timeline_for(
         f"this spool starts timeline {last.number + 1}. Timeline {last.number}, of {last.claim.writer}, "
         f"can be read as {repository.location}@{last.number}, and takes no more backups"
     )
+    claim.superseding = supersede
     return claim_timeline(repository, last.number + 1, claim), warning
 
 

@@ -1,6 +1,7 @@
 """``backups verify``."""
 
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,12 +10,12 @@ from pydantic import BaseModel
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.backup import saved_files, version1
-from jobqueue_replay.backup.lease import lease_of_timeline
+from jobqueue_replay.backup.lease import LEASE_SECONDS, lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.vault import BadPieceError
 from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.sources.source import ImageRequest
-from jobqueue_replay.times import LogOffset
+from jobqueue_replay.times import LogOffset, format_duration
 from jobqueue_tools.backups.health import Inspector
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 from jobqueue_tools.restoring.restore import restore_with
@@ -70,6 +71,11 @@ def _check_pieces(repository: Repository, report: VerifyReport) -> None:
     last = repository.timelines[-1:]
     if last and not last[0].has_caught_up and not lease_of_timeline(repository.vault, last[0].number).holder():
         report.faults.append(f"the first backup of timeline {last[0].number} did not finish")
+    if last and (holder := lease_of_timeline(repository.vault, last[0].number).holder()):
+        if last[0].head and last[0].head.trouble:
+            report.faults.append(f"the running backup is stuck: {last[0].head.trouble}")
+        elif (silence := time.time() - holder.time) > LEASE_SECONDS:
+            report.faults.append(f"the running backup has written nothing for {format_duration(silence)}")
 
 
 def _trial_restore(repository: Repository, location: str) -> RestoreReport:

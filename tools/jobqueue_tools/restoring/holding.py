@@ -10,7 +10,7 @@ from jobqueue.model.factories import Factory, factories, unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
-from jobqueue.spool.job_files import sandboxed_jobs, spooled_paths
+from jobqueue.spool.job_files import is_needed, sandboxed_jobs, spooled_paths
 from jobqueue.text import printable
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Missing
@@ -44,16 +44,16 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport)
             _pause(state, factory, reason, report)
 
 
-def absent_sandboxes(image: SpoolImage, options: RestoreOptions) -> list[Missing]:
-    """Those that unfinished jobs run from, and that are neither in the copy nor where the log now says."""
+def absent_files(image: SpoolImage, options: RestoreOptions) -> list[Missing]:
+    """The sandboxes and factories' files that are needed, and are neither in the copy nor where the log now says."""
     carried = {entry.path for entry in image.manifest.entries} | {one.path for one in image.missing}
-    absent = []
-    for key, path in sandboxed_jobs(image.state).items():
-        place, job = layout.sandbox_of(*keys.numbers(key)), image.state.job(key)
-        is_needed = job.status != codes.REMOVED and not lifecycle.is_waiting_for_input(job)
-        if place not in carried and is_needed and (options.is_trial or not os.path.isdir(path)):
-            absent.append(Missing.at(place, "the job runs from this sandbox, and the copy does not have it"))
-    return absent
+    return [
+        Missing.at(place, "it is needed, and the copy does not have it")
+        for place, path in spooled_paths(image.state).items()
+        if place not in carried
+        and is_needed(image.state, place, path)
+        and (options.is_trial or not os.path.exists(path))
+    ]
 
 
 def hold_jobs_without_files(

@@ -91,12 +91,13 @@ def place(
     for path, _ in directories:
         disk.make_directory(path, 0o700)
     written: dict[str, Path | None] = {}
+    known = len(files.missing)  # those that join it from here on have turned out bad while they were copied
     with progress.task("Copying files", sum(entry.size for _, entry in listed)) as advance:
         for entry, content in files.contents:
             written[entry.path] = target = path_of(entry)
             if target:
                 _write_proven(target, rewrite(entry, content), accounts.of(entry, is_file=True), entry, advance)
-    for bad in filter(None, (written.get(one.entry_path) for one in files.missing)):
+    for bad in filter(None, (written.get(one.entry_path) for one in files.missing[known:])):
         disk.discard(bad)
     for path, entry in listed:
         if entry.kind == "link":

@@ -18,7 +18,7 @@ from jobqueue_replay.sources.opening import is_repository, open_source
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import parse_target
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.holding import absent_sandboxes, hold_jobs_without_files, plan_jobs
+from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files, plan_jobs
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all
 from jobqueue_tools.restoring.placing import digest_of, holds
 from jobqueue_tools.restoring.planning import plan_checks, plan_needs
@@ -93,18 +93,19 @@ def restore_image(
     )
     routes = Routes(image, destination, options.relocation.map_paths, is_move=options.is_move)
     report.placed_outside = sorted(routes.elsewhere)
-    report.warnings += routes.warnings()
+    report.warnings += () if options.is_trial else routes.warnings()
     carried, alternates = {entry.path for entry in manifest.entries}, (routes.old_alternates, routes.new_alternates)
     relocator = Relocator(
         options.relocation, state, manifest.origin.path, carried, str(destination.path), changes, alternates
     )
     relocator.rewrite_log()
-    if not options.is_move and destination.path.is_dir() and destination.spool.log.parent.is_dir():
-        learn_from_destination(manifest, state, destination.spool)
+    if not options.is_move:
+        report.warnings += learn_from_destination(manifest, state, replace(destination.spool, settings=routes.settings))
     plan_jobs(image, options, report)
-    lacking = [*image.missing, *routes.in_the_way, *absent_sandboxes(image, options)]
+    lacking = [*image.missing, *routes.in_the_way, *absent_files(image, options)]
     hold_jobs_without_files(image, lacking, options, report)
     plan_needs(image, destination, relocator.new_spool, report)
+    report.missing_paths = [path for path in report.missing_paths if not routes.brings(path)]
     plan_checks(image, destination, routes.entries_by_root(), options, report)
 
     if not options.dry_run:

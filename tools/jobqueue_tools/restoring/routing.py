@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from jobqueue.arguments import argument
@@ -25,11 +26,12 @@ class Routes:
         self._origin, self._was, self._spool = origin, Settings(origin.settings), destination.path
         is_in_place = not is_move and str(destination.path) == origin.path
         # A trial in some other folder must not write where the real schedd keeps its files.
-        self._now = destination.settings_with(origin) if is_in_place else destination.spool.settings
+        self.settings = destination.settings_with(origin) if is_in_place else destination.spool.settings
+        self._is_in_place, self._carried = is_in_place, {entry.path for entry in image.manifest.entries}
         self._takes_origins_place = is_in_place or is_move
         self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in map_paths.items()}
         self.old_alternates = alternate_spools(image.state, self._was)
-        self.new_alternates = alternate_spools(image.state, self._now)
+        self.new_alternates = alternate_spools(image.state, self.settings)
         # For each path in the copy, the folder under which it is written and its entry there.
         self.targets: dict[str, tuple[Path, Entry]] = {}
         self.elsewhere: set[str] = set()
@@ -52,13 +54,21 @@ class Routes:
             found.setdefault(root, {})[entry.path] = entry
         return {root: list(with_parents(entries, Entry).values()) for root, entries in found.items()}
 
+    def brings(self, path: str) -> bool:
+        """Is something of the copy written there?"""
+        return path in self._written
+
+    @cached_property
+    def _written(self) -> set[str]:
+        return {f"{root}/{entry.path}" for root, entry in self.targets.values()}
+
     def warnings(self) -> Iterator[str]:
         if self._unplaced:
             yield (
                 f"{counted(len(self._unplaced), 'file')} from outside the spool went to {self._spool / OUTSIDE}, since "
                 f"the place is taken, or was not named with {argument('map_paths')}: {some_of(self._unplaced, 4)}"
             )
-        if self.old_alternates and KNOB not in self._now.knobs:
+        if self.old_alternates and KNOB not in self.settings.knobs:
             self._defaulted.add(KNOB)
         for knob in sorted(self._defaulted):
             yield f"{knob} was {self._was.text(knob)}, and is not known here, so its files go into the spool"
@@ -67,7 +77,9 @@ class Routes:
         is_outside = entry.path.startswith(OUTSIDE + "/")
         was_at = entry.path.removeprefix(OUTSIDE) if is_outside else f"{self._origin.path}/{entry.path}"
         wanted = self._history_place(was_at) or (self._included_place(was_at) if is_outside else None)
-        if wanted and wanted[1].is_relative_to(self._spool):
+        if wanted and self._is_in_place and not is_outside and self._has_grown_since(entry, wanted[1]):
+            self._send(entry, self._spool, OUTSIDE + was_at)
+        elif wanted and wanted[1].is_relative_to(self._spool):
             self._send(entry, self._spool, str(wanted[1].relative_to(self._spool)))
         elif wanted and _is_free(*wanted):
             self._send(entry, wanted[0], str(wanted[1].relative_to(wanted[0])))
@@ -77,6 +89,11 @@ class Routes:
             self._send(entry, self._spool, OUTSIDE + was_at if is_unplaced else entry.path)
             if is_unplaced and entry.kind != "directory":
                 self._unplaced.append(was_at)
+
+    def _has_grown_since(self, entry: Entry, history: Path) -> bool:
+        """Has a later form of a history file survived in the spool, under its own name or a rotated one?"""
+        later = (path for path in layout.with_rotated(history) if path == history or path.name not in self._carried)
+        return any(path.stat().st_size >= entry.size and path.stat().st_mtime > entry.modified for path in later)
 
     def _route_sandbox(self, root: Path, entries: list[Entry]) -> None:
         """Whole or not at all, since nothing is written into a folder that a user owns."""
@@ -101,8 +118,8 @@ class Routes:
             old = self._was.text(knob) or f"{self._origin.path}/{default}"
             old_folder, _, old_name = os.path.normpath(old).rpartition("/")
             if folder == old_folder and layout.is_history(name, old_name):
-                new = self._now.path(knob) or self._spool / (old_name if folder == self._origin.path else default)
-                if knob not in self._now.knobs and folder != self._origin.path:
+                new = self.settings.path(knob) or self._spool / (old_name if folder == self._origin.path else default)
+                if knob not in self.settings.knobs and folder != self._origin.path:
                     self._defaulted.add(knob)
                 return new.parent, new.with_name(new.name + name.removeprefix(old_name))
         return None
@@ -111,7 +128,7 @@ class Routes:
         moved = {
             os.path.normpath(old): os.path.normpath(new)
             for knob in CREDENTIAL_KNOBS
-            if (old := self._was.text(knob)) and (new := self._now.text(knob))
+            if (old := self._was.text(knob)) and (new := self.settings.text(knob))
         }
         stays = {path: path for path in self._origin.included} if self._takes_origins_place else {}
         for prefixes in (moved, self._mapped, stays):
