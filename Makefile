@@ -32,6 +32,7 @@ bench: .venv/.installed-dev htcondor servers
 	$(BIN)/python -m tests.benchmarks.commits
 	$(BIN)/python -m tests.benchmarks.following
 	$(BIN)/python -m tests.benchmarks.backups
+	$(BIN)/python -m tests.benchmarks.failover
 	$(BIN)/python -m tests.benchmarks.commands $(JOBS) $(ROUNDS)
 
 docs: .venv/.installed

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from jobqueue.classad import syntax
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
-from jobqueue.log.file import LogFile
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
 from jobqueue.model.ad import Ad
@@ -75,10 +74,9 @@ class Queue(Readable):
 def read(source: StrPath, *, log: StrPath | None = None) -> Queue:
     """Read a spool directory or a log file (plain, gzip or zstd). Safe beside a live schedd; changes nothing."""
     spool = locate(source, log)
-    with LogFile.open(spool.log) as file:
+    with spool.open_log() as file:
         result = replay(file)
     if not spool.is_rotated and (warning := spool.missing_jobs_warning(len(result.state.job_keys()))):
         result.warnings.append(warning)
-    if spool.location_warning:
-        result.warnings.append(spool.location_warning)
+    result.warnings += spool.notices
     return Queue(result)

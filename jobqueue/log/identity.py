@@ -42,5 +42,9 @@ def of_new_queue() -> Records:
     return records.setting(keys.HEADER, QUEUE, values.encode(secrets.token_hex(8)))
 
 
-def of_new_copy() -> Records:
-    return records.setting(keys.HEADER, COPY, values.encode(f"{int(time.time() * 1000)}-{secrets.token_hex(4)}"))
+def new_copy_mark() -> str:
+    return f"{int(time.time() * 1000)}-{secrets.token_hex(4)}"
+
+
+def of_new_copy(mark: str | None = None) -> Records:
+    return records.setting(keys.HEADER, COPY, values.encode(mark or new_copy_mark()))

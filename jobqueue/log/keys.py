@@ -103,3 +103,7 @@ def clusters_of(jobs: Iterable[Key]) -> list[Key]:
 
 def ids(keys: Iterable[Key]) -> list[str]:
     return [key.decode() for key in sorted(keys, key=numbers)]
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(r"[1-9][0-9]{0,8}\.[0-9]{1,9}", text) is not None

@@ -1,5 +1,8 @@
 """The kinds of job that a schedd does not treat as plain ones."""
 
+import os
+import re
+
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import codes
@@ -8,10 +11,16 @@ from jobqueue.model.table import JobTable
 
 # The values of Managed: a grid manager or a job router has the job, or has given it back for good.
 _EXTERNAL, _DONE = "external", "schedddone"
+_DAG_FILE = re.compile(r"(?i)(?:^|\s)-dag\s+((?:[^\s']|'[^']*')+)")
 
 
 def is_dagman(universe: int | None, command: str | None) -> bool:
     return universe == codes.SCHEDULER and (command or "").rpartition("/")[2] == "condor_dagman"
+
+
+def dag_files(job: Ad) -> list[str]:
+    names = _DAG_FILE.findall(job.string("Arguments") or job.string("Args") or "")
+    return [os.path.normpath(os.path.join(job.string("Iwd") or "", name.replace("'", ""))) for name in names]
 
 
 def is_parallel(job: Ad) -> bool:

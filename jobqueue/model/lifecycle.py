@@ -35,6 +35,9 @@ CLAIM_ATTRIBUTES = (
     "TransferringOutput",
     "TransferQueued",
 )
+# A schedd does not start a job before this time. It sets it itself, to let a job cool down.
+NOT_BEFORE = "JobCoolDownExpiration"
+_KILLING_SECONDS = 60  # from the end of a lease until the execute node has got rid of the process
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 _MARKS_OF_REMOVAL = (
     "RemoveReason",
@@ -134,7 +137,9 @@ def evict(job: Ad, now: int, run_end: int) -> Changes:
 
 def hold(job: Ad, now: int, run_end: int, reason: str, code: int, subcode: int) -> Changes:
     _require(Step.HOLD, job)
-    return _end_run(job, run_end) | _held(job, now, reason, code, subcode)
+    # The schedd was last in touch with the slot within one lease of the last sign that the log has.
+    cut_off = min(now, run_end + _lease(job))
+    return _end_run(job, run_end) | _held(job, now, reason, code, subcode) | _outwaiting_claim(job, cut_off, now)
 
 
 def release(job: Ad, now: int, reason: str) -> Changes:
@@ -170,13 +175,25 @@ def complete(job: Ad, now: int, exit_code: int) -> Changes:
 def hold_for_review(job: Ad, now: int, reason: str) -> Changes:
     """For a job whose ad, or whose status, cannot be trusted."""
     _require(Step.HOLD_FOR_REVIEW, job)
-    return _held(job, now, reason)
+    return _held(job, now, reason) | _outwaiting_claim(job, now, now)
 
 
-def requeue(job: Ad, now: int) -> Changes:
+def requeue(job: Ad, now: int, *, allow_overlap: bool = False) -> Changes:
     """For a job in a copy of the queue, which must not reconnect to the process that the original started."""
     _require(Step.REQUEUE, job)
-    return _idle_again(job, now)
+    return _idle_again(job, now) | ({} if allow_overlap else _outwaiting_claim(job, now, now))
+
+
+def try_to_reconnect(now: int) -> Changes:
+    """For a job in an old copy, whose lease a schedd would take for ended, without asking the slot."""
+    return {"LastJobLeaseRenewal": encode(now)}
+
+
+def outwait_process(job: Ad, cut_off: int) -> Changes:
+    """Keep a job from starting while a process of it that lost its schedd at that time may still be running."""
+    if not (lease := _lease(job)):
+        return {}  # without a lease, it ended with its schedd
+    return {NOT_BEFORE: encode(max(cut_off + lease + _KILLING_SECONDS, job.integer(NOT_BEFORE) or 0))}
 
 
 def bring_back(job: Ad, now: int, reason: str) -> Changes:
@@ -197,6 +214,16 @@ def resume_factory() -> Changes:
 
 def remove_factory() -> Changes:
     return {"JobMaterializePaused": encode(codes.FACTORY_REMOVED)}
+
+
+def _lease(job: Ad) -> int:
+    is_on_a_slot = job.integer("JobUniverse") not in (codes.LOCAL, codes.SCHEDULER) and not kinds.is_run_elsewhere(job)
+    return max(job.integer("JobLeaseDuration") or 0, 0) if is_on_a_slot else 0
+
+
+def _outwaiting_claim(job: Ad, cut_off: int, now: int) -> Changes:
+    has_claim = kinds.has_process(job.status, job.integer("CurrentHosts")) and job.raw("StartdIpAddr")
+    return outwait_process(job, cut_off) if has_claim and cut_off + _lease(job) + _KILLING_SECONDS > now else {}
 
 
 def _require(step: Step, job: Ad) -> None:

@@ -136,3 +136,15 @@ class State:
                 yield b"".join(lines)
                 lines, size = [], 0
         yield b"".join(lines)
+
+
+class RecordingState(State):
+    """It keeps what is applied to it, for a log that holds the state as it was at first."""
+
+    def __init__(self, copy_of: State) -> None:
+        super().__init__(copy_of)
+        self.applied: list[Records] = []
+
+    def apply(self, committed: Records, observer: Observer = _NOBODY) -> None:
+        self.applied.append(committed)
+        super().apply(committed, observer)

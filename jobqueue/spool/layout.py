@@ -1,5 +1,6 @@
 """Where things are in a spool. ``host.locate`` finds the spool that a user means, with its schedd's settings."""
 
+import glob
 import os
 import re
 from contextlib import suppress
@@ -14,6 +15,8 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile, cannot_read
 from jobqueue.log.keys import Key
+from jobqueue.spool import fence as fences
+from jobqueue.spool.fence import Fence
 from jobqueue.spool.settings import PREEN_PREFIX_KNOBS, Settings
 
 LOG_NAME = "job_queue.log"
@@ -90,6 +93,16 @@ class Spool:
         return self.directory / VERSION_NAME
 
     @property
+    def fence(self) -> Fence | None:
+        return fences.read(self.version_file)
+
+    @property
+    def notices(self) -> list[str]:
+        """What every command tells of this spool."""
+        fence = None if self.is_rotated else self.fence
+        return list(filter(None, [self.location_warning, fence.notice(self.directory) if fence else None]))
+
+    @property
     def address_file(self) -> Path:
         return self.settings.path("SCHEDD_ADDRESS_FILE") or self.directory / ADDRESS_NAME
 
@@ -118,6 +131,11 @@ class Spool:
     def is_rotated(self) -> bool:
         """Is the log an old generation, or a copy that was set aside?"""
         return self.log.name.startswith(LOG_NAME + ".") or self.log.suffix[1:].isdigit()
+
+    def open_log(self) -> LogFile:
+        if (fence := self.fence) and not os.path.lexists(self.log):
+            raise UnreadableError(f"there is no {self.log}. {fence.notice(self.directory)}", code="missing-log")
+        return LogFile.open(self.log)
 
     def runtime_files(self) -> list[Path]:
         return list(self.directory.glob(".schedd_*"))
@@ -175,6 +193,10 @@ class Spool:
             number += 1
             path = self.beside_log(f"{suffix}-{number}")
         return path
+
+    def retired_log(self) -> Path | None:
+        """The last that a move has set aside."""
+        return max(self.log.parent.glob(f"{glob.escape(self.log.name)}.retired-*"), default=None)
 
     def generations(self) -> dict[int, Path]:
         """The old logs, oldest first, by the number in their names. They may have been compressed."""

@@ -1,10 +1,12 @@
 """Is a schedd using this spool, or about to? It takes no lock, so the evidence is in /proc."""
 
 import os
+from enum import StrEnum
 
 from jobqueue.arguments import argument
 from jobqueue.errors import InUseError, UnreadableError
 from jobqueue.spool import configuration, host, processes
+from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 
 
@@ -12,7 +14,7 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
     if holder := log_holder(spool):
         raise InUseError(f"{holder} has {spool.log} open. Stop it first", code="schedd-running")
     doubt, ours = None, set(map(os.path.realpath, (spool.log, spool.directory)))
-    for pid in processes.named(processes.MASTER):
+    for pid in () if spool.fence else processes.named(processes.MASTER):
         try:
             schedds = configuration.schedds_of_master(pid) if host.could_write(pid, spool) else []
         except UnreadableError as error:
@@ -45,6 +47,38 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
 def may_be_running(spool: Spool) -> bool:
     """Also true after a crash, since this account may not be able to see the schedd."""
     return os.path.lexists(spool.address_file) or log_holder(spool) is not None
+
+
+class Activity(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"  # in good order
+    FENCED = "fenced"  # stopped, and an administrator has seen to it that it stays so
+    UNKNOWN = "unknown"
+
+
+def activity_on(spool: Spool) -> Activity:
+    """Of a schedd, or of a program that has the spool as its store."""
+    has_address = os.path.lexists(spool.address_file)
+    if schedds_on(spool) or processes.is_locked(spool.beside_log("lock")):
+        return Activity.RUNNING
+    if has_address and not all(map(processes.open_files, processes.named(processes.SCHEDD))):
+        return Activity.RUNNING  # as far as this account can tell
+    if fence := spool.fence:
+        return Activity.FENCED if fence.kind is Kind.MANUAL and not has_address else Activity.UNKNOWN
+    return Activity.UNKNOWN if has_address else Activity.STOPPED
+
+
+def schedds_on(spool: Spool) -> list[int]:
+    """The ids of the visible schedds that have its log open."""
+    log = os.path.realpath(spool.log)
+    return [
+        pid
+        for pid in processes.named(processes.SCHEDD)
+        if any(
+            path.removesuffix(" (deleted)") == log or _is_same_file(link, log)
+            for link, path in processes.open_files(pid).items()
+        )
+    ]
 
 
 def log_holder(spool: Spool) -> str | None:

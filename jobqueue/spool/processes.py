@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -69,3 +70,28 @@ def is_open_to_write(link: str) -> bool:
         return bool(os.lstat(link).st_mode & 0o200)
     except OSError:
         return False
+
+
+def is_locked(path: Path) -> bool:
+    """Found out without taking the lock, which would make its rightful taker fail."""
+    with suppress(OSError):
+        status = path.stat()
+        file = f" {os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino} "
+        return file in Path("/proc/locks").read_text()
+    return False
+
+
+def kill_with_descendants(pid: int) -> None:
+    """All are stopped first, so that none reacts to another's death."""
+    doomed, found = set[int](), {pid}
+    while found:
+        _signal(found, signal.SIGSTOP)
+        doomed |= found
+        found = {other for other, _ in running() if parent_of(other) in doomed} - doomed - {os.getpid()}
+    _signal(doomed, signal.SIGKILL)
+
+
+def _signal(pids: set[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from jobqueue import disk
 from jobqueue.disk import write_errors
@@ -72,21 +72,11 @@ class Store(Readable):
         compact_above: int | None = 4 << 20,
     ) -> Self:
         """Take a stopped spool for writing. docs/python.md explains the options."""
-        if keep_generations < 0:
-            raise InvalidValueError("the number of generations to keep cannot be negative")
         layout = locate(spool, log)
         require_current(layout, named=log is not None)
-        with write_errors(layout.log), ExitStack() as held:
-            if create:
-                disk.ensure_directory(layout.directory, 0o755)
-            else:
-                LogFile.open(layout.log).close()
-            layout = held.enter_context(lock_stopped_spool(layout, assume_stopped=assume_stopped))
-            if create and not (layout.log.exists() and layout.log.stat().st_size):
-                recovery.create_log(layout, uid_domain)
-            store = cls(layout, held, keep_generations, compact_above, uid_domain, assume_stopped)
-            store._held = held.pop_all()
-            return store
+        if fence := layout.fence:  # a scheduler must not start there either
+            raise fence.refusal(layout.directory)
+        return take_spool(cls, layout, create, assume_stopped, uid_domain, keep_generations, compact_above)
 
     @property
     def position(self) -> Position:
@@ -245,6 +235,34 @@ def raw_transaction(store: Store) -> Iterator[PendingChanges]:
 def has_long_line(store: Store) -> bool:
     """Does the log hold a line that readers refuse? It goes only with a compaction."""
     return store._has_long_line
+
+
+AnyStore = TypeVar("AnyStore", bound=Store)
+
+
+def take_spool(
+    kind: type[AnyStore],
+    spool: Spool,
+    create: bool,
+    assume_stopped: bool,
+    uid_domain: str | None,
+    keep: int,
+    compact_above: int | None,
+) -> AnyStore:
+    """Also behind a fence that an administrator has put up to work in peace."""
+    if keep < 0:
+        raise InvalidValueError("the number of generations to keep cannot be negative")
+    with write_errors(spool.log), ExitStack() as held:
+        if create:
+            disk.ensure_directory(spool.directory, 0o755)
+        else:
+            spool.open_log().close()
+        spool = held.enter_context(lock_stopped_spool(spool, assume_stopped=assume_stopped))
+        if create and not (spool.log.exists() and spool.log.stat().st_size):
+            recovery.create_log(spool, uid_domain)
+        store = kind(spool, held, keep, compact_above, uid_domain, assume_stopped)
+        store._held = held.pop_all()
+        return store
 
 
 def require_current(spool: Spool, *, named: bool = False) -> None:

@@ -7,6 +7,8 @@ shows a broken promise by a failed assertion; any other exception is a fault in 
 import contextlib
 import shutil
 
+import pytest
+
 import jobqueue
 import jobqueue_replay
 from jobqueue import Store
@@ -15,10 +17,23 @@ from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.timeline import Copy
 from jobqueue_replay.sources.spool import SpoolSource
-from jobqueue_tools import Relocation, backup, check, migrate, repair, restore, snapshot, undelete
+from jobqueue_tools import (
+    Relocation,
+    backup,
+    check,
+    migrate,
+    promote,
+    repair,
+    restore,
+    snapshot,
+    standby,
+    undelete,
+    unfence,
+)
 from jobqueue_tools.backups.lineage import timeline_for
 from jobqueue_tools.backups.pruning import prune
 from jobqueue_tools.backups.verify import verify
+from jobqueue_tools.restoring import migrate as migrating
 from tests.support.simulated_disk import Killed
 from tests.support.spools import CLEAN, JOB, ROOT, ROTATED, append, case_log, spool_with, transaction
 
@@ -42,6 +57,10 @@ def content(path):
 
 def is_whole(spool):
     return jobs_in(spool) == 6 and content(spool / SANDBOX / "input") == b"data" and (spool / "spool_version").exists()
+
+
+def is_fenced(spool):
+    return b"version 999" in content(spool / "spool_version")
 
 
 class Commits:
@@ -299,9 +318,12 @@ class Migrate:
 
     def move(self, root):
         options = {"relocation": self.RELOCATION, "allow_missing_accounts": True, "retire_source": True}
-        return migrate(root / "spool", root / "new/spool", **options)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(migrating, "_name_of", lambda _: "new")
+            return migrate(root / "spool", root / "new/spool", **options)
 
     def holds(self, root, promised):
+        assert is_fenced(root / "spool") or not jobs_in(root / "new/spool")
         if (root / "spool/job_queue.log").exists():
             assert not promised
             assert is_whole(root / "spool")
@@ -326,5 +348,71 @@ class Undelete:
         assert is_whole(root / "spool")
 
 
+class Unfence:
+    def prepare(self, root):
+        (sandboxed(root / "spool") / "spool_version").unlink()
+        migrate(root / "spool", root / "new", retire_source=True, allow_missing_accounts=True)
+
+    def run(self, root, promise, disk):
+        unfence(root / "spool")
+        promise(1)
+
+    def holds(self, root, promised):
+        assert not (promised and is_fenced(root / "spool"))
+        assert is_fenced(root / "spool") or jobs_in(root / "spool") == 6
+
+
+class Failover:
+    """A standby takes in a commit and a file, and is promoted."""
+
+    def prepare(self, root):
+        backup(spool := sandboxed(root / "spool"), root / "repo")
+        self.catch_up(root)
+        append(spool, transaction("103 1.0 Step 1"))
+        (spool / SANDBOX / "input").write_bytes(b"newer")
+        backup(spool, root / "repo")
+
+    def catch_up(self, root):
+        standby(root / "repo", root / "standby", relocation=Migrate.RELOCATION, once=True)
+
+    def run(self, root, promise, disk):
+        promote(root / "standby", id_gap=500)
+        promise(1)
+
+    def holds(self, root, promised):
+        if is_fenced(spool := root / "standby"):
+            assert not promised
+            self.catch_up(root)
+            promote(spool, id_gap=500)
+        assert len(Repository.open(str(root / "repo")).timelines) == 2
+        job = jobqueue.read(spool).job("1.0")
+        assert (job.get("Step"), job["Iwd"], content(spool / SANDBOX / "input")) == (1, f"/new/{SANDBOX}", b"newer")
+        assert b"NextClusterNum 504" in content(spool / "job_queue.log")
+
+
+class FailBack(Failover):
+    """A former primary loses nothing, and no schedd starts on it once anything has changed."""
+
+    def prepare(self, root):
+        backup(spool := sandboxed(root / "standby"), root / "repo")
+        restore(root / "repo", root / "new")
+        backup(root / "new", root / "repo")
+        append(spool, transaction("103 1.0 Diverged true"))
+        (spool / SANDBOX / "input").write_bytes(b"diverged")
+
+    def run(self, root, promise, disk):
+        self.catch_up(root)
+
+    def holds(self, root, promised):
+        spool = root / "standby"
+        assert is_fenced(spool) or b"Diverged" in content(spool / "job_queue.log")
+        self.catch_up(root)
+        assert is_whole(spool)
+        kept = b" ".join(path.read_bytes() for path in spool.glob("job_queue.log.*/**/*") if path.is_file())
+        assert b"Diverged" in kept
+        assert b"diverged" in kept
+
+
 SCENARIOS = [Commits, Recovery, Repair, Snapshot, Backup, Merge, Prune, NextTimeline, Upgrade]
 SCENARIOS += [RestoreToNew, RestoreToFreshInstall, RestoreWithHistoryElsewhere, Migrate, Undelete]
+SCENARIOS += [Unfence, Failover, FailBack]

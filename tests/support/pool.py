@@ -11,6 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from tests.support.network import inside
 from tests.support.processes import alive, descendants, free_port, started_with
 
 TOOLS = Path(os.environ.get("JOBQUEUE_TEST_TOOLS", "/var/tmp/jobqueue-test-tools"))
@@ -108,6 +109,7 @@ class Pool:
         for tool in self.prefix.glob("usr/bin/condor_*"):
             (self.home / "bin" / tool.name).symlink_to(tool)
         self.work = self.home / "work"
+        self.namespace, self.master_is_root = None, False
         self._hand_over(self.home)
 
     def _hand_over(self, path):
@@ -121,11 +123,19 @@ class Pool:
             "HOME": str(self.home),
             "TZ": "UTC",
         }
-        identity = {"user": self.user.pw_uid, "group": self.user.pw_gid} if os.geteuid() == 0 else {}
+        is_root = os.geteuid() == 0 and not self.namespace
+        identity = {"user": self.user.pw_uid, "group": self.user.pw_gid} if is_root else {}
         return {"env": env, "cwd": self.work, **identity}
 
+    def _inside(self):
+        return (
+            [*inside(self.namespace), "-S", str(self.user.pw_uid), "-G", str(self.user.pw_gid)]
+            if self.namespace
+            else []
+        )
+
     def run(self, *command, **options):
-        return subprocess.run(command, **self._options(), **options)
+        return subprocess.run([*self._inside(), *command], **self._options(), **options)
 
     def output(self, *command, **options):
         done = self.run(*command, capture_output=True, encoding="utf-8", errors="surrogateescape", **options)
@@ -156,17 +166,28 @@ class Pool:
             line.split()[0] for line in self.output("condor_history", "-const", done, "-af:j", "Owner").splitlines()
         )
 
-    def start(self, *knobs, timeout=60):
-        """Returns once the schedd answers."""
+    def configure(self, *knobs):
         self.spool.mkdir(exist_ok=True)
         self._hand_over(self.spool)
         base = CONFIG.format(prefix=self.prefix, home=self.home, port=free_port(), user=self.user.pw_name)
         (self.home / "config").write_text(base + "".join(f"{knob}\n" for knob in knobs))
+
+    def start_master(self):
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        prefix, options = self._inside(), self._options()
+        if self.master_is_root:
+            prefix, options = inside(self.namespace), {"env": options["env"], "cwd": self.work}
+            options["env"]["CONDOR_IDS"] = f"{self.user.pw_uid}.{self.user.pw_gid}"
+        self.master = subprocess.Popen([*prefix, "condor_master", "-f"], start_new_session=True, **quiet, **options)
+
+    def start(self, *knobs, timeout=60):
+        """Returns once the schedd answers."""
+        self.configure(*knobs)
         logs, address = [self.home / "log/SchedLog", self.home / "log/MasterLog"], self.spool / ".schedd_address"
         for stale in (*logs, address):
             stale.unlink(missing_ok=True)
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        self.master = subprocess.Popen(["condor_master", "-f"], start_new_session=True, **quiet, **self._options())
+        self.start_master()
         deadline, said = time.monotonic() + timeout, ""
         while self.master.poll() is None and not re.search(r'ERROR "|The SCHEDD .* (died|exited)', said):
             if address.exists() and self.run("condor_q", "-totals", **quiet).returncode == 0:

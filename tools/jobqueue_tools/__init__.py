@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from jobqueue_tools.backups.shipping import backup
     from jobqueue_tools.backups.snapshot import snapshot
     from jobqueue_tools.checking.check import check
+    from jobqueue_tools.failover.fencing import fence, unfence
+    from jobqueue_tools.failover.promote import promote
+    from jobqueue_tools.failover.standby import standby
     from jobqueue_tools.repairing.repair import repair
     from jobqueue_tools.restoring.migrate import migrate
     from jobqueue_tools.restoring.relocation import Relocation
@@ -14,19 +17,37 @@ if TYPE_CHECKING:
     from jobqueue_tools.shutdown.verdict import shutdown_check
     from jobqueue_tools.undeleting.undelete import undelete
 
-__all__ = ["Relocation", "backup", "check", "migrate", "repair", "restore", "shutdown_check", "snapshot", "undelete"]
+__all__ = [
+    "Relocation",
+    "backup",
+    "check",
+    "fence",
+    "migrate",
+    "promote",
+    "repair",
+    "restore",
+    "shutdown_check",
+    "snapshot",
+    "standby",
+    "undelete",
+    "unfence",
+]
 
 # No folder here is named like a public function: importing the folder would put it in the function's place.
 _HOMES = {
     "Relocation": "restoring.relocation",
     "backup": "backups.shipping",
     "check": "checking.check",
+    "fence": "failover.fencing",
     "migrate": "restoring.migrate",
+    "promote": "failover.promote",
     "repair": "repairing.repair",
     "restore": "restoring.restore",
     "shutdown_check": "shutdown.verdict",
     "snapshot": "backups.snapshot",
+    "standby": "failover.standby",
     "undelete": "undeleting.undelete",
+    "unfence": "failover.fencing",
 }
 
 

@@ -66,9 +66,12 @@ def using_key(file: StrPath | None) -> Iterator[None]:
         _named.reset(token)
 
 
+def chosen_key_file() -> StrPath | None:
+    return os.environ.get(VARIABLE) if _named.get() is None else _named.get()
+
+
 def chosen_key() -> SecretKey | None:
-    file = os.environ.get(VARIABLE) if _named.get() is None else _named.get()
-    return SecretKey(file) if file else None
+    return SecretKey(file) if (file := chosen_key_file()) else None
 
 
 def require_fit(key: SecretKey | None, name: object, *, is_encrypted: bool) -> None:

@@ -38,3 +38,4 @@ class SpoolImage:
     missing: list[Missing]
     reached: ReachedPosition | None = None
     warnings: list[str] = field(default_factory=list)
+    end_is_known: bool = False  # its source had stopped, so nothing has happened that the manifest does not tell

@@ -154,7 +154,11 @@ class Chain:
                 yield listing
             except BadPieceError as error:
                 yield error
-        for start, found in self.stock.listings.read():
+        yield from self.listings_from(0)
+
+    def listings_from(self, offset: int) -> Iterator[Listing | UnreadableError]:
+        """From where their stream once ended."""
+        for start, found in self.stock.listings.read(offset):
             if isinstance(found, BadPieceError):
                 yield found
             else:

@@ -1,13 +1,19 @@
 """Which files go with a position in a repository's history."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import inf
 
 from jobqueue.errors import UnreadableError
+from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
+from jobqueue.log.scanner import base_end
 from jobqueue.spool import layout
+from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.listing import Groups, Listing, SavedFiles
+
+# After these records, an earlier copy of a job's sandbox lacks its input or its output.
+_SANDBOX_FILLED = records.pattern(rb"(?m)^<set> ([1-9]\d*\.\d+) (?:StageInFinish |JobStatus 4$)")
 
 
 class LostListingError(UnreadableError):
@@ -57,6 +63,26 @@ def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
     if saved.last:
         saved.groups, saved.last.missing = found, [one for some in missing.values() for one in some]
     return saved
+
+
+def out_of_date(history: Mapping[int, Chain], saved: SavedFiles, end: tuple[int, int]) -> Iterator[Missing]:
+    """The sandboxes that were filled after the files were last saved, and by a position."""
+    if not saved.last or saved.last.version == 1 or not any(map(layout.owner_of, saved.groups)):
+        return
+    filled: set[Key] = set()
+    for number, chain in history.items():
+        stop = end[1] if number == end[0] else chain.end
+        if number == saved.generation <= end[0]:
+            for block in chain.stock.log.lines(saved.last.offset, stop):
+                filled.update(_SANDBOX_FILLED.findall(block))
+        elif saved.generation < number <= end[0]:
+            follows_on = number - 1 in history and history[number - 1].is_closed
+            with chain.open_log().log as log:
+                for block in log.blocks(base_end(log) if follows_on else 0, stop):
+                    filled.update(_SANDBOX_FILLED.findall(block))
+    for job in sorted(filled):
+        if (sandbox := layout.sandbox_of(*keys.numbers(job))) in saved.groups:
+            yield Missing.at(sandbox, "it was filled after it was last saved")
 
 
 def _listings_of(chains: list[Chain]) -> Iterator[tuple[int, Listing | UnreadableError]]:

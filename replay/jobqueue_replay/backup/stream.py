@@ -110,6 +110,15 @@ class Stream:
                 raise found
             yield from found.content(offset)
 
+    def lines(self, start: int, stop: int) -> Iterator[bytes]:
+        """Blocks of whole lines, from every sound piece between two offsets, whatever is missing between them."""
+        for offset, found in self.read(start, stop):
+            rest = b""
+            for part in () if isinstance(found, BadPieceError) else found.content(offset):
+                block, newline, rest = (rest + part[: max(stop - offset, 0)]).rpartition(b"\n")
+                offset += len(part)
+                yield block + newline
+
     def put(self, start: int, end: int, content: Iterable[bytes], notes: Notes | None = None) -> Piece:
         piece, stored = self._sealed(start, end, content, notes)
         self.vault.storage.put(piece.name, stored)

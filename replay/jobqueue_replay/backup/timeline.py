@@ -11,12 +11,14 @@ from pydantic import BaseModel
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.manifest import Missing, Origin
 from jobqueue_replay.backup import TIMELINES, version1
 from jobqueue_replay.backup.chain import DROPPED, END, Chain
 from jobqueue_replay.backup.vault import BadPieceError, Vault
 
 CLAIM, HEAD = ".claim", ".head"
+CLEAN_STOP_SECONDS = 600
 _IN_TIMELINE = re.compile(r"(\d{10})(\.end|\.dropped)?")
 
 
@@ -56,6 +58,9 @@ class Claim(BaseModel):
     time: float
     upgraded: bool = False  # it goes on from the chains of version 1
     superseding: bool = False  # it shut another copy out, and may know less than that did
+    # Of a promotion: the timeline, generation and offset that it had reached, and where its own log then ended.
+    forked_from: tuple[int, int, int] | None = None
+    promoted_at: tuple[int, int] | None = None
 
     @property
     def start(self) -> Position:
@@ -75,6 +80,14 @@ class Head(BaseModel):
     missing: list[Missing] = []
     following: bool = False
     trouble: str | None = None
+    beat: float = 0  # when this was written
+    schedd: Activity = Activity.UNKNOWN
+    is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
+
+    def shows_clean_stop(self, now: float) -> bool:
+        """A schedd that is not fenced may have been started again since, with nobody there to say so."""
+        is_recent = self.schedd is Activity.FENCED or now - self.beat < CLEAN_STOP_SECONDS
+        return self.is_final and is_recent and not self.trouble
 
 
 class Timeline:

@@ -1,5 +1,6 @@
 """A backup repository. Each chain of its history is a generation."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
@@ -7,7 +8,6 @@ from math import inf
 
 from jobqueue.arguments import argument
 from jobqueue.errors import JobQueueError, UnreadableError
-from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end
@@ -31,8 +31,6 @@ from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_replay.times import iso
 
-# After these records, an earlier copy of a job's sandbox lacks its input or its output.
-_SANDBOX_FILLED = records.pattern(rb"(?m)^<set> ([1-9]\d*\.\d+) (?:StageInFinish |JobStatus 4$)")
 UNFINISHED = "the last backup did not get as far as the files"
 
 
@@ -82,8 +80,8 @@ class RepositorySource(Source):
         saved, entries, missing = SavedFiles(), [], list[Missing]()
         if request.with_files:
             saved = self._files_at(queue.position, request)
-            entries = self._entries_for(queue, saved)
-            missing = [*(saved.last.missing if saved.last else ()), *self._out_of_date(queue, saved)]
+            entries, end = self._entries_for(queue, saved), (queue.position.generation, queue.position.offset)
+            missing = [*(saved.last.missing if saved.last else ()), *saved_files.out_of_date(self._chains, saved, end)]
             queue.warnings += self._age_of_files(queue.position, saved, is_latest=request.at is None)
         if request.at is None:
             queue.warnings += self._loss_before_newest()
@@ -92,6 +90,8 @@ class RepositorySource(Source):
         if request.at is not None:
             imaging.learn_later_changes(image, self, self._readable_since(queue.position))
         self._learn_from_other_timelines(image)
+        head = self._repository.all_timelines[-1].head
+        image.end_is_known = head is not None and head.shows_clean_stop(time.time())
         return image
 
     def _learn_from_other_timelines(self, image: SpoolImage) -> None:
@@ -147,23 +147,6 @@ class RepositorySource(Source):
                 return [entry for name in absent for entry in groups.get(name, ())]
         return []
 
-    def _out_of_date(self, queue: ReplayResult, saved: SavedFiles) -> Iterator[Missing]:
-        """The sandboxes that were filled after the files were last saved."""
-        if not saved.last or saved.last.version == 1 or not any(map(layout.owner_of, saved.groups)):
-            return
-        filled: set[Key] = set()
-        for number in (number for number in self._chains if saved.generation <= number <= queue.position.generation):
-            log, previous = self.generation(number).log, self._chains.get(number - 1)
-            if number == saved.generation:
-                start = saved.last.offset
-            else:
-                start = base_end(log) if previous and previous.is_closed else 0
-            for block in log.blocks(start, queue.position.offset if number == queue.position.generation else log.size):
-                filled.update(_SANDBOX_FILLED.findall(block))
-        for job in sorted(filled):
-            if (sandbox := layout.sandbox_of(*keys.numbers(job))) in saved.groups:
-                yield Missing.at(sandbox, "it was filled after it was last saved")
-
     def _age_of_files(self, position: Position, saved: SavedFiles, *, is_latest: bool) -> list[str]:
         if not saved.last:
             return [f"{UNFINISHED}, and none are saved"]
@@ -206,11 +189,9 @@ class RepositorySource(Source):
     def _readable_since(self, position: Position) -> Iterator[bytes]:
         """The lines of every sound piece of the log after a position, whatever is missing between them."""
         for chain in (chain for number, chain in self._chains.items() if number >= position.generation):
-            for start, found in chain.stock.log.read(position.offset if chain.generation == position.generation else 0):
-                rest = b""
-                for piece in () if isinstance(found, BadPieceError) else found.content(start):
-                    lines, newline, rest = (rest + piece).rpartition(b"\n")
-                    yield lines + newline
+            yield from chain.stock.log.lines(
+                position.offset if chain.generation == position.generation else 0, chain.end
+            )
 
     def _loss_before_newest(self) -> list[str]:
         """The newest generation may be what a schedd made of a damaged log."""

@@ -15,6 +15,7 @@ from jobqueue.model.replay import ReplayResult
 from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import Activity, activity_on
 from jobqueue_replay.sources.generations import KEPT_OPEN, Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
 
@@ -29,7 +30,7 @@ class SpoolSource(Source):
     def __init__(self, spool: Spool, name: str | None = None) -> None:
         super().__init__(name or str(spool.log))
         self._spool = spool
-        self._current = Generation(self._open_files.enter_context(LogFile.open(spool.log)))
+        self._current = Generation(self._open_files.enter_context(spool.open_log()))
         self._older: dict[int, Generation | Path] | None = None
 
     def infer_lost_header(self) -> None:
@@ -77,7 +78,7 @@ class SpoolSource(Source):
         return self._spool.settings.knobs
 
     def warnings(self, count_jobs: Callable[[], int]) -> list[str]:
-        found = [self._spool.location_warning]
+        found: list[str | None] = [*self._spool.notices]
         if not self._spool.is_rotated and self._spool.last_advertised("TotalJobAds"):
             found.append(self._spool.missing_jobs_warning(count_jobs()))
         return list(filter(None, found))
@@ -97,6 +98,7 @@ class SpoolSource(Source):
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
         origin = origin_of(self._spool, self._current.log.status, request.included)
         image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
+        image.end_is_known = self.live_spool is not None and activity_on(self._spool) is not Activity.RUNNING
         if request.at is not None:
             self._tell_later_changes(image)
         if self._spool.is_rotated:

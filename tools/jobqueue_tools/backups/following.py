@@ -1,6 +1,7 @@
 """``backup --follow``. The log, the files and the merging each have a thread, so that none holds up another."""
 
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -8,12 +9,18 @@ from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
-from jobqueue.errors import DamagedLogError, JobQueueError, UnreadableError
+from jobqueue.arguments import argument
+from jobqueue.disk import write_errors
+from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, UnreadableError
+from jobqueue.spool import processes
+from jobqueue.spool.fence import Kind, put_up
 from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import Activity, activity_on, schedds_on
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.parallel import started
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
+from jobqueue_tools.backups.lineage import SupersededError
 from jobqueue_tools.backups.log_shipping import NewCopyError
 from jobqueue_tools.backups.shipping import Shipper
 
@@ -36,6 +43,7 @@ def follow(
     *,
     include: Iterable[StrPath] = (),
     supersede: bool = False,
+    stop_schedd: bool = False,
     stop: threading.Event | None = None,
 ) -> None:
     """Go on through a repository that is away, and a log that is missing or damaged, until that is mended."""
@@ -43,6 +51,10 @@ def follow(
 
     def run() -> None:
         is_first = True
+        if _is_standby(spool):
+            report(f"{spool.directory} is a standby. Its backup begins when it is promoted")
+        while _is_standby(spool) and not stopping.wait(PAUSE_SECONDS):
+            pass
         while not stopping.is_set():
             with (
                 suppress(NewCopyError),
@@ -56,9 +68,33 @@ def follow(
         while not wait([work], PAUSE_SECONDS).done:  # a signal that another thread gets does not end a wait
             pass
         work.result()
+    except SupersededError as error:
+        raise RefusedError(f"{error}\n{_step_down(spool, error, stop_schedd)}", code=error.code) from None
     finally:  # told to stop, it first sends what has been committed, if that is quick
         stopping.set()
         wait([work], _STOP_SECONDS)
+
+
+def _is_standby(spool: Spool) -> bool:
+    return (fence := spool.fence) is not None and fence.kind is Kind.STANDBY
+
+
+def _step_down(spool: Spool, error: SupersededError, stop_schedd: bool) -> str:
+    """Returns what came of it. A schedd is killed, since one that shuts down may make the slots give up its jobs."""
+    said = ["This spool is fenced now."]
+    try:
+        with write_errors(spool.version_file):
+            if not spool.fence or spool.fence.kind is Kind.MANUAL:
+                put_up(spool.version_file, error.fence)
+    except JobQueueError as failure:
+        said = [f"THIS SPOOL IS NOT FENCED: {failure}."]
+    for pid in schedds_on(spool) if stop_schedd else ():
+        with suppress(PermissionError):
+            processes.kill_with_descendants(pid)
+            said.append(f"Its schedd (pid {pid}) was killed.")
+    if len(said) == 1 and activity_on(spool) is Activity.RUNNING:
+        said.append(f"ITS SCHEDD STILL RUNS: kill it at once. {argument('stop_schedd', True)} does that.")
+    return " ".join(said)
 
 
 class _Follower:
@@ -94,7 +130,15 @@ class _Follower:
         self._shipper.writer.beat()
 
     def _ship_log(self) -> None:
+        writer = self._shipper.writer
+        # Between heartbeats, the slow look at all processes is only for a schedd that may have stopped or started.
+        is_as_before = writer.head.schedd is Activity.RUNNING and os.path.lexists(self._spool.address_file)
+        is_news = not is_as_before and writer.look_at_schedd()
         chain, clusters = self._shipper.log.ship()
+        if is_news:
+            writer.beat()
+        if writer.awaits_last_files:
+            clusters = None
         with self._changed:
             is_new = not self._reached or self._reached[0] is not chain
             self._reached = chain, chain.end

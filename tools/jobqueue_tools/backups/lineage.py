@@ -7,6 +7,7 @@ from contextlib import suppress
 from jobqueue.arguments import argument
 from jobqueue.errors import InUseError, RefusedError, UnreadableError
 from jobqueue.log.file import LogFile
+from jobqueue.spool.fence import Fence, Kind
 from jobqueue_replay.archive.manifest import Origin
 from jobqueue_replay.backup import saved_files
 from jobqueue_replay.backup.lease import Lease, lease_of_timeline
@@ -70,13 +71,17 @@ def require_same_queue(repository: Repository, claim: Claim, log: LogFile) -> No
         )
 
 
-def superseded_by(repository: Repository, later: Timeline) -> RefusedError:
-    return RefusedError(
-        f"this copy of the queue has been superseded: since {iso(int(later.claim.time))}, {later.claim.writer} has "
-        f"timeline {later.number} of {repository.location}. If a schedd runs on both, jobs run twice. If this is the "
-        f"copy that counts, give {argument('supersede', True)}",
-        code="superseded",
-    )
+class SupersededError(RefusedError):
+    code = "superseded"
+
+    def __init__(self, repository: Repository, later: Timeline) -> None:
+        since, writer = iso(int(later.claim.time)), str(later.claim.writer)
+        reason = f"since {since}, {writer} has timeline {later.number} of {repository.location}"
+        super().__init__(
+            f"this copy of the queue has been superseded: {reason}. If a schedd runs on both, jobs run twice. "
+            f"If this is the copy that counts, back it up with {argument('supersede', True)}"
+        )
+        self.fence = Fence(Kind.SUPERSEDED, reason, went_to=writer)
 
 
 def diverged(log: LogFile) -> UnreadableError:
@@ -92,10 +97,10 @@ def _is_own(repository: Repository, source: Generations, copy: Copy, *, supersed
     last = repository.timelines[-1]
     if copy.is_in_place_of(last.claim.writer):
         # Each round of a backup asks this anyway. Here it decides whether anything is changed first.
-        return not (supersede or repository.old_marker) or _continues(source, last) is not False
+        return not (supersede or repository.old_marker) or continues(source, last) is not False
     # Version 1 did not record enough to tell.
     could_be = copy.could_be(last.claim.writer) or (repository.old_marker and not copy.mark)
-    return bool(could_be and _continues(source, last))
+    return bool(could_be and continues(source, last))
 
 
 def _require_right_to_succeed(repository: Repository, source: Generations, copy: Copy) -> None:
@@ -103,14 +108,14 @@ def _require_right_to_succeed(repository: Repository, source: Generations, copy:
     is_restored = copy.mark != last.claim.writer.mark
     for writer in (timeline.claim.writer for timeline in earlier):
         if copy.could_be(writer) or (is_restored and copy.mark == writer.mark):
-            raise superseded_by(repository, last)
+            raise SupersededError(repository, last)
     if holder := lease_of_timeline(repository.vault, last.number).holder():
         raise InUseError(
             f"another copy of this queue, {last.claim.writer}, is being backed up to {repository.location} "
             f"(pid {holder.pid} on {holder.host}). Stop that, and its schedd, first",
             code="locked",
         )
-    if not (is_restored and copy.mark) and not _continues(source, last):
+    if not (is_restored and copy.mark) and not continues(source, last):
         raise diverged(source.current)
     if is_restored and last.head and last.head.log_modified > source.current.identity.copied_at:
         raise RefusedError(
@@ -121,7 +126,7 @@ def _require_right_to_succeed(repository: Repository, source: Generations, copy:
         )
 
 
-def _continues(source: Generations, timeline: Timeline) -> bool | None:
+def continues(source: Generations, timeline: Timeline) -> bool | None:
     """Does the spool hold the log in which a timeline ends? None if that generation has been rotated away."""
     if not timeline.chains:
         return True

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from jobqueue.errors import RefusedError
 from jobqueue.log.scanner import require_log
+from jobqueue.spool.fence import Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.encryption import using_key
@@ -70,7 +71,9 @@ class Shipper:
     ) -> None:
         included, self._dry_run = paths_to_include(include), dry_run
         _require_apart(location, spool, included)
-        self.warnings = list(filter(None, [spool.location_warning]))
+        self.warnings = spool.notices
+        if (fence := spool.fence) and fence.kind is Kind.STANDBY:
+            raise fence.refusal(spool.directory)
         with ExitStack() as held:
             source = held.enter_context(SpoolSource(spool))
             require_log(log := source.current)
@@ -78,7 +81,7 @@ class Shipper:
             copy, origin = Copy.of(spool, log), origin_of(spool, log.status, included)
             timeline, warning = lineage.timeline_for(repository, source, copy, origin, supersede=supersede)
             self.warnings += filter(None, [warning])
-            self.writer = TimelineWriter(repository, timeline)
+            self.writer = TimelineWriter(spool, repository, timeline)
             held.enter_context(self.writer.in_charge(following=following, dry_run=dry_run))
             self.log = LogShipper(spool, self.writer, held.enter_context(LiveTailer(source)), self.warnings.append)
             self.files = FileShipper(spool, self.writer, included, log.status)

@@ -1,18 +1,23 @@
 """The one writer of a timeline: its lease, its heartbeat, and the chains that it has in hand."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import Activity, activity_on
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.timeline import CLAIM, HEAD, Head, Timeline, numbers_in
-from jobqueue_tools.backups.lineage import superseded_by
+from jobqueue_tools.backups.lineage import SupersededError
 
 
 class TimelineWriter:
-    def __init__(self, repository: Repository, timeline: Timeline) -> None:
+    def __init__(self, spool: Spool, repository: Repository, timeline: Timeline) -> None:
+        self._spool = spool
+        self._stopped_since: float | None = None
         self.repository, self.timeline = repository, timeline
         self.head = timeline.head or Head(claim=timeline.claim)
         self.lease = lease_of_timeline(repository.vault, timeline.number)
@@ -27,7 +32,7 @@ class TimelineWriter:
                 self._take_stock()
             self.head.following, self.head.trouble = following, None
             self.newest = max(self.timeline.chains, default=0)
-            if not self.timeline.head:
+            if self.look_at_schedd() or not self.timeline.head:
                 self.beat()
             yield
 
@@ -41,8 +46,22 @@ class TimelineWriter:
     def beat(self) -> None:
         with self._beating:
             if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
-                raise superseded_by(self.repository, Timeline.read(self.repository.vault, last))
-            self.repository.vault.put_document(self.timeline.folder + HEAD, self.head)
+                raise SupersededError(self.repository, Timeline.read(self.repository.vault, last))
+            self.look_at_schedd()
+            head, since = self.head, self._stopped_since
+            head.beat, head.is_final = time.time(), since is not None and min(head.time, head.files_time) >= since
+            self.repository.vault.put_document(self.timeline.folder + HEAD, head)
+
+    def look_at_schedd(self) -> bool:
+        """Has what it does changed?"""
+        before, self.head.schedd = self.head.schedd, activity_on(self._spool)
+        is_stopped = self.head.schedd in (Activity.STOPPED, Activity.FENCED)
+        self._stopped_since = (self._stopped_since or time.time()) if is_stopped else None
+        return self.head.schedd is not before
+
+    @property
+    def awaits_last_files(self) -> bool:
+        return self._stopped_since is not None and self.head.files_time < self._stopped_since
 
     def _take_stock(self) -> None:
         """Another backup may have ended since the timeline was read. And write again what is lost of its records."""

@@ -12,7 +12,20 @@ from jobqueue_replay.archive.encryption import VARIABLE, using_key
 _OPTION = Annotated[
     str | None, Option(metavar="FILE", help=f"The age identity of an encrypted snapshot or backup; or {VARIABLE}.")
 ]
-_WITHOUT = ("schedds", "watch", "sql", "submit", "hold", "release", "rm", "edit", "compact", "migrate")
+_WITHOUT = (
+    "schedds",
+    "watch",
+    "sql",
+    "submit",
+    "hold",
+    "release",
+    "rm",
+    "edit",
+    "compact",
+    "migrate",
+    "fence",
+    "unfence",
+)
 
 
 def added_to(command: Callable[..., None]) -> Callable[..., None]:

@@ -27,6 +27,7 @@ GROUPS = {
     "undeleting": ["undelete"],
     "restoring": ["snapshot", "restore", "migrate"],
     "backups": ["backup", "backups"],
+    "failover": ["standby", "promote", "guard", "fence", "unfence"],
 }
 
 

@@ -3,14 +3,16 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any
 
 from typer import Option
 from typer.core import TyperCommand
 
-from jobqueue.errors import InvalidValueError
+from jobqueue.errors import InvalidValueError, JobQueueError
 from jobqueue.spool import host
+from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.settings import KNOBS, Configured, knob_name
 from jobqueue_tools.cli import options, output
 
@@ -25,14 +27,17 @@ _OPTIONS = {
 }
 # It stands where the spool would, so that the other arguments keep their places.
 _BY_NAME = "(by --schedd)"
+_BUILDING = ("restore", "standby")
+# The others tell of a fence among their own warnings.
+_ONLY_HISTORY = ("log", "watch", "index", "undelete")
 
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = args[: args.index("--")] if "--" in args else args
         if any(word == "--schedd" or word.startswith("--schedd=") for word in flags):
-            # `restore` names the spool that it builds last; all others name theirs first.
-            args = [*args, _BY_NAME] if self.name == "restore" else [_BY_NAME, *args]
+            # Those that build a spool name it last; all others name theirs first.
+            args = [*args, _BY_NAME] if self.name in _BUILDING else [_BY_NAME, *args]
         return super().parse_args(ctx, args)
 
 
@@ -43,7 +48,7 @@ def takes_a_spool(command: Callable[..., None]) -> bool:
 def added_to(command: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(command)
     names = list(signature.parameters)
-    spool = "destination" if command.__name__ == "restore" else names[0]
+    spool = "destination" if command.__name__ in _BUILDING else names[0]
 
     @wraps(command)
     def run(schedd: str | None, knob: list[str] | None, **given: Any) -> None:
@@ -56,6 +61,8 @@ def added_to(command: Callable[..., None]) -> Callable[..., None]:
             raise InvalidValueError("--knob needs a spool, or --schedd, that it is for")
         elif knobs:
             given[spool] = Configured(os.fspath(given[spool]), knobs)
+        if command.__name__ in _ONLY_HISTORY and given[spool] is not None:
+            output.warn(_fence_notices(given[spool]))
         command(**given)
 
     more = [
@@ -65,3 +72,10 @@ def added_to(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *more])  # type: ignore[attr-defined]
     run.__annotations__ = {**command.__annotations__, **_OPTIONS}
     return run
+
+
+def _fence_notices(where: StrPath) -> list[str]:
+    with suppress(JobQueueError):
+        if fence := (spool := Spool.at(where)).fence:
+            return [fence.notice(spool.directory)]
+    return []

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from jobqueue.log.file import LogFile
 from jobqueue_tools.editing.target import Target, changing, open_store
 
 
@@ -17,12 +16,13 @@ class Compaction:
 
 def compact(target: Target, keep: int) -> Compaction:
     spool, warnings = target.spool, list[str]()
-    with LogFile.open(spool.log) as log:
+    with spool.open_log() as log:
         generation, old = log.generation + 1, [*spool.generations(), log.generation]
     if target.dry_run:
         with changing(target, warnings) as pending:
             size = sum(map(len, pending.committed.state.compacted(generation, log.birth)))
     else:
+        warnings += spool.notices
         with open_store(target, keep=keep) as store:
             store.compact()
             generation, size = store.position.generation, store.position.offset

@@ -18,6 +18,7 @@ from jobqueue.model.table import JobTable
 from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
 from jobqueue_tools.editing.target import Outcome, Target, changing
+from jobqueue_tools.orphans import orphan_warnings
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def _apply(change: _Change, target: Target, jobs: list[str], constraint: str | N
                 "\n".join(["no job matches that this applies to; nothing was changed", *table.warnings()])
             )
         outcome.warnings += change.warnings_about(changed)
+        if change.step in (Step.HOLD, Step.RELEASE):
+            outcome.warnings += orphan_warnings(filter(None, (pending.job(job.key) for job in changed)))
     return outcome
 
 

@@ -5,15 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from jobqueue.arguments import argument
-from jobqueue.errors import InUseError
-from jobqueue.log.file import LogFile
+from jobqueue.errors import RefusedError
 from jobqueue.model.state import State
+from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import require_changeable
 from jobqueue.spool.settings import Configured
 from jobqueue.store import recovery
 from jobqueue.store.pending import CommittedState, PendingChanges
-from jobqueue.store.store import KEEP_GENERATIONS, Store, has_long_line, raw_transaction, require_current
+from jobqueue.store.store import KEEP_GENERATIONS, Store, has_long_line, raw_transaction, require_current, take_spool
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Outcome:
 def changing(target: Target, warnings: list[str], *, create: bool = False) -> Iterator[PendingChanges]:
     """Changes that are committed when the block ends, or, in a dry run, thrown away."""
     spool = target.spool
-    warnings += filter(None, [spool.location_warning])
+    warnings += spool.notices
     if not target.dry_run:
         # No compaction by itself: that would rotate away history which the administrator may be about to need.
         with open_store(target, create=create) as store:
@@ -46,23 +47,18 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
         return
     require_current(spool)
     try:
+        require_changeable(spool)
         require_stopped(spool, assume_stopped=target.assume_stopped)
-    except InUseError as error:
+    except RefusedError as error:
         warnings.append(f"without {argument('dry_run', True)} this would be refused: {error}")
     state = State()
     if not create or spool.log.exists():
-        with LogFile.open(spool.log) as log:
+        with spool.open_log() as log:
             state = recovery.load_for_writing(log)[0]
     yield PendingChanges(CommittedState(state, spool.settings))
 
 
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
     require_current(target.spool)
-    return Store.open(
-        Configured(target.spool.directory, target.spool.settings.knobs),
-        log=target.spool.log,
-        create=create,
-        assume_stopped=target.assume_stopped,
-        compact_above=None,
-        keep_generations=keep,
-    )
+    spool = locate(Configured(target.spool.directory, target.spool.settings.knobs), target.spool.log)
+    return take_spool(Store, spool, create, target.assume_stopped, None, keep, None)

@@ -19,10 +19,11 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import lock_stopped_spool
+from jobqueue.spool.lock import lock_stopped_spool, require_changeable
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.sources.opening import open_source
+from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
 
@@ -97,9 +98,11 @@ def repair(
         if output is not None and target.log.exists():
             raise RefusedError(f"{target.log} exists, and is not overwritten", code="destination-not-empty")
         if not dry_run:
+            require_changeable(target)
             require_stopped(target, assume_stopped=assume_stopped)
         plan = plan_repair(source, held.enter_context(open_source(backup)) if backup is not None else None)
         report = _report(plan, target, dry_run)
+        report.warnings += source.live_spool.notices if source.live_spool else []
         if not dry_run and (plan.needed or output is not None):
             with write_errors(target.log):
                 disk.ensure_directory(target.directory, 0o755)
@@ -176,7 +179,7 @@ def _report(plan: RepairPlan, target: Spool, dry_run: bool) -> RepairReport:
         paused_factories=plan.paused,
         next_cluster=plan.next_cluster,
         log=str(target.log),
-        warnings=_warnings(salvage),
+        warnings=_warnings(salvage) + orphan_warnings(map(plan.state.job, plan.held)),
     )
 
 

@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import asdict
+from math import inf
+from typing import Any
 
 from jobqueue.classad import values
 from jobqueue.log.position import Position
@@ -12,7 +14,7 @@ from jobqueue.text import printable, to_text
 _NO_ADDRESS = "<0.0.0.0:0>"
 
 
-def prometheus_text(totals: Totals, position: Position, modified: float) -> str:
+def prometheus_text(totals: Totals, position: Position, modified: float, fenced: dict[str, Any]) -> str:
     from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
     registry = CollectorRegistry()
@@ -35,6 +37,14 @@ def prometheus_text(totals: Totals, position: Position, modified: float) -> str:
     gauge("log_generation", "The log's sequence number").set(position.generation)
     gauge("log_offset_bytes", "The end of the last commit").set(position.offset)
     gauge("log_modified_timestamp_seconds", "When the log was last written").set(modified)
+    gauge("fenced", "1 if no schedd will start on this spool").set(bool(fenced))
+    if standby := fenced.get("standby"):
+        for name, meaning, value in (
+            ("lag_seconds", "Since the standby last had all that its repository had", standby["lag_s"]),
+            ("age_seconds", "Since the last moment of which it has all the primary's commits", standby["age_s"]),
+            ("missing_files", "Files that the standby lacks", len(standby["missing"])),
+        ):
+            gauge(f"standby_{name}", meaning).set(inf if value is None else value)
     return generate_latest(registry).decode()
 
 

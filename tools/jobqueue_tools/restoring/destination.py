@@ -32,7 +32,7 @@ class Destination:
         # Has the user or the schedd's configuration said where the log goes?
         self.is_log_placed = bool(log or self.spool.settings.text("JOB_QUEUE_LOG"))
         self._assume_stopped = assume_stopped
-        self._old_log: int | None = None
+        self._old_log = _inode_of(self.spool.log)
         self.exists = os.path.lexists(self.path)
         self._arrives_whole = not self.exists and not self.spool.has_log_elsewhere
         # Inside one that exists, since it may be a mount point, and a rename cannot cross those.
@@ -59,6 +59,8 @@ class Destination:
                 ) from None
 
     def require_stopped(self) -> None:
+        if fence := self.spool.fence:
+            raise fence.refusal(self.path)
         require_stopped(self.spool, assume_stopped=self._assume_stopped)
 
     def require_no_jobs(self) -> None:
@@ -167,7 +169,7 @@ class Destination:
 
 
 def _inode_of(path: Path) -> int | None:
-    return path.stat().st_ino if path.exists() else None
+    return path.stat().st_ino if os.path.exists(path) else None
 
 
 def _occupied(reason: str) -> RefusedError:

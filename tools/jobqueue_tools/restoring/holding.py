@@ -1,4 +1,4 @@
-"""What a restore changes in the queue: the jobs that it holds or makes idle, and the factories that it pauses."""
+"""Holding the jobs, and pausing the factories, whose files a copy lacks."""
 
 import os
 import time
@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from jobqueue.log import keys, records
 from jobqueue.model import codes, kinds, lifecycle
-from jobqueue.model.factories import Factory, factories, unfinished_factories
+from jobqueue.model.factories import Factory, unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
@@ -15,33 +15,6 @@ from jobqueue.text import printable
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
-from jobqueue_tools.restoring.relocation import Relocation
-
-
-def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport) -> None:
-    manifest, state = image.manifest, image.state
-    now = _now(image, options)
-    in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
-    report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
-    if not options.rerun_finished:
-        reason = "jobqueue restore: this job finished or left the queue after the moment restored, and would run again"
-        held = kinds.with_all_nodes(JobTable(state), set(map(keys.of_job, report.rerun)))
-        for key in held:
-            state.apply(records.changes(key, lifecycle.hold_for_review(state.job(key), now, reason)))
-        report.held = keys.ids(held)
-    if not (in_place if options.keep_claims is None else options.keep_claims):
-        for active in kinds.with_process_here(JobTable(state)):
-            state.apply(records.changes(active.key, lifecycle.requeue(active, now)))
-            report.restarted.append(active.key.decode())
-    absent = spooled_paths(state).keys() - {entry.path for entry in manifest.entries}
-    for factory in factories(state):
-        reason = ""
-        if factory.cluster in manifest.factories_advanced and not options.rerun_finished:
-            reason = "it went on after the moment restored, and would make some jobs again"
-        if any(layout.owner_of(place) == factory.ad.key for place in absent):
-            reason = "its digest or items were not restored"
-        if reason:
-            _pause(state, factory, reason, report)
 
 
 def absent_files(image: SpoolImage, options: RestoreOptions) -> list[Missing]:
@@ -78,13 +51,13 @@ def hold_jobs_without_files(
             reasons.setdefault(key, reasons[cluster])
     for factory in unfinished_factories(state):
         if factory.ad.key in reasons:
-            _pause(state, factory, "its files were not all restored", report)
+            pause_factory(state, factory, "its files were not all restored", report)
     held = set(map(keys.of_job, report.held))
     for key in kinds.with_all_nodes(table, set(keys.jobs_among(reasons))):
         if (job := state.job(key)).status not in codes.FINISHED and not lifecycle.is_waiting_for_input(job):
             lacks = printable(reasons[key].path[:200]) if key in reasons else "another node's files"
             reason = f"jobqueue restore: this job lacks {lacks}"
-            state.apply(records.changes(key, lifecycle.hold_for_review(job, _now(image, options), reason)))
+            state.apply(records.changes(key, lifecycle.hold_for_review(job, time_of_plan(image, options), reason)))
             held.add(key)
     report.held = keys.ids(held)
 
@@ -94,12 +67,12 @@ def _concerns(state: State, file: Missing) -> bool:
     return owner is None or owner in state
 
 
-def _now(image: SpoolImage, options: RestoreOptions) -> int:
+def time_of_plan(image: SpoolImage, options: RestoreOptions) -> int:
     # For a move the plan must come out the same each time, or a second attempt could not know its own work.
     return int(image.manifest.time if options.is_move else time.time())
 
 
-def _pause(state: State, factory: Factory, reason: str, report: RestoreReport) -> None:
+def pause_factory(state: State, factory: Factory, reason: str, report: RestoreReport) -> None:
     if not factory.paused:
         state.apply(records.changes(factory.ad.key, lifecycle.pause_factory(f"jobqueue restore: {reason}")))
         report.paused_factories.append(factory.cluster)

@@ -1,8 +1,8 @@
 """``migrate``: move a stopped spool to another path, host or domain."""
 
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from jobqueue import disk
@@ -10,6 +10,8 @@ from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.model.factories import unfinished_factories
+from jobqueue.spool import fence
+from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
@@ -20,6 +22,7 @@ from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_tools.checking.check import check_start
+from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all, run_check
 from jobqueue_tools.restoring.relocation import Relocation, is_digest
 from jobqueue_tools.restoring.remote import parse_remote, restore_there
@@ -32,7 +35,7 @@ def migrate(
     destination: StrPath,
     *,
     relocation: Relocation | None = None,
-    keep_claims: bool = False,
+    keep_claims: bool | None = None,
     retire_source: bool = False,
     include: Iterable[StrPath] = (),
     new_log: StrPath | None = None,
@@ -42,19 +45,28 @@ def migrate(
     assume_stopped: bool = False,
     allow_missing_accounts: bool = False,
     dry_run: bool = False,
+    allow_overlap: bool = False,
 ) -> RestoreReport:
     """``destination`` is a directory or ``HOST:DIRECTORY``. A dry run reports failed checks without raising."""
     remote, origin = parse_remote(os.fspath(destination)), locate(spool, log)
     options = RestoreOptions(
         relocation or Relocation(),
-        keep_claims,
+        retire_source if keep_claims is None else keep_claims,
         assume_stopped=assume_stopped,
         dry_run=dry_run,
         is_move=True,
         allow_missing_accounts=allow_missing_accounts,
         new_log=new_log,
+        allow_overlap=allow_overlap,
     )
+    went_to = _name_of(os.fspath(destination))
     _require_apart(origin, None if remote else Path(destination))
+    if (
+        (earlier := origin.fence)
+        and earlier.kind is not Kind.MANUAL
+        and (earlier.kind, earlier.went_to) != (Kind.MOVED, went_to)
+    ):
+        raise earlier.refusal(origin.directory)
     with ExitStack() as held:
         source = held.enter_context(open_source(spool, log))
         if not source.live_spool:
@@ -81,13 +93,21 @@ def migrate(
         if not dry_run or not checks[1].ok:
             require_all(checks)
         image = _image_to_move(source, paths_to_include(include), dry_run)
-        if remote:
-            snapshot = packed(image, None if dry_run else require_still_stopped)
-            report = restore_there(remote, snapshot, options, rsh, remote_jobqueue)
-            report.destination = f"{remote.host}:{report.destination}"
-            report.warnings[:0] = image.warnings
-        else:
-            report = restore_image(image, destination, options, require_still_stopped)
+
+        def before_publishing() -> None:
+            require_still_stopped()
+            if retire_source:  # first, so that at no moment would a schedd start on both
+                with write_errors(origin.version_file):
+                    fence.put_up(origin.version_file, Fence(Kind.MOVED, f"the queue was moved to {went_to}", went_to))
+
+        with _unfenced_if_refused(origin, None if remote else Path(destination), new_log):
+            if remote:
+                snapshot = packed(image, None if dry_run else before_publishing)
+                report = restore_there(remote, snapshot, options, rsh, remote_jobqueue)
+                report.destination = f"{remote.host}:{report.destination}"
+                report.warnings[:0] = image.warnings
+            else:
+                report = restore_image(image, destination, options, before_publishing)
         report.checks[:0] = checks
         if not retire_source and (report.jobs or unfinished_factories(image.state)):
             report.warnings.append(
@@ -96,16 +116,39 @@ def migrate(
             )
         if retire_source and not dry_run:
             try:
-                require_still_stopped()
+                before_publishing()
                 report.retired = str(_retire(origin))
             except JobQueueError as error:  # the move has been made, so this is no refusal
                 report.not_retired = str(error)
         return report
 
 
+def _name_of(destination: str) -> str:
+    return destination if parse_remote(destination) else f"{os.uname().nodename}:{os.path.abspath(destination)}"
+
+
+@contextmanager
+def _unfenced_if_refused(origin: Spool, local: Path | None, new_log: StrPath | None) -> Iterator[None]:
+    """The fence stays wherever the queue may have arrived."""
+    earlier = origin.fence
+    there = Destination(local, new_log, assume_stopped=False) if local else None
+    try:
+        yield
+    except BaseException as error:
+        if origin.fence != earlier:
+            is_refusal = isinstance(error, JobQueueError) and error.code not in ("connection-failed", "write-failed")
+            if not there.has_new_log() if there else is_refusal:
+                with suppress(OSError):
+                    fence.put_up(origin.version_file, earlier) if earlier else fence.lift(origin.version_file)
+        raise
+
+
 def _require_apart(spool: Spool, destination: Path | None) -> None:
-    if not spool.log.exists() and (retired := sorted(spool.log.parent.glob(f"{spool.log.name}.retired-*"))):
-        raise RefusedError(f"{spool.directory} has been moved already; its log is now {retired[-1]}", code="retired")
+    if not spool.log.exists() and (retired := spool.retired_log()):
+        fenced = f". {spool.fence.notice('It')}" if spool.fence else ""
+        raise RefusedError(
+            f"{spool.directory} has been moved already; its log is now {retired}{fenced}", code="retired"
+        )
     if destination and destination.resolve().is_relative_to(spool.directory.resolve()):
         raise RefusedError(f"{destination} is the spool itself, or lies inside it", code="destination-not-empty")
 
@@ -115,9 +158,9 @@ def _is_read_only(spool: Spool) -> bool:
 
 
 def _require_writable(spool: Spool) -> None:
-    if not os.access(spool.log.parent, os.W_OK):
+    for folder in (folder for folder in (spool.log.parent, spool.directory) if not os.access(folder, os.W_OK)):
         raise RefusedError(
-            f"{spool.log.parent} cannot be written to, so the source cannot be retired. Leave "
+            f"{folder} cannot be written to, so the source cannot be retired. Leave "
             f"{argument('retire_source', True)} out, and see to it that no schedd starts there",
             code="read-only",
         )

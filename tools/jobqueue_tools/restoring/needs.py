@@ -19,7 +19,6 @@ from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
 from jobqueue.text import some_of
 
-_DAG_FILE = re.compile(r"(?i)(?:^|\s)-dag\s+((?:[^\s']|'[^']*')+)")
 # These hold the paths of files, whatever their names suggest.
 CREDENTIAL_FILES = """X509UserProxy ScitokensFile EC2AccessKeyId EC2SecretAccessKey EC2SessionToken EC2UserDataFile
 GceAuthFile GceMetadataFile GceJsonFile AzureAuthFile""".split()
@@ -110,8 +109,7 @@ def outside_paths(state: State, spool: str) -> list[str]:
             paths |= {path for path in (factory.digest, factory.items) if path}
     paths |= {path for row in rows for path in _paths_of(row)}
     for job in table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]):
-        for name in _DAG_FILE.findall(job.string("Arguments") or job.string("Args") or ""):
-            paths.add(os.path.join(job.string("Iwd") or "", name.replace("'", "")))
+        paths.update(kinds.dag_files(job))
     return sorted(
         path
         for path in set(map(os.path.normpath, paths))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.restoring.relocation import Change, Relocation
@@ -30,7 +30,12 @@ class RestoreReport(BaseModel):
     changes: list[Change] = []
     restarted: list[str] = []  # running jobs that lose their claims
     rerun: list[str] = []  # jobs that are known to have finished or left since
+    reconnecting: list[str] = []  # running jobs that keep their claims
+    lease_left_s: int | None = None  # the least that any of them has, by the copy
     held: list[str] = []
+    lost: list[str] = []  # jobs that are known to have been submitted since
+    unverified: list[str] = []  # jobs of which nothing tells whether they have started or finished since
+    window_s: int | None = None  # since the copy, unless its schedd is known to have done nothing more
     paused_factories: list[int] = []
     next_cluster: int = 0
     missing_accounts: list[str] = []
@@ -44,9 +49,14 @@ class RestoreReport(BaseModel):
     not_retired: str | None = None  # why the source is as it was, although the move was made
     warnings: list[str] = []
 
+    def leave_out_held(self) -> None:
+        held = set(self.held)
+        self.reconnecting = [job for job in self.reconnecting if job not in held]
+        self.unverified = [job for job in self.unverified if job not in held]
+
     @property
     def needs_review(self) -> bool:
-        return bool(self.held or self.paused_factories or self.missing or self.not_retired)
+        return bool(self.held or self.lost or self.paused_factories or self.missing or self.not_retired)
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,14 @@ class RestoreOptions:
     allow_missing_accounts: bool = False
     new_log: StrPath | None = None
     is_trial: bool = False  # of a backup, for which files that only the live host has do not count
+    allow_overlap: bool = False  # jobs that lose their claims may start again at once
+    pool: str | None = None  # a collector to ask what is running
+    id_gap: int | None = None
+    hold_unverified: bool = False
+
+    def __post_init__(self) -> None:
+        if self.id_gap is not None and self.id_gap < 0:
+            raise InvalidValueError("the gap in cluster numbers cannot be negative")
 
 
 def run_check(name: str, test: Callable[[], object]) -> Precondition:

@@ -14,6 +14,7 @@ from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Entry
 from jobqueue_replay.schedd import startup
+from jobqueue_tools.lost_window.id_gap import after_gap
 from jobqueue_tools.restoring import needs
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, run_check
@@ -34,6 +35,22 @@ def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, repo
         report.warnings.append("only root can give sandboxes back to their owners; all files will be yours")
 
 
+def plan_counter(
+    image: SpoolImage, destination: Destination, present: State | None, options: RestoreOptions, report: RestoreReport
+) -> None:
+    state, numbering = image.state, destination.settings_with(image.manifest.origin).numbering
+    own = report.next_cluster = cluster_counter.next_unused(state, numbering)
+    if not numbering.last:  # where numbers wrap, a higher one is no later one
+        used = max(image.manifest.next_cluster, cluster_counter.next_unused(present, numbering) if present else 0)
+        report.next_cluster = min(max(own, used + (own - used) % numbering.step), cluster_counter.HIGHEST)
+        if report.window_s or options.id_gap:
+            report.next_cluster = after_gap(report.next_cluster, report.window_s or 0, numbering, options.id_gap)
+    elif report.window_s:
+        report.warnings.append("cluster numbers wrap here, so any that were given out after the copy will come again")
+    if report.next_cluster != cluster_counter.stored(state):
+        state.apply(cluster_counter.raising_to(report.next_cluster, state))
+
+
 def plan_checks(
     image: SpoolImage,
     destination: Destination,
@@ -48,13 +65,7 @@ def plan_checks(
     is_in_place = not options.is_move and str(destination.path) == image.manifest.origin.path
     if vacant.ok and not is_in_place:
         vacant = run_check(vacant.name, destination.require_no_sandboxes)
-    numbering = destination.settings_with(image.manifest.origin).numbering
-    report.next_cluster = cluster_counter.next_unused(state, numbering)
-    if not numbering.last:  # where numbers wrap, a higher one is no later one
-        used_there = cluster_counter.next_unused(present.state, numbering) if present else 0
-        report.next_cluster = max(report.next_cluster, image.manifest.next_cluster, used_there)
-    if report.next_cluster != cluster_counter.stored(state):
-        state.apply(cluster_counter.raising_to(report.next_cluster, state))
+    plan_counter(image, destination, present.state if present else None, options, report)
     if options.is_move and present and not vacant.ok and _is_earlier_attempt(present, image):
         report.already_there = True
         return

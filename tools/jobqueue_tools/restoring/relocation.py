@@ -14,7 +14,7 @@ from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.model.state import State
-from jobqueue.spool import layout
+from jobqueue.spool import fence, layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.text import some_of, to_bytes, to_text
 from jobqueue_replay.archive.manifest import Entry
@@ -42,7 +42,7 @@ _DIGEST_LINE = re.compile(r"(?mi)^(?:([\w.]+)\s*=|Queue .*?\bfrom (?=/))(.*)$")
 _CONDOR_VARIABLE = re.compile(r"(_CONDOR_SCHEDD_(?:ADDRESS|DAEMON_AD)_FILE|CONDOR_CONFIG)=(/.*)", re.DOTALL)
 _MAX_DIGEST_BYTES = 64 << 20
 _ENVIRONMENT_WORD = re.compile(r"(?:[^\s']|'[^']*')+")
-_REWRITTEN = (*_SHAPES, *(f"submit_{name}" for name in _SHAPES), "environment", "user", "filesystemdomain")
+REWRITTEN = (*_SHAPES, *(f"submit_{name}" for name in _SHAPES), "environment", "user", "uiddomain", "filesystemdomain")
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,12 @@ class Relocator:
         destination: str,
         changes: Changes,
         alternates: tuple[Mapping[Key, str], Mapping[Key, str]] = ({}, {}),
+        known_spools: Iterable[str] = (),
     ) -> None:
         """``carried`` are the paths inside the spool at ``origin`` that come along.
 
         ``alternates`` say where ALTERNATE_JOB_SPOOL had each job's sandbox, and where it has it now.
+        ``known_spools`` are old paths of the spool that this state may not show.
         """
         self._options, self._state, self._changes = options, state, changes
         self.new_spool = os.path.normpath(options.new_spool or destination)
@@ -119,22 +121,30 @@ class Relocator:
             if (place := layout.sandbox_of(*keys.numbers(job))) in carried
         }
         olds = [options.old_spool] if options.old_spool else self._inferred_spools()
-        self._spools = {os.path.normpath(old): self.new_spool for old in olds}
+        self._spools = {os.path.normpath(old): self.new_spool for old in (*olds, *known_spools)}
         self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in options.map_paths.items()}
-        self._old_domain = (options.old_uid_domain or self._inferred_domain()).lower() if options.uid_domain else None
+        self.old_domain = (options.old_uid_domain or self._inferred_domain()).lower() if options.uid_domain else None
+
+    @property
+    def old_spools(self) -> set[str]:
+        return self._spools.keys() - {self.new_spool}
 
     def rewrite_log(self) -> None:
         olds = (*self._spools, *self._mapped, *self._old_alternates, self._origin)
         marks = [to_bytes(path).replace(b'"', b'\\"') for path in olds]
-        has_domains = self._old_domain or self._options.filesystem_domain
+        has_domains = self.old_domain or self._options.filesystem_domain
         candidates = list(self._state.all_keys()) if has_domains else self._state.keys_mentioning(*marks)
-        for ad in filter(None, map(self._state.ad, candidates)):
-            for name, value in ad.own_values(_REWRITTEN):
+        self.rewrite(dict.fromkeys(candidates, REWRITTEN))
+
+    def rewrite(self, attributes: Mapping[Key, tuple[Name, ...]]) -> None:
+        """Some of ``REWRITTEN``, in some ads."""
+        for ad in filter(None, map(self._state.ad, attributes)):
+            for name, value in ad.own_values(attributes[ad.key]):
                 self._rewrite(ad.key, name, value)
-        if (self._header_domain() or "").lower() == self._old_domain:
-            self._set(keys.HEADER, "UidDomain", "uid-domain", self._old_domain or "", self._options.uid_domain or "")
 
     def rewrite_file(self, entry: Entry, content: Iterator[bytes]) -> Iterable[bytes]:
+        if entry.path == layout.VERSION_NAME and entry.size <= fence.MAX_BYTES:
+            return [fence.without_fence(b"".join(content))]
         return [self._rewrite_digest(entry.path, b"".join(content))] if is_digest(entry) else content
 
     def _rewrite_digest(self, path: str, digest: bytes) -> bytes:
@@ -157,8 +167,11 @@ class Relocator:
         lower, options = name.lower(), self._options
         if lower == "user":
             account, at, domain = old.rpartition("@")
-            if at and domain.lower() == self._old_domain:
+            if at and domain.lower() == self.old_domain:
                 self._set(key, name, "uid-domain", old, f"{account}@{options.uid_domain}")
+        elif lower == "uiddomain":
+            if key == keys.HEADER and old.lower() == self.old_domain:
+                self._set(key, name, "uid-domain", old, options.uid_domain or old)
         elif lower == "filesystemdomain":
             self._set(key, name, "filesystem-domain", old, options.filesystem_domain or old)
         else:

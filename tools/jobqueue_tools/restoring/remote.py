@@ -76,6 +76,7 @@ def _arguments(options: RestoreOptions) -> list[str]:
         "--keep-claims" if options.keep_claims else "--drop-claims": True,
         "--assume-stopped": options.assume_stopped,
         "--allow-missing-accounts": options.allow_missing_accounts,
+        "--allow-overlap": options.allow_overlap,
         "--dry-run": options.dry_run,
     }
     return [
@@ -103,6 +104,6 @@ def _report(remote: Remote, program: str, status: int, answer: str, complaints: 
     said = f": {complaints[-2000:]}" if complaints else ""
     raise JobQueueError(
         f"the connection to {remote.host} failed (exit status {status}){said}\n"
-        "The source is as it was. Run the same command again to finish the move",
+        "The source still has its jobs. Run the same command again to finish the move",
         code="connection-failed",
     )

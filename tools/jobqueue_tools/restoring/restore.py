@@ -18,12 +18,13 @@ from jobqueue_replay.sources.opening import is_repository, open_source
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import parse_target
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files, plan_jobs
+from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all
 from jobqueue_tools.restoring.placing import digest_of, holds
 from jobqueue_tools.restoring.planning import plan_checks, plan_needs
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
+from jobqueue_tools.restoring.taking_over import plan_claims, plan_jobs
 from jobqueue_tools.restoring.writing import write_spool
 
 
@@ -43,10 +44,23 @@ def restore(
     log_timezone: tzinfo | None = None,
     assume_stopped: bool = False,
     dry_run: bool = False,
+    allow_overlap: bool = False,
+    pool: str | None = None,
+    id_gap: int | None = None,
+    hold_unverified: bool = False,
 ) -> RestoreReport:
     """From a snapshot (a path or a stream), a backup repository, a spool or a log."""
     options = RestoreOptions(
-        relocation or Relocation(), keep_claims, rerun_finished, assume_stopped, dry_run, new_log=new_log
+        relocation or Relocation(),
+        keep_claims,
+        rerun_finished,
+        assume_stopped,
+        dry_run,
+        new_log=new_log,
+        allow_overlap=allow_overlap,
+        pool=pool,
+        id_gap=id_gap,
+        hold_unverified=hold_unverified,
     )
     request = ImageRequest(None if at is None else parse_target(at), log_timezone, files, skip_bad_files)
     with using_key(key_file):
@@ -101,9 +115,10 @@ def restore_image(
     relocator.rewrite_log()
     if not options.is_move:
         report.warnings += learn_from_destination(manifest, state, replace(destination.spool, settings=routes.settings))
-    plan_jobs(image, options, report)
+    plan_jobs(image, options, report, is_here=relocator.new_spool == str(destination.path))
     lacking = [*image.missing, *routes.in_the_way, *absent_files(image, options)]
     hold_jobs_without_files(image, lacking, options, report)
+    plan_claims(image, options, report)
     plan_needs(image, destination, relocator.new_spool, report)
     report.missing_paths = [path for path in report.missing_paths if not routes.brings(path)]
     plan_checks(image, destination, routes.entries_by_root(), options, report)
@@ -117,6 +132,7 @@ def restore_image(
         with write_errors(destination.path):
             write_spool(image, destination, routes, relocator, options, report, before_publishing)
     report.changes = list(changes.kinds.values())
+    report.leave_out_held()
     return report
 
 

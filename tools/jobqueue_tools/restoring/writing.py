@@ -11,7 +11,7 @@ from jobqueue.spool import layout
 from jobqueue.spool.layout import LOG_NAME, VERSION_NAME, VERSION_TEXT
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.manifest import Entry
+from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
@@ -34,15 +34,7 @@ def write_spool(
     accounts = Accounts(manifest.origin, destination.path if destination.exists else None)
     destination.prepare()
     with ExitStack() as held:
-        staged = {}
-        for root in trees:
-            if root != destination.path and not root.exists():
-                disk.ensure_directory(root, 0o755)
-                if any(
-                    layout.owner_of(entry.path) or entry.owner == manifest.origin.log.owner for entry in trees[root]
-                ):
-                    disk.set_access(root, accounts.of_condor(0o755))  # the schedd will write there
-            staged[root] = held.enter_context(staging_area(destination.staging_in(root)))
+        staged = staging_areas(held, trees, destination, accounts, manifest.origin)
 
         def path_of(entry: Entry) -> Path | None:
             target = routes.targets.get(entry.path)
@@ -66,6 +58,20 @@ def write_spool(
                 moves.undo()
             raise
     report.set_aside = str(aside) if aside else None
+
+
+def staging_areas(
+    held: ExitStack, trees: dict[Path, list[Entry]], destination: Destination, accounts: Accounts, origin: Origin
+) -> dict[Path, Path]:
+    """One for each folder that files go to."""
+    staged = {}
+    for root, entries in trees.items():
+        if root != destination.path and not root.exists():
+            disk.ensure_directory(root, 0o755)
+            if any(layout.owner_of(entry.path) or entry.owner == origin.log.owner for entry in entries):
+                disk.set_access(root, accounts.of_condor(0o755))  # the schedd will write there
+        staged[root] = held.enter_context(staging_area(destination.staging_in(root)))
+    return staged
 
 
 def _stage_log(staged: Path, image: SpoolImage, accounts: Accounts) -> None:

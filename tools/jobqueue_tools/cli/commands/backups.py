@@ -24,6 +24,9 @@ def backup(
     supersede: Annotated[
         bool, Option("--supersede", help="Make this copy of the queue the one that counts, and shut the other out.")
     ] = False,
+    stop_schedd: Annotated[
+        bool, Option("--stop-schedd", help="With --follow: kill this spool's schedd if another copy takes over.")
+    ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
@@ -40,8 +43,17 @@ def backup(
     from jobqueue_tools.backups import following, shipping
 
     at_most_one(follow=follow, dry_run=dry_run)
+    if stop_schedd and not follow:
+        raise InvalidValueError("--stop-schedd needs --follow")
     if follow:
-        following.follow(locate(spool, log), repository, output.tell, include=include or (), supersede=supersede)
+        following.follow(
+            locate(spool, log),
+            repository,
+            output.tell,
+            include=include or (),
+            supersede=supersede,
+            stop_schedd=stop_schedd,
+        )
         return
     report = shipping.backup(spool, repository, include=include or (), supersede=supersede, log=log, dry_run=dry_run)
     output.warn(report.warnings)

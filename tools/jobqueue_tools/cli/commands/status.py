@@ -2,15 +2,18 @@
 
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from jobqueue.errors import InvalidValueError
 from jobqueue.model.totals import Totals
+from jobqueue.text import counted
 from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.inspecting.fences import fence_fields
 from jobqueue_tools.inspecting.queue import View, read_status
 from jobqueue_tools.inspecting.schedds import list_schedds
 from jobqueue_tools.reports import exports
@@ -66,17 +69,31 @@ def status(
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
     with open_source(*options.given_or_local(source, log)) as opened:
         found = read_status(opened, view, with_domain=ads)
+    fenced = fence_fields(opened.live_spool)
     output.about_reading(found.warnings, found.reached)
     if as_json:
         reached = {"reached": found.reached.to_json()} if found.reached else {}
-        output.document({"position": found.position.to_json(), **asdict(found.totals), **reached})
+        output.document({"position": found.position.to_json(), **asdict(found.totals), **reached, **fenced})
     elif prometheus:
-        print(exports.prometheus_text(found.totals, found.position, found.modified), end="")
+        print(exports.prometheus_text(found.totals, found.position, found.modified, fenced), end="")
     elif ads:
         print(exports.collector_ads(found.totals, name or opened.schedd_name(), found.uid_domain, ad_type), end="")
     else:
         output.say(f"{opened.name}, at position {found.position}")
+        if standby := fenced.get("standby"):
+            _render_lag(standby)
         _render(found.totals)
+
+
+def _render_lag(standby: dict[str, Any]) -> None:
+    lag, age = (None if standby[name] is None else format_duration(standby[name]) for name in ("lag_s", "age_s"))
+    level = f"was last level with it {lag} ago" if lag else "has not been level with it yet"
+    fresh = f", and has the primary's commits up to {age} ago" if age else ""
+    output.say(f"This standby of {standby['repository']} {level}{fresh}.")
+    if standby["missing"]:
+        output.say(f"It lacks {counted(len(standby['missing']), 'file')}; --json lists them.")
+    if standby["trouble"]:
+        output.say(f"It cannot go on: {standby['trouble']}")
 
 
 def _render(totals: Totals) -> None:

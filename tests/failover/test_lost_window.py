@@ -1,0 +1,127 @@
+"""What a restore learns from users' event logs. tests/schedd/test_failover.py has real ones."""
+
+import getpass
+import os
+import time
+
+import pytest
+
+from tests.support import cli
+from tests.support.cli import document, refusal, run
+from tests.support.pool import account
+from tests.support.processes import free_port
+from tests.support.spools import JOB, changing
+
+pytestmark = pytest.mark.slow
+TEXTS = {
+    "submit": ("000", "Job submitted from host: <127.0.0.1:9618>"),
+    "execute": ("001", "Job executing on host: <127.0.0.1:9618>"),
+    "abort": ("009", "Job was aborted.\n\tvia condor_rm"),
+    "hold": ("012", "Job was held.\n\tvia condor_hold\n\tCode 1 Subcode 0"),
+}
+RUNNING = {"JobLeaseDuration": 2400, "StartdIpAddr": "<127.0.0.1:9618>", "ClaimId": "secret"}
+
+
+def event(name, cluster, *, hours=0):
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + 2 + hours * 3600))
+    return f"{TEXTS[name][0]} ({cluster:03}.000.000) {when} {TEXTS[name][1]}\n...\n"
+
+
+@pytest.fixture
+def events(tmp_path):
+    return tmp_path / "events.log"
+
+
+@pytest.fixture
+def copy(tmp_path, events):
+    """Four jobs that log there, of which the last is running."""
+    with changing(tmp_path / "spool") as tx:
+        for _ in range(4):
+            (job,) = tx.submit(JOB | {"Owner": getpass.getuser(), "UserLog": str(events), "JobLeaseDuration": 2400})
+        tx.start(job)
+        for name, value in (RUNNING | {"LastJobLeaseRenewal": int(time.time())}).items():
+            tx.set(job, name, value)
+    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    return tmp_path / "copy"
+
+
+def waits(ad):
+    return ad.get("JobCoolDownExpiration", 0) > time.time() + 2000
+
+
+@pytest.mark.parametrize("hours", [0, -9, 9], ids="zone {}".format)
+def test_jobs_that_went_on_are_held_and_later_ones_named(copy, events, tmp_path, hours):
+    told = [*(("submit", number) for number in (1, 2, 3, 4, 2500)), ("execute", 4), ("execute", 1), ("abort", 2)]
+    events.write_text("".join(event(*one, hours=hours) for one in told))
+    report = document("restore", copy, tmp_path / "new", code=1)
+    assert (report["held"], report["lost"], report["reconnecting"]) == (["1.0", "2.0"], ["2500.0"], ["4.0"])
+    assert (report["unverified"], report["next_cluster"] > 3500) == ([], True)
+    assert [waits(ad) for ad in cli.ads(tmp_path / "new").values()] == [True, False, False, False]
+
+
+def test_a_hold_is_not_forgotten(copy, events, tmp_path):
+    events.write_text(event("submit", 3) + event("hold", 3))
+    assert document("restore", copy, tmp_path / "new", code=1)["held"] == ["3.0"]
+
+
+@pytest.mark.parametrize("odd", ["missing", "a pipe", "a folder", "noise"])
+def test_an_odd_log_stops_nothing_and_vouches_for_nothing(copy, events, tmp_path, odd):
+    {
+        "a pipe": os.mkfifo,
+        "a folder": os.mkdir,
+        "noise": lambda path: path.write_bytes(b"\xff\0 no log\n...\n" * 99),
+    }.get(odd, str)(events)
+    assert len(document("restore", copy, tmp_path / "new")["unverified"]) == 4
+    assert len(document("restore", copy, tmp_path / "careful", "--hold-unverified", code=1)["held"]) == 4
+
+
+def test_a_log_that_is_damaged_half_way_vouches_for_nothing(copy, events, tmp_path):
+    events.write_text(event("submit", 1) + "\0\0\0 noise\n...\n" + event("execute", 1))
+    report = document("restore", copy, tmp_path / "new", code=None)
+    assert "1.0" in report["unverified"] + report["held"]
+
+
+def test_a_log_cannot_use_the_numbers_up(copy, events, tmp_path):
+    events.write_text(event("submit", 2_000_000_000))
+    assert document("restore", copy, tmp_path / "new", "--id-gap", "7")["next_cluster"] == 12
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can read as someone else")
+def test_a_log_is_read_as_its_owner(tmp_path, events):
+    with changing(tmp_path / "spool") as tx:
+        tx.submit(JOB | {"Owner": account().pw_name, "UserLog": str(events)})
+    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    events.write_text(event("submit", 1) + event("abort", 1))
+    events.chmod(0o600)
+    assert document("restore", tmp_path / "copy", tmp_path / "new")["unverified"] == ["1.0"]
+
+
+def test_the_gap_keeps_the_schedds_series(copy, tmp_path):
+    step = ("--knob", "SCHEDD_CLUSTER_INCREMENT_VALUE=10")
+    assert document("restore", copy, tmp_path / "new", *step)["next_cluster"] % 10 == 4
+
+
+def test_a_collector_that_is_down_is_a_refusal(copy, tmp_path):
+    assert (
+        refusal("restore", copy, tmp_path / "new", "--pool", f"127.0.0.1:{free_port()}")["code"]
+        == "collector-unavailable"
+    )
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_running_job_without_its_directory_is_held(copy, tmp_path):
+    run("edit", tmp_path / "spool", "3.0", "4.0", "--set", 'Iwd="/no/such/folder"')
+    assert document("restore", tmp_path / "spool", tmp_path / "new", code=1)["held"] == ["4.0"]
+    assert "Iwd" in cli.ads(tmp_path / "new")["4.0"]["HoldReason"]
+
+
+def test_wherever_a_claim_is_dropped_the_job_waits_for_its_lease(copy, tmp_path):
+    spool, new = tmp_path / "spool", tmp_path / "new"
+    for number, words in enumerate(
+        (["restore", copy, "--drop-claims"], ["migrate", spool], ["migrate", spool, "--allow-overlap"])
+    ):
+        said = run(*words, target := f"{new}{number}").stderr
+        assert ("lease ends" in said, waits(cli.ads(target)["4.0"])) == (number < 2, number < 2)
+    for command in ("hold", "release"):
+        assert "lease ends" in run(command, spool, "4.0").stderr
+    assert waits(cli.ads(spool)["4.0"])

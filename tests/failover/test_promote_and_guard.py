@@ -1,0 +1,110 @@
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import jobqueue
+from jobqueue_replay.backup import timeline
+from jobqueue_tools.failover import fate
+from tests.support import cli
+from tests.support.cli import document, refusal, run
+from tests.support.processes import eventually
+from tests.support.spools import JOB, append, transaction
+
+pytestmark = pytest.mark.slow
+ASSUMED = "--assume-source-down"
+
+
+def guard(spool, repo, *flags):
+    command = [cli.JOBQUEUE, "guard", spool, repo, *flags, "--", "sh", "-c", 'echo "$0"; exit 7', "--started"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout == "--started\n") == (done.returncode == 7), done
+    return done.returncode
+
+
+def is_fenced(spool):
+    return "fence" in document("status", spool)
+
+
+def test_after_a_clean_stop_it_needs_no_flag_and_leaves_no_gap(a, b, repo):
+    assert document("promote", b, "--dry-run")["timeline"] is None
+    assert is_fenced(b)
+    report = document("promote", b)
+    assert (report["timeline"], report["next_cluster"], report["window_s"], is_fenced(b)) == (2, 4, None, False)
+    assert refusal("promote", b)["code"] == "no-standby"
+    assert document("backup", b, repo)["timeline"] == 2
+    assert refusal("backup", a, repo)["code"] == "superseded"
+    run("backups", "verify", repo)
+
+
+def test_an_old_clean_stop_counts_only_behind_a_fence(a, b, repo, monkeypatch):
+    monkeypatch.setattr(timeline, "CLEAN_STOP_SECONDS", 0)
+    assert refusal("promote", b)["code"] == "source-unknown"
+    run("fence", a)
+    run("backup", a, repo)
+    run("promote", b)
+
+
+def test_a_crashed_source_needs_the_flag_and_gets_a_gap(a, b, repo):
+    (a / ".schedd_address").touch()
+    run("backup", a, repo)
+    assert refusal("promote", b)["code"] == "source-unknown"
+    report = document("promote", b, ASSUMED)
+    assert report["next_cluster"] > 1000
+    assert report["unverified"] == ["1.0", "2.0", "3.0"]
+
+
+def test_a_live_primary_is_refused_and_its_follower_steps_down_later(a, b, repo):
+    with cli.running("backup", a, repo, "--follow", stderr=subprocess.PIPE) as follower:
+        with jobqueue.Store.open(a) as store:
+            eventually(lambda: run("promote", b, "--dry-run", code=None).exit_code == 3)
+            assert refusal("promote", b, ASSUMED)["code"] == "source-running"
+            with store.transaction() as tx:
+                tx.submit(JOB)
+        assert document("promote", b)["jobs"] == 4
+        assert (follower.wait(60), b"is fenced now" in follower.stderr.read()) == (3, True)
+    assert document("status", a)["fence"]["went_to"].endswith(str(b))
+
+
+def test_of_two_promotions_one_wins(a, repo, tmp_path, monkeypatch):
+    spools = [tmp_path / name for name in "bcde"]
+    for spool in spools:
+        run("standby", repo, spool, "--once")
+    with ThreadPoolExecutor(3) as pool:
+        runs = pool.map(lambda one: subprocess.run([cli.JOBQUEUE, "promote", one, ASSUMED]), spools[:3])
+        assert sorted(done.returncode for done in runs) == [0, 3, 3]
+    assert [is_fenced(spool) for spool in spools].count(False) == 1
+    assert refusal("promote", spools[3], ASSUMED)["code"] == "superseded"
+    monkeypatch.setattr(fate, "_FIRST_BACKUP_SECONDS", 0)  # the winner never came up
+    assert document("promote", spools[3], ASSUMED)["timeline"] == 3
+
+
+def test_without_its_repository(b, repo):
+    shutil.rmtree(repo)
+    assert refusal("promote", b, ASSUMED)["code"] == "repository-unavailable"
+    assert guard(b, repo, "--promote", "--allow-unreachable") == 3
+    report = document("promote", b, ASSUMED, "--allow-unreachable")
+    assert (report["timeline"], report["jobs"], report["held"]) == (None, 3, [])
+
+
+def test_the_guard_lets_only_the_current_timeline_start(a, b, repo):
+    assert (guard(a, repo), guard(b, repo)) == (7, 3)
+    assert guard(b, repo, "--promote") == 7
+    assert (guard(a, repo), is_fenced(a), guard(a, repo, "--promote"), guard(b, repo)) == (3, True, 3, 7)
+
+
+def test_the_guard_and_a_repository_that_is_away(a, tmp_path):
+    assert (guard(a, tmp_path / "away"), is_fenced(a)) == (3, False)
+    assert guard(a, tmp_path / "away", "--allow-unreachable") == 7
+
+
+@pytest.mark.parametrize("loss", ["an older log", "no log"])
+def test_the_guard_fences_a_spool_that_has_lost_jobs(a, repo, loss):
+    log = (a / "job_queue.log").read_bytes()
+    append(a, transaction(f"103 1.0 Step {time.time()}"))
+    run("backup", a, repo)
+    (a / "job_queue.log").write_bytes(log if loss == "an older log" else b"")
+    assert guard(a, repo) == 3
+    assert b"999" in (a / "spool_version").read_bytes()

@@ -1,0 +1,219 @@
+"""Taking running jobs over, held against a ledger in which the jobs write each start."""
+
+import os
+import shutil
+import time
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import cli
+from tests.support.cli import document, refusal, run
+from tests.support.manual import sections
+from tests.support.network import network
+from tests.support.pool import RefusedToStart
+from tests.support.processes import eventually
+from tests.support.s3 import WEED, s3_server
+from tests.support.site import RUNNING, Site, description, parsed
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="a guard and network namespaces take root")
+RUNBOOK = sections("failover")
+
+
+@pytest.fixture
+def held():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def two(new_pool, held):
+    def make(old=25, new=25, *knobs):
+        site = Site(new_pool(old), held)
+        a = site.access_point(new_pool(old), "127.0.0.2", *knobs)
+        b = site.access_point(new_pool(new), "127.0.0.3", "SCHEDD_NAME = ap2@example.org", *knobs)
+        b.takes_over_from(a)
+        a.takes_over_from(b)
+        a.start()
+        return site, a, b
+
+    return make
+
+
+@pytest.mark.parametrize("versions", [(23, 23), (25, 25), (23, 25)], ids=str)
+def test_fail_over_and_back_by_the_runbook(two, versions):
+    site, a, b = two(*versions)
+    a.start_service("backup")
+    a.wait_for_backup()
+    for point in (a, b):
+        point.guard()
+    b.follow(RUNBOOK["Set up a standby"])
+    site.submit_each_kind(a)
+    a.wait_for_backup()
+    assert refusal("promote", b.spool, "--assume-source-down")["code"] == "source-running"
+    with pytest.raises(RefusedToStart):
+        b.start()
+    a.lose()
+    site.let_end("gap")
+    assert refusal("promote", b.spool)["code"] == "source-unknown"
+
+    b.follow(RUNBOOK["Fail over"])
+    assert b.services["standby"].wait(60) == 0
+    eventually(lambda: b.reconnected() >= len(RUNNING))
+    with pytest.raises(RefusedToStart):
+        a.start()
+    assert document("status", a.spool)["fence"]["kind"] == "superseded"
+
+    if versions[0] == versions[1]:  # going to an older HTCondor can make a DAG run a node twice
+        a.follow(RUNBOOK["Fail back"])
+        eventually(lambda: "2.0" not in b.statuses())
+        b.follow(RUNBOOK["Replace or upgrade an access point without draining"])
+        a.follow(RUNBOOK["Take over"])
+        assert b.services["backup"].wait(60) == 3
+        eventually(lambda: a.reconnected() >= len(RUNNING) - 1)
+    site.assert_each_ran_once(a if versions[0] == versions[1] else b)
+
+
+def test_a_move_keeps_claims_and_the_old_host_does_not_start(two):
+    site, a, b = two(23, 25)
+    site.submit_each_kind(a)
+    a.pool.stop()
+    report = document("migrate", a.spool, b.spool, "--retire-source", *b.relocation)
+    assert (len(report["reconnecting"]), report["restarted"]) == (len(RUNNING), [])
+    with pytest.raises(RefusedToStart, match="999"):
+        a.start()
+    assert not a.pool.log.exists()
+    b.start()
+    site.assert_each_ran_once(b)
+
+
+@pytest.mark.parametrize("way", ["promote", "restore"])
+@pytest.mark.parametrize("version", [23, 25])
+def test_nothing_of_the_lost_window_runs_twice(two, version, way):
+    site, a, b = two(version, version)
+    a.start_service("backup")
+    ids = {name: a.pool.submit(description(name)) for name in ("plain", "finishes")}
+    ids["starts"] = a.pool.submit(description("starts", "requirements = MY.May =?= true"))
+    ids["unlogged"] = a.pool.submit(description("unlogged", "requirements = MY.May =?= true\nlog ="))
+    site.submit_dag(a)
+    site.wait_until_running("plain", "finishes", "node2")
+    (dag,) = (job for job, ad in a.pool.ads().items() if ad["JobUniverse"] == 7)
+    a.wait_for_backup()
+    a.services["backup"].kill()
+    if way == "promote":
+        run("standby", site.repository, b.spool, "--once", *b.relocation)
+
+    a.pool.output("condor_qedit", "-constraint", "JobStatus == 1", "May", "true")
+    late = a.pool.submit(description("late"))
+    site.let_end("finishes")
+    site.let_end("node2")
+    site.wait_until_running("starts", "unlogged", "late", "node3")
+    last = max(ad["ClusterId"] for ad in a.pool.ads().values())
+    a.lose()
+
+    words = ["promote", b.spool, "--assume-source-down"]
+    if way == "restore":
+        words = ["restore", site.repository, b.spool, "--keep-claims", *b.relocation]
+    without_pool = document(*words, "--dry-run", code=1)
+    assert without_pool["unverified"] == [f"{ids['unlogged']}.0"]
+    report = document(*words, "--pool", site.collector, code=1)
+    assert report["lost"] == [f"{late}.0", f"{last}.0"]
+    assert report["reconnecting"] == [f"{ids['plain']}.0"]
+    assert {*report["held"]} > {dag, *(f"{ids[name]}.0" for name in ("finishes", "starts", "unlogged"))}
+    b.start()
+    assert b.pool.submit(description("new")) > last
+    site.let_end()
+    eventually(lambda: set(b.statuses().values()) == {5})
+    assert set(site.starts().values()) == {1}
+    assert sorted(b.statuses()) == sorted(report["held"])
+
+
+def test_a_dag_whose_nodes_log_is_stale_is_held(two):
+    site, a, b = two()
+    site.submit_dag(a)
+    eventually(lambda: "node1" in site.starts())
+    stale = (log := site.users / "d.dag.nodes.log").read_bytes().partition(b"...\n")[0] + b"...\n"
+    site.wait_until_running("node2")
+    a.pool.stop()
+    run("backup", a.spool, site.repository)
+    run("standby", site.repository, b.spool, "--once", *b.relocation)
+    assert document("promote", b.spool, "--dry-run")["held"] == []
+    log.write_bytes(stale)
+    assert document("promote", b.spool, code=1)["held"] == ["1.0"]
+    assert "older than the queue" in cli.ads(b.spool)["1.0"]["HoldReason"]
+
+
+@pytest.mark.parametrize("version", [23, 25])
+def test_a_job_that_loses_its_claim_waits_for_its_lease_and_an_old_copy_still_reconnects(two, version):
+    site, a, b = two(version, version)
+    a.pool.submit(description("first"))
+    site.wait_until_running("first")
+    run("snapshot", a.spool, snapshot := site.manager.home / "ap.tar.zst")
+    a.lose()
+
+    warned = run("restore", snapshot, b.spool, "--drop-claims", *b.relocation).stderr
+    assert "may run on until its lease ends" in warned
+    b.start()
+    second = b.pool.submit(description("second"))
+    site.wait_until_running("second")
+    assert site.starts() == Counter(["first", "second"])
+    b.lose()
+
+    shutil.rmtree(b.spool)
+    run("edit", a.spool, "1.0", "--set", f"LastJobLeaseRenewal={int(time.time()) - 86400}", "--assume-stopped")
+    run("snapshot", a.spool, snapshot)
+    report = document("restore", snapshot, b.spool, "--keep-claims", *b.relocation, code=1)
+    assert (report["lease_left_s"], report["lost"]) == (0, [f"{second}.0"])
+    b.start()
+    eventually(b.reconnected)
+    assert site.starts()["first"] == 1
+
+
+def test_the_link_is_cut_and_htcondors_own_lock_decides(new_pool, held, tmp_path):
+    if not WEED.exists():
+        pytest.skip("seaweedfs is not installed; `make test-schedd` installs it")
+    net, pools, addresses = held.enter_context(network()), [new_pool(25) for _ in range(3)], []
+    for pool in pools:
+        pool.namespace, address = net.add_host()
+        addresses.append(address)
+        held.callback(pool.crash)
+    held.enter_context(s3_server(tmp_path, pools[0].namespace, addresses[0]))
+    site = Site(pools[0], held, addresses[0])
+    site.repository = "s3://backups/ap"
+    # Each host reaches the lock's folder by a link of its own, which goes with its network.
+    pools[0].run("mkdir", locks := pools[0].home / "locks", check=True)
+    a, b = (site.access_point(pool, address) for pool, address in zip(pools[1:], addresses[1:], strict=True))
+    b.takes_over_from(a)
+    a.start()
+    a.start_service("backup")
+    a.wait_for_backup()
+    a.pool.stop()
+    for point in (a, b):
+        (point.pool.home / "locks").symlink_to(locks)
+        point.knobs += [
+            "DAEMON_LIST = MASTER SCHEDD",
+            "MASTER_HA_LIST = SCHEDD",
+            "HA_LOCK_URL = file:$(LOCAL_DIR)/locks",
+        ]
+        point.knobs += ["HA_LOCK_HOLD_TIME = 15", "HA_POLL_PERIOD = 3"]
+        point.guard("--promote")
+    a.start()
+    assert b.jobqueue("standby", site.repository, b.spool, "--once", *b.relocation).returncode == 0
+    for service in ("standby", "backup"):
+        b.start_service(service)
+    b.pool.start_master()
+    site.submit_each_kind(a)
+    a.wait_for_backup()
+    assert parsed(b.jobqueue("status", b.spool, "--json"))["fence"]["kind"] == "standby"
+
+    net.plug(a.pool.namespace, is_in=False)
+    (a.pool.home / "locks").unlink()
+    eventually(lambda: b.reconnected() >= len(RUNNING))
+    shadows_on_a = (a.pool.home / "log/ShadowLog").read_text().count("STARTING UP")
+    (a.pool.home / "locks").symlink_to(locks)
+    net.plug(a.pool.namespace, is_in=True)
+    assert a.services["backup"].wait(120) == 3
+    assert parsed(a.jobqueue("status", a.spool, "--json"))["fence"]["kind"] == "superseded"
+    site.assert_each_ran_once(b)
+    assert (a.pool.home / "log/ShadowLog").read_text().count("STARTING UP") == shadows_on_a

@@ -1,0 +1,191 @@
+"""fence, unfence, standby, promote and guard."""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from jobqueue.errors import InvalidValueError
+from jobqueue.spool.host import locate
+from jobqueue.text import counted
+from jobqueue_tools.cli import options, output, takeover
+
+if TYPE_CHECKING:
+    from jobqueue_tools.failover.fencing import FenceReport
+
+_AllowUnreachable = Annotated[
+    bool, Option("--allow-unreachable", help="Go on without the repository, though another spool may have taken over.")
+]
+
+
+def fence(
+    spool: options.Spool,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why, for whoever finds it.")] = None,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Keep any schedd from starting on a spool.
+
+    It does not stop one that is running, and then exits 1.
+
+    \b
+    Example:
+      jobqueue fence /var/lib/condor/spool --reason "moving to ap2"
+    """
+    from jobqueue_tools.failover.fencing import fence
+
+    report = fence(spool, reason=reason, log=log, dry_run=dry_run)
+    if report.running:
+        report.warnings.append("a schedd is running there, and a fence does not stop it. Its new shadows will fail")
+    _finish(report, "Would fence {}" if dry_run else "Fenced {}", "{} was fenced already", as_json)
+
+
+def unfence(
+    spool: options.Spool, dry_run: options.DryRun = False, as_json: options.Json = False, log: options.Log = None
+) -> None:
+    """Let a schedd start on a fenced spool again.
+
+    A standby is promoted instead.
+
+    \b
+    Example:
+      jobqueue unfence /var/lib/condor/spool
+    """
+    from jobqueue_tools.failover.fencing import unfence
+
+    did = "Would lift the fence of {}" if dry_run else "Lifted the fence of {}"
+    _finish(unfence(spool, log=log, dry_run=dry_run), did, "{} is not fenced", as_json)
+
+
+def _finish(report: "FenceReport", changed: str, unchanged: str, as_json: bool) -> None:
+    output.warn(report.warnings)
+    if as_json:
+        output.document(report.model_dump())
+    else:
+        reason = f" ({report.fence['reason']})" if report.fence else ""
+        output.say(f"{(changed if report.changed else unchanged).format(report.spool)}{reason}.")
+    raise typer.Exit(output.NO if report.running else 0)
+
+
+def standby(
+    repository: options.Repo,
+    destination: Annotated[
+        Path, Argument(metavar="SPOOL", help="New, without jobs, a standby, or a former primary.", readable=False)
+    ],
+    once: Annotated[bool, Option("--once", help="Catch up, and end.")] = False,
+    old_spool: takeover.OldSpool = None,
+    new_spool: takeover.NewSpool = None,
+    old_uid_domain: takeover.OldDomain = None,
+    uid_domain: takeover.UidDomain = None,
+    filesystem_domain: takeover.FilesystemDomain = None,
+    map_path: takeover.MapPath = None,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: Annotated[
+        Path | None,
+        Option("--new-log", "--log", metavar="FILE", help="The log, if it goes outside the spool.", readable=False),
+    ] = None,
+) -> None:
+    """Keep a fenced spool level with a backup repository, until it is promoted.
+
+    With --once it exits 1 if files are missing, or if a former primary had changes that the repository lacks.
+
+    \b
+    Example:
+      jobqueue standby /backup/ap1 /var/lib/condor/spool
+    """
+    from jobqueue_tools.failover.standby import standby
+
+    relocation = takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
+    report = standby(
+        repository, destination, relocation=relocation, once=once, new_log=log, tell=output.tell, dry_run=dry_run
+    )
+    if as_json:
+        output.document(report.model_dump())
+    elif dry_run:
+        for line in (f"Would keep {report.spool} as a standby.", *(report.diverged.told() if report.diverged else ())):
+            output.say(line)
+    elif report.promoted:
+        output.say(f"{report.spool} has been promoted.")
+    else:
+        at = takeover.point(report.position, None)
+        output.say(f"{report.spool} has {counted(report.jobs, 'job')}, at {at}{output.but_for(report.missing)}.")
+    raise typer.Exit(output.NO if report.needs_review and not report.promoted else 0)
+
+
+def promote(
+    spool: options.Spool,
+    assume_source_down: Annotated[
+        bool, Option("--assume-source-down", help="Go on although the primary was not seen to stop.")
+    ] = False,
+    pool: takeover.Pool = None,
+    id_gap: takeover.IdGap = None,
+    hold_unverified: takeover.HoldUnverified = False,
+    allow_unreachable: _AllowUnreachable = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Make a standby the primary. Running jobs keep their claims.
+
+    Exits 1 if it is done, and jobs were held for review or lost, or files are missing.
+
+    \b
+    Example:
+      jobqueue promote /var/lib/condor/spool --assume-source-down --pool cm.example.org
+    """
+    from jobqueue_tools.failover.promote import promote
+
+    report = promote(
+        spool,
+        assume_source_down=assume_source_down,
+        pool=pool,
+        id_gap=id_gap,
+        hold_unverified=hold_unverified,
+        allow_unreachable=allow_unreachable,
+        log=log,
+        dry_run=dry_run,
+    )
+    takeover.finish(report, "promote", "Promoted", as_json)
+
+
+def guard(
+    spool: options.Spool,
+    repository: options.Repo,
+    program: Annotated[list[str], Argument(metavar="-- PROGRAM [ARG]...", help="The schedd, with its arguments.")],
+    promote: Annotated[
+        bool, Option("--promote", help="First promote a standby, unless its primary is seen to be running.")
+    ] = False,
+    pool: takeover.Pool = None,
+    hold_unverified: takeover.HoldUnverified = False,
+    allow_unreachable: _AllowUnreachable = False,
+    log: options.Log = None,
+) -> None:
+    """Execute the schedd only if this spool has the repository's current timeline, and otherwise fence it.
+
+    It is meant for the script that HTCondor's SCHEDD names.
+
+    \b
+    Example:
+      jobqueue guard /var/lib/condor/spool /backup/ap1 -- /usr/sbin/condor_schedd -f
+    """
+    from jobqueue_tools.failover.guard import promote_if_standby, require_current_timeline
+
+    if not (path := shutil.which(program[0])):
+        raise InvalidValueError(f"there is no program {program[0]}")
+    found = locate(spool, log)
+    if promote and (report := promote_if_standby(spool, log, repository, pool, hold_unverified=hold_unverified)):
+        with redirect_stdout(sys.stderr):
+            takeover.render(report, "promote", "Promoted", as_json=False)
+    output.warn(require_current_timeline(found, repository, allow_unreachable=allow_unreachable))
+    sys.stderr.flush()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execv(path, program)

@@ -1,0 +1,1 @@
+"""Standbys, promotion and fences: at most one schedd runs a job."""

@@ -1,0 +1,82 @@
+"""``guard``: whether a schedd may start on a spool."""
+
+import os
+from functools import partial
+
+from jobqueue.arguments import argument
+from jobqueue.disk import write_errors
+from jobqueue.errors import RefusedError, UnreadableError
+from jobqueue.log.file import LogFile
+from jobqueue.spool import fence
+from jobqueue.spool.fence import Fence, Kind
+from jobqueue.spool.host import locate
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_replay.backup.timeline import Copy
+from jobqueue_replay.sources.spool import SpoolSource
+from jobqueue_tools.backups.lineage import SupersededError, continues
+from jobqueue_tools.failover.promote import PromoteReport, promote
+from jobqueue_tools.failover.record import read_record
+
+
+def promote_if_standby(
+    where: StrPath, log: StrPath | None, location: str, pool: str | None, *, hold_unverified: bool
+) -> PromoteReport | None:
+    """Whoever runs this has decided that the primary is down. A collector that is down too does not stop it."""
+    if not (record := read_record(locate(where, log))):
+        return None
+    if record.repository.rstrip("/") != (location if "://" in location else os.path.abspath(location)).rstrip("/"):
+        raise RefusedError(f"{where} is a standby of {record.repository}, not of {location}", code="other-queue")
+    attempt = partial(promote, where, assume_source_down=True, hold_unverified=hold_unverified, log=log)
+    try:
+        return attempt(pool=pool)
+    except UnreadableError as error:
+        if error.code != "collector-unavailable":
+            raise
+        report = attempt()
+        report.warnings.append(str(error))
+        return report
+
+
+def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: bool) -> list[str]:
+    """A spool that does not have it is fenced. Returns warnings."""
+    if standing := spool.fence:
+        raise standing.refusal(spool.directory)
+    try:
+        reason = _why_not_current(spool, Repository.open(location))
+    except (RepositoryUnavailableError, UnreadableError) as error:
+        if not isinstance(error, RepositoryUnavailableError) and error.code not in (
+            "missing-repository",
+            "empty-repository",
+        ):
+            raise
+        if not allow_unreachable:
+            raise RepositoryUnavailableError(
+                f"{error}. So it is not known whether another spool has taken over; "
+                f"{argument('allow_unreachable', True)} starts the schedd all the same"
+            ) from error
+        return [f"{error}. The schedd starts although another spool may have taken over"]
+    if reason:
+        with write_errors(spool.version_file):
+            fence.put_up(spool.version_file, reason)
+        raise reason.refusal(spool.directory)
+    return []
+
+
+def _why_not_current(spool: Spool, repository: Repository) -> Fence | None:
+    if not repository.all_timelines:
+        raise UnreadableError(f"{repository.location} holds no backup yet", code="empty-repository")
+    last = repository.all_timelines[-1]
+    if not os.path.exists(spool.log) or not spool.log.stat().st_size:
+        return Fence(Kind.MANUAL, f"it has no log, and {repository.location} has a queue. Restore that")
+    with LogFile.open(spool.log) as log:
+        copy, is_same_queue = Copy.of(spool, log), log.is_of_queue(last.claim.start)
+    if not is_same_queue:
+        return Fence(Kind.MANUAL, f"it holds another queue than {repository.location}")
+    if not copy.could_be(last.claim.writer):
+        return SupersededError(repository, last).fence
+    with SpoolSource(spool) as source:
+        if continues(source, last) is False:
+            return Fence(Kind.MANUAL, f"its log is older than the one in {repository.location}, or differs from it")
+    return None

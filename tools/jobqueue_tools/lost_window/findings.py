@@ -1,0 +1,186 @@
+"""Which jobs of a copy have moved on since it was made, and which it lacks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import cluster_counter, codes, kinds
+from jobqueue.model.ad import Ad
+from jobqueue.model.factories import unfinished_factories
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool.accounts import JobAccounts
+from jobqueue_tools.lost_window.evidence import Seen, Slot, read_event_logs
+
+_CLOCK_SLACK = 120  # between this host, the lost one and a file server
+_ZONE_SLACK = 86400
+_COLLECTOR_SLACK = 600  # a slot's ad can be this old
+# A user's log can say anything, and must not use up the queue's numbers.
+_FARTHEST_CLUSTER = 10_000_000
+
+
+@dataclass
+class Findings:
+    finished: set[Key] = field(default_factory=set)
+    started: set[Key] = field(default_factory=set)  # they have a process that the copy does not know of
+    held: set[Key] = field(default_factory=set)
+    lost: set[Key] = field(default_factory=set)
+    dags: dict[Key, str] = field(default_factory=dict)  # each with why it cannot go on
+    unverified: set[Key] = field(default_factory=set)  # nothing tells what became of them
+
+
+@dataclass
+class _Dag:
+    job: Ad
+    nodes: list[Key]
+    logs: set[str]
+
+
+def find(state: State, copied: float, now: float, slots: list[Slot] | None, left: set[Key]) -> Findings:
+    """``left`` are the jobs that are known in another way to have finished or left."""
+    table, found = JobTable(state).without_status(*codes.FINISHED), Findings()
+    jobs_of, owners = _event_logs(table)
+    dags = list(_dags(table))
+    nodes_logs = {path: JobAccounts(state).of(dag.job) for dag in dags for path in dag.logs}
+    is_quiet = {path: _is_quiet_since(path, copied - _CLOCK_SLACK) for path in owners}
+    logs, whole = read_event_logs(
+        {path: owners[path] for path, quiet in is_quiet.items() if quiet is False} | nodes_logs
+    )
+    told = {key for path, jobs in jobs_of.items() if is_quiet[path] for key in jobs}
+    told.update(*(logs[path].keys() & jobs_of.get(path, ()) for path in whole))
+    found.unverified = set(table.without_status(codes.HELD).keys) - told
+    later = _Later(state)
+    for path, seen in logs.items():
+        for key in seen.keys() & jobs_of.get(path, ()):
+            _judge(state.job(key), seen[key], found)
+        found.lost.update(key for key, one in seen.items() if later.was_submitted(key, one, copied))
+    if slots is not None:
+        _judge_by_slots(table, slots, later, now, found)
+    found.started -= found.finished
+    moved_on = left | found.finished | found.started | found.lost
+    for dag in dags:
+        if reason := _why_it_cannot_go_on(dag, state, logs, moved_on):
+            found.dags[dag.job.key] = reason
+    return found
+
+
+def _event_logs(table: JobTable) -> tuple[dict[str, list[Key]], dict[str, str | None]]:
+    """The jobs that write to each, and the account that it belongs to."""
+    jobs_of, owners, accounts = defaultdict[str, list[Key]](list), {}, JobAccounts(table.state)
+    columns = table.strings("Iwd", "User", "Owner", "UserLog", "DAGManNodesLog")
+    for key, directory, user, owner, *names in zip(table.keys, *columns, strict=True):
+        for name in names:
+            if name and name != os.devnull:
+                path = name if name[0] == "/" else f"{directory}/{name}"
+                jobs_of[path].append(key)
+                if path not in owners:
+                    owners[path] = accounts.named(user, owner)
+    return jobs_of, owners
+
+
+def _is_quiet_since(path: str, time: float) -> bool | None:
+    """None if it is not there."""
+    try:
+        return os.stat(path).st_mtime < time
+    except PermissionError:
+        return False  # its owner may be able to look
+    except (OSError, ValueError):
+        return None
+
+
+def _judge(job: Ad, seen: Seen, found: Findings) -> None:
+    """Counts back the times up, since the log may have been written in another zone."""
+    is_later = seen.time >= (job.integer("EnteredCurrentStatus") or 0)
+    if seen.last == "ended":
+        was_brought_back = not is_later and (job.status == codes.HELD or job.raw("ReleaseReason"))
+        if not was_brought_back:
+            found.finished.add(job.key)
+    elif seen.last == "held" and is_later and job.status != codes.HELD:
+        found.held.add(job.key)
+    elif seen.last == "started" and job.integer("JobUniverse") != codes.SCHEDULER and not kinds.is_run_elsewhere(job):
+        if kinds.has_process(job.status, job.integer("CurrentHosts")):
+            has_stopped = seen.stopped > (job.integer("JobCurrentStartDate") or seen.stopped)
+            if has_stopped or seen.starts > (job.integer("JobRunCount") or seen.starts):
+                found.started.add(job.key)
+        elif is_later or seen.starts > (job.integer("NumJobStarts") or 0):
+            found.started.add(job.key)
+
+
+class _Later:
+    """Which ids the copy has not given out."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._counter = state, cluster_counter.stored(state)
+        self._highest = max(keys.cluster_numbers(state.cluster_keys()), default=0)
+        self._made = {factory.cluster: factory.next_proc for factory in unfinished_factories(state)}
+
+    def __contains__(self, key: Key) -> bool:
+        cluster, proc = keys.numbers(key)
+        is_new = self._counter <= cluster < self._counter + _FARTHEST_CLUSTER
+        return key not in self._state and (is_new or proc >= self._made.get(cluster, proc + 1))
+
+    def was_submitted(self, key: Key, seen: Seen, copied: float) -> bool:
+        if seen.submitted is None or key in self._state:
+            return False
+        if key in self:
+            return seen.submitted >= copied - _ZONE_SLACK
+        # A schedd commits a cluster's number before its jobs.
+        is_numbered = self._highest < keys.cluster_number(key) < self._counter
+        return is_numbered and seen.last != "ended" and seen.submitted >= copied - _CLOCK_SLACK
+
+
+def _judge_by_slots(table: JobTable, slots: list[Slot], later: _Later, now: float, found: Findings) -> None:
+    ours = {name: key for name, key in zip(table.strings("GlobalJobId")[0], table.keys, strict=True) if name}
+    schedds, on_slots = {name.partition("#")[0] for name in ours}, defaultdict[Key, set[str]](set)
+    for slot in (slot for slot in slots if slot.job.count("#") == 2):
+        schedd, job_id, _ = slot.job.split("#")
+        if slot.job in ours:
+            on_slots[ours[slot.job]].add(slot.name)
+        elif schedd in schedds and keys.is_id(job_id) and keys.of_job(job_id) in later:
+            found.lost.add(keys.of_job(job_id))
+    running, machines = kinds.with_process_here(table), {slot.machine for slot in slots}
+    found.started |= on_slots.keys() - set(running.keys)
+    for job in running:
+        # By machine, since a job that has a part of a slot can be recorded under the whole one.
+        machine = (job.string("RemoteHost") or "").rpartition("@")[2]
+        would_show = machine in machines and now - (job.integer("JobCurrentStartDate") or now) > _COLLECTOR_SLACK
+        if job.key in on_slots:
+            found.unverified.discard(job.key)
+            if not any(name.rpartition("@")[2] == machine for name in on_slots[job.key]):
+                found.started.add(job.key)
+        elif job.key in found.unverified and would_show:
+            found.finished.add(job.key)  # or it was evicted; only its owner can tell
+    found.unverified -= found.started | found.finished
+
+
+def _dags(table: JobTable) -> Iterator[_Dag]:
+    """Those that have begun, and whose folder is here. Without that, DAGMan does not start."""
+    local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0])
+    if not (managers := [job for job in local if kinds.is_dagman(codes.SCHEDULER, job.string("Cmd"))]):
+        return
+    nodes = defaultdict[int | None, list[Ad]](list)
+    for node in table.having("DAGManJobId"):
+        nodes[node.integer("DAGManJobId")].append(node)
+    for job in managers:
+        own = nodes[keys.cluster_number(job.key)]
+        logs = set(filter(None, (node.string("DAGManNodesLog") for node in own)))
+        if not own and job.integer("DAG_JobsSubmitted"):
+            logs = {f"{file}.nodes.log" for file in kinds.dag_files(job)[:1]}
+        if logs and os.path.isdir(job.string("Iwd") or ""):
+            yield _Dag(job, [node.key for node in own], logs)
+
+
+def _why_it_cannot_go_on(dag: _Dag, state: State, logs: dict[str, dict[Key, Seen]], moved_on: set[Key]) -> str | None:
+    """DAGMan picks its nodes up from their log, and goes wrong wherever that and the queue disagree."""
+    if unread := sorted(dag.logs - logs.keys()):
+        return f"{unread[0]} cannot be read, and without it finished nodes would run again"
+    seen = {key: one for path in dag.logs for key, one in logs[path].items()}
+    if nodes := moved_on & {*seen, *dag.nodes}:
+        return f"its node job {keys.ids(nodes)[0]} went on after the copy was made, so it would abort or repeat work"
+    is_stale = not seen.keys() >= set(dag.nodes) or len(seen) < (dag.job.integer("DAG_JobsSubmitted") or 0)
+    if is_stale or any(one.last != "ended" and key not in state for key, one in seen.items()):
+        return f"{min(dag.logs)} is older than the queue, so nodes would run again"
+    return None

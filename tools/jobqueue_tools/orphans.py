@@ -1,0 +1,23 @@
+"""Telling of the processes that live on at execute nodes after their jobs' claims were dropped."""
+
+import time
+from collections.abc import Iterable
+
+from jobqueue.log import keys
+from jobqueue.model.ad import Ad
+from jobqueue.model.lifecycle import NOT_BEFORE
+from jobqueue.text import counted, some_of
+from jobqueue_replay.times import LAST_SECOND, iso
+
+
+def orphan_warnings(jobs: Iterable[Ad]) -> list[str]:
+    """Given the jobs that were held or made idle, as they are afterwards."""
+    now = time.time()
+    waits = {job.key: until for job in jobs if (until := job.integer(NOT_BEFORE) or 0) > now}
+    if not waits:
+        return []
+    return [
+        f"the old process of {counted(len(waits), 'job')} may run on until its lease ends, at the latest at "
+        f"{iso(min(max(waits.values()), LAST_SECOND))}. A schedd starts none of them again before its own lease has "
+        f"ended, unless you set its {NOT_BEFORE} to 0: {some_of(keys.ids(waits))}"
+    ]
