@@ -96,7 +96,7 @@ def test_files_that_go_or_grow_meanwhile(busy, tmp_path):
 
 def test_a_snapshot_of_the_past_remembers_what_came_later(tmp_path):
     run("snapshot", ROTATED, tmp_path / "then.tar.zst", "--at", BEFORE_ACCIDENT)
-    report = document("restore", tmp_path / "then.tar.zst", tmp_path / "back", code=1)
+    report = document("restore", tmp_path / "then.tar.zst", tmp_path / "back", "--id-gap", "0", code=1)
     assert (report["next_cluster"], report["held"][-1]) == (9, "4.1")
 
 

@@ -88,9 +88,7 @@ def main(home, jobs, gigabytes):
     print(f"It trails by {statistics.median(commits):.2f} s, and at most {max(commits):.2f} s;")
     print(f"by {file:.2f} s for a file of 10 MB; and by {compaction:.1f} s just after a compaction.")
     print(f"The schedd starts in {start:.1f} s. A promotion after a crash takes {promotion.seconds:.1f} s")
-    print(
-        f"({promotion.seconds / start:.2f} times), and a dry run before the compaction {statistics.median(rehearsed):.1f} s.\n"
-    )
+    print(f"({promotion.seconds / start:.2f} times); a dry run, {statistics.median(rehearsed):.1f} s.\n")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ from tests.support.spools import BUSY, ROOT
 from tests.surface import describe
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
+# The corrections of docs/upgrading.md that change a default. Without --retire-source, no choice means what it did.
+RELEASED["commands"]["migrate"]["options"]["--keep-claims"]["default"] = None
+RELEASED["python"]["jobqueue_tools.migrate"]["keywords"]["keep_claims"] = "None"
 
 
 @pytest.fixture(scope="module")

@@ -157,6 +157,7 @@ def test_a_cut_connection_leaves_no_half_spool_and_a_second_run_finishes(busy, t
     assert (
         refusal(*arguments, *through('head -c 8000 | sh -c "$2" >/dev/null; exit 255'))["code"] == "connection-failed"
     )
+    assert document("unfence", busy)["fence"]["kind"] == "moved"  # for all that the source can tell, it has arrived
     assert tree(tmp_path) == before | {"busy/job_queue.log.lock": b""}  # which keeps a second move out
     assert refusal(*arguments, *through('sh -c "$2" >/dev/null; exit 255'))["code"] == "connection-failed"
     assert document(*arguments, *through('sh -c "$2"'))["retired"]

@@ -1,10 +1,11 @@
 """Which files go with a position in a repository's history."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
 
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys, records
+from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.scanner import base_end
 from jobqueue.spool import layout
@@ -65,21 +66,31 @@ def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
     return saved
 
 
-def out_of_date(history: Mapping[int, Chain], saved: SavedFiles, end: tuple[int, int]) -> Iterator[Missing]:
-    """The sandboxes that were filled after the files were last saved, and by a position."""
+def out_of_date(
+    history: Mapping[int, Chain],
+    saved: SavedFiles,
+    end: tuple[int, int],
+    fetched: Callable[[int], LogFile] | None = None,
+) -> Iterator[Missing]:
+    """The sandboxes that were filled after the files were last saved, and by a position.
+
+    ``fetched`` gives a generation's log, where the caller has that anyway.
+    """
     if not saved.last or saved.last.version == 1 or not any(map(layout.owner_of, saved.groups)):
         return
     filled: set[Key] = set()
     for number, chain in history.items():
+        if not saved.generation <= number <= end[0]:
+            continue
         stop = end[1] if number == end[0] else chain.end
-        if number == saved.generation <= end[0]:
-            for block in chain.stock.log.lines(saved.last.offset, stop):
-                filled.update(_SANDBOX_FILLED.findall(block))
-        elif saved.generation < number <= end[0]:
+        if number == saved.generation and not fetched:
+            blocks = chain.stock.log.lines(saved.last.offset, stop)
+        else:
+            log = fetched(number) if fetched else chain.open_log().log
             follows_on = number - 1 in history and history[number - 1].is_closed
-            with chain.open_log().log as log:
-                for block in log.blocks(base_end(log) if follows_on else 0, stop):
-                    filled.update(_SANDBOX_FILLED.findall(block))
+            start = saved.last.offset if number == saved.generation else base_end(log) if follows_on else 0
+            blocks = log.blocks(start, stop)
+        filled.update(job for block in blocks for job in _SANDBOX_FILLED.findall(block))
     for job in sorted(filled):
         if (sandbox := layout.sandbox_of(*keys.numbers(job))) in saved.groups:
             yield Missing.at(sandbox, "it was filled after it was last saved")

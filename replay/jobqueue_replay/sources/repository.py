@@ -81,7 +81,8 @@ class RepositorySource(Source):
         if request.with_files:
             saved = self._files_at(queue.position, request)
             entries, end = self._entries_for(queue, saved), (queue.position.generation, queue.position.offset)
-            missing = [*(saved.last.missing if saved.last else ()), *saved_files.out_of_date(self._chains, saved, end)]
+            missing = [*(saved.last.missing if saved.last else ())]
+            missing += saved_files.out_of_date(self._chains, saved, end, lambda number: self.generation(number).log)
             queue.warnings += self._age_of_files(queue.position, saved, is_latest=request.at is None)
         if request.at is None:
             queue.warnings += self._loss_before_newest()

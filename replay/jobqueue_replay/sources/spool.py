@@ -98,7 +98,7 @@ class SpoolSource(Source):
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
         origin = origin_of(self._spool, self._current.log.status, request.included)
         image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
-        image.end_is_known = self.live_spool is not None and activity_on(self._spool) is not Activity.RUNNING
+        image.end_is_known = self._has_stopped()
         if request.at is not None:
             self._tell_later_changes(image)
         if self._spool.is_rotated:
@@ -121,6 +121,9 @@ class SpoolSource(Source):
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
         return FileSet(origin_of(self._spool, self._current.log.status), entries, contents, files.missing).of(owners)
 
+    def _has_stopped(self) -> bool:
+        return self.live_spool is not None and activity_on(self._spool) is not Activity.RUNNING
+
     def _tell_later_changes(self, image: "SpoolImage") -> None:
         from jobqueue_replay.archive.later_changes import lines_after
         from jobqueue_replay.sources import imaging
@@ -137,6 +140,7 @@ class SpoolSource(Source):
                 newer.infer_lost_header()
                 if newer.current.is_of_queue(manifest.position) and newer.newest > manifest.last_generation:
                     newer._tell_later_changes(image)
+                    image.end_is_known |= newer._has_stopped()
 
     def _older_generations(self) -> dict[int, Generation | Path]:
         """The oldest are opened at once, before a rotation takes one away."""

@@ -29,7 +29,7 @@ _OPTIONS = {
 _BY_NAME = "(by --schedd)"
 _BUILDING = ("restore", "standby")
 # The others tell of a fence among their own warnings.
-_ONLY_HISTORY = ("log", "watch", "index", "undelete")
+_ONLY_HISTORY = ("log", "watch", "index", "report", "undelete")
 
 
 class Command(TyperCommand):

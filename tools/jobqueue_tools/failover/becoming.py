@@ -16,6 +16,7 @@ from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped, schedds_on
 from jobqueue.spool.lock import locked
+from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.archive.later_changes import unfinished
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.timeline import Copy
@@ -63,6 +64,7 @@ def become_standby(destination: Destination, record: Record) -> None:
             disk.set_access(folder, accounts.of_condor(record.origin.directory.mode | 0o700))
     with locked(spool.beside_log("lock")):
         disk.discard(record_file(spool))
+        ensure_version_file(spool)
         fence.put_up(spool.version_file, Fence(Kind.STANDBY, f"it is a standby of {record.repository}"))
         _require_no_schedd(spool)
         for path in filter(os.path.lexists, (*spool.generations().values(), spool.log)):

@@ -161,6 +161,7 @@ class FileMirror:
         if kept and not os.path.lexists(kept):
             disk.ensure_directory(kept.parent, 0o700)
             disk.rename(old, kept)
+            disk.sync_directory(kept.parent)
         elif old.is_dir() and not old.is_symlink():
             disk.rename(old, scratch / "old")
             shutil.rmtree(scratch / "old")  # which follows no link that its owner may put in meanwhile

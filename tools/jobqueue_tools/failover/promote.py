@@ -18,7 +18,6 @@ from jobqueue.spool import fence
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.lock import locked
-from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.archive.image import SpoolImage
@@ -126,10 +125,11 @@ class _Promotion:
         report.placed_outside = sorted(outside.routes.elsewhere)
         report.warnings += outside.routes.warnings()
         outside.rewrite_log(self._mirror.log.changes)
-        plan_jobs(image, options, report, is_here=options.relocation.new_spool in (None, str(self._destination.path)))
+        is_here = options.relocation.new_spool in (None, str(self._destination.path))
+        plan_jobs(image, options, report, is_here=is_here)
         lacking = [*image.missing, *outside.routes.in_the_way, *absent_files(image, options)]
         hold_jobs_without_files(image, lacking, options, report)
-        plan_claims(image, options, report)
+        plan_claims(image, options, report, is_here=is_here)
         plan_needs(image, self._destination, options.relocation.new_spool or str(self._destination.path), report)
         report.missing_paths = [path for path in report.missing_paths if not outside.routes.brings(path)]
         plan_counter(image, self._destination, None, options, report)
@@ -187,7 +187,6 @@ class _Promotion:
             disk.discard(path)
         fence.lift(spool.version_file)
         with suppress(OSError, JobQueueError):
-            ensure_version_file(spool)
             disk.remove(record_file(spool))
             outside.clear_away()
 

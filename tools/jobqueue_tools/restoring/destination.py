@@ -58,9 +58,11 @@ class Destination:
                     code=error.code,
                 ) from None
 
-    def require_stopped(self) -> None:
+    def require_no_fence(self) -> None:
         if fence := self.spool.fence:
             raise fence.refusal(self.path)
+
+    def require_stopped(self) -> None:
         require_stopped(self.spool, assume_stopped=self._assume_stopped)
 
     def require_no_jobs(self) -> None:
@@ -114,6 +116,7 @@ class Destination:
             return None
         with lock_stopped_spool(self.spool, assume_stopped=self._assume_stopped) as spool:
             self.require_no_jobs()
+            self.require_no_fence()
             if spool.log != self.spool.log:
                 raise _occupied(
                     f"{self.spool.log} is a link; give the file that it points to with {argument('new_log')}"

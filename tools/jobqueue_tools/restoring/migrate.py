@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from jobqueue import disk
@@ -23,7 +24,7 @@ from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all, run_check
+from jobqueue_tools.restoring.options import Precondition, RestoreOptions, RestoreReport, require_all, run_check
 from jobqueue_tools.restoring.relocation import Relocation, is_digest
 from jobqueue_tools.restoring.remote import parse_remote, restore_there
 from jobqueue_tools.restoring.restore import restore_image
@@ -60,13 +61,8 @@ def migrate(
         allow_overlap=allow_overlap,
     )
     went_to = _name_of(os.fspath(destination))
+    moved = Fence(Kind.MOVED, f"the queue was moved to {went_to}", went_to)
     _require_apart(origin, None if remote else Path(destination))
-    if (
-        (earlier := origin.fence)
-        and earlier.kind is not Kind.MANUAL
-        and (earlier.kind, earlier.went_to) != (Kind.MOVED, went_to)
-    ):
-        raise earlier.refusal(origin.directory)
     with ExitStack() as held:
         source = held.enter_context(open_source(spool, log))
         if not source.live_spool:
@@ -88,26 +84,46 @@ def migrate(
             run_check("the source's schedd is stopped", require_no_writer),
             run_check("the log is sound", lambda: _require_sound(source)),
         ]
+        if (earlier := origin.fence) and earlier.kind is not Kind.MANUAL and earlier.went_to != moved.went_to:
+            checks.append(
+                Precondition(
+                    name="the source is the copy that counts",
+                    ok=False,
+                    code="fenced",
+                    message=earlier.notice(origin.directory),
+                )
+            )
         if retire_source:
             checks.append(run_check("the source can be retired", lambda: _require_writable(origin)))
         if not dry_run or not checks[1].ok:
             require_all(checks)
-        image = _image_to_move(source, paths_to_include(include), dry_run)
+        included, retirement = paths_to_include(include), _Retirement(origin, moved)
 
         def before_publishing() -> None:
             require_still_stopped()
             if retire_source:  # first, so that at no moment would a schedd start on both
-                with write_errors(origin.version_file):
-                    fence.put_up(origin.version_file, Fence(Kind.MOVED, f"the queue was moved to {went_to}", went_to))
+                retirement.fence()
 
-        with _unfenced_if_refused(origin, None if remote else Path(destination), new_log):
-            if remote:
+        def move(options: RestoreOptions) -> tuple[SpoolImage, RestoreReport]:
+            image = _image_to_move(source, included, dry_run)
+            with retirement.undone_if_refused(
+                None if remote else Destination(destination, new_log, assume_stopped=False)
+            ):
+                if not remote:
+                    return image, restore_image(image, destination, options, before_publishing)
                 snapshot = packed(image, None if dry_run else before_publishing)
                 report = restore_there(remote, snapshot, options, rsh, remote_jobqueue)
-                report.destination = f"{remote.host}:{report.destination}"
-                report.warnings[:0] = image.warnings
-            else:
-                report = restore_image(image, destination, options, before_publishing)
+            report.destination = f"{remote.host}:{report.destination}"
+            report.warnings[:0] = image.warnings
+            return image, report
+
+        try:
+            image, report = move(options)
+        except JobQueueError as error:
+            if error.code != "destination-not-empty" or not retire_source or keep_claims is not None:
+                raise
+            # The queue may be there from a move that did not retire its source, and so dropped the claims.
+            image, report = move(replace(options, keep_claims=False))
         report.checks[:0] = checks
         if not retire_source and (report.jobs or unfinished_factories(image.state)):
             report.warnings.append(
@@ -127,20 +143,32 @@ def _name_of(destination: str) -> str:
     return destination if parse_remote(destination) else f"{os.uname().nodename}:{os.path.abspath(destination)}"
 
 
-@contextmanager
-def _unfenced_if_refused(origin: Spool, local: Path | None, new_log: StrPath | None) -> Iterator[None]:
-    """The fence stays wherever the queue may have arrived."""
-    earlier = origin.fence
-    there = Destination(local, new_log, assume_stopped=False) if local else None
-    try:
-        yield
-    except BaseException as error:
-        if origin.fence != earlier:
+class _Retirement:
+    def __init__(self, origin: Spool, moved: Fence) -> None:
+        self._origin, self._moved, self._earlier = origin, moved, origin.fence
+        self._is_fenced = False
+
+    def fence(self) -> None:
+        if not self._is_fenced:
+            with write_errors(self._origin.version_file):
+                fence.put_up(self._origin.version_file, self._moved)
+            self._is_fenced = True
+
+    @contextmanager
+    def undone_if_refused(self, local: Destination | None) -> Iterator[None]:
+        """The fence stays wherever the queue may have arrived."""
+        try:
+            yield
+        except BaseException as error:
             is_refusal = isinstance(error, JobQueueError) and error.code not in ("connection-failed", "write-failed")
-            if not there.has_new_log() if there else is_refusal:
-                with suppress(OSError):
-                    fence.put_up(origin.version_file, earlier) if earlier else fence.lift(origin.version_file)
-        raise
+            if self._is_fenced and (not local.has_new_log() if local else is_refusal):
+                self._is_fenced = False
+                with write_errors(file := self._origin.version_file):
+                    if self._earlier:
+                        fence.put_up(file, self._earlier)
+                    else:
+                        fence.lift(file)
+            raise
 
 
 def _require_apart(spool: Spool, destination: Path | None) -> None:
@@ -168,7 +196,7 @@ def _require_writable(spool: Spool) -> None:
 
 def _require_sound(source: Source) -> None:
     for finding in check_start(source).report.findings:
-        if finding.severity == "error":
+        if finding.severity == "error" and finding.code != "fenced":
             where = f", at line {finding.line}" if finding.line else ""
             raise RefusedError(
                 f"the log is not sound{where}: {finding.message}. See `jobqueue check`", code="damaged-log"

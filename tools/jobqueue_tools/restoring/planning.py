@@ -102,6 +102,8 @@ def plan_checks(
         vacant,
         run_check("the destination has room", require_room_everywhere),
     ]
+    if not (unfenced := run_check("the destination is not fenced", destination.require_no_fence)).ok:
+        report.checks.append(unfenced)
     if not destination.is_log_placed and not (placed := run_check("the log has its place", require_place_for_log)).ok:
         report.checks.append(placed)
     if options.is_move:

@@ -115,10 +115,11 @@ def restore_image(
     relocator.rewrite_log()
     if not options.is_move:
         report.warnings += learn_from_destination(manifest, state, replace(destination.spool, settings=routes.settings))
-    plan_jobs(image, options, report, is_here=relocator.new_spool == str(destination.path))
+    is_here = relocator.new_spool == str(destination.path)
+    plan_jobs(image, options, report, is_here=is_here)
     lacking = [*image.missing, *routes.in_the_way, *absent_files(image, options)]
     hold_jobs_without_files(image, lacking, options, report)
-    plan_claims(image, options, report)
+    plan_claims(image, options, report, is_here=is_here)
     plan_needs(image, destination, relocator.new_spool, report)
     report.missing_paths = [path for path in report.missing_paths if not routes.brings(path)]
     plan_checks(image, destination, routes.entries_by_root(), options, report)

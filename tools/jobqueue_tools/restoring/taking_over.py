@@ -23,7 +23,7 @@ from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.restoring.holding import pause_factory, time_of_plan
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 from jobqueue_tools.restoring.relocation import Relocation
-from jobqueue_tools.shutdown.risks import Stake, exposed_jobs
+from jobqueue_tools.shutdown.risks import Exposed, Stake, exposed_jobs
 
 _FINISHED = "this job finished or left the queue after the moment restored, and would run again"
 _STARTED = "this job started after the moment restored, and that run may still be going on"
@@ -41,9 +41,12 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport,
     keeps_claims = in_place if options.keep_claims is None else options.keep_claims
     found = Findings() if options.is_move or options.is_trial else _look_into_window(image, options, report)
     report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
+    homeless = _without_directory(state) if keeps_claims and is_here and not options.is_move else set()
     reasons = {
         **dict.fromkeys(found.unverified if options.hold_unverified and report.window_s else (), _UNVERIFIED),
-        **dict.fromkeys(_without_directory(state) if keeps_claims and is_here and not options.is_move else (), _NO_IWD),
+        **dict.fromkeys(
+            (job.key for job in _leased(state) if job.key in homeless and job.tolerates) if homeless else (), _NO_IWD
+        ),
         **{key: f"this DAG cannot go on by itself: {reason}" for key, reason in found.dags.items()},
         **dict.fromkeys(found.held, _HELD),
         **dict.fromkeys(() if options.rerun_finished else map(keys.of_job, report.rerun), _FINISHED),
@@ -88,11 +91,16 @@ def _look_into_window(image: SpoolImage, options: RestoreOptions, report: Restor
     return found
 
 
-def _without_directory(state: State) -> list[Key]:
+def _leased(state: State) -> list[Exposed]:
+    running = exposed_jobs(kinds.with_process_here(JobTable(state)), time.time(), margin=0)
+    return [job for job in running if job.stake is Stake.LEASED]
+
+
+def _without_directory(state: State) -> set[Key]:
     """The running jobs whose Iwd is not here. HTCondor 23 would kill them as they reconnect."""
     running, sandboxed = kinds.with_process_here(JobTable(state)), sandboxed_jobs(state)
     is_there = map_distinct(lambda path: not path or _may_be_directory(path), running.strings("Iwd")[0])
-    return [key for key, found in zip(running.keys, is_there, strict=True) if not found and key not in sandboxed]
+    return {key for key, found in zip(running.keys, is_there, strict=True) if not found and key not in sandboxed}
 
 
 def _may_be_directory(path: str) -> bool:
@@ -104,22 +112,26 @@ def _may_be_directory(path: str) -> bool:
         return False
 
 
-def plan_claims(image: SpoolImage, options: RestoreOptions, report: RestoreReport) -> None:
+def plan_claims(image: SpoolImage, options: RestoreOptions, report: RestoreReport, *, is_here: bool) -> None:
     """Once it is settled which jobs are held: what becomes of the processes on execute nodes."""
-    state, now = image.state, time.time()
-    running = exposed_jobs(kinds.with_process_here(JobTable(state)), now, margin=0)
-    leased = [job for job in running if job.stake is Stake.LEASED]
-    report.reconnecting = [job.key.decode() for job in leased]
-    report.lease_left_s = min((int(job.tolerates) for job in leased), default=None)
-    if doomed := [job.key.decode() for job in running if job.stake is Stake.UNPROTECTED]:
+    state, leased = image.state, {job.key: job.tolerates for job in _leased(image.state)}
+    homeless = _without_directory(state) & leased.keys() if is_here and leased else set()
+    # In an old copy a lease only seems to end: the real one may have been renewed since.
+    ending = {key for key, left in leased.items() if left < _LEASE_TO_RECONNECT_SECONDS}
+    renewed = ending - homeless if is_here and report.window_s else set()
+    for key in renewed:
+        state.apply(records.changes(key, lifecycle.try_to_reconnect(int(time.time()))))
+    reconnecting = {key for key, left in leased.items() if left} | renewed
+    report.reconnecting = keys.ids(reconnecting)
+    report.lease_left_s = min((int(leased[key]) for key in reconnecting), default=None)
+    running = kinds.with_process_here(JobTable(state))
+    others = running.kept(key not in reconnecting for key in running.keys)
+    if doomed := [job.key for job in others if not kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))]:
         report.warnings.append(
-            f"these running jobs have no lease to reconnect by, and may start again: {some_of(doomed)}"
+            f"these running jobs have no lease left to reconnect by, and will start again: {some_of(keys.ids(doomed))}"
         )
-    for job in leased if report.window_s else ():
-        if job.tolerates < _LEASE_TO_RECONNECT_SECONDS:  # the real one may have been renewed since
-            state.apply(records.changes(job.key, lifecycle.try_to_reconnect(int(now))))
-    if options.is_move and leased and (homeless := _without_directory(state)):
+    if killed := keys.ids(homeless & reconnecting):
         report.warnings.append(
-            f"bring the Iwd of these jobs before the schedd starts, or they are killed: {some_of(keys.ids(homeless))}"
+            f"bring the Iwd of these jobs before the schedd starts, or they are killed: {some_of(killed)}"
         )
     report.warnings += orphan_warnings(state.job(keys.of_job(job)) for job in (*report.restarted, *report.held))
