@@ -106,6 +106,16 @@ def write_file(path: Path, pieces: Iterable[bytes], access: Access, *, modified:
         _fill(descriptor, pieces, access, modified)
 
 
+def append(path: Path, data: bytes) -> None:
+    """Durably."""
+    descriptor = open_to_append(path)
+    try:
+        write(descriptor, data)
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def publish(
     path: Path, pieces: Iterable[bytes], access: Access, *, before_rename: Callable[[Path], object] | None = None
 ) -> None:

@@ -1,7 +1,7 @@
 """The keys of ads. In memory a key has the one spelling that a schedd writes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, NewType
 
 from jobqueue.errors import InvalidValueError
@@ -107,3 +107,12 @@ def ids(keys: Iterable[Key]) -> list[str]:
 
 def is_id(text: str) -> bool:
     return re.fullmatch(r"[1-9][0-9]{0,8}\.[0-9]{1,9}", text) is not None
+
+
+def is_job_set(key: Key) -> bool:
+    return key.endswith(b".-100")
+
+
+def renumbered(key: Key, numbers_now: Mapping[int, int]) -> Key:
+    cluster, proc = numbers(key)
+    return make(numbers_now[cluster], proc)

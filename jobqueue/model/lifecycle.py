@@ -48,6 +48,7 @@ _MARKS_OF_REMOVAL = (
     "LastJobLeaseRenewal",
     "AutoClusterId",
     "AutoClusterAttrs",
+    NOT_BEFORE,
 )
 
 
@@ -95,6 +96,11 @@ def why_not(step: Step, job: Ad) -> str | None:
 
 def is_waiting_for_input(job: Ad) -> bool:
     return job.status == codes.HELD and job.integer("HoldReasonCode") == codes.HOLD_SPOOLING
+
+
+def had_completed(job: Ad) -> bool:
+    """Was it removed while it only waited for its output to be fetched?"""
+    return job.status == codes.REMOVED and job.integer("LastJobStatus") == codes.COMPLETED
 
 
 def may_leave(job: Ad) -> bool:
@@ -197,8 +203,10 @@ def outwait_process(job: Ad, cut_off: int) -> Changes:
 
 
 def bring_back(job: Ad, now: int, reason: str) -> Changes:
-    """For the last known form of a job that was removed. It comes back on hold."""
+    """For the last known form of a job that was removed. It comes back on hold, unless it had completed."""
     _require(Step.BRING_BACK, job)
+    if had_completed(job):
+        return _cleared(job, ["RemoveReason", "JobAbortEventLogged"]) | _status(job, codes.COMPLETED, now)
     before = job.raw("LastJobStatus" if job.status == codes.REMOVED else "JobStatus") or encode(codes.IDLE)
     return _cleared(job, _MARKS_OF_REMOVAL) | _held(job, now, reason) | {"LastJobStatus": before}
 

@@ -1,7 +1,7 @@
 """The queue in memory, and the one function that changes it: apply committed records."""
 
 import re
-from collections.abc import Iterable, Iterator, KeysView
+from collections.abc import Callable, Iterable, Iterator, KeysView
 
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
@@ -107,6 +107,11 @@ class State:
         part = State()
         part._ads = {key: self._ads[key] for key in wanted if key in self._ads}
         return part
+
+    def take_in(self, other: "State", new_key: Callable[[Key], Key]) -> None:
+        """Move all of another state's ads here, under keys that must be free."""
+        self._ads.update((new_key(key), ad) for key, ad in other._ads.items())
+        other._ads = {}
 
     def first_difference(self, other: "State") -> Key | None:
         """An ad that differs, whatever records led to each."""

@@ -26,6 +26,8 @@ class Kind(StrEnum):
     MOVED = "moved"
     SUPERSEDED = "superseded"
     STANDBY = "standby"
+    GIVING = "giving"  # jobs to another spool
+    TAKING = "taking"
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,13 @@ def read(file: Path) -> Fence | None:
         return None
 
 
-def put_up(file: Path, fence: Fence) -> None:
-    """In place of any other."""
+def put_up(file: Path, fence: Fence, *, on_top: bool = False) -> None:
+    """In place of any other, unless ``on_top``, when lifting it leaves the other."""
     earlier = read(file)
+    earlier = None if on_top and earlier and earlier.kind is not fence.kind else earlier
     was = earlier.was if earlier else to_text(file.read_bytes()) if file.is_file() else None
+    if was and not on_top:
+        was = to_text(without_fence(to_bytes(was)))
     note = json.dumps(_FORMAT | asdict(replace(fence, was=was)))
     disk.publish(file, [_FENCED, note.encode(), b"\n"], disk.Access.inside(file.parent, 0o644))
 
@@ -84,4 +89,4 @@ def without_fence(content: bytes) -> bytes:
     """For a copy of the file: a fence belongs to one spool."""
     if not (fence := found_in(content)):
         return content
-    return _NO_VERSION if fence.was is None else to_bytes(fence.was)
+    return _NO_VERSION if fence.was is None else without_fence(to_bytes(fence.was))

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,6 +97,20 @@ def departures_in(lines: Iterable[bytes]) -> Iterator[Departure]:
                 status, entered = (_number(ad.get(name, b"")) for name in (b"JobStatus", b"EnteredCurrentStatus"))
                 yield Departure(keys.make(int(job[1]), int(job[2])), status, entered or 0, ad.get(b"GlobalJobId"))
             ad = {}
+
+
+def ads_in(spool: Spool, is_wanted: Callable[[Key], bool]) -> Iterator[tuple[Key, list[bytes]]]:
+    """The lines of some jobs' records, oldest first."""
+    for path in spool.history_files():
+        with path.open("rb") as file:
+            lines: list[bytes] = []
+            for line in file:
+                if not line.startswith(b"*** "):
+                    lines.append(line)
+                    continue
+                if (job := _ID.search(line)) and is_wanted(key := keys.make(int(job[1]), int(job[2]))):
+                    yield key, lines
+                lines = []
 
 
 def _number(value: bytes) -> int | None:

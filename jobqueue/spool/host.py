@@ -94,6 +94,10 @@ def neighbours_of(spool: Spool) -> list[Spool]:
     return [one.spool for one in survey().in_use() if not _same(one.spool.log, spool.log)]
 
 
+def configuration_file_of(spool: Spool) -> str | None:
+    return next((one.file for one in survey(for_spool=spool).schedds if _same(one.spool.log, spool.log)), None)
+
+
 def the_only_schedd() -> Configured:
     return _only(survey().require_whole())
 

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -34,6 +35,13 @@ _SANDBOX = re.compile(r"\d+/\d+/cluster(\d+)\.proc(\d+)\.subproc0(?:\.tmp|\.swap
 _IN_SANDBOX = re.compile(rf".*?/{_SANDBOX.pattern}(?=/|\s*$)")
 _CLUSTER_FILE = re.compile(r"\d+/(?:cluster(\d+)\.ickpt\.subproc0|condor_submit\.(\d+)\.(?:digest|items))")
 _FLAT = re.compile(r"cluster(\d+)\.(?:proc(\d+)|ickpt)\.subproc0(?:\.tmp|\.swap)?")
+_NUMBERED = re.compile(
+    r"(?<![^/])(\d{1,4})/((?:\d+/)?cluster|condor_submit\.)(\d{1,10})(?=\.(?:proc|ickpt|digest|items))"
+)
+# A new job's sandbox, as a submit description can spell it.
+SANDBOX_MACROS = (b"cluster_folder = $(Cluster) %% %d" % _FOLDERS, b"proc_folder = $(Process) %% %d" % _FOLDERS)
+SANDBOX_BY_MACROS = b"$INT(cluster_folder)/$INT(proc_folder)/cluster$(Cluster).proc$(Process).subproc0"
+NUMBERED_MARKS = (SANDBOX_SUFFIX.encode(), b"/condor_submit.")  # one is in each such path
 # A master's lock for high availability, and the files from which it is linked.
 _HA_LOCK = re.compile(r"(?i:SCHEDD\w*)\.lock(?:\..+)?")
 # What condor_preen spares whatever the configuration says, and then the defaults of the knobs that it reads.
@@ -242,6 +250,17 @@ def folder_of(cluster: int) -> str:
 
 def sandbox_of(cluster: int, proc: int) -> str:
     return f"{folder_of(cluster)}/{proc % _FOLDERS}/cluster{cluster}.proc{proc}{SANDBOX_SUFFIX}"
+
+
+def renumbered(text: str, numbers: Mapping[int, int]) -> str:
+    """With the paths of these clusters' sandboxes and files as they are under their new numbers."""
+
+    def moved(found: re.Match[str]) -> str:
+        if (old := int(found[3])) not in numbers or found[1] != folder_of(old):
+            return found[0]
+        return f"{folder_of(numbers[old])}/{found[2]}{numbers[old]}"
+
+    return _NUMBERED.sub(moved, text)
 
 
 def sandbox_in(path: str) -> str | None:

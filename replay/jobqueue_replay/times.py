@@ -1,6 +1,7 @@
 """Times, durations and positions as people type and read them."""
 
 import re
+import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
@@ -94,3 +95,10 @@ def format_duration(seconds: float) -> str:
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")
     return "".join(parts[:2]) or "0s"
+
+
+def parse_moment(text: str) -> float:
+    """A time, or a duration that means so long ago."""
+    if re.fullmatch(f"(?:{_PART} ?)+", text):
+        return max(time.time() - parse_duration(text), 0)
+    return parse_time(text)

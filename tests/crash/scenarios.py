@@ -5,6 +5,7 @@ shows a broken promise by a failed assertion; any other exception is a fault in 
 """
 
 import contextlib
+import getpass
 import shutil
 
 import pytest
@@ -26,6 +27,7 @@ from jobqueue_tools import (
     repair,
     restore,
     snapshot,
+    split,
     standby,
     undelete,
     unfence,
@@ -33,6 +35,7 @@ from jobqueue_tools import (
 from jobqueue_tools.backups.lineage import timeline_for
 from jobqueue_tools.backups.pruning import prune
 from jobqueue_tools.backups.verify import verify
+from jobqueue_tools.merging import event_logs, fitting
 from jobqueue_tools.restoring import migrate as migrating
 from tests.support.simulated_disk import Killed
 from tests.support.spools import CLEAN, JOB, ROOT, ROTATED, append, case_log, spool_with, transaction
@@ -319,7 +322,7 @@ class Migrate:
     def move(self, root):
         options = {"relocation": self.RELOCATION, "allow_missing_accounts": True, "retire_source": True}
         with pytest.MonkeyPatch.context() as monkeypatch:
-            monkeypatch.setattr(migrating, "_name_of", lambda _: "new")
+            monkeypatch.setattr(migrating, "name_of", lambda _: "new")
             return migrate(root / "spool", root / "new/spool", **options)
 
     def holds(self, root, promised):
@@ -413,6 +416,54 @@ class FailBack(Failover):
         assert b"diverged" in kept
 
 
+class Split:
+    """A cluster with a sandbox and a DAG's log goes to a spool that has given its number out."""
+
+    EVENT = b"000 (%03d.000.000) 2026-12-25 17:30:00 Job submitted\n...\n"
+
+    def prepare(self, root):
+        spool = sandboxed(root / "spool")
+        append(
+            spool, b'103 01.-1 DAGManNodesLog "/users/nodes.log"\n103 01.-1 Owner "%s"\n' % getpass.getuser().encode()
+        )
+        spool_with(root / "other", b"107 1 CreationTimestamp 5\n101 0.0 Job Machine\n103 0.0 NextClusterNum 9\n")
+        (root / "users").mkdir()
+        (root / "users/nodes.log").write_bytes(self.EVENT % 1)
+
+    def run(self, root, promise, disk):
+        real = event_logs.rewrite
+
+        def rewrite(log, *rest):  # each image lies in another place
+            real(log.model_copy(update={"path": str(root / "users/nodes.log")}), *rest)
+
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(migrating, "name_of", lambda _: "other")
+            monkeypatch.setattr(event_logs, "rewrite", rewrite)
+            monkeypatch.setattr(fitting, "why_not_rewritable", lambda _: None)
+            report = split(
+                root / "spool", root / "other", ["1"], relocation=Migrate.RELOCATION, rewrite_event_logs=True
+            )
+        if report.not_retired:
+            raise jobqueue.WriteError(report.not_retired)
+        promise(1)
+
+    def holds(self, root, promised):
+        source, other = root / "spool", root / "other"
+        has = {source: jobs_in(source) == 6, other: jobs_in(other) == 2}
+        assert any(has.values())
+        assert sum(has[spool] and not is_fenced(spool) for spool in has) <= 1
+        assert is_fenced(source) or not has[source] or is_whole(source)
+        if has[source] or is_fenced(source):
+            assert not promised
+            self.run(root, lambda _: None, None)
+        assert (jobs_in(source), jobs_in(other), is_fenced(source), is_fenced(other)) == (4, 2, False, False)
+        assert content(other / "9/0/cluster9.proc0.subproc0/input") == b"data"
+        assert [content(path) for path in sorted(root.glob("users/*")) if path.suffix != ".tmp"] == [
+            self.EVENT % 9,
+            self.EVENT % 1,
+        ]
+
+
 SCENARIOS = [Commits, Recovery, Repair, Snapshot, Backup, Merge, Prune, NextTimeline, Upgrade]
 SCENARIOS += [RestoreToNew, RestoreToFreshInstall, RestoreWithHistoryElsewhere, Migrate, Undelete]
-SCENARIOS += [Unfence, Failover, FailBack]
+SCENARIOS += [Unfence, Failover, FailBack, Split]

@@ -10,7 +10,7 @@ from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.pool import account
 from tests.support.processes import free_port
-from tests.support.spools import JOB, changing
+from tests.support.spools import JOB, append, changing, sandbox, submit_spooled, transaction
 
 pytestmark = pytest.mark.slow
 TEXTS = {
@@ -59,9 +59,69 @@ def test_jobs_that_went_on_are_held_and_later_ones_named(copy, events, tmp_path,
     assert [waits(ad) for ad in cli.ads(tmp_path / "new").values()] == [True, False, False, False]
 
 
-def test_a_hold_is_not_forgotten(copy, events, tmp_path):
-    events.write_text(event("submit", 3) + event("hold", 3))
+@pytest.mark.parametrize("hours", [0, -9, 9], ids="zone {}".format)
+def test_a_hold_is_not_forgotten(copy, events, tmp_path, hours):
+    events.write_text(event("submit", 3, hours=hours) + event("hold", 3, hours=hours))
     assert document("restore", copy, tmp_path / "new", code=1)["held"] == ["3.0"]
+
+
+@pytest.mark.parametrize("earlier", [[], [("submit", 4)]], ids=["submitted at another time", "at once"])
+def test_another_schedds_job_with_the_same_id_is_not_taken_for_ours(copy, events, tmp_path, earlier):
+    theirs = event("submit", 4, hours=0 if earlier else 0.1) + event("abort", 4, hours=0.1)
+    events.write_text("".join(event(*one) for one in earlier) + theirs)
+    report = document("restore", copy, tmp_path / "new")
+    assert (report["reconnecting"], "4.0" in report["unverified"]) == (["4.0"], True)
+
+
+def test_after_a_clean_stop_no_log_overrules_the_queue(copy, events, tmp_path):
+    events.write_text(event("submit", 4) + event("abort", 4) + event("submit", 9))
+    assert document("restore", tmp_path / "spool", tmp_path / "new")["reconnecting"] == ["4.0"]
+
+
+def test_a_log_in_a_sandbox_vouches_for_nothing(tmp_path):
+    with changing(spool := tmp_path / "spool") as tx:
+        (submit_spooled(tx, spool) / "events.log").write_text(event("submit", 1))
+        tx.set("1.0", "UserLog", "events.log")
+    os.utime(sandbox(spool, 1) / "events.log", (0, 0))
+    run("backup", spool, tmp_path / "repo")
+    (spool / ".schedd_address").touch()
+    run("backup", spool, tmp_path / "repo")
+    run("standby", tmp_path / "repo", tmp_path / "b", "--once")
+    assert document("promote", tmp_path / "b", "--assume-source-down")["unverified"] == ["1.0"]
+
+
+def test_a_factory_whose_job_has_finished_is_paused(copy, events, tmp_path):
+    (digest := tmp_path / "spool/2/condor_submit.2.digest").parent.mkdir()
+    digest.write_text("log = events.$(Process)\nQueue 9\n")
+    append(
+        tmp_path / "spool",
+        transaction(f'103 02.-1 JobMaterializeDigestFile "{digest}"', "103 02.-1 TotalSubmitProcs 9"),
+    )
+    run("snapshot", tmp_path / "spool", copy)
+    assert "whether these factories went on" in run("restore", copy, tmp_path / "unsure").stderr
+    assert document("restore", copy, tmp_path / "careful", "--hold-unverified", code=1)["paused_factories"] == [2]
+    events.write_text(event("submit", 2) + event("abort", 2))
+    assert document("restore", copy, tmp_path / "new", code=1)["paused_factories"] == [2]
+
+
+@pytest.mark.parametrize(
+    ("submitted", "told", "held"),
+    [
+        (0, [("submit", 2)], ["1.0"]),
+        (3, [("submit", 0), ("abort", 0)] * 3, []),
+        (3, [("submit", 0), ("abort", 0)], ["1.0"]),
+        (3, None, []),
+    ],
+    ids=["its first node is lost", "empty nodes", "a stale log", "a log under another name"],
+)
+def test_a_dag_without_a_node_in_the_queue(tmp_path, submitted, told, held):
+    dag = {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag", "DAG_JobsSubmitted": submitted}
+    with changing(tmp_path / "spool") as tx:
+        tx.start(*tx.submit(JOB | dag | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)}))
+    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    if told:
+        (tmp_path / "d.dag.nodes.log").write_text("".join(event(*one) for one in told))
+    assert document("restore", tmp_path / "copy", tmp_path / "new", code=None)["held"] == held
 
 
 @pytest.mark.parametrize("odd", ["missing", "a pipe", "a folder", "noise"])

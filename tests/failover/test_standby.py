@@ -199,3 +199,15 @@ def test_files_go_outside_the_spool_only_at_the_promotion(tmp_path, repo):
     assert cli.ads(new / "spool")["1.0"]["Iwd"] == str(sandbox(new / "big", 1))
     assert [(sandbox(new / "big", 1) / "input").read_text(), (new / "done").read_text()] == ["of 1.0", "history"]
     assert not sandbox(new / "spool", 1).exists()
+
+    run("backup", new / "spool", repo, *knobs(new))
+    (sandbox(new / "big", 1) / "output").write_text("made there")
+    (new / "done").write_text("longer history")
+    run("backup", new / "spool", repo, *knobs(new))
+    run("standby", repo, old / "spool", "--once", *knobs(old))
+    assert document("promote", old / "spool", *knobs(old))["held"] == []
+    assert (tree(sandbox(old / "big", 1)), (old / "done").read_text()) == (
+        tree(sandbox(new / "big", 1)),
+        "longer history",
+    )
+    assert [path.read_text() for path in old.glob("job_queue.log.replaced-*/done")] == ["history"]

@@ -127,6 +127,15 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     eventually(lambda: set(b.statuses().values()) == {5})
     assert set(site.starts().values()) == {1}
     assert sorted(b.statuses()) == sorted(report["held"])
+    if way == "promote":  # the manual's review of a DAG
+        b.pool.stop()
+        run("rm", b.spool, "--constraint", "DAGManJobId isnt undefined")
+        b.start()
+        b.pool.output("condor_release", dag)
+        eventually(lambda: dag not in b.statuses())
+        b.pool.output("condor_submit_dag", "d.dag")
+        eventually(lambda: "EXITING WITH STATUS 0" in (site.users / "d.dag.dagman.out").read_text())
+        assert [site.starts()[f"node{node}"] for node in (1, 2, 3)] == [1, 1, 2]
 
 
 def test_a_dag_whose_nodes_log_is_stale_is_held(two):

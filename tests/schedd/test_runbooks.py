@@ -98,14 +98,14 @@ def test_the_schedd_will_not_start(admin):
 
 
 def test_undo_condor_rm(admin):
-    evidence, steps = sections("undo-condor-rm").values()
+    evidence, looking, steps, _ = sections("undo-condor-rm").values()
     admin.start()
     for _ in range(4):
         admin.pool.submit(STAYS_IDLE.format(2))
     before = admin.statuses()
     admin.pool.output("condor_rm", "3")
     eventually(lambda: "3.1" not in cli.ads(admin.pool.log))
-    admin.follow(evidence + steps)
+    admin.follow(evidence + looking + steps)
     assert admin.statuses() == before
 
 

@@ -96,18 +96,21 @@ class AccessPoint:
         self.site.held.callback(process.kill)
         return process
 
-    def follow(self, steps):
+    def follow(self, steps, **variables):
         """Of a runbook."""
         for step in steps:
             if step.command == "systemctl start condor":
                 self.pool.stop()
                 self.start()
+            elif step.command == "systemctl stop condor":
+                self.pool.stop()
             elif step.command.startswith("systemctl start jobqueue-"):
                 self.start_service(step.command.rpartition("-")[2])
             elif step.command.startswith("condor_"):
                 self.pool.output("sh", "-c", step.command)
             else:
-                done = subprocess.run(step.command, shell=True, env=self.environment(), capture_output=True, text=True)
+                environment = self.environment() | {name: str(value) for name, value in variables.items()}
+                done = subprocess.run(step.command, shell=True, env=environment, capture_output=True, text=True)
                 assert done.returncode == step.exit_code, (step, done.stdout, done.stderr)
 
     def lose(self):
@@ -137,7 +140,7 @@ class AccessPoint:
 
 
 class Site:
-    def __init__(self, manager, held, address=None):
+    def __init__(self, manager, held, address=None, knobs=()):
         self.manager, self.held = manager, held
         self.users, self.repository = manager.work, str(manager.home / "backups/ap")
         manager.run("mkdir", "-p", self.repository, check=True)
@@ -146,7 +149,7 @@ class Site:
         self.common += ["USE_SHARED_PORT = true", f"CONDOR_HOST = {address}"] if address else []
         manager.write("starts", "")
         manager.write("job.sh", JOB.format(users=self.users))
-        manager.start(*self.common, *EXECUTE_NODE, f"NETWORK_INTERFACE = {address or '127.0.0.1'}")
+        manager.start(*self.common, *EXECUTE_NODE, *knobs, f"NETWORK_INTERFACE = {address or '127.0.0.1'}")
 
     def access_point(self, pool, address, *knobs):
         return AccessPoint(self, pool, [*self.common, *ACCESS_POINT, f"NETWORK_INTERFACE = {address}", *knobs])
@@ -180,13 +183,15 @@ class Site:
         eventually(lambda: self.starts().keys() >= set(names))
         time.sleep(5)  # a startd learns a starter's address only with its first update
 
-    def assert_each_ran_once(self, point):
+    def assert_each_ran_once(self, point, names=EACH_KIND, *, twice=(), without_output=()):
+        """And that the output of each one's last start has arrived."""
         self.let_end()
-        eventually(lambda: list(point.statuses().values()) == [4])
+        eventually(lambda: set(point.statuses().values()) == {4} and self.starts().keys() >= set(names))
         point.pool.output("condor_transfer_data", "-all")
-        assert self.starts() == Counter(EACH_KIND)
-        for start in (self.users / "starts").read_text().splitlines():
-            assert (self.users / f"result.{start.split()[0]}").read_text() == f"{start}\n"
+        assert self.starts() == Counter([*names, *twice, *without_output])
+        last = {start.split()[0]: start for start in (self.users / "starts").read_text().splitlines()}
+        for name, result in ((name, self.users / f"result.{name}") for name in names):
+            assert eventually(lambda result=result: result.exists() and result.read_text(), 20) == f"{last[name]}\n"
         assert "EXITING WITH STATUS 0" in (self.users / "d.dag.dagman.out").read_text()
 
 

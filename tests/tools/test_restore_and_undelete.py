@@ -116,7 +116,7 @@ def test_from_a_backup_with_sandboxes_claims_and_a_factory(busy, tmp_path, comma
     run("rm", busy, "1", "10", "15")
     for folder in ("10", "15"):
         shutil.rmtree(busy / folder)
-    assert "no backup has" in run("undelete", busy, "15", "--dry-run").stderr
+    assert "no backup has" in run("undelete", busy, "15", "--dry-run", code=1).stderr
     run("compact", busy, "--keep", "0")
     run("undelete", busy, "15", code=1)
     report = document("undelete", busy, "1", "10", "15", "--from", backup)

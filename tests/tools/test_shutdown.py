@@ -151,3 +151,8 @@ def test_a_spool_is_not_thrown_away_while_the_schedd_counted_jobs_that_the_log_n
     (busy / "job_queue.log").write_bytes((busy / "job_queue.log").read_bytes().partition(b"\n")[0] + b"\n")
     assert document("shutdown-check", busy, "--require-empty", code=3)["verdict"] == "unknown"
     assert ".schedd_classad counts 30 jobs" in run("fleet", busy).stderr
+
+
+def test_waiting_parallel_jobs_are_named(clean):
+    append(clean, transaction("103 02.-1 JobUniverse 11"))
+    assert any(warning.endswith("again: 2.0, 2.1") for warning in document("shutdown-check", clean)["warnings"])

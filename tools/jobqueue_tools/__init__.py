@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jobqueue_tools.failover.fencing import fence, unfence
     from jobqueue_tools.failover.promote import promote
     from jobqueue_tools.failover.standby import standby
+    from jobqueue_tools.merging.merge import merge, split
     from jobqueue_tools.repairing.repair import repair
     from jobqueue_tools.restoring.migrate import migrate
     from jobqueue_tools.restoring.relocation import Relocation
@@ -22,12 +23,14 @@ __all__ = [
     "backup",
     "check",
     "fence",
+    "merge",
     "migrate",
     "promote",
     "repair",
     "restore",
     "shutdown_check",
     "snapshot",
+    "split",
     "standby",
     "undelete",
     "unfence",
@@ -39,12 +42,14 @@ _HOMES = {
     "backup": "backups.shipping",
     "check": "checking.check",
     "fence": "failover.fencing",
+    "merge": "merging.merge",
     "migrate": "restoring.migrate",
     "promote": "failover.promote",
     "repair": "repairing.repair",
     "restore": "restoring.restore",
     "shutdown_check": "shutdown.verdict",
     "snapshot": "backups.snapshot",
+    "split": "merging.merge",
     "standby": "failover.standby",
     "undelete": "undeleting.undelete",
     "unfence": "failover.fencing",

@@ -99,7 +99,7 @@ def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
         state = replay(log).state
     if stored.digest(state) != reader.manifest.state_digest:
         raise reader.refusal("its queue is not the one that its manifest describes")
-    return SpoolImage(reader.manifest, state, reader.contents(), reader.missing)
+    return SpoolImage(reader.manifest.model_copy(), state, reader.contents(), reader.missing)
 
 
 def verified_log(stream: IO[bytes], name: str) -> tuple[Manifest, LogFile]:

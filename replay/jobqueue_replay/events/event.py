@@ -10,7 +10,7 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
-from jobqueue.model import codes
+from jobqueue.model import codes, provenance
 from jobqueue.model.ad import Ad
 from jobqueue.text import to_text
 from jobqueue_replay.sources.clock import Time
@@ -23,7 +23,7 @@ ROUTINE_NAMES = re.compile(
     r"|transfer(?:ring|queued|(?:in|out)(?:queued|started|finished)|(?:in|out)put(?:stats|filecounts))|publicclaim)"
     r".*|.*(?:_raw|provisioned|usage|eventlogged)|currenthosts|imagesize|residentsetsize|jobruncount|jobstartdate"
     r"|joblaststartdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint"
-    r"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus"
+    r"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus|jobqueuemoved.*"
 )
 _REASONS = {"held": "HoldReason", "released": "ReleaseReason", "removed": "RemoveReason", "evicted": "VacateReason"}
 
@@ -75,6 +75,8 @@ class Event:
             return job.string(_REASONS[self.event]) or ""
         if self.event in ("submitted", "present"):
             what = f"by {job.string('Owner')}: {job.string('Cmd')}"
+            if former := job.integer(provenance.FORMER_CLUSTER):
+                what += f"; merged from cluster {former} of {job.string(provenance.FORMER_SCHEDD)}"
             is_plain = self.event == "submitted" and job.status == codes.IDLE
             return what if is_plain else f"{codes.status_name(job.status)}, {what}"
         if self.event in ("started", "placed"):
@@ -87,6 +89,8 @@ class Event:
             by_signal = job.integer("ExitBySignal")
             number = job.integer("ExitSignal" if by_signal else "ExitCode")
             return "" if number is None else f"{'signal' if by_signal else 'exit code'} {number}"
+        if self.event == "left" and (place := job.string(provenance.MOVED_TO)):
+            return f"moved to {place}, as {job.integer(provenance.MOVED_TO_CLUSTER)}.{keys.numbers(job.key)[1]}"
         if self.event == "left":
             return f"left the queue, {codes.status_name(job.status)}"
         return describe(changed_values(self._before, self._after, self._names))

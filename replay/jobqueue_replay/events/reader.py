@@ -1,5 +1,6 @@
 """A queue's events across its generations."""
 
+import re
 from collections.abc import Iterator
 from datetime import tzinfo
 
@@ -7,6 +8,7 @@ from jobqueue.errors import DamagedLogError, JobQueueError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LineTooLongError
 from jobqueue.log.scanner import base_end
+from jobqueue.model import provenance
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue_replay.events.builder import TrackingState, build_events, compare
@@ -34,7 +36,9 @@ class EventReader:
         self.clock = Clock(zone)
         self._zone, self._has_state, self._start_at_end = zone, state is not None, start_at_end
         self._cluster = cluster
-        self._mentions = None if cluster is None else records.pattern(rb"<any-change> 0?%d\." % cluster).search
+        self.clusters: set[int] = set()  # that one, and those that had its number before a merge
+        self._mentions: re.Pattern[bytes] | None = None
+        self._follow_renumbering(self.state)
 
     def read(self, tailer: Tailer) -> Iterator[Event]:
         """All that is new. Any damage is an error."""
@@ -57,7 +61,7 @@ class EventReader:
             yield from self._enter(tail)
         for commit in tail.commits():
             time = self.clock.time_of(commit) or self.clock.estimate()
-            if self._mentions is None or self._mentions(commit.records):
+            if self._mentions is None or self._mentions.search(commit.records):
                 yield from build_events(self.state, commit.records, tail.log.position(commit.end), time)
         tail.generation.whole()
 
@@ -65,7 +69,7 @@ class EventReader:
         """Take up a generation, and tell how the queue that opens it differs from the last one known."""
         time = None
         if tail.continuity is not Continuity.RESUMED:
-            state = self._opening_state(tail)
+            self._follow_renumbering(state := self._opening_state(tail))
             position, is_gap = tail.log.position(tail.offset), tail.continuity in (Continuity.GAP, Continuity.CHANGED)
             if is_gap:
                 yield Event("gap", position, None)
@@ -92,7 +96,13 @@ class EventReader:
     def _of_interest(self, state: State) -> State:
         if self._cluster is None:
             return state
-        return state.only(key for key in state.all_keys() if keys.cluster_number(key) == self._cluster)
+        return state.only(key for key in state.all_keys() if keys.cluster_number(key) in self.clusters)
+
+    def _follow_renumbering(self, state: State) -> None:
+        """A merge starts a generation."""
+        if self._cluster is not None:
+            self.clusters |= {self._cluster, *provenance.renumbered_from(state, {self._cluster})}
+            self._mentions = records.pattern(rb"<any-change> 0?(?:%s)\." % "|".join(map(str, self.clusters)).encode())
 
 
 def events_of(
@@ -104,7 +114,11 @@ def events_of(
     for event in reader.read_history(tailer):
         if event.event == "gap" and warnings is not None:
             warnings.append(f"history is missing or damaged before position {event.position}, so events are left out")
-        if job is None or (found := event.job) is None or (found.cluster == cluster and proc in (None, found.proc)):
+        if (
+            job is None
+            or (found := event.job) is None
+            or (found.cluster in reader.clusters and proc in (None, found.proc))
+        ):
             yield event
     if warnings is not None:
         warnings += filter(None, [*tailer.tail.warnings, reader.clock.zone_warning])

@@ -23,6 +23,7 @@ _WITHOUT = (
     "edit",
     "compact",
     "migrate",
+    "split",
     "fence",
     "unfence",
 )

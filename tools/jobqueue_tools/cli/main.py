@@ -26,6 +26,7 @@ GROUPS = {
     "editing": ["submit", "hold", "release", "rm", "edit", "compact"],
     "undeleting": ["undelete"],
     "restoring": ["snapshot", "restore", "migrate"],
+    "merging": ["merge", "split"],
     "backups": ["backup", "backups"],
     "failover": ["standby", "promote", "guard", "fence", "unfence"],
 }

@@ -27,7 +27,7 @@ _OPTIONS = {
 }
 # It stands where the spool would, so that the other arguments keep their places.
 _BY_NAME = "(by --schedd)"
-_BUILDING = ("restore", "standby")
+_BUILDING = ("restore", "standby", "merge")
 # The others tell of a fence among their own warnings.
 _ONLY_HISTORY = ("log", "watch", "index", "report", "undelete")
 
@@ -37,7 +37,10 @@ class Command(TyperCommand):
         flags = args[: args.index("--")] if "--" in args else args
         if any(word == "--schedd" or word.startswith("--schedd=") for word in flags):
             # Those that build a spool name it last; all others name theirs first.
-            args = [*args, _BY_NAME] if self.name in _BUILDING else [_BY_NAME, *args]
+            if self.name == "merge":  # its selection comes after the spool, so its source must come first
+                args = [args[0], _BY_NAME, *args[1:]]
+            else:
+                args = [*args, _BY_NAME] if self.name in _BUILDING else [_BY_NAME, *args]
         return super().parse_args(ctx, args)
 
 

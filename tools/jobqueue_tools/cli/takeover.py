@@ -21,6 +21,14 @@ OldDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The UID domain 
 UidDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new UID_DOMAIN.")]
 FilesystemDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new FILESYSTEM_DOMAIN.")]
 MapPath = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Change paths that start with OLD. Repeatable.")]
+Rsh = Annotated[str, Option(metavar="COMMAND", help="The remote shell.")]
+RemoteJobqueue = Annotated[str, Option(metavar="PATH", help="jobqueue on the other host.")]
+AllowMissingAccounts = Annotated[
+    bool, Option("--allow-missing-accounts", help="Go on although some owners have no account there.")
+]
+RerunFinished = Annotated[
+    bool, Option("--rerun-finished", help="Do not hold the jobs that finished or left after the moment restored.")
+]
 Pool = Annotated[str | None, Option(metavar="COLLECTOR", help="Ask this collector which jobs its slots are running.")]
 IdGap = Annotated[int | None, Option(metavar="N", help="Skip this many cluster numbers; by default by the copy's age.")]
 HoldUnverified = Annotated[
@@ -102,7 +110,7 @@ def _render_plan(report: "RestoreReport") -> None:
         output.say(f"Running jobs that can reconnect ({left}): {some_of(report.reconnecting)}", rest="  ")
     if report.window_s:
         output.say(
-            f"What the schedd did in the last {format_duration(report.window_s)} may be lost. "
+            f"What the copy's schedd did in the last {format_duration(report.window_s)} may be lost. "
             f"New clusters start at {report.next_cluster}.",
             rest="  ",
         )

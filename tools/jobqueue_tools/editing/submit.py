@@ -81,6 +81,10 @@ def _has(ad: UserAd, name: str, value: object) -> bool:
     return name in ad and repr(ad[name]) == repr(value)
 
 
+def is_of_an_earlier_run(name: str) -> bool:
+    return _EARLIER_RUN.fullmatch(name) is not None or name.lower() in _OF_A_HOLD
+
+
 def _as_new(ad: UserAd, dropped: set[str]) -> UserAd:
     """A job that was running or finished where it was dumped starts afresh. One that was held stays so."""
     status, kept = values.as_int(_get(ad, "jobstatus")), {}
@@ -127,8 +131,7 @@ def _require_self_contained(cluster: list[UserAd], number: int) -> None:
     else:
         return
     raise RefusedError(
-        f"ad number {number} {problem}. It cannot work alone: that takes a merge of the two spools, not of ads. "
-        "To move a whole queue, use `jobqueue migrate` or `jobqueue restore`",
+        f"ad number {number} {problem}. It cannot work alone: use `jobqueue merge` on the spool that it came from",
         code="not-self-contained",
     )
 

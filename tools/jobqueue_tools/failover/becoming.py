@@ -58,10 +58,7 @@ def plan_standby(repository: Repository, destination: Destination, relocation: R
 def become_standby(destination: Destination, record: Record) -> None:
     """The fence comes first, and the record last. In between, a second attempt starts again."""
     spool, accounts = destination.spool, Accounts(record.origin, destination.path if destination.exists else None)
-    for folder in (spool.directory, spool.log.parent):
-        disk.ensure_directory(folder, 0o755)
-        if folder.stat().st_uid == 0 and (folder == spool.directory or not os.listdir(folder)):
-            disk.set_access(folder, accounts.of_condor(record.origin.directory.mode | 0o700))
+    destination.create(accounts.of_condor(record.origin.directory.mode | 0o700))
     with locked(spool.beside_log("lock")):
         disk.discard(record_file(spool))
         ensure_version_file(spool)
@@ -72,6 +69,7 @@ def become_standby(destination: Destination, record: Record) -> None:
             folder = spool.log.parent / (record.set_aside or f"{spool.log.name}.{dated('replaced')}")
             disk.ensure_directory(folder, 0o700)
             disk.rename(path, folder / path.name)
+            disk.sync_directory(folder)
         for path in spool.runtime_files():
             disk.discard(path)
         write_record(spool, record)

@@ -13,6 +13,9 @@ from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on
+from jobqueue.spool.lock import locked
+from jobqueue_tools.merging.journal import finished
+from jobqueue_tools.merging.taking import settle
 
 _MAX_REASON = 2000
 
@@ -63,8 +66,16 @@ def unfence(spool: StrPath, *, log: StrPath | None = None, dry_run: bool = False
         return report
     if standing.kind is Kind.STANDBY:
         raise standing.refusal(found.directory)
-    if standing.went_to:
-        report.warnings.append(f"this queue went to {standing.went_to}. If a schedd starts on both, jobs run twice")
+    if standing.kind is Kind.TAKING:
+        if not dry_run:
+            with write_errors(found.directory), locked(found.beside_log("lock")):
+                outcome = "finished" if settle(found) else "taken back"
+            report.warnings.append(f"the merge that was cut off is {outcome} here. Run it again for its source")
+        return report
+    if standing.went_to and not (standing.kind is Kind.MOVED and os.path.lexists(found.log) and _gave_all(found)):
+        report.warnings.append(
+            f"jobs of this queue went to {standing.went_to}. If a schedd starts on both, jobs run twice"
+        )
     retired = _retired_log(found) if standing.kind is Kind.MOVED else None
     if not os.path.lexists(found.log) and not retired:
         report.warnings.append(f"there is no {found.log}, so a schedd starts with no jobs, and gives out id 1")
@@ -91,3 +102,12 @@ def _spool_at(where: StrPath, log: StrPath | None) -> Spool:
 
 def _retired_log(spool: Spool) -> Path | None:
     return None if os.path.lexists(spool.log) else spool.retired_log()
+
+
+def _gave_all(spool: Spool) -> bool:
+    """Then its log no longer has them."""
+    return any(
+        record.retires_all and record.destination == spool.fence.went_to
+        for record in finished(spool, Kind.GIVING)
+        if spool.fence
+    )

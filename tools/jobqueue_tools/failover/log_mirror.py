@@ -79,14 +79,6 @@ class LogMirror:
             record.old_uid_domain = relocator.old_domain
         return relocator
 
-    def append(self, lines: bytes) -> None:
-        descriptor = disk.open_to_append(self._spool.log)
-        try:
-            disk.write(descriptor, lines)
-            disk.sync(descriptor)
-        finally:
-            os.close(descriptor)
-
     def _load(self) -> bool:
         record = self._record
         with suppress(UnreadableError), LogFile.open(self._spool.log) as log:
@@ -111,7 +103,7 @@ class LogMirror:
             self.state.apply(batch)
         if relocating := self._relocated(batches):
             batches.append(Records(records.transaction(relocating, durable=True)))
-        self.append(lines := b"".join(batches))
+        disk.append(self._spool.log, lines := b"".join(batches))
         record.offset += scanner.offset - len(header)
         record.log_size, record.log_checksum = record.log_size + len(lines), zlib.crc32(lines, record.log_checksum)
 

@@ -19,16 +19,17 @@ from jobqueue_tools.restoring.placing import Accounts, move_in, place
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
 from jobqueue_tools.restoring.writing import staging_areas
-from jobqueue_tools.staging import Moves
+from jobqueue_tools.staging import Moves, dated
 
 
 class Outside:
     """They are copied, and the standby's own copies go only once the promotion is done."""
 
-    def __init__(self, image: SpoolImage, destination: Destination, relocation: Relocation) -> None:
+    def __init__(self, image: SpoolImage, destination: Destination, relocation: Relocation, since: float) -> None:
+        """What has lain untouched since the spool became a standby is its own, from its time as a primary."""
         self._image, self._destination, self._relocation = image, destination, relocation
         self._root = os.path.realpath(destination.path)
-        self.routes = Routes(image, destination, relocation.map_paths, is_move=True)
+        self.routes = Routes(image, destination, relocation.map_paths, is_move=True, idle_since=since)
         self._targets = {
             path: (root, entry)
             for path, (root, entry) in self.routes.targets.items()
@@ -44,6 +45,10 @@ class Outside:
             Relocator(Relocation(), state, here, carried, here, changes, ({}, alternates)).rewrite_log()
 
     def copy(self) -> None:
+        name = f"{layout.LOG_NAME}.{dated('replaced')}"
+        for path, root in self.routes.leftovers.items():
+            disk.ensure_directory((aside := root / name / path.relative_to(root)).parent, 0o700)
+            disk.rename(path, aside)
         by_root: dict[Path, dict[str, Entry]] = {}
         for root, entry in self._targets.values():
             by_root.setdefault(root, {})[entry.path] = entry

@@ -12,12 +12,14 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
+from jobqueue.log.identity import Identity
 from jobqueue.model import cluster_counter
 from jobqueue.model.state import RecordingState
 from jobqueue.spool import fence
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.lock import locked
+from jobqueue.text import some_of
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.archive.image import SpoolImage
@@ -121,9 +123,14 @@ class _Promotion:
     def carry_out(self) -> PromoteReport:
         state = RecordingState(self._mirror.log.state)
         image, options = self._image_of(state), self._options
-        outside, report = Outside(image, self._destination, options.relocation), self._report_on(image)
+        since, report = Identity(copy=self._record.mark).copied_at, self._report_on(image)
+        outside = Outside(image, self._destination, options.relocation, since)
         report.placed_outside = sorted(outside.routes.elsewhere)
         report.warnings += outside.routes.warnings()
+        if old := sorted(map(str, outside.routes.leftovers)):
+            report.warnings.append(
+                f"this host's old files are set aside, in job_queue.log.replaced-TIME: {some_of(old, 4)}"
+            )
         outside.rewrite_log(self._mirror.log.changes)
         is_here = options.relocation.new_spool in (None, str(self._destination.path))
         plan_jobs(image, options, report, is_here=is_here)
@@ -180,7 +187,7 @@ class _Promotion:
         if self._repository:
             report.timeline = self._claim(self._repository, len(transaction))
         outside.copy()
-        self._mirror.log.append(transaction)
+        disk.append(spool.log, transaction)
         report.report_file = str(file := spool.unused_beside_log(dated("promoted")))
         disk.publish(file, [report.model_dump_json(indent=2).encode(), b"\n"], disk.Access.inside(spool.directory))
         for path in spool.runtime_files():  # of the schedds that the fence has turned away

@@ -8,6 +8,9 @@ from jobqueue.classad.types import Value
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
+from jobqueue.model import provenance
+from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 
 
@@ -25,6 +28,22 @@ def selected(
         hosts = zip(*table.values("RemoteHost", "RemoteHosts"), strict=True)
         table = table.kept(map_distinct(lambda named: _runs_on(named, host), hosts))
     return table.sorted()
+
+
+def selects_cluster(cluster: Ad, names: list[str], constraints: list[Value]) -> bool:
+    """For a factory that has no job just now."""
+    own = {str(keys.cluster_number(cluster.key)), *((cluster.string(name) or "").lower() for name in ("Owner", "User"))}
+    is_named = not names or not own.isdisjoint(name.lower() for name in names)
+    return is_named and all(values.is_true(cluster.evaluated(one)) for one in constraints)
+
+
+def former_ids(state: State, names: list[str]) -> tuple[list[str], list[str]]:
+    """What some clusters and jobs are called since a merge, and a note on each."""
+    ids = [keys.parse_job_or_cluster(name) for name in names if re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10})?", name)]
+    now = provenance.renumbered_from(state, {cluster for cluster, _ in ids})
+    found = [f"{new}" if proc is None else f"{new}.{proc}" for old, proc in ids for new in now if now[new] == old]
+    schedds = {new: values.as_str(state.value(keys.of_cluster(new), provenance.FORMER_SCHEDD)) for new in now}
+    return found, [f"cluster {old} of {schedds[new]} is cluster {new} here" for new, old in now.items()]
 
 
 def _named(table: JobTable, names: list[str]) -> list[Key]:

@@ -27,6 +27,8 @@ class Seen(NamedTuple):
     submitted: int | None = None
     starts: int = 0
     stopped: int = 0  # when a run last ended
+    submits: int = 0  # a DAG's empty nodes all have one id
+    is_mixed: bool = False  # two jobs, as of two schedds, had this id at once
 
 
 class Slot(NamedTuple):

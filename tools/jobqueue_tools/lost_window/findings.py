@@ -12,11 +12,12 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue_tools.lost_window.evidence import Seen, Slot, read_event_logs
 
 _CLOCK_SLACK = 120  # between this host, the lost one and a file server
-_ZONE_SLACK = 86400
+_ZONE_STEP, _ZONE_SLACK = 900, 86400
 _COLLECTOR_SLACK = 600  # a slot's ad can be this old
 # A user's log can say anything, and must not use up the queue's numbers.
 _FARTHEST_CLUSTER = 10_000_000
@@ -28,6 +29,7 @@ class Findings:
     started: set[Key] = field(default_factory=set)  # they have a process that the copy does not know of
     held: set[Key] = field(default_factory=set)
     lost: set[Key] = field(default_factory=set)
+    factories: set[int] = field(default_factory=set)  # they may have gone on
     dags: dict[Key, str] = field(default_factory=dict)  # each with why it cannot go on
     unverified: set[Key] = field(default_factory=set)  # nothing tells what became of them
 
@@ -37,34 +39,54 @@ class _Dag:
     job: Ad
     nodes: list[Key]
     logs: set[str]
+    is_guessed: bool  # no node is there to name its log
 
 
 def find(state: State, copied: float, now: float, slots: list[Slot] | None, left: set[Key]) -> Findings:
     """``left`` are the jobs that are known in another way to have finished or left."""
-    table, found = JobTable(state).without_status(*codes.FINISHED), Findings()
+    table, found, later = JobTable(state).without_status(*codes.FINISHED), Findings(), _Later(state)
     jobs_of, owners = _event_logs(table)
     dags = list(_dags(table))
-    nodes_logs = {path: JobAccounts(state).of(dag.job) for dag in dags for path in dag.logs}
     is_quiet = {path: _is_quiet_since(path, copied - _CLOCK_SLACK) for path in owners}
-    logs, whole = read_event_logs(
-        {path: owners[path] for path, quiet in is_quiet.items() if quiet is False} | nodes_logs
-    )
+    changed = {path: owners[path] for path, quiet in is_quiet.items() if quiet is False}
+    logs, whole = read_event_logs(changed | _nodes_logs(dags, state))
     told = {key for path, jobs in jobs_of.items() if is_quiet[path] for key in jobs}
-    told.update(*(logs[path].keys() & jobs_of.get(path, ()) for path in whole))
-    found.unverified = set(table.without_status(codes.HELD).keys) - told
-    later = _Later(state)
     for path, seen in logs.items():
-        for key in seen.keys() & jobs_of.get(path, ()):
-            _judge(state.job(key), seen[key], found)
+        judged = {key for key in seen.keys() & jobs_of.get(path, ()) if _judge(state.job(key), seen[key], found)}
+        told |= judged if path in whole else set()
         found.lost.update(key for key, one in seen.items() if later.was_submitted(key, one, copied))
+    found.unverified = set(table.without_status(codes.HELD).keys) - told
     if slots is not None:
         _judge_by_slots(table, slots, later, now, found)
     found.started -= found.finished
+    # A factory makes a job when another starts or leaves, and the new one may write to a log of its own.
+    gone_on = keys.cluster_numbers(found.started | found.finished)
+    found.factories = {factory.cluster for factory in unfinished_factories(state) if factory.cluster in gone_on}
+    _judge_dags(dags, state, logs, left, found)
+    return found
+
+
+def find_stale_dags(state: State) -> Findings:
+    """For a copy after which nothing has happened."""
+    dags, found = list(_dags(JobTable(state).without_status(*codes.FINISHED))), Findings()
+    _judge_dags(dags, state, read_event_logs(_nodes_logs(dags, state))[0], set(), found)
+    return found
+
+
+def _nodes_logs(dags: list[_Dag], state: State) -> dict[str, str | None]:
+    accounts = JobAccounts(state)
+    return {path: accounts.of(dag.job) for dag in dags for path in dag.logs}
+
+
+def _judge_dags(
+    dags: list[_Dag], state: State, logs: dict[str, dict[Key, Seen]], left: set[Key], found: Findings
+) -> None:
     moved_on = left | found.finished | found.started | found.lost
     for dag in dags:
-        if reason := _why_it_cannot_go_on(dag, state, logs, moved_on):
+        if dag.is_guessed and not dag.logs <= logs.keys():
+            found.unverified.add(dag.job.key)  # it may keep its log under another name
+        elif reason := _why_it_cannot_go_on(dag, state, logs, moved_on):
             found.dags[dag.job.key] = reason
-    return found
 
 
 def _event_logs(table: JobTable) -> tuple[dict[str, list[Key]], dict[str, str | None]]:
@@ -75,6 +97,8 @@ def _event_logs(table: JobTable) -> tuple[dict[str, list[Key]], dict[str, str | 
         for name in names:
             if name and name != os.devnull:
                 path = name if name[0] == "/" else f"{directory}/{name}"
+                if layout.sandbox_in(path):
+                    continue  # it is part of the copy, and knows no more than that
                 jobs_of[path].append(key)
                 if path not in owners:
                     owners[path] = accounts.named(user, owner)
@@ -91,9 +115,13 @@ def _is_quiet_since(path: str, time: float) -> bool | None:
         return None
 
 
-def _judge(job: Ad, seen: Seen, found: Findings) -> None:
-    """Counts back the times up, since the log may have been written in another zone."""
-    is_later = seen.time >= (job.integer("EnteredCurrentStatus") or 0)
+def _judge(job: Ad, seen: Seen, found: Findings) -> bool:
+    """False if the events may be another job's."""
+    if seen.is_mixed or (shift := _zone_shift(job, seen)) is None:
+        return False
+    is_later = seen.time - shift >= (job.integer("EnteredCurrentStatus") or 0)
+    # Without the submission, the log's zone is not known, and counts must back the times up.
+    counted_starts = 0 if seen.submitted else seen.starts
     if seen.last == "ended":
         was_brought_back = not is_later and (job.status == codes.HELD or job.raw("ReleaseReason"))
         if not was_brought_back:
@@ -102,11 +130,22 @@ def _judge(job: Ad, seen: Seen, found: Findings) -> None:
         found.held.add(job.key)
     elif seen.last == "started" and job.integer("JobUniverse") != codes.SCHEDULER and not kinds.is_run_elsewhere(job):
         if kinds.has_process(job.status, job.integer("CurrentHosts")):
-            has_stopped = seen.stopped > (job.integer("JobCurrentStartDate") or seen.stopped)
-            if has_stopped or seen.starts > (job.integer("JobRunCount") or seen.starts):
+            began = job.integer("JobCurrentStartDate")
+            if (began and seen.stopped - shift > began) or counted_starts > (
+                job.integer("JobRunCount") or counted_starts
+            ):
                 found.started.add(job.key)
-        elif is_later or seen.starts > (job.integer("NumJobStarts") or 0):
+        elif is_later or counted_starts > (job.integer("NumJobStarts") or 0):
             found.started.add(job.key)
+    return True
+
+
+def _zone_shift(job: Ad, seen: Seen) -> int | None:
+    """How far the log's times are ahead, by the submission. None if no zone explains that."""
+    if not seen.submitted or not (submitted := job.integer("JobMaterializeDate") or job.integer("QDate")):
+        return 0
+    shift = round((seen.submitted - submitted) / _ZONE_STEP) * _ZONE_STEP
+    return shift if abs(shift) < _ZONE_SLACK and abs(seen.submitted - submitted - shift) <= _CLOCK_SLACK else None
 
 
 class _Later:
@@ -167,10 +206,10 @@ def _dags(table: JobTable) -> Iterator[_Dag]:
     for job in managers:
         own = nodes[keys.cluster_number(job.key)]
         logs = set(filter(None, (node.string("DAGManNodesLog") for node in own)))
-        if not own and job.integer("DAG_JobsSubmitted"):
+        if not own and job.integer("JobCurrentStartDate"):
             logs = {f"{file}.nodes.log" for file in kinds.dag_files(job)[:1]}
         if logs and os.path.isdir(job.string("Iwd") or ""):
-            yield _Dag(job, [node.key for node in own], logs)
+            yield _Dag(job, [node.key for node in own], logs, not own)
 
 
 def _why_it_cannot_go_on(dag: _Dag, state: State, logs: dict[str, dict[Key, Seen]], moved_on: set[Key]) -> str | None:
@@ -180,7 +219,8 @@ def _why_it_cannot_go_on(dag: _Dag, state: State, logs: dict[str, dict[Key, Seen
     seen = {key: one for path in dag.logs for key, one in logs[path].items()}
     if nodes := moved_on & {*seen, *dag.nodes}:
         return f"its node job {keys.ids(nodes)[0]} went on after the copy was made, so it would abort or repeat work"
-    is_stale = not seen.keys() >= set(dag.nodes) or len(seen) < (dag.job.integer("DAG_JobsSubmitted") or 0)
+    submits = sum(one.submits for one in seen.values())
+    is_stale = not seen.keys() >= set(dag.nodes) or submits < (dag.job.integer("DAG_JobsSubmitted") or 0)
     if is_stale or any(one.last != "ended" and key not in state for key, one in seen.items()):
         return f"{min(dag.logs)} is older than the queue, so nodes would run again"
     return None

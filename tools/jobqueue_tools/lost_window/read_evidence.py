@@ -73,7 +73,9 @@ def _jobs_in(log: Any) -> tuple[dict[str, dict[str, Any]], int]:
             events += 1
             job, name = f"{event.cluster}.{event.proc}", event.type.name
             if name == "SUBMIT":  # whatever came before was another job with this id
+                before = jobs.get(job, {"last": "ended"})
                 jobs[job] = {"submitted": event.timestamp, "last": "idle", "time": event.timestamp}
+                jobs[job] |= {"submits": before.get("submits", 0) + 1, "is_mixed": before["last"] != "ended"}
             elif (kind := _KINDS.get(name)) and event.proc >= 0:
                 seen = jobs.setdefault(job, {})
                 if kind == "started":

@@ -99,6 +99,14 @@ class Destination:
     def has_new_log(self) -> bool:
         return _inode_of(self.spool.log) != self._old_log
 
+    def create(self, access: disk.Access) -> None:
+        """For a spool that is filled where it stands. A folder that is shared with others is not given away."""
+        for folder in (self.path, self.spool.log.parent):
+            disk.ensure_directory(folder, 0o755)
+            if folder.stat().st_uid == 0 and (folder == self.path or not os.listdir(folder)):
+                disk.set_access(folder, access)
+        self.exists, self._arrives_whole, self.staging = True, False, self.path / STAGING_NAME
+
     def prepare(self) -> None:
         self._old_log = _inode_of(self.spool.log)
         disk.ensure_directory(self.staging.parent, 0o755)

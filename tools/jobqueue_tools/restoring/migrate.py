@@ -26,7 +26,7 @@ from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import Precondition, RestoreOptions, RestoreReport, require_all, run_check
 from jobqueue_tools.restoring.relocation import Relocation, is_digest
-from jobqueue_tools.restoring.remote import parse_remote, restore_there
+from jobqueue_tools.restoring.remote import MAY_HAVE_ARRIVED, parse_remote, run_there
 from jobqueue_tools.restoring.restore import restore_image
 from jobqueue_tools.staging import dated, require_unchanged
 
@@ -60,7 +60,7 @@ def migrate(
         new_log=new_log,
         allow_overlap=allow_overlap,
     )
-    went_to = _name_of(os.fspath(destination))
+    went_to = name_of(os.fspath(destination))
     moved = Fence(Kind.MOVED, f"the queue was moved to {went_to}", went_to)
     _require_apart(origin, None if remote else Path(destination))
     with ExitStack() as held:
@@ -82,9 +82,13 @@ def migrate(
 
         checks = [
             run_check("the source's schedd is stopped", require_no_writer),
-            run_check("the log is sound", lambda: _require_sound(source)),
+            run_check("the log is sound", lambda: require_sound(source)),
         ]
-        if (earlier := origin.fence) and earlier.kind is not Kind.MANUAL and earlier.went_to != moved.went_to:
+        if (
+            (earlier := origin.fence)
+            and earlier.kind is not Kind.MANUAL
+            and (earlier.kind, earlier.went_to) != (Kind.MOVED, went_to)
+        ):
             checks.append(
                 Precondition(
                     name="the source is the copy that counts",
@@ -94,7 +98,7 @@ def migrate(
                 )
             )
         if retire_source:
-            checks.append(run_check("the source can be retired", lambda: _require_writable(origin)))
+            checks.append(run_check("the source can be retired", lambda: require_writable(origin)))
         if not dry_run or not checks[1].ok:
             require_all(checks)
         included, retirement = paths_to_include(include), _Retirement(origin, moved)
@@ -112,7 +116,8 @@ def migrate(
                 if not remote:
                     return image, restore_image(image, destination, options, before_publishing)
                 snapshot = packed(image, None if dry_run else before_publishing)
-                report = restore_there(remote, snapshot, options, rsh, remote_jobqueue)
+                words = ["restore", "--for-migrate"]
+                report = run_there(remote, words, snapshot, options, rsh, remote_jobqueue, RestoreReport)
             report.destination = f"{remote.host}:{report.destination}"
             report.warnings[:0] = image.warnings
             return image, report
@@ -139,7 +144,7 @@ def migrate(
         return report
 
 
-def _name_of(destination: str) -> str:
+def name_of(destination: str) -> str:
     return destination if parse_remote(destination) else f"{os.uname().nodename}:{os.path.abspath(destination)}"
 
 
@@ -160,7 +165,7 @@ class _Retirement:
         try:
             yield
         except BaseException as error:
-            is_refusal = isinstance(error, JobQueueError) and error.code not in ("connection-failed", "write-failed")
+            is_refusal = isinstance(error, JobQueueError) and error.code not in MAY_HAVE_ARRIVED
             if self._is_fenced and (not local.has_new_log() if local else is_refusal):
                 self._is_fenced = False
                 with write_errors(file := self._origin.version_file):
@@ -185,7 +190,7 @@ def _is_read_only(spool: Spool) -> bool:
     return bool(os.statvfs(spool.log.parent).f_flag & os.ST_RDONLY)
 
 
-def _require_writable(spool: Spool) -> None:
+def require_writable(spool: Spool) -> None:
     for folder in (folder for folder in (spool.log.parent, spool.directory) if not os.access(folder, os.W_OK)):
         raise RefusedError(
             f"{folder} cannot be written to, so the source cannot be retired. Leave "
@@ -194,7 +199,7 @@ def _require_writable(spool: Spool) -> None:
         )
 
 
-def _require_sound(source: Source) -> None:
+def require_sound(source: Source) -> None:
     for finding in check_start(source).report.findings:
         if finding.severity == "error" and finding.code != "fenced":
             where = f", at line {finding.line}" if finding.line else ""

@@ -71,14 +71,6 @@ def plan_checks(
         return
     state.apply(identity.of_new_copy())
 
-    def require_accounts() -> None:
-        if report.missing_accounts and not options.allow_missing_accounts:
-            raise RefusedError(
-                f"{counted(len(report.missing_accounts), 'owner')} without an account at the destination: "
-                f"{some_of(report.missing_accounts)}. Create them, or give {argument('allow_missing_accounts', True)}",
-                code="missing-accounts",
-            )
-
     def require_place_for_log() -> None:
         if was_at := image.manifest.origin.log_path:
             fact = f"this queue's log was kept outside its spool, at {was_at}"
@@ -92,22 +84,32 @@ def plan_checks(
                 f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give {argument('new_log')}"
             )
 
-    def require_room_everywhere() -> None:
-        for root, entries in trees.items():
-            size = sum(entry.size + _BLOCK_BYTES for entry in entries)
-            destination.require_room(root, size + (state.log_size_estimate() if root == destination.path else 0))
-
     report.checks += [
         run_check("no schedd uses the destination", destination.require_stopped),
         vacant,
-        run_check("the destination has room", require_room_everywhere),
+        run_check("the destination has room", lambda: require_room(destination, trees, state.log_size_estimate())),
     ]
     if not (unfenced := run_check("the destination is not fenced", destination.require_no_fence)).ok:
         report.checks.append(unfenced)
     if not destination.is_log_placed and not (placed := run_check("the log has its place", require_place_for_log)).ok:
         report.checks.append(placed)
     if options.is_move:
-        report.checks.append(run_check("every owner has an account there", require_accounts))
+        report.checks.append(run_check("every owner has an account there", lambda: require_accounts(report, options)))
+
+
+def require_accounts(report: RestoreReport, options: RestoreOptions) -> None:
+    if report.missing_accounts and not options.allow_missing_accounts:
+        raise RefusedError(
+            f"{counted(len(report.missing_accounts), 'owner')} without an account at the destination: "
+            f"{some_of(report.missing_accounts)}. Create them, or give {argument('allow_missing_accounts', True)}",
+            code="missing-accounts",
+        )
+
+
+def require_room(destination: Destination, trees: dict[Path, list[Entry]], log_bytes: int) -> None:
+    for root, entries in trees.items():
+        size = sum(entry.size + _BLOCK_BYTES for entry in entries)
+        destination.require_room(root, size + (log_bytes if root == destination.path else 0))
 
 
 def _is_earlier_attempt(present: ReplayResult, image: SpoolImage) -> bool:

@@ -1,4 +1,4 @@
-"""Running ``jobqueue restore -`` on another host, through the user's own remote shell."""
+"""Running the far end of a move or a split on another host, through the user's own remote shell."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -18,6 +18,9 @@ from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 
 _REMOTE = re.compile(r"((?:[^/@:]+@)?)(?:\[([^/\]]+)\]|([^/:\[]+)):(.*)", re.DOTALL)
 _NOT_FOUND = (126, 127)
+# After any other error, the far end has published nothing.
+MAY_HAVE_ARRIVED = ("connection-failed", "write-failed", "system-error", "internal-error", "locked")
+Report = TypeVar("Report", bound=RestoreReport)
 
 
 class Remote(NamedTuple):
@@ -35,11 +38,18 @@ def parse_remote(destination: str) -> Remote | None:
     return remote
 
 
-def restore_there(
-    remote: Remote, snapshot: Iterable[bytes], options: RestoreOptions, rsh: str, program: str
-) -> RestoreReport:
+def run_there(
+    remote: Remote,
+    words: list[str],
+    snapshot: Iterable[bytes],
+    options: RestoreOptions,
+    rsh: str,
+    program: str,
+    kind: type[Report],
+) -> Report:
     try:
-        command = [*shlex.split(rsh), remote.host, shlex.join([program, *_arguments(options), "--", "-", remote.path])]
+        there = [program, *words, "--json", *_arguments(options), "--", "-", remote.path]
+        command = [*shlex.split(rsh), remote.host, shlex.join(there)]
     except ValueError as error:
         raise InvalidValueError(f"{argument('rsh')} {rsh!r}: {error}") from None
     # Files and not pipes, so that neither side can block while the other is not listening.
@@ -59,7 +69,9 @@ def restore_there(
             process.wait()
         answer.seek(0)
         complaints.seek(0)
-        return _report(remote, program, process.returncode, to_text(answer.read()), to_text(complaints.read()).strip())
+        return _report(
+            kind, remote, program, process.returncode, to_text(answer.read()), to_text(complaints.read()).strip()
+        )
 
 
 def _arguments(options: RestoreOptions) -> list[str]:
@@ -80,21 +92,20 @@ def _arguments(options: RestoreOptions) -> list[str]:
         "--dry-run": options.dry_run,
     }
     return [
-        *("restore", "--json", "--for-migrate"),
         *(flag for flag, is_set in flags.items() if is_set),
         *(f"{option}={value}" for option, value in valued.items() if value),
         *(f"--map-path={old}={new}" for old, new in move.map_paths.items()),
     ]
 
 
-def _report(remote: Remote, program: str, status: int, answer: str, complaints: str) -> RestoreReport:
+def _report(kind: type[Report], remote: Remote, program: str, status: int, answer: str, complaints: str) -> Report:
     # A login script may have printed something first.
     start = re.search(r'(?m)^\{(?:$|"error")', answer)
     with suppress(ValueError, ValidationError, KeyError, TypeError):
         document = json.JSONDecoder().raw_decode(answer, start.start() if start else 0)[0]
         if "destination" not in document:
             raise JobQueueError(f"{remote.host}: {document['error']['message']}", code=document["error"]["code"])
-        return RestoreReport.model_validate(document)
+        return kind.model_validate(document)
     if status in _NOT_FOUND:
         raise RefusedError(
             f"jobqueue is not installed on {remote.host}, or {program!r} is not on its PATH. Install it there, "

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from jobqueue.arguments import argument
@@ -20,8 +21,16 @@ class Routes:
     """Nothing outside the spool is overwritten. What cannot go to its place stays in the spool, under ``OUTSIDE``."""
 
     def __init__(
-        self, image: SpoolImage, destination: Destination, map_paths: Mapping[str, str], *, is_move: bool
+        self,
+        image: SpoolImage,
+        destination: Destination,
+        map_paths: Mapping[str, str],
+        *,
+        is_move: bool,
+        idle_since: float = 0,
     ) -> None:
+        """A sandbox or history file that is in the way, and untouched since ``idle_since``, joins ``leftovers``."""
+        self._idle_since, self.leftovers = idle_since, dict[Path, Path]()  # each with the folder that it lies under
         origin = image.manifest.origin
         self._origin, self._was, self._spool = origin, Settings(origin.settings), destination.path
         is_in_place = not is_move and str(destination.path) == origin.path
@@ -76,12 +85,13 @@ class Routes:
     def _route(self, entry: Entry) -> None:
         is_outside = entry.path.startswith(OUTSIDE + "/")
         was_at = entry.path.removeprefix(OUTSIDE) if is_outside else f"{self._origin.path}/{entry.path}"
-        wanted = self._history_place(was_at) or (self._included_place(was_at) if is_outside else None)
+        history = self._history_place(was_at)
+        wanted = history or (self._included_place(was_at) if is_outside else None)
         if wanted and self._is_in_place and not is_outside and self._has_grown_since(entry, wanted[1]):
             self._send(entry, self._spool, OUTSIDE + was_at)
         elif wanted and wanted[1].is_relative_to(self._spool):
             self._send(entry, self._spool, str(wanted[1].relative_to(self._spool)))
-        elif wanted and _is_free(*wanted):
+        elif wanted and (_is_free(*wanted) or (history and self._is_leftover(*history))):
             self._send(entry, wanted[0], str(wanted[1].relative_to(wanted[0])))
             self.elsewhere.add(str(wanted[0] / wanted[1].relative_to(wanted[0]).parts[0]))
         elif not (wanted and _is_there(entry, wanted[1])):
@@ -98,15 +108,27 @@ class Routes:
     def _route_sandbox(self, root: Path, entries: list[Entry]) -> None:
         """Whole or not at all, since nothing is written into a folder that a user owns."""
         group = entries[0].path
-        if root == self._spool or _is_free(root, root / group):
+        if root == self._spool or _is_free(root, root / group) or self._is_leftover(root, root / group):
             for entry in entries:
                 self._send(entry, root, entry.path)
             self.elsewhere |= {str(root)} - {str(self._spool)}
         elif not all(_is_there(entry, root / entry.path) for entry in entries):
             for entry in entries:
                 self._send(entry, self._spool, f"{OUTSIDE}{root}/{entry.path}")
-            reason = f"{root / group} exists and differs, so the copy's is in {self._spool / OUTSIDE}"
+            reason = f"{root / group} exists and differs, so the copy's stays in {self._spool}"
             self.in_the_way.append(Missing.at(group, reason))
+
+    def _is_leftover(self, root: Path, path: Path) -> bool:
+        if (
+            not self._idle_since
+            or not os.path.lexists(path)
+            or path.parent.resolve() != root.resolve() / path.parent.relative_to(root)
+        ):
+            return False
+        inside = (f"{folder}/{name}" for folder, *names in os.walk(path) for name in chain(*names))
+        if is_idle := all(os.lstat(one).st_ctime < self._idle_since for one in (str(path), *inside)):
+            self.leftovers[path] = root
+        return is_idle
 
     def _send(self, entry: Entry, root: Path, path: str) -> None:
         self.targets[entry.path] = (root, entry if path == entry.path else entry.model_copy(update={"path": path}))

@@ -18,7 +18,7 @@ from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_ids
 from jobqueue_tools.lost_window.evidence import read_slots
-from jobqueue_tools.lost_window.findings import Findings, find
+from jobqueue_tools.lost_window.findings import Findings, find, find_stale_dags
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.restoring.holding import pause_factory, time_of_plan
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
@@ -57,7 +57,7 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport,
         job, reason = state.job(key), reasons.get(key, "another node of this parallel job is held")
         changes = lifecycle.hold_for_review(job, now, f"jobqueue restore: {reason}")
         changes |= lifecycle.outwait_process(job, now) if key in found.started else {}
-        if key in found.finished or options.allow_overlap:
+        if options.allow_overlap:
             changes.pop(lifecycle.NOT_BEFORE, None)
         state.apply(records.changes(key, changes))
     report.held = keys.ids(held)
@@ -71,7 +71,7 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport,
     for factory in factories(state):
         reason = ""
         if factory.cluster in manifest.factories_advanced and not options.rerun_finished:
-            reason = "it went on after the moment restored, and would make some jobs again"
+            reason = "it went on after the moment restored, or may have, and would make some jobs again"
         if any(layout.owner_of(place) == factory.ad.key for place in absent):
             reason = "its digest or items were not restored"
         if reason:
@@ -80,6 +80,8 @@ def plan_jobs(image: SpoolImage, options: RestoreOptions, report: RestoreReport,
 
 def _look_into_window(image: SpoolImage, options: RestoreOptions, report: RestoreReport) -> Findings:
     manifest, now = image.manifest, time.time()
+    if image.end_is_known and not image.reached and not manifest.left_since:
+        return find_stale_dags(image.state)
     slots = read_slots(options.pool) if options.pool else None
     left = set(map(keys.of_job, manifest.left_since))
     found = find(image.state, manifest.time, now, slots, left)
@@ -87,6 +89,17 @@ def _look_into_window(image: SpoolImage, options: RestoreOptions, report: Restor
     learn_from_ids(manifest, image.state, found.lost)
     report.lost = keys.ids(found.lost)
     if not image.end_is_known:
+        # Of those that are making jobs, a quiet one shows by its jobs in the copy.
+        told = keys.cluster_numbers(set(image.state.job_keys()) - found.unverified) - keys.cluster_numbers(
+            found.unverified
+        )
+        unsure = {one.cluster for one in factories(image.state) if one.is_making_jobs} - told - found.factories
+        manifest.factories_advanced += found.factories | (unsure if options.hold_unverified else set())
+        if unsure and not options.hold_unverified:
+            clusters = some_of(list(map(str, sorted(unsure))))
+            report.warnings.append(
+                f"nothing tells whether these factories went on, and would make jobs again: {clusters}"
+            )
         report.window_s, report.unverified = max(math.ceil(now - manifest.time), 1), keys.ids(found.unverified - left)
     return found
 

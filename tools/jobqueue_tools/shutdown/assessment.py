@@ -52,6 +52,12 @@ def assess(table: JobTable, outage: Outage, now: float, margin: float) -> Shutdo
         ]
     if downtime and (missed := missed_cron_runs(table, now, downtime)):
         report.warnings.append(f"these cron jobs will miss a run that falls in the outage: {some_of(keys.ids(missed))}")
+    waiting = table.kept(universe == codes.PARALLEL for universe in table.integers("JobUniverse")[0])
+    if not outage.require_empty and (parallel := waiting.with_status(codes.IDLE, codes.HELD).keys):
+        report.warnings.append(
+            "after a restart, HTCondor 25.14 keeps these parallel jobs but never starts them. Their owners would have "
+            f"to submit them again: {some_of(keys.ids(parallel))}"
+        )
     if downtime is not None and any(job.stake is Stake.LEASED for job in survivors):
         report.advice.append(advice.about_the_margin(margin))
     return report

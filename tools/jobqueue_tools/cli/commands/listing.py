@@ -18,7 +18,7 @@ from jobqueue_tools.cli import options, output, schedd_options
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.inspecting.queue import View, read_queue
 from jobqueue_tools.listing import formats, tables
-from jobqueue_tools.listing.selection import selected
+from jobqueue_tools.listing.selection import former_ids, selected
 
 # condor_q's flags, each with the shortest form that it takes.
 _CONDOR_FLAGS = {"long": "l", "constraint": "c", "json": "json", "attributes": "attr", "totals": "tot"} | {
@@ -129,7 +129,9 @@ def q(
     output.about_reading(queue.warnings, reached)
     statuses, table = next((_VIEWS[name] for name, is_set in chosen.items() if is_set), ((), tables.queue_table))
     everyone = JobTable(queue.state, with_secrets=show_secrets, target=machine)
-    jobs = selected(everyone, names or [], constraints, statuses, host)
+    renumbered, notes = former_ids(queue.state, names or [])
+    output.warn(notes)
+    jobs = selected(everyone, [*(names or ()), *renumbered], constraints, statuses, host)
     jobs = jobs if limit is None else jobs.only(jobs.keys[:limit])
     if csv:
         output.csv_rows(formats.csv_rows(jobs, typed or only or formats.CSV_COLUMNS))

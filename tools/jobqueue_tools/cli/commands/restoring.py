@@ -78,9 +78,7 @@ def restore(
             show_default=False,
         ),
     ] = None,
-    rerun_finished: Annotated[
-        bool, Option("--rerun-finished", help="Do not hold the jobs that finished or left after the moment restored.")
-    ] = False,
+    rerun_finished: takeover.RerunFinished = False,
     allow_overlap: takeover.AllowOverlap = False,
     pool: takeover.Pool = None,
     id_gap: takeover.IdGap = None,
@@ -156,11 +154,9 @@ def migrate(
     ] = False,
     allow_overlap: takeover.AllowOverlap = False,
     include: options.Include = None,
-    rsh: Annotated[str, Option(metavar="COMMAND", help="The remote shell.")] = "ssh",
-    remote_jobqueue: Annotated[str, Option(metavar="PATH", help="jobqueue on the other host.")] = "jobqueue",
-    allow_missing_accounts: Annotated[
-        bool, Option("--allow-missing-accounts", help="Go on although some owners have no account there.")
-    ] = False,
+    rsh: takeover.Rsh = "ssh",
+    remote_jobqueue: takeover.RemoteJobqueue = "jobqueue",
+    allow_missing_accounts: takeover.AllowMissingAccounts = False,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,

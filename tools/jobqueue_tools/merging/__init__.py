@@ -1,0 +1,1 @@
+"""``merge`` and ``split``: some jobs from one queue into another."""

@@ -1,0 +1,124 @@
+"""Where incoming jobs meet the destination's own: the same job twice, user records, output files and event logs."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from jobqueue.arguments import argument
+from jobqueue.classad import values
+from jobqueue.errors import RefusedError
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import codes, kinds, provenance
+from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
+from jobqueue.text import counted, some_of
+from jobqueue_tools.merging.event_logs import EventLog, event_logs_of, why_not_rewritable
+from jobqueue_tools.merging.journal import MergeReport
+from jobqueue_tools.restoring.relocation import uid_domains
+
+_FIRST_USER_RECORD = 2
+
+
+def require_not_here(incoming: JobTable, here: JobTable, *, is_same_queue: bool) -> None:
+    """Two queues on one host can make the same GlobalJobId in one second, so it counts only with a reason."""
+    theirs = dict(zip(*here.raw("GlobalJobId", provenance.FORMER_CLUSTER), strict=True))
+    theirs.pop(values.UNDEFINED, None)
+    has_twin = (
+        name in theirs and (is_same_queue or {former, theirs[name]} != {values.UNDEFINED})
+        for name, former in zip(*incoming.raw("GlobalJobId", provenance.FORMER_CLUSTER), strict=True)
+    )
+    if twins := incoming.kept(has_twin).keys:
+        message = f"the destination has these jobs already, and they would run twice: {some_of(keys.ids(twins))}"
+        raise RefusedError(message, code="already-merged")
+
+
+def add_records(incoming: State, here: State, report: MergeReport, *, of_all: bool) -> None:
+    """Those that the destination lacks. Without its record a disabled user would be enabled, and limits would go."""
+    present = {_name_of(ad): ad for ad in _records(here)}
+    table = JobTable(incoming, [*incoming.job_keys(), *incoming.cluster_keys()])
+    wanted = {name.lower() for column in table.strings("User", "ProjectName") for name in set(column) if name}
+    free = max((keys.numbers(ad.key)[1] + 1 for ad in _records(here)), default=_FIRST_USER_RECORD)
+    for ad in _records(incoming):
+        if (name := _name_of(ad)) in present:
+            if name[1] in wanted and ad.integer("Enabled") == 0 != present[name].integer("Enabled"):
+                report.warnings.append(f"{name[1]} was disabled at the source, and is enabled here")
+        elif of_all or name[1] in wanted:
+            here.take_in(incoming.only([ad.key]), dict.fromkeys([ad.key], keys.make(0, free)).__getitem__)
+            report.records_added.append(name[1])
+            free += 1
+
+
+def _records(state: State) -> list[Ad]:
+    return list(filter(None, map(state.ad, filter(keys.is_user, state.all_keys()))))
+
+
+def _name_of(record: Ad) -> tuple[bool, str]:
+    is_project = (record.string("MyType") or "").lower() == "project"
+    return is_project, (record.string("Name" if is_project else "User") or "").lower()
+
+
+def warnings(incoming: JobTable, here: JobTable, numbers: Mapping[int, int], domain: str | None) -> Iterator[str]:
+    """``incoming`` still has its old numbers."""
+    domain = values.as_str(here.state.value(keys.HEADER, "UidDomain")) or domain
+    theirs = uid_domains(incoming.state.only(incoming.state.cluster_keys()))
+    if domain and theirs and domain.lower() not in theirs:
+        yield (
+            f"the jobs' UID domain is {some_of(theirs)}, and the destination's {domain}. Their owners cannot release "
+            f"or remove them unless you give {argument('uid_domain', domain)}"
+        )
+    written = {path for _, path in _outputs(here)}
+    clashing, numbered = set[Key](), set[Key]()
+    for key, path in _outputs(incoming):
+        old = keys.cluster_number(key)
+        if path in written:
+            clashing.add(key)
+        elif numbers[old] != old and str(old) in path and str(old) in re.findall(r"\d+", os.path.basename(path)):
+            numbered.add(key)
+    if clashing:
+        yield f"these jobs write to the same output files as jobs of the destination: {some_of(keys.ids(clashing))}"
+    if numbered:
+        yield (
+            f"the output files of {counted(len(numbered), 'job')} keep an old cluster number in their names, and may "
+            f"overwrite those of the destination's cluster with that number: {some_of(keys.ids(numbered))}"
+        )
+    if remote := kinds.running_elsewhere(incoming).keys:
+        yield f"a grid site or a job router knows these jobs by their old schedd and ids: {some_of(keys.ids(remote))}"
+
+
+def _outputs(table: JobTable) -> Iterator[tuple[Key, str]]:
+    table = table.without_status(*codes.FINISHED)
+    for key, directory, *names in zip(table.keys, *table.strings("Iwd", "Out", "Err"), strict=True):
+        if not (directory or "").endswith(layout.SANDBOX_SUFFIX):
+            for name in names:
+                if name and name != os.devnull:
+                    yield key, name if name[0] == "/" else f"{directory}/{name}"
+
+
+def plan_event_logs(
+    incoming: State, here: State, numbers: Mapping[int, int], report: MergeReport, *, rewrite: bool
+) -> tuple[list[EventLog], list[str]]:
+    """The logs to rewrite, at their paths from now on; and why any DAG cannot come."""
+    stale = []
+    for log in event_logs_of(incoming).values():
+        log.clusters = sorted({old for old in log.clusters if numbers[old] != old})
+        log.path = layout.renumbered(log.path, numbers)
+        stale += [log] if log.clusters else []
+    theirs, chosen, obstacles = event_logs_of(here) if stale and rewrite else {}, [], []
+    for log in sorted(stale, key=lambda log: log.path):
+        if not rewrite:
+            reason: str | None = f"give {argument('rewrite_event_logs', True)}"
+        elif log.path in theirs and set(theirs[log.path].clusters) & set(log.clusters):
+            reason = "a cluster of the destination writes to it under the same number"
+        else:
+            reason = None if layout.sandbox_in(log.path) else why_not_rewritable(log)
+        if not reason:
+            chosen.append(log)
+        elif log.is_of_a_dag:
+            obstacles.append(f"a DAG's nodes get new numbers, so {log.path} must be rewritten: {reason}")
+        elif not rewrite or os.path.lexists(log.path):
+            report.stale_event_logs.append(log.path)
+    report.event_logs = [log.path for log in chosen]
+    return chosen, obstacles

@@ -1,0 +1,172 @@
+"""``undelete --live``: removed jobs go into a running schedd as new submissions, through the site's own tools."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import groupby
+from typing import Any
+
+from jobqueue.arguments import argument
+from jobqueue.errors import RefusedError
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import codes, kinds, lifecycle
+from jobqueue.model.ad import Ad
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool import host, layout
+from jobqueue.spool.accounts import JobAccounts
+from jobqueue.spool.alternate import KNOB
+from jobqueue.spool.job_files import sandboxed_jobs
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import may_be_running
+from jobqueue.spool.lock import locked
+from jobqueue.text import to_text
+from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
+from jobqueue_tools.undeleting.returning import Returning
+from jobqueue_tools.undeleting.submit_file import can_be_described, description_of
+
+_PATIENCE_SECONDS, _LEAVING_SECONDS = 600, 15
+
+
+class _ToolError(Exception):
+    pass
+
+
+@contextmanager
+def in_charge(spool: Spool, *, dry_run: bool) -> Iterator[None]:
+    """Two at once would each find that nothing has been submitted yet."""
+    if not may_be_running(spool):
+        message = f"no schedd is running on {spool.directory}. Without {argument('live', True)}, jobs keep their ids"
+        raise RefusedError(message, code="schedd-stopped")
+    with nullcontext() if dry_run else locked(spool.beside_log("undelete-lock")):
+        _wait_for_removals(spool)
+        yield
+
+
+def _wait_for_removals(spool: Spool) -> None:
+    """The log trails the schedd by some seconds, and shows jobs that have gone as still leaving."""
+    deadline = time.monotonic() + _LEAVING_SECONDS
+    while time.monotonic() < deadline:
+        with spool.open_log() as log:
+            if not any(map(lifecycle.may_leave, JobTable(replay(log).state).with_status(codes.REMOVED))):
+                return
+        time.sleep(1)
+
+
+def submit_again(returning: Returning, today: State, spool: Spool, report: UndeleteReport, *, release: bool) -> None:
+    state, chosen, tools = returning.state, returning.chosen, _Tools(spool)
+    why = f"{argument('live', True)} cannot"
+    report.not_back += outcomes(chosen.factories, f"{why} bring back the jobs that a factory had yet to make")
+    sandboxed, accounts = sandboxed_jobs(state), JobAccounts(today)
+    for key in sorted(chosen.jobs, key=keys.numbers):
+        if obstacle := _obstacle(state.job(key), returning, spool, today, is_sandboxed=key in sandboxed):
+            chosen.jobs.discard(key)
+            report.not_back += outcomes([key], f"{why} {obstacle}")
+    new = {old: new for old, new in returning.stand_ins.items() if new in today}
+    have_run = {
+        key
+        for key in new.values()
+        if today.job(key).integer("HoldReasonCode") != codes.HOLD_AT_SUBMIT or today.job(key).status != codes.HELD
+    }
+    for _, group in groupby(sorted(chosen.jobs, key=keys.numbers), keys.cluster_of) if not report.dry_run else ():
+        jobs = list(map(state.job, group))
+        try:
+            said = tools.run(accounts.of(jobs[0]), ["condor_submit", "-terse", "-disable", "-"], description_of(jobs))
+            if not (first := re.search(r"(?m)^(\d+)\.0 - ", said)):
+                raise _ToolError(f"condor_submit said: {said[-300:]}")
+            new |= {job.key: keys.make(int(first[1]), proc) for proc, job in enumerate(jobs)}
+        except _ToolError as error:
+            chosen.jobs -= {job.key for job in jobs}
+            report.not_back += outcomes((job.key for job in jobs), str(error))
+    report.jobs = keys.ids(chosen.jobs)
+    report.new_ids = {old.decode(): new[old].decode() for old in sorted(new, key=keys.numbers)}
+    # Also for those of an earlier attempt, which may have been cut off here.
+    places = {_sandbox(old): _sandbox(new[old]) for old in new.keys() & sandboxed.keys() if new[old] not in have_run}
+    files = returning.files
+    places = {old: place for old, place in places.items() if old in files.in_backup and files.is_incomplete(old, place)}
+    report.files_restored = sorted(places.values())
+    if not report.dry_run:
+        files.bring(places)
+    if release:
+        _release(sorted(returning.releasable(), key=keys.numbers), new, returning, tools, accounts, report)
+
+
+def _obstacle(job: Ad, returning: Returning, spool: Spool, today: State, *, is_sandboxed: bool) -> str | None:
+    if job.key in today:
+        return "bring back a job that is still leaving the queue; try again in a moment"
+    if kinds.is_parallel(job):
+        return "bring back a parallel job"
+    if job.raw("DAGManJobId"):
+        return "bring back a node that its DAG awaits under its old id"
+    if is_sandboxed and (spool.settings.text(KNOB) or _sandbox(job.key) not in returning.files.in_backup):
+        return f"bring back a sandbox without a backup of it, or with {KNOB}"
+    return None if can_be_described(job) else "write this job's attributes into a submit description"
+
+
+def _release(
+    jobs: list[Key],
+    new: dict[Key, Key],
+    returning: Returning,
+    tools: "_Tools",
+    accounts: JobAccounts,
+    report: UndeleteReport,
+) -> None:
+    for _, group in groupby(jobs, keys.cluster_of):
+        old = list(group)
+        try:
+            for start in range(0, len(old), 1000) if not report.dry_run else ():
+                ids = [new[key].decode() for key in old[start : start + 1000]]
+                tools.run(accounts.of(returning.state.job(old[0])), ["condor_release", *ids], b"")
+            report.released += keys.ids(old)
+        except _ToolError as error:
+            returning.unsafe |= dict.fromkeys(old, str(error))
+
+
+def _sandbox(job: Key) -> str:
+    return layout.sandbox_of(*keys.numbers(job))
+
+
+class _Tools:
+    """As each job's owner, and aimed at this spool's schedd whatever the default one is."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._folder = spool.settings.text("BIN")
+        if not shutil.which("condor_submit", path=self._folder):
+            raise RefusedError(f"condor_submit is not in {self._folder or 'the PATH'}", code="missing-tool")
+        self._environment = {"PATH": os.defpath, "_CONDOR_SCHEDD_ADDRESS_FILE": os.path.abspath(spool.address_file)}
+        if file := host.configuration_file_of(spool) or os.environ.get("CONDOR_CONFIG"):
+            self._environment["CONDOR_CONFIG"] = file
+
+    def run(self, owner: str | None, words: list[str], given: bytes) -> str:
+        try:
+            account = pwd.getpwnam(owner or "")
+        except (KeyError, ValueError):
+            raise _ToolError(f"its owner {owner} has no account here") from None
+        identity: dict[str, Any] = {}
+        if os.geteuid() == 0:
+            groups = os.getgrouplist(account.pw_name, account.pw_gid)
+            identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+        elif account.pw_uid != os.geteuid():
+            raise _ToolError(f"only root can submit for {owner}")
+        try:
+            done = subprocess.run(
+                [shutil.which(words[0], path=self._folder) or words[0], *words[1:]],
+                input=given,
+                capture_output=True,
+                timeout=_PATIENCE_SECONDS,
+                cwd="/",
+                env=self._environment | {"HOME": account.pw_dir, "USER": account.pw_name},
+                **identity,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise _ToolError(f"{words[0]} failed: {error}") from None
+        if done.returncode:
+            raise _ToolError(f"{words[0]} failed: {to_text(done.stderr or done.stdout).strip()[-300:]}")
+        return to_text(done.stdout)

@@ -1,0 +1,72 @@
+"""A submit description that makes jobs with given attributes, and nothing of its own."""
+
+import re
+from collections.abc import Iterator
+
+from jobqueue.classad import values
+from jobqueue.classad.types import Name, Value
+from jobqueue.log import keys
+from jobqueue.model import codes, kinds, provenance
+from jobqueue.model.ad import Ad
+from jobqueue.spool import layout
+from jobqueue.text import to_bytes
+from jobqueue_tools.editing.submit import is_of_an_earlier_run
+from jobqueue_tools.undeleting import policy
+from jobqueue_tools.undeleting.choosing import mark_of
+
+# The schedd sets these, or would refuse them.
+_NOT_A_USERS = re.compile(
+    r"(?i)Owner|User|MyType|TargetType|GlobalJobId|Condor(Version|Platform)|AuthToken\w+|x509UserProxy\w+|JobBatchId"
+    r"|DAG_\w+|DAGMan_Max\w+|JobQueue(Former|Moved)\w+|JobSubmitMethod"
+)
+# condor_submit adds these. An empty Arguments would hide Args.
+_ADDED = (
+    "Arguments",
+    "Environment",
+    "TransferOut",
+    "TransferErr",
+    "TransferIn",
+    "FileSystemDomain",
+    "JobLeaseDuration",
+)
+_ON_OUR_HOLD = b"JobStatus =?= %d && HoldReasonCode =?= %d" % (codes.HELD, codes.HOLD_AT_SUBMIT)
+
+
+def description_of(jobs: list[Ad]) -> bytes:
+    """One cluster, on hold. What differs between its jobs comes by macros, since 23 splits items at blanks."""
+    ads = [_attributes_of(job) for job in jobs]
+    names = {name.lower(): name for ad in ads for name in ad} | {name.lower(): name for name in _ADDED}
+    rows = [{name.lower(): value for name, value in ad.items()} for ad in ads]
+    columns = {name: [row.get(lower, values.UNDEFINED) for row in rows] for lower, name in names.items()}
+    varying = [name for name, column in columns.items() if len(set(column)) > 1]
+    lines = [b"executable = /bin/true", b"hold = true", *layout.SANDBOX_MACROS]
+    lines += [b"MY.%s = %s" % (to_bytes(name), column[0]) for name, column in columns.items() if name not in varying]
+    for number, name in enumerate(varying):
+        lines += [b"value%d_%d = %s" % (number, proc, value) for proc, value in enumerate(columns[name])]
+        lines.append(b"MY.%s = $(value%d_$(Process))" % (to_bytes(name), number))
+    return b"\n".join([*lines, b"queue %d\n" % len(jobs)])
+
+
+def can_be_described(job: Ad) -> bool:
+    return not any(re.search(rb"\r|\\$", value) for _, value in job.attributes().values())
+
+
+def _attributes_of(job: Ad) -> dict[Name, Value]:
+    attributes = dict(_asked_for(job))
+    attributes[provenance.UNDELETED_FROM] = values.encode(mark_of(job))
+    if spared := policy.spared_while(job, _ON_OUR_HOLD):
+        attributes["PeriodicRemove"] = spared
+    sandbox = to_bytes(layout.sandbox_of(*keys.numbers(job.key)))
+    attributes = {
+        name: Value(value.replace(b"$", b"$(DOLLAR)").replace(sandbox, layout.SANDBOX_BY_MACROS))
+        for name, value in attributes.items()
+    }
+    if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd")):
+        attributes["OtherJobRemoveRequirements"] = Value(b'"DAGManJobId =?= $(Cluster)"')
+    return attributes
+
+
+def _asked_for(job: Ad) -> Iterator[tuple[Name, Value]]:
+    for name, value in job.attributes().values():
+        if not is_of_an_earlier_run(name) and not _NOT_A_USERS.fullmatch(name) and re.fullmatch(r"\w+", name, re.ASCII):
+            yield name, value
