@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ ERROR = Value(b"error")
 
 _NAME = re.compile(r"(?!(?i:true|false|undefined|error|is|isnt|parent)\Z)[A-Za-z_][A-Za-z0-9_]*")
 _KEYWORDS = {b"true": True, b"false": False, UNDEFINED: None}
+_PLAIN_STRINGS = re.compile(rb'(?:"[^"\n]*+(?<!\\)"(?:\n|\Z))++')
 _INTEGER = re.compile(syntax.INTEGER)
 _REAL = re.compile(syntax.REAL)
 
@@ -56,6 +57,15 @@ def as_int(value: Value | None) -> int | None:
 
 def as_str(value: Value | None) -> str | None:
     return to_text(syntax.unquote(value)) if value and value.startswith(b'"') else None
+
+
+def plain_strings(column: Sequence[Value]) -> list[str | None] | None:
+    """``as_str`` of many values in one go. None unless each is undefined, or a string without a quote inside."""
+    distinct = list(set(column) - {UNDEFINED})
+    joined = b"\n".join(distinct)
+    if distinct and not _PLAIN_STRINGS.fullmatch(joined):
+        return None
+    return list(map(dict(zip(distinct, to_text(joined[1:-1]).split('"\n"'), strict=False)).get, column))
 
 
 def as_text(value: Value) -> str:

@@ -83,7 +83,8 @@ class JobTable:
         return [map_distinct(values.as_int, column) for column in self.values(*names)]
 
     def strings(self, *names: Name) -> list[list[str | None]]:
-        return [map_distinct(values.as_str, column) for column in self.values(*names)]
+        plain = zip(names, map(values.plain_strings, self.raw(*names)), strict=True)
+        return [map_distinct(values.as_str, self.values(name)[0]) if found is None else found for name, found in plain]
 
     def evaluate(self, *expressions: Value) -> list[Column]:
         """For each expression, its value for every job."""

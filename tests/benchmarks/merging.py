@@ -22,7 +22,7 @@ def main(home, jobs):
     make_spool(ours := home / "ours", jobs)
     log = (shutil.copytree(ours, theirs := home / "theirs") / "job_queue.log").read_bytes()
     other = log.replace(b"CreationTimestamp ", b"CreationTimestamp 1", 1).replace(b'GlobalJobId "', b'GlobalJobId "2')
-    (theirs / "job_queue.log").write_bytes(other)
+    (theirs / "job_queue.log").write_bytes(other.replace(b"/home/", b"/users/"))
     merges, starts = [], []
     for _ in range(ROUNDS):
         source, spool = (shutil.copytree(one, one.with_suffix(".copy")) for one in (theirs, ours))

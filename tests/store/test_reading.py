@@ -1,9 +1,12 @@
 import gzip
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jobqueue
 from jobqueue import Expr
+from jobqueue.classad import syntax, values
 from jobqueue.log import file
 from jobqueue.model import state
 from jobqueue.zstd import zstd
@@ -191,3 +194,14 @@ def test_reading_changes_nothing(busy):
     before = tree(busy)
     jobqueue.read(busy).totals()
     assert tree(busy) == before
+
+
+@given(
+    st.lists(
+        st.sampled_from([b'"a"', b'""', b'"\xff b"', b'"a\\"b"', b'"a\\"', b'"a" + "b"', b"undefined", b"7", b'"'])
+    )
+)
+def test_strings_in_bulk_are_those_one_by_one(column):
+    found = values.plain_strings(column)
+    assert found is None or found == [values.as_str(one) if syntax.is_literal(one) else "no literal" for one in column]
+    assert found is not None or set(column) - {b'"a"', b'""', b'"\xff b"', b"undefined"}

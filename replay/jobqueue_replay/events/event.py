@@ -10,8 +10,9 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
-from jobqueue.model import codes, provenance
+from jobqueue.model import codes
 from jobqueue.model.ad import Ad
+from jobqueue.spool import provenance
 from jobqueue.text import to_text
 from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.times import iso

@@ -8,9 +8,9 @@ from jobqueue.errors import DamagedLogError, JobQueueError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LineTooLongError
 from jobqueue.log.scanner import base_end
-from jobqueue.model import provenance
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
+from jobqueue.spool import provenance
 from jobqueue_replay.events.builder import TrackingState, build_events, compare
 from jobqueue_replay.events.event import Event
 from jobqueue_replay.sources.clock import Clock

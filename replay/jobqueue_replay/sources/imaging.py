@@ -19,7 +19,7 @@ from jobqueue_replay.times import ReachedPosition
 
 
 def whole_queue(source: Source, request: ImageRequest) -> tuple[ReplayResult, ReachedPosition | None]:
-    queue, reached = source.replay(request.at, request.zone)
+    queue, reached = (request.queue, None) if request.queue else source.replay(request.at, request.zone)
     # A schedd appends some records outside any transaction, and may be in the middle of one.
     if queue.cut_short and not (source.live_spool and log_holder(source.live_spool)):
         message = f"{source.name} is probably a copy cut short. Copy it again, or run `jobqueue repair` first"

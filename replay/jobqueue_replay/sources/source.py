@@ -29,6 +29,7 @@ class ImageRequest:
     with_files: bool = True
     skip_bad_files: bool = False
     leave_out: Path | None = None  # a file that is being written, and may lie inside the spool
+    queue: ReplayResult | None = None  # at the log's end, if the caller has read it already
     included: Sequence[str] = ()  # more paths to take from a spool's host
 
 

@@ -35,11 +35,12 @@ from jobqueue_tools.failover.fate import require_source_down
 from jobqueue_tools.failover.mirror import Mirror
 from jobqueue_tools.failover.outside import Outside
 from jobqueue_tools.failover.record import Record, read_record, record_file
+from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 from jobqueue_tools.restoring.planning import plan_counter, plan_needs
-from jobqueue_tools.restoring.taking_over import plan_claims, plan_jobs
+from jobqueue_tools.restoring.taking_over import plan_jobs
 from jobqueue_tools.staging import dated
 
 _UNCLAIMED = (
@@ -132,11 +133,11 @@ class _Promotion:
                 f"this host's old files are set aside, in job_queue.log.replaced-TIME: {some_of(old, 4)}"
             )
         outside.rewrite_log(self._mirror.log.changes)
-        is_here = options.relocation.new_spool in (None, str(self._destination.path))
-        plan_jobs(image, options, report, is_here=is_here)
+        running = Running(state, is_here=options.relocation.new_spool in (None, str(self._destination.path)))
+        plan_jobs(image, options, running, report)
         lacking = [*image.missing, *outside.routes.in_the_way, *absent_files(image, options)]
         hold_jobs_without_files(image, lacking, options, report)
-        plan_claims(image, options, report, is_here=is_here)
+        plan_claims(image.state, running, report)
         plan_needs(image, self._destination, options.relocation.new_spool or str(self._destination.path), report)
         report.missing_paths = [path for path in report.missing_paths if not outside.routes.brings(path)]
         plan_counter(image, self._destination, None, options, report)

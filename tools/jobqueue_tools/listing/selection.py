@@ -8,10 +8,10 @@ from jobqueue.classad.types import Value
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
-from jobqueue.model import provenance
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.spool import provenance
 
 
 def selected(

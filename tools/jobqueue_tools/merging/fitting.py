@@ -9,21 +9,29 @@ from jobqueue.classad import values
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds, provenance
+from jobqueue.model import kinds
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool import layout
-from jobqueue.text import counted, some_of
+from jobqueue.spool import layout, provenance
+from jobqueue.text import counted, some_of, to_bytes
 from jobqueue_tools.merging.event_logs import EventLog, event_logs_of, why_not_rewritable
 from jobqueue_tools.merging.journal import MergeReport
 from jobqueue_tools.restoring.relocation import uid_domains
 
 _FIRST_USER_RECORD = 2
+_NO_FILE = (values.UNDEFINED, values.encode(os.devnull))
+_NUMBERS = re.compile(rb"\d+")
 
 
 def require_not_here(incoming: JobTable, here: JobTable, *, is_same_queue: bool) -> None:
     """Two queues on one host can make the same GlobalJobId in one second, so it counts only with a reason."""
+    states = (incoming.state, here.state)
+    if not (
+        is_same_queue
+        or any(state.value(key, provenance.FORMER_CLUSTER) for state in states for key in state.cluster_keys())
+    ):
+        return
     theirs = dict(zip(*here.raw("GlobalJobId", provenance.FORMER_CLUSTER), strict=True))
     theirs.pop(values.UNDEFINED, None)
     has_twin = (
@@ -38,7 +46,7 @@ def require_not_here(incoming: JobTable, here: JobTable, *, is_same_queue: bool)
 def add_records(incoming: State, here: State, report: MergeReport, *, of_all: bool) -> None:
     """Those that the destination lacks. Without its record a disabled user would be enabled, and limits would go."""
     present = {_name_of(ad): ad for ad in _records(here)}
-    table = JobTable(incoming, [*incoming.job_keys(), *incoming.cluster_keys()])
+    table = JobTable(incoming, incoming.cluster_keys())
     wanted = {name.lower() for column in table.strings("User", "ProjectName") for name in set(column) if name}
     free = max((keys.numbers(ad.key)[1] + 1 for ad in _records(here)), default=_FIRST_USER_RECORD)
     for ad in _records(incoming):
@@ -69,14 +77,14 @@ def warnings(incoming: JobTable, here: JobTable, numbers: Mapping[int, int], dom
             f"the jobs' UID domain is {some_of(theirs)}, and the destination's {domain}. Their owners cannot release "
             f"or remove them unless you give {argument('uid_domain', domain)}"
         )
-    written = {path for _, path in _outputs(here)}
-    clashing, numbered = set[Key](), set[Key]()
-    for key, path in _outputs(incoming):
-        old = keys.cluster_number(key)
-        if path in written:
-            clashing.add(key)
-        elif numbers[old] != old and str(old) in path and str(old) in re.findall(r"\d+", os.path.basename(path)):
-            numbered.add(key)
+    clashing, numbered, written = set[Key](), set[Key](), set[bytes | None]().union(*_outputs(here)) - {None}
+    old_number = {keys.of_cluster(old): b"%d" % old for old in numbers if numbers[old] != old}
+    for paths in _outputs(incoming):
+        for key, cluster, path in zip(incoming.keys, incoming.clusters, paths, strict=True):
+            if path in written:
+                clashing.add(key)
+            elif path and old_number.get(cluster) in _NUMBERS.findall(path, path.rfind(b"/")):
+                numbered.add(key)
     if clashing:
         yield f"these jobs write to the same output files as jobs of the destination: {some_of(keys.ids(clashing))}"
     if numbered:
@@ -88,13 +96,19 @@ def warnings(incoming: JobTable, here: JobTable, numbers: Mapping[int, int], dom
         yield f"a grid site or a job router knows these jobs by their old schedd and ids: {some_of(keys.ids(remote))}"
 
 
-def _outputs(table: JobTable) -> Iterator[tuple[Key, str]]:
-    table = table.without_status(*codes.FINISHED)
-    for key, directory, *names in zip(table.keys, *table.strings("Iwd", "Out", "Err"), strict=True):
-        if not (directory or "").endswith(layout.SANDBOX_SUFFIX):
-            for name in names:
-                if name and name != os.devnull:
-                    yield key, name if name[0] == "/" else f"{directory}/{name}"
+def _outputs(table: JobTable) -> Iterator[list[bytes | None]]:
+    """Each job's output file, and then its error file. They stay bytes, as this is asked of two whole queues."""
+    directories, *columns = table.raw("Iwd", "Out", "Err")
+    sandboxes = {one for one in set(directories) if one.endswith(to_bytes(layout.SANDBOX_SUFFIX + '"'))}
+    for column in columns:
+        yield [
+            None
+            if name in _NO_FILE or directory in sandboxes
+            else name
+            if name[1:2] == b"/"
+            else directory[:-1] + b"/" + name[1:]
+            for directory, name in zip(directories, column, strict=True)
+        ]
 
 
 def plan_event_logs(

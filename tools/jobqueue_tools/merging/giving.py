@@ -9,9 +9,8 @@ from jobqueue.classad import values
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
-from jobqueue.model import provenance
 from jobqueue.model.state import State
-from jobqueue.spool import fence, layout
+from jobqueue.spool import fence, layout, provenance
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool

@@ -11,6 +11,7 @@ from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError
 from jobqueue.log import keys
+from jobqueue.model.replay import ReplayResult
 from jobqueue.spool import layout
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool, StrPath
@@ -136,6 +137,7 @@ class _Run:
         self._remote, self._went_to = parse_remote(os.fspath(where)), migrate.name_of(os.fspath(where))
         self._giving: Giving | None = None
         self._checks: list[Precondition] = []
+        self._queue: ReplayResult | None = None
         if options.is_retiring and not self._origin:
             message = f"{source.name} is not a spool's current log, so it cannot give its jobs up"
             raise RefusedError(message, code="read-only")
@@ -146,7 +148,8 @@ class _Run:
         origin, options = self._origin, self._options
         if at is not None and options.is_retiring:
             raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
-        image = self._source.read_image(ImageRequest(None if at is None else parse_target(at)))
+        image = self._source.read_image(ImageRequest(None if at is None else parse_target(at), queue=self._queue))
+        self._queue = None
         image.end_is_known |= origin is not None  # it has been seen to be stopped
         resumed = journal.under_way(origin, Kind.GIVING) if origin else None
         # What an attempt has begun with counts, whatever is selected now.
@@ -196,9 +199,12 @@ class _Run:
 
         self._checks.append(run_check("the source's schedd is stopped", require_no_writer))
         if options.is_retiring:
-            self._checks.append(run_check("the log is sound", lambda: migrate.require_sound(self._source)))
+            self._checks.append(run_check("the log is sound", self._require_sound))
         if not options.dry_run:
             require_all(self._checks)
+
+    def _require_sound(self) -> None:
+        self._queue = migrate.require_sound(self._source)
 
     def _before_publishing(self) -> None:
         if self._origin:

@@ -21,13 +21,14 @@ from jobqueue_tools.merging import fitting, renumbering
 from jobqueue_tools.merging.event_logs import EventLog
 from jobqueue_tools.merging.journal import MergeReport
 from jobqueue_tools.merging.units import links
+from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, run_check
 from jobqueue_tools.restoring.planning import plan_needs, require_accounts, require_room
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
-from jobqueue_tools.restoring.taking_over import plan_claims, plan_jobs
+from jobqueue_tools.restoring.taking_over import plan_jobs
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,10 @@ class Plan:
             options.relocation, image.state, manifest.origin.path, carried, place, self._changes, (alternates, {})
         )
         relocator.rewrite_log()
-        plan_jobs(image, options, report, is_here=relocator.new_spool == place)
+        running = Running(image.state, is_here=relocator.new_spool == place)
+        plan_jobs(image, options, running, report)
         hold_jobs_without_files(image, lacking, options, report)
-        plan_claims(image, options, report, is_here=relocator.new_spool == place)
+        plan_claims(image.state, running, report)
         plan_needs(image, self._destination, relocator.new_spool, report)
 
     def _fit_in(self) -> dict[int, int]:

@@ -8,11 +8,11 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
-from jobqueue.model import cluster_counter, kinds, provenance
+from jobqueue.model import cluster_counter, kinds
 from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
-from jobqueue.spool import layout
+from jobqueue.spool import layout, provenance
 from jobqueue.text import to_bytes, to_text
 from jobqueue_replay.archive.manifest import Entry, Missing
 from jobqueue_tools.restoring.relocation import REWRITTEN, is_digest

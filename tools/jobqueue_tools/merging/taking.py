@@ -13,10 +13,10 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
-from jobqueue.model import provenance, stored
+from jobqueue.model import stored
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
-from jobqueue.spool import fence, layout
+from jobqueue.spool import fence, layout, provenance
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.lock import locked, require_changeable

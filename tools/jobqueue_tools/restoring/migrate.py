@@ -11,6 +11,7 @@ from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.model.factories import unfinished_factories
+from jobqueue.model.replay import ReplayResult
 from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
@@ -199,13 +200,18 @@ def require_writable(spool: Spool) -> None:
         )
 
 
-def require_sound(source: Source) -> None:
-    for finding in check_start(source).report.findings:
+def require_sound(source: Source) -> ReplayResult:
+    examined, log = check_start(source), source.current
+    for finding in examined.report.findings:
         if finding.severity == "error" and finding.code != "fenced":
             where = f", at line {finding.line}" if finding.line else ""
             raise RefusedError(
                 f"the log is not sound{where}: {finding.message}. See `jobqueue check`", code="damaged-log"
             )
+    salvage = examined.salvage
+    return ReplayResult(
+        salvage.state, log.position(salvage.end), log.modified, source.warnings(lambda: len(examined.jobs))
+    )
 
 
 def _image_to_move(source: Source, included: list[str], dry_run: bool) -> SpoolImage:

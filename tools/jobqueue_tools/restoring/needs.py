@@ -4,14 +4,13 @@ import os
 import pwd
 import re
 import subprocess
-from collections.abc import Iterator
 from contextlib import suppress
 
 from jobqueue.classad import syntax, values
-from jobqueue.classad.types import Value
 from jobqueue.log import keys
+from jobqueue.memo import Memo
 from jobqueue.model import codes, kinds
-from jobqueue.model.factories import factories, unfinished_factories
+from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.accounts import JobAccounts
@@ -22,31 +21,21 @@ from jobqueue.text import some_of
 # These hold the paths of files, whatever their names suggest.
 CREDENTIAL_FILES = """X509UserProxy ScitokensFile EC2AccessKeyId EC2SecretAccessKey EC2SessionToken EC2UserDataFile
 GceAuthFile GceMetadataFile GceJsonFile AzureAuthFile""".split()
-_NAMES = [
-    "Iwd",
-    "Cmd",
-    "In",
-    "UserLog",
-    "DAGManNodesLog",
-    *CREDENTIAL_FILES,
-    "TransferInput",
-    "TransferExecutable",
-    "JobUniverse",
-]
+_FILES = ("In", "UserLog", "DAGManNodesLog", *CREDENTIAL_FILES)
 _NO_FILE = "FROM INSTANCE"  # in place of an EC2 key
 
 
-def missing_accounts(state: State) -> list[str]:
+def missing_accounts(table: JobTable) -> list[str]:
+    state = table.state
     accounts = JobAccounts(state)
-    needed = {accounts.named(*row) for row in set(zip(*JobTable(state).strings("User", "Owner"), strict=True))}
+    needed = {accounts.named(*row) for row in set(zip(*table.strings("User", "Owner"), strict=True))}
     needed |= {accounts.of(factory.ad) for factory in unfinished_factories(state)}
     return sorted(account for account in needed if account and account_id(account) is None)
 
 
-def credentials(state: State, settings: Settings) -> tuple[list[str], list[str]]:
+def credentials(table: JobTable, settings: Settings) -> tuple[list[str], list[str]]:
     """The stored credentials that jobs need: their paths, and warnings about those whose directory is not known."""
-    table, paths, warnings = JobTable(state), set[str](), []
-    table.raw("OAuthServicesNeeded", "SendCredential")  # one pass over the ads for both
+    paths, warnings = set[str](), []
     oauth = table.having("OAuthServicesNeeded")
     kerberos = table.having("SendCredential").where(syntax.reference("SendCredential"))
     for jobs, knob, ending in (
@@ -98,30 +87,34 @@ def account_id(name: str) -> int | None:
         return None
 
 
-def outside_paths(state: State, spool: str) -> list[str]:
-    table = JobTable(state)
-    table = table.without_status(*codes.FINISHED)
-    rows = set(zip(*table.values(*_NAMES), strict=True))
-    paths = set()
-    for factory in factories(state):
-        if factory.unfinished:
-            rows.add(tuple(map(factory.ad.value, _NAMES)))
-            paths |= {path for path in (factory.digest, factory.items) if path}
-    paths |= {path for row in rows for path in _paths_of(row)}
-    for job in table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]):
-        paths.update(kinds.dag_files(job))
-    return sorted(
-        path
-        for path in set(map(os.path.normpath, paths))
-        if path.startswith("/") and path != "/dev/null" and not (path + "/").startswith(spool + "/")
-    )
-
-
-def _paths_of(row: tuple[Value, ...]) -> Iterator[str]:
-    directory, command, *files, inputs = (values.as_str(value) or "" for value in row[:-2])
+def outside_paths(everyone: JobTable, spool: str) -> list[str]:
+    state, waiting = everyone.state, everyone.without_status(*codes.FINISHED)
+    unfinished = unfinished_factories(state)
+    table = JobTable(state, [*waiting.keys, *(factory.ad.key for factory in unfinished)])
+    table.raw("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)  # one pass for all
+    directories, commands, inputs, *files = table.strings("Iwd", "Cmd", "TransferInput", *_FILES)
+    transfers, universes = table.integers("TransferExecutable", "JobUniverse")
+    named = {pair for column in files if any(column) for pair in set(zip(directories, column, strict=True))}
     # An executable that is not transferred is looked for on the execute node.
-    is_ours = values.as_int(row[-2]) != 0 or values.as_int(row[-1]) in (codes.LOCAL, codes.SCHEDULER)
-    yield directory
-    for name in (command if is_ours else "", *files, *map(str.strip, inputs.split(","))):
-        if name and name != _NO_FILE and "://" not in name and "$$(" not in name:
-            yield os.path.join(directory, name)
+    for directory, command, transfer, universe in set(zip(directories, commands, transfers, universes, strict=True)):
+        if transfer != 0 or universe in (codes.LOCAL, codes.SCHEDULER):
+            named.add((directory, command))
+    for directory, listed in set(zip(directories, inputs, strict=True)):
+        named.update([(directory, name.strip()) for name in (listed or "").split(",")])
+    paths = {
+        name if name[0] == "/" or not directory else f"{directory}/{name}"
+        for directory, name in named
+        if name and name != _NO_FILE and "://" not in name and "$$(" not in name
+    }
+    paths.update(filter(None, directories), (path for one in unfinished for path in (one.digest, one.items) if path))
+    for job in table.kept(universe == codes.SCHEDULER for universe in universes):
+        paths.update(kinds.dag_files(job))
+    inside = spool + "/"
+    normal = set(map(os.path.normpath, paths)) - {os.devnull, spool}
+    return sorted([path for path in normal if path[0] == "/" and not path.startswith(inside)])
+
+
+def missing_among(paths: list[str]) -> list[str]:
+    """A folder that is not there is asked for once, however many files should lie in it."""
+    has_folder = Memo(os.path.exists)
+    return [path for path in paths if not (has_folder[path.rpartition("/")[0] or "/"] and os.path.exists(path))]

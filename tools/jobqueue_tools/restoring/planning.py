@@ -23,13 +23,15 @@ _BLOCK_BYTES = 4096
 
 
 def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, report: RestoreReport) -> None:
-    state = image.state
-    report.missing_accounts = needs.missing_accounts(state)
-    credentials, warnings = needs.credentials(state, destination.settings_with(image.manifest.origin))
-    report.needed_paths = sorted({*needs.outside_paths(state, new_spool), *credentials})
+    state, table = image.state, JobTable(image.state)
+    # One pass over the ads, for the questions that follow.
+    table.raw("User", "Owner", "JobStatus", "JobUniverse", "ClusterId", "OAuthServicesNeeded", "SendCredential")
+    report.missing_accounts = needs.missing_accounts(table)
+    credentials, warnings = needs.credentials(table, destination.settings_with(image.manifest.origin))
+    report.needed_paths = sorted({*needs.outside_paths(table, new_spool), *credentials})
     report.warnings += warnings + needs.version_warnings(state, destination.spool)
-    report.missing_paths = [path for path in report.needed_paths if not os.path.exists(path)]
-    if faults := startup.unloadable(JobTable(state)):
+    report.missing_paths = needs.missing_among(report.needed_paths)
+    if faults := startup.unloadable(table):
         report.warnings.append(f"a schedd will not load {some_of(keys.ids(faults))}: run `jobqueue repair` first")
     if os.geteuid() != 0 and {entry.owner for entry in image.manifest.entries} - {image.manifest.origin.log.owner, ""}:
         report.warnings.append("only root can give sandboxes back to their owners; all files will be yours")

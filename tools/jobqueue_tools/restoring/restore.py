@@ -17,6 +17,7 @@ from jobqueue_replay.archive.later_changes import learn_from_destination
 from jobqueue_replay.sources.opening import is_repository, open_source
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import parse_target
+from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, require_all
@@ -24,7 +25,7 @@ from jobqueue_tools.restoring.placing import digest_of, holds
 from jobqueue_tools.restoring.planning import plan_checks, plan_needs
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
-from jobqueue_tools.restoring.taking_over import plan_claims, plan_jobs
+from jobqueue_tools.restoring.taking_over import plan_jobs
 from jobqueue_tools.restoring.writing import write_spool
 
 
@@ -115,11 +116,11 @@ def restore_image(
     relocator.rewrite_log()
     if not options.is_move:
         report.warnings += learn_from_destination(manifest, state, replace(destination.spool, settings=routes.settings))
-    is_here = relocator.new_spool == str(destination.path)
-    plan_jobs(image, options, report, is_here=is_here)
+    running = Running(state, is_here=relocator.new_spool == str(destination.path))
+    plan_jobs(image, options, running, report)
     lacking = [*image.missing, *routes.in_the_way, *absent_files(image, options)]
     hold_jobs_without_files(image, lacking, options, report)
-    plan_claims(image, options, report, is_here=is_here)
+    plan_claims(image.state, running, report)
     plan_needs(image, destination, relocator.new_spool, report)
     report.missing_paths = [path for path in report.missing_paths if not routes.brings(path)]
     plan_checks(image, destination, routes.entries_by_root(), options, report)

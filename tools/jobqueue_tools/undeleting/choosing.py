@@ -8,11 +8,12 @@ from jobqueue.classad import syntax, values
 from jobqueue.errors import NoSuchJobError, RefusedError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds, lifecycle, provenance
+from jobqueue.model import codes, kinds, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.spool import provenance
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.history_file import ads_in
 from jobqueue.spool.layout import Spool

@@ -83,9 +83,10 @@ class Files:
                 Accounts(saved.origin, self._directory),
                 self._relocator.rewrite_file,
             )
+            made = {group for group in places.values() if (self._directory / group).is_dir()}
             for group in places.values():
-                if (made := self._directory / group).is_dir():
-                    _take_over(made, staged / group, staged.parent / f"made-{made.name}")
+                if group in made:
+                    _take_over(self._directory / group, staged / group, staged.parent / "made")
                 _move_in(staged, self._directory, Path(group))
 
 

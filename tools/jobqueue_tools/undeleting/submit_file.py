@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
-from jobqueue.model import codes, kinds, provenance
+from jobqueue.model import codes, kinds
 from jobqueue.model.ad import Ad
-from jobqueue.spool import layout
+from jobqueue.spool import layout, provenance
 from jobqueue.text import to_bytes
 from jobqueue_tools.editing.submit import is_of_an_earlier_run
 from jobqueue_tools.undeleting import policy

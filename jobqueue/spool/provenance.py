@@ -1,4 +1,4 @@
-"""Attributes of ours that say where a cluster came from, or went. docs/formats.md describes them."""
+"""Attributes of ours that say which spool a cluster came from, or went to. docs/formats.md describes them."""
 
 from collections.abc import Collection
 

@@ -1,0 +1,71 @@
+"""What becomes of a copy's running jobs, whose processes live on at execute nodes."""
+
+import os
+import stat
+import time
+from functools import cached_property
+
+from jobqueue.log import keys, records
+from jobqueue.log.keys import Key
+from jobqueue.memo import map_distinct
+from jobqueue.model import kinds, lifecycle
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
+from jobqueue.text import some_of
+from jobqueue_tools.orphans import orphan_warnings
+from jobqueue_tools.restoring.options import RestoreReport
+from jobqueue_tools.shutdown.risks import Stake, exposed_jobs
+
+_LEASE_TO_RECONNECT_SECONDS = 600
+
+
+class Running:
+    """The jobs that have a process in a copy, as it came. Each question takes a pass over them, so it is asked once."""
+
+    def __init__(self, state: State, *, is_here: bool) -> None:
+        """``is_here`` if the schedd will see this host's paths."""
+        self.jobs, self.is_here = kinds.with_process_here(JobTable(state)), is_here
+        exposed = exposed_jobs(self.jobs, time.time(), margin=0)
+        self.lease_left = {job.key: job.tolerates for job in exposed if job.stake is Stake.LEASED}
+        self.dags = {job.key for job in exposed if job.stake is Stake.DAG}
+
+    @cached_property
+    def without_directory(self) -> set[Key]:
+        """Those with a lease whose Iwd is not here. HTCondor 23 would kill them as they reconnect."""
+        leased = self.jobs.only(self.lease_left if self.is_here else ())
+        is_there = map_distinct(_may_be_there, leased.strings("Iwd")[0])
+        return {key for key, found in zip(leased.keys, is_there, strict=True) if not found}
+
+
+def _may_be_there(directory: str | None) -> bool:
+    if not directory or directory.endswith(layout.SANDBOX_SUFFIX):
+        return True  # that comes with the copy
+    try:
+        return stat.S_ISDIR(os.stat(directory).st_mode)
+    except PermissionError:
+        return True  # its owner may be able to look
+    except (OSError, ValueError):
+        return False
+
+
+def plan_claims(state: State, running: Running, report: RestoreReport) -> None:
+    """Once it is settled which jobs are held, or made idle."""
+    dropped = set(map(keys.of_job, (*report.restarted, *report.held)))
+    leased = {key: left for key, left in running.lease_left.items() if key not in dropped}
+    homeless = running.without_directory if leased else set()
+    # In an old copy a lease only seems to end: the real one may have been renewed since.
+    ending = {key for key, left in leased.items() if left < _LEASE_TO_RECONNECT_SECONDS}
+    renewed = ending - homeless if running.is_here and report.window_s else set()
+    renewal = lifecycle.try_to_reconnect(int(time.time()))
+    state.apply(records.joined(records.changes(key, renewal) for key in renewed))
+    reconnecting = {key for key, left in leased.items() if left} | renewed
+    report.reconnecting = keys.ids(reconnecting)
+    report.lease_left_s = min((int(leased[key]) for key in reconnecting), default=None)
+    if doomed := keys.ids(set(running.jobs.keys) - dropped - reconnecting - running.dags):
+        message = "these running jobs have no lease left to reconnect by, and will start again"
+        report.warnings.append(f"{message}: {some_of(doomed)}")
+    if killed := keys.ids(homeless & reconnecting):
+        message = "bring the Iwd of these jobs before the schedd starts, or they are killed"
+        report.warnings.append(f"{message}: {some_of(killed)}")
+    report.warnings += orphan_warnings(map(state.job, dropped))
