@@ -252,6 +252,11 @@ def sandbox_of(cluster: int, proc: int) -> str:
     return f"{folder_of(cluster)}/{proc % _FOLDERS}/cluster{cluster}.proc{proc}{SANDBOX_SUFFIX}"
 
 
+def spooled_executable(cluster: int) -> str:
+    """What HTCondor 23 runs, if it is there, in the place of a job's Cmd."""
+    return f"{folder_of(cluster)}/cluster{cluster}.ickpt{SANDBOX_SUFFIX}"
+
+
 def renumbered(text: str, numbers: Mapping[int, int]) -> str:
     """With the paths of these clusters' sandboxes and files as they are under their new numbers."""
 

@@ -4,7 +4,10 @@ from collections.abc import Collection
 
 from jobqueue.classad import values
 from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 
 FORMER_CLUSTER, FORMER_SCHEDD = "JobQueueFormerCluster", "JobQueueFormerSchedd"
 MOVED_TO, MOVED_TO_CLUSTER = "JobQueueMovedTo", "JobQueueMovedToCluster"
@@ -17,3 +20,16 @@ def renumbered_from(state: State, former: Collection[int]) -> dict[int, int]:
     clusters = keys.clusters_among(state.keys_mentioning(FORMER_CLUSTER.encode())) if former else ()
     pairs = ((keys.cluster_number(key), values.as_int(state.value(key, FORMER_CLUSTER))) for key in clusters)
     return {now: was for now, was in pairs if was is not None and was in former and was != now}
+
+
+def mark_of(job: Ad) -> str:
+    """By which a job that was submitted again names the one that it stands for."""
+    return f"{job.key.decode()}#{job.integer('QDate')}"
+
+
+def stand_ins(state: State) -> dict[str, Key]:
+    """The jobs that stand for removed ones, by those ones' marks."""
+    if not state.keys_mentioning(UNDELETED_FROM.encode()):
+        return {}
+    table = JobTable(state).having(UNDELETED_FROM).sorted()
+    return {mark: key for mark, key in zip(*table.strings(UNDELETED_FROM), table.keys, strict=True) if mark}

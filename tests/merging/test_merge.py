@@ -15,7 +15,18 @@ from jobqueue.spool.layout import sandbox_of
 from tests.support import cli
 from tests.support.cli import document, events, refusal, run
 from tests.support.pool import account
-from tests.support.spools import BUSY, JOB, append, changing, sandbox, submit_spooled, transaction, tree, with_sandboxes
+from tests.support.spools import (
+    BUSY,
+    JOB,
+    append,
+    changing,
+    finish,
+    sandbox,
+    submit_spooled,
+    transaction,
+    tree,
+    with_sandboxes,
+)
 
 pytestmark = pytest.mark.slow
 ANYONE = "--allow-missing-accounts"
@@ -232,3 +243,47 @@ def test_a_split_and_a_merge_give_the_same_jobs(tmp_path_factory, clusters, data
     assert len(jobs()) == len(before) - moved
     jobqueue_tools.merge(home / "b", a, retire_source=True, allow_missing_accounts=True)
     assert jobs() == before
+
+
+def test_a_spool_does_not_take_back_from_a_backup_what_it_gave_away_or_completed(a, b, tmp_path):
+    run("snapshot", a, earlier := tmp_path / "earlier")
+    run("split", a, b, "2", ANYONE)
+    with changing(a) as tx:
+        finish(tx, "3.0")
+    assert [refusal("merge", earlier, a, cluster)["code"] for cluster in "23"] == ["already-merged"] * 2
+    assert document("merge", earlier, a, "3", "--rerun-finished")["jobs"] == 1
+
+
+def submitted(cluster):
+    return f"000 ({cluster:03}.000.000) 2026-12-25 17:30:00 Job submitted from host: <127.0.0.1:1>\n...\n"
+
+
+@pytest.mark.parametrize("knobs", [[], ["--knob", "SCHEDD_CLUSTER_MAXIMUM_VALUE=1000"]], ids=["plain", "wrapping"])
+def test_no_number_is_that_of_a_dags_finished_node(b, tmp_path, knobs):
+    (nodes := tmp_path / "nodes.log").write_text("".join(map(submitted, [3, 4, 50, 1])))  # the source's have wrapped
+    with changing(tmp_path / "a") as tx:
+        tx.submit(JOB | {"Owner": getpass.getuser(), "DAGManNodesLog": str(nodes)})
+    report = document("merge", tmp_path / "a", b, "--rewrite-event-logs", *knobs)
+    assert (report["clusters"], report["next_cluster"]) == ({"1": 51}, 52)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        submitted(1) * 2,
+        '<c>\n <a n="MyType"><s>SubmitEvent</s></a>\n <a n="Cluster"><i>1</i></a>\n <a n="Proc"><i>0</i></a>\n</c>\n'
+        * 2,
+        '{\n "Cluster": 1,\n "MyType": "SubmitEvent",\n "Proc": 0\n}\n' * 2,
+        None,
+    ],
+    ids=["text", "xml", "json", "through a link"],
+)
+def test_an_event_log_that_another_cluster_shares_is_left_alone(b, tmp_path, content):
+    (log := tmp_path / "events").write_text(content or submitted(1))
+    if not content:
+        (tmp_path / "alias").symlink_to(".")
+        run("edit", b, "1", "--set", f'UserLog="{tmp_path}/alias/events"')
+    with changing(tmp_path / "a") as tx:
+        tx.submit(JOB | {"Owner": getpass.getuser(), "UserLog": str(log)})
+    assert document("merge", tmp_path / "a", b, "--rewrite-event-logs")["stale_event_logs"] == [str(log)]
+    assert log.read_text() == (content or submitted(1))

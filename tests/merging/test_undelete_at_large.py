@@ -1,15 +1,17 @@
 """Undoing a removal of many jobs. tests/schedd/test_merge.py has a real one."""
 
 import getpass
+import re
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
 import jobqueue
 from tests.support import cli
 from tests.support.cli import document, refusal, run
-from tests.support.spools import JOB, append, changing, finish, transaction
+from tests.support.spools import JOB, append, changing, finish, sandbox, transaction, with_sandboxes
 
 pytestmark = pytest.mark.slow
 
@@ -114,3 +116,107 @@ def test_a_dag_comes_back_whole_and_its_nodes_only_if_it_awaits_them(tmp_path, l
 
 def test_live_needs_a_schedd(spool):
     assert refusal("undelete", spool, "--live")["code"] == "schedd-stopped"
+
+
+def removed_dag(home, arguments=""):
+    dag = JOB | {"Owner": getpass.getuser(), "Iwd": str(home), "Cmd": "/bin/condor_dagman", "JobUniverse": 7}
+    dag |= {"Arguments": f"-Dag d.dag {arguments}", "UserLog": "d.dag.dagman.log"}
+    (nodes := home / "nodes.log").write_text(
+        "009 (002.000.000) 2026-12-25 17:30:00 Job was aborted.\n\tby someone\n...\n"
+    )
+    with changing(home / "spool") as tx:
+        tx.start(*tx.submit(dag))
+        tx.submit(JOB | {"Owner": getpass.getuser(), "DAGManJobId": 1, "DAGManNodesLog": str(nodes)})
+        tx.submit(JOB)
+    run("rm", home / "spool", "1", "2", "3")
+    time.sleep(0.02)
+    return dag
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_safe"),
+    [("-AutoRescue 1 -DoRescueFrom 0", True), ("-AutoRescue 0", False), ("-AutoRescue 1 -DoRescueFrom 1", False)],
+)
+def test_a_dag_that_would_ignore_its_rescue_file_stays_on_hold(tmp_path, arguments, is_safe):
+    removed_dag(tmp_path, arguments)
+    (tmp_path / "d.dag.rescue002").touch()
+    report = document("undelete", tmp_path / "spool", "--release", code=0 if is_safe else 1)
+    assert ("1.0" in report["released"], report["jobs"]) == (is_safe, ["1.0", "3.0"])
+
+
+@pytest.mark.parametrize("witness", ["queue", "event log"])
+def test_a_dag_that_its_owner_has_submitted_again_stays_away(tmp_path, witness):
+    dag = removed_dag(tmp_path)
+    (tmp_path / "d.dag.rescue001").touch()
+    if witness == "queue":
+        with changing(tmp_path / "spool") as tx:
+            finish(tx, *tx.submit(dag))
+    else:
+        later = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + 60))
+        (tmp_path / "d.dag.dagman.log").write_text(f"000 (004.000.000) {later} Job submitted from host: <x>\n...\n")
+    report = document("undelete", tmp_path / "spool", "--release")
+    assert (report["jobs"], report["passed_over"][0]["reason"].endswith("as 4.0")) == (["3.0"], True)
+
+
+def test_a_node_that_its_dag_will_count_as_failed_is_named(tmp_path):
+    removed_dag(tmp_path)
+    (tmp_path / "d.dag.lock").touch()
+    assert [one["job"] for one in document("undelete", tmp_path / "spool", code=1)["not_back"]] == ["2.0"]
+
+
+@pytest.mark.parametrize(
+    ("has_items", "has_history", "next_proc", "paused", "code"),
+    [(False, True, 3, 0, 0), (True, True, 1, 3, 1), (False, False, 1, 1, 1)],
+    ids=["caught up", "with items", "without history"],
+)
+def test_a_factory_from_an_older_backup_makes_no_job_again(tmp_path, has_items, has_history, next_proc, paused, code):
+    (digest := tmp_path / "digest").touch()
+    factory = {"JobMaterializeDigestFile": f'"{digest}"', "JobMaterializeNextProcId": 1, "TotalSubmitProcs": 5}
+    factory |= {"JobMaterializeItemsFile": f'"{digest}"'} if has_items else {}
+    with changing(spool := tmp_path / "spool") as tx:
+        tx.submit(JOB)
+    append(spool, transaction(*(f"103 01.-1 {name} {value}" for name, value in factory.items())))
+    run("snapshot", spool, earlier := tmp_path / "earlier")
+    for proc in (1, 2):
+        made = (f"103 1.{proc} {setting}" for setting in (f"ProcId {proc}", "JobStatus 1"))
+        append(spool, transaction(f"101 1.{proc} Job Machine", *made))
+    with changing(spool) as tx:
+        finish(tx, "1.0")
+        finish(tx, "1.1")
+    run("rm", spool, "1")
+    run("compact", spool, "--keep", "0")
+    if not has_history:
+        (spool / "history").unlink()
+    report = document("undelete", spool, "--from", earlier, "--release", code=code)
+    assert report["jobs"] == (["1.2"] if has_history else [])
+    log = (spool / "job_queue.log").read_text()
+    last = [re.findall(rf"01\.-1 JobMaterialize{name} (\d)", log)[-1] for name in ("NextProcId", "Paused")]
+    assert last == [str(next_proc), str(paused)]
+
+
+def test_a_factory_that_was_on_hold_stays_so(busy):
+    run("hold", busy, "10")
+    run("rm", busy, "10")
+    run("undelete", busy, "10", "--release")
+    assert re.findall(r"010\.-1 JobMaterializePaused (\d)", (busy / "job_queue.log").read_text())[-1] == "1"
+
+
+def test_a_job_whose_stand_in_was_split_away_stays_away(spool, tmp_path):
+    date = re.search(r"01\.-1 QDate (\d+)", (spool / "job_queue.log").read_text())[1]
+    with changing(spool) as tx:
+        tx.submit(JOB | {"JobQueueUndeletedFrom": f"1.0#{date}"})
+    run("split", spool, tmp_path / "b", "6", "--allow-missing-accounts")
+    run("compact", spool, "--keep", "0")
+    assert document("undelete", spool)["jobs"] == ["2.0", "3.0"]
+
+
+def test_sandboxes_come_back_with_their_siblings(tmp_path):
+    spool = with_sandboxes(tmp_path / "spool", 2)
+    for cluster in (1, 2):
+        Path(f"{sandbox(spool, cluster)}.tmp").mkdir()
+    run("snapshot", spool, earlier := tmp_path / "earlier")
+    run("rm", spool, "1", "2")
+    for cluster in "12":
+        shutil.rmtree(spool / cluster)
+    assert len(document("undelete", spool, "--from", earlier)["files_restored"]) == 4
+    assert (sandbox(spool, 2) / "input").read_text() == "of 2.0"

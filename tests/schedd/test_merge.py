@@ -155,6 +155,7 @@ def test_undo_condor_rm_all_by_the_runbook(two, version):
 def test_undo_without_a_stop_by_the_runbook(two, version, monkeypatch):
     site, a, _ = two(version, version)
     odd = '+Odd = "a$(DOLLAR)(b) \\"c\\" # d, e"\n+Each = $(Process) * 2'
+    odd += '\n+Late = "$$(Name) $$([1+1]) 5$ $x $$y $(DOLLAR)ENV(HOME)"'
     first = a.pool.submit(description("odd$(Process)", f"{WAITS}\n{odd}", 2))
     was = a.pool.ads(str(first))
     killed = accident(site, a)
@@ -171,6 +172,7 @@ def test_undo_without_a_stop_by_the_runbook(two, version, monkeypatch):
         assert not differing & {
             "Odd",
             "Each",
+            "Late",
             "Args",
             "Arguments",
             "Cmd",
@@ -213,3 +215,14 @@ def test_from_history_alone_and_with_a_policy_that_removes_held_jobs(two, versio
     site.let_end()
     eventually(lambda: not a.pool.ids())
     assert site.starts() == Counter(["many0", "many1"])
+
+
+def test_live_names_a_job_whose_executable_was_spooled(two, monkeypatch):
+    site, a, _ = two(23, 23)
+    a.pool.submit(description("copied", f"{WAITS}\ncopy_to_spool = true"))
+    monkeypatch.setenv("JOBQUEUE_CONFIGS", str(a.pool.home / "config"))
+    run("backup", a.spool, site.repository)
+    a.pool.output("condor_rm", "1")
+    eventually(lambda: not a.pool.ids())
+    report = document("undelete", a.spool, "--live", "--from", site.repository, code=1)
+    assert ([one["job"] for one in report["not_back"]], report["jobs"]) == (["1.0"], [])

@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,10 +15,14 @@ from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.accounts import JobAccounts, acting_as
+from jobqueue_tools.lost_window.evidence import read_event_logs
 
 _MAX_BYTES = 1 << 30
 # The start of an event, and the cluster in one that is written as XML or JSON.
 _CLUSTER = re.compile(rb'((?:\A|(?<=\n\.\.\.\n))\d{3} \(|<a n="Cluster"><i>|(?<![^\s{,])"Cluster": ?)(\d{1,10})')
+_EVENT_END = re.compile(rb"\n(?:\.\.\.|</c>|\})\n")
+_SUBMIT = re.compile(rb'\A000 \(|[">]SubmitEvent["<]')
+_FIRST_PROC = re.compile(rb'\A\d{3} \(\d+\.0+\.|<a n="Proc"><i>0<|"Proc": ?0\b')
 
 
 class EventLog(BaseModel):
@@ -45,11 +50,28 @@ def event_logs_of(state: State) -> dict[str, EventLog]:
 def why_not_rewritable(log: EventLog) -> str | None:
     try:
         with acting_as(log.account):
-            with open(_open(log.path), "rb"):
-                is_writable = os.access(os.path.dirname(os.path.realpath(log.path)), os.W_OK, effective_ids=True)
-            return None if is_writable else f"its folder cannot be written to by {log.account}"
+            with open(_open(log.path), "rb") as file:
+                submissions = Counter(_submitted_clusters(file.read()))
+            is_writable = os.access(os.path.dirname(os.path.realpath(log.path)), os.W_OK, effective_ids=True)
     except OSError as error:
         return error.strerror
+    if any(submissions[number] > 1 for number in log.clusters):
+        return "it has the events of another cluster under the same number"
+    return None if is_writable else f"its folder cannot be written to by {log.account}"
+
+
+def _submitted_clusters(content: bytes) -> Iterator[int]:
+    for event in _EVENT_END.split(content):
+        if _SUBMIT.search(event) and _FIRST_PROC.search(event) and (cluster := _CLUSTER.search(event)):
+            yield int(cluster[2])
+
+
+def clusters_in_node_logs(state: State) -> set[int]:
+    """DAGMan fails on a node that has the number of a finished one."""
+    if not state.keys_mentioning(b"DAGManNodesLog"):
+        return set()
+    logs, _ = read_event_logs({log.path: log.account for log in event_logs_of(state).values() if log.is_of_a_dag})
+    return keys.cluster_numbers(key for jobs in logs.values() for key in jobs)
 
 
 def rewrite(log: EventLog, numbers: Mapping[int, int], suffix: str) -> None:

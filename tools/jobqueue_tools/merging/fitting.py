@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from jobqueue.arguments import argument
@@ -9,11 +10,13 @@ from jobqueue.classad import values
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import kinds
+from jobqueue.model import codes, kinds
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout, provenance
+from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of, to_bytes
 from jobqueue_tools.merging.event_logs import EventLog, event_logs_of, why_not_rewritable
 from jobqueue_tools.merging.journal import MergeReport
@@ -41,6 +44,17 @@ def require_not_here(incoming: JobTable, here: JobTable, *, is_same_queue: bool)
     if twins := incoming.kept(has_twin).keys:
         message = f"the destination has these jobs already, and they would run twice: {some_of(keys.ids(twins))}"
         raise RefusedError(message, code="already-merged")
+
+
+def require_not_completed_here(incoming: JobTable, spool: Spool) -> None:
+    """For jobs from an old copy of the destination's own queue."""
+    completed = {gone.global_id for gone in departures(spool) if gone.status == codes.COMPLETED}
+    if done := incoming.kept(name in completed for name in incoming.raw("GlobalJobId")[0]).keys:
+        raise RefusedError(
+            f"these jobs have completed in the destination, and would run again: {some_of(keys.ids(done))}. "
+            f"`jobqueue undelete --from` brings back only what was removed; or give {argument('rerun_finished', True)}",
+            code="already-merged",
+        )
 
 
 def add_records(incoming: State, here: State, report: MergeReport, *, of_all: bool) -> None:
@@ -120,11 +134,13 @@ def plan_event_logs(
         log.clusters = sorted({old for old in log.clusters if numbers[old] != old})
         log.path = layout.renumbered(log.path, numbers)
         stale += [log] if log.clusters else []
-    theirs, chosen, obstacles = event_logs_of(here) if stale and rewrite else {}, [], []
+    theirs, chosen, obstacles = defaultdict[str, set[int]](set), [], []
+    for log in event_logs_of(here).values() if stale and rewrite else ():
+        theirs[os.path.realpath(log.path)].update(log.clusters)
     for log in sorted(stale, key=lambda log: log.path):
         if not rewrite:
             reason: str | None = f"give {argument('rewrite_event_logs', True)}"
-        elif log.path in theirs and set(theirs[log.path].clusters) & set(log.clusters):
+        elif theirs[os.path.realpath(log.path)] & set(log.clusters):
             reason = "a cluster of the destination writes to it under the same number"
         else:
             reason = None if layout.sandbox_in(log.path) else why_not_rewritable(log)

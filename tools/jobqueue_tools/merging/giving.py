@@ -34,6 +34,7 @@ class Giving:
             submitted=clusters_by_date(part),
             destination=went_to,
             retires_all=gives_all,
+            stand_ins={mark: key.decode() for mark, key in provenance.stand_ins(part).items()},
         )
         self._is_fenced = False
 

@@ -39,6 +39,7 @@ class Journal(BaseModel):
     submitted: dict[int, int]  # each cluster's QDate, by its old number
     destination: str
     retires_all: bool = False
+    stand_ins: dict[str, str] = {}  # the ids of those that ``undelete --live`` made, by the removed jobs' marks
     event_logs: list[EventLog] = []
     placed: list[str] = []  # the sandboxes and files that it adds
     report: MergeReport | None = None

@@ -18,7 +18,7 @@ from jobqueue.store.recovery import load_for_writing
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Entry, Missing
 from jobqueue_tools.merging import fitting, renumbering
-from jobqueue_tools.merging.event_logs import EventLog
+from jobqueue_tools.merging.event_logs import EventLog, clusters_in_node_logs
 from jobqueue_tools.merging.journal import MergeReport
 from jobqueue_tools.merging.units import links
 from jobqueue_tools.restoring.claims import Running, plan_claims
@@ -100,13 +100,16 @@ class Plan:
         state, report, spool = self.image.state, self._report, self._destination.spool
         incoming, present = JobTable(state), JobTable(self.here)
         fitting.require_not_here(incoming, present, is_same_queue=self._is_same_queue)
+        if self._is_same_queue and not self._options.rerun_finished:
+            fitting.require_not_completed_here(incoming, spool)
         clusters = keys.cluster_numbers(state.all_keys()) - {0}
         # A node whose manager has left must not become the node of another.
         named = {other for _, other in links(incoming) if 0 < other < cluster_counter.stored(state)}
         files = spool.sandboxes() | spool.cluster_files() if spool.directory.is_dir() else {}
         their_counter = max(self.image.manifest.next_cluster, cluster_counter.stored(state))
+        theirs = {their_counter - 1, *clusters_in_node_logs(state)}
         numbers, report.next_cluster = renumbering.new_numbers(
-            clusters | named, their_counter, self.here, keys.cluster_numbers(files.values()), self._settings.numbering
+            clusters | named, theirs, self.here, keys.cluster_numbers(files.values()), self._settings.numbering
         )
         self.here.apply(cluster_counter.raising_to(report.next_cluster, self.here))
         report.clusters = {old: numbers[old] for old in sorted(clusters)}

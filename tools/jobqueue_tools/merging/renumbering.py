@@ -31,7 +31,11 @@ _CHANGED = (*_WITH_A_NUMBER, "jobsetid")
 
 
 def new_numbers(
-    clusters: Collection[int], their_counter: int, here: State, seen_here: Collection[int], numbering: Numbering
+    clusters: Collection[int],
+    used_there: Collection[int],
+    here: State,
+    seen_here: Collection[int],
+    numbering: Numbering,
 ) -> tuple[dict[int, int], int]:
     """Each cluster's number from now on, and the counter after them.
 
@@ -39,15 +43,18 @@ def new_numbers(
     """
     counter, numbers = cluster_counter.next_unused(here, numbering), dict[int, int]()
     if numbering.last:  # any number may have been given out
+        highest = max([counter - 1, *(number for number in used_there if number <= numbering.last)])
+        counter = highest + 1 + (counter - highest - 1) % numbering.step
         taken = State(here)
-        taken.apply(records.joined(records.create(keys.of_cluster(number)) for number in {*clusters, *seen_here}))
+        spoken_for = {*clusters, *seen_here, *used_there}
+        taken.apply(records.joined(records.create(keys.of_cluster(number)) for number in spoken_for))
         for old in sorted(clusters):
             numbers[old] = numbering.free_from(counter, taken)
             taken.apply(records.create(keys.of_cluster(numbers[old])))
             counter = numbering.after(numbers[old])
         return numbers, counter
     given_out = max(counter - 1, *seen_here, 0)
-    unused = max(their_counter, given_out + 1, max(clusters) + 1)
+    unused = max(*used_there, given_out, *clusters) + 1
     counter = unused + (counter - unused) % numbering.step
     for old in sorted(clusters):
         numbers[old] = old if old > given_out else numbering.free_from(counter, here)

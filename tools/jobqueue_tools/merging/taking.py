@@ -132,6 +132,13 @@ def _earlier_attempt(
                 f"{some_of(list(map(str, shared)))}. See {journal.kept_file(spool, Kind.TAKING, record)}",
                 code="already-merged",
             )
+    for record in journal.finished(spool, Kind.GIVING):
+        if shared := record.shares(position, submitted):
+            raise RefusedError(
+                f"{spool.directory} has given these clusters to {record.destination}, and they would run twice: "
+                f"{some_of(list(map(str, shared)))}. Merge them back from there",
+                code="already-merged",
+            )
     return None
 
 

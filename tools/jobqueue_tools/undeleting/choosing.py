@@ -53,11 +53,6 @@ class Chosen:
     factories: set[Key] = field(default_factory=set)
 
 
-def mark_of(job: Ad) -> str:
-    """By which a job that was submitted again names the one that it stands for."""
-    return f"{job.key.decode()}#{job.integer('QDate')}"
-
-
 def choose(past: Past, today: State, selection: Selection, spool: Spool, report: UndeleteReport) -> Chosen:
     """A cluster or job that is named by its id must have something to bring back."""
     state, constraints = past.state, [] if selection.constraint is None else [syntax.expression(selection.constraint)]
@@ -95,18 +90,12 @@ def choose(past: Past, today: State, selection: Selection, spool: Spool, report:
     return chosen
 
 
-def resubmitted(past: State) -> dict[str, Key]:
-    """The jobs that stand for removed ones, by those ones' marks."""
-    if not past.keys_mentioning(provenance.UNDELETED_FROM.encode()):
-        return {}
-    table = JobTable(past).having(provenance.UNDELETED_FROM).sorted()
-    return {mark: key for mark, key in zip(*table.strings(provenance.UNDELETED_FROM), table.keys, strict=True) if mark}
-
-
 def resubmitted_and_gone(spool: Spool) -> dict[str, Key]:
     start = f"{provenance.UNDELETED_FROM} = ".encode()
     marks = ((key, line) for key, lines in ads_in(spool, lambda _: True) for line in lines if line.startswith(start))
-    return {to_text(line.removeprefix(start).strip(b'"\r\n')): key for key, line in marks}
+    finished = {to_text(line.removeprefix(start).strip(b'"\r\n')): key for key, line in marks}
+    moved = (pair for record in journal.finished(spool, Kind.GIVING) for pair in record.stand_ins.items())
+    return finished | {mark: keys.of_job(job) for mark, job in moved}
 
 
 def _was_removed_factory(cluster: Ad, today: State) -> bool:

@@ -2,7 +2,9 @@
 
 import glob
 import os
+import re
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -10,15 +12,23 @@ from jobqueue.model import codes, kinds
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.spool import provenance
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.text import some_of
 from jobqueue_tools.lost_window.evidence import read_event_logs
 from jobqueue_tools.undeleting.choosing import Chosen
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 
+_NOT_THE_LAST_RESCUE = re.compile(r"(?i)(?<!\S)-(?:AutoRescue\s+(?:0|false)\b|DoRescueFrom\s+0*[1-9]\d*|RescueFile\b)")
 
-def settle_dags(chosen: Chosen, past: State, today: State, report: UndeleteReport) -> dict[Key, str]:
-    """Adds the managers of chosen nodes, and leaves out the nodes that none awaits. Returns the unsafe managers."""
+
+def settle_dags(
+    chosen: Chosen, past: State, today: State, stood_for: Collection[str], report: UndeleteReport
+) -> dict[Key, str]:
+    """Adds the managers of chosen nodes, and leaves out the nodes that none awaits. Returns the unsafe managers.
+
+    ``stood_for`` has the marks of the jobs that we have submitted again ourselves.
+    """
     table = JobTable(past).having("DAGManJobId")
     manager_of = {
         key: keys.make(number, 0)
@@ -38,6 +48,18 @@ def settle_dags(chosen: Chosen, past: State, today: State, report: UndeleteRepor
     }
     awaited = _not_known_to_have_ended(nodes, past)
     passed_over = defaultdict[str, set[Key]](set)
+    outermost = [job for job in _managers(past, chosen.jobs - nodes) if provenance.mark_of(job) not in stood_for]
+    superseded = _submitted_again(outermost, past)
+    chosen.jobs -= superseded.keys()
+    for key, later in superseded.items():
+        passed_over[f"its DAG has been submitted again since, as {later.decode()}"].add(key)
+    recovering = {
+        job.key
+        for job in _managers(past, chosen.jobs)
+        if _has_lock_file(job)
+        and not any(provenance.mark_of(one) in stood_for for one in _with_its_managers(job, past))
+    }
+    failed = set[Key]()
     for key in sorted(nodes, key=keys.numbers):  # a manager is older than its nodes
         manager = manager_of[key]
         goes_on = manager in chosen.jobs or (manager in today and today.job(manager).status not in codes.FINISHED)
@@ -45,7 +67,12 @@ def settle_dags(chosen: Chosen, past: State, today: State, report: UndeleteRepor
             chosen.jobs.add(key)
             continue
         chosen.jobs.discard(key)
-        if manager in chosen.jobs or (manager in nodes and manager in removed):
+        if manager in superseded:
+            superseded[key] = superseded[manager]
+            passed_over["it is a node of a DAG that has been submitted again since"].add(key)
+        elif manager in recovering and manager in chosen.jobs:
+            failed.add(key)
+        elif manager in chosen.jobs or (manager in nodes and manager in removed):
             passed_over["it is a node of a DAG, which submits it again by itself"].add(key)
         else:
             passed_over[
@@ -53,6 +80,8 @@ def settle_dags(chosen: Chosen, past: State, today: State, report: UndeleteRepor
             ].add(key)
     for reason, jobs in passed_over.items():
         report.passed_over += outcomes(jobs & selected, reason)
+    why = "its DAG was not running when it went, and will count it as failed. Submit the DAG again once that has ended"
+    report.not_back += outcomes(failed, why)
     chosen.factories -= {
         key
         for key in chosen.factories
@@ -60,11 +89,43 @@ def settle_dags(chosen: Chosen, past: State, today: State, report: UndeleteRepor
     }
     if more := chosen.jobs - selected:
         report.warnings.append(f"a DAG comes back whole, so the selection is widened by {some_of(keys.ids(more))}")
-    managers = (
-        job for job in map(past.job, chosen.jobs) if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
-    )
-    why = "this DAG left neither a rescue file nor a lock file here, so its finished nodes would run again"
-    return {job.key: why for job in managers if _would_start_from_scratch(job)}
+    return {job.key: risk for job in _managers(past, chosen.jobs) if (risk := _why_nodes_would_run_again(job))}
+
+
+def _managers(state: State, among: Iterable[Key]) -> list[Ad]:
+    return [job for job in map(state.job, among) if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))]
+
+
+def _with_its_managers(job: Ad, state: State) -> Iterator[Ad]:
+    """From the innermost to the outermost, which is the oldest."""
+    yield job
+    number = job.integer("DAGManJobId") or 0
+    if 0 < number < keys.cluster_number(job.key) and keys.make(number, 0) in state:
+        yield from _with_its_managers(state.job(keys.make(number, 0)), state)
+
+
+def _submitted_again(managers: list[Ad], past: State) -> dict[Key, Key]:
+    """A later manager of the same files, in this queue or, by the event log that both write, in any."""
+    if not managers:
+        return {}
+    table, accounts, later = JobTable(past), JobAccounts(past), {}
+    local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0])
+    in_order = sorted(_managers(past, local.keys), key=lambda job: (job.integer("QDate") or 0, keys.numbers(job.key)))
+    newest = {tuple(kinds.dag_files(job)): job.key for job in in_order}
+    paths = {job.key: os.path.join(job.string("Iwd") or "", job.string("UserLog") or "") for job in managers}
+    logs, _ = read_event_logs({paths[job.key]: accounts.of(job) for job in managers})
+    for job in managers:
+        if not (files := kinds.dag_files(job)):
+            continue
+        # Only the default name is sure to be of this DAG alone.
+        is_own_log = os.path.normpath(paths[job.key]) == f"{files[0]}.dagman.log"
+        runs = logs.get(paths[job.key], {}) if is_own_log else {}
+        since = (
+            key for key, seen in runs.items() if key != job.key and (seen.submitted or 0) > (job.integer("QDate") or 0)
+        )
+        if (other := next(since, newest[tuple(files)])) != job.key:
+            later[job.key] = other
+    return later
 
 
 def _not_known_to_have_ended(nodes: set[Key], past: State) -> set[Key]:
@@ -75,9 +136,17 @@ def _not_known_to_have_ended(nodes: set[Key], past: State) -> set[Key]:
     return {key for key, path in paths.items() if (seen := logs.get(path, {}).get(key)) and seen.last != "ended"}
 
 
-def _would_start_from_scratch(manager: Ad) -> bool:
-    if not manager.integer("JobCurrentStartDate") or not (files := kinds.dag_files(manager)):
-        return False
+def _why_nodes_would_run_again(manager: Ad) -> str | None:
+    if not manager.integer("JobCurrentStartDate") or not (files := kinds.dag_files(manager)) or _has_lock_file(manager):
+        return None
     rescues = glob.glob(f"{glob.escape(files[0])}{'_multi' if files[1:] else ''}.rescue[0-9][0-9][0-9]")
-    is_rescued = any(os.lstat(path).st_mtime >= (manager.integer("QDate") or 0) for path in rescues)
-    return not (is_rescued or os.path.lexists(f"{files[0]}.lock"))
+    if not any(os.lstat(path).st_mtime >= (manager.integer("QDate") or 0) for path in rescues):
+        return "this DAG left neither a rescue file nor a lock file here, so its finished nodes would run again"
+    if flag := _NOT_THE_LAST_RESCUE.search(manager.string("Arguments") or manager.string("Args") or ""):
+        return f"with {flag[0]} this DAG ignores its last rescue file, so its finished nodes would run again"
+    return None
+
+
+def _has_lock_file(manager: Ad) -> bool:
+    """DAGMan then recovers from its nodes' log."""
+    return any(os.path.lexists(f"{first}.lock") for first in kinds.dag_files(manager)[:1])

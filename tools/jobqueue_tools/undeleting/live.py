@@ -107,6 +107,8 @@ def _obstacle(job: Ad, returning: Returning, spool: Spool, today: State, *, is_s
         return "bring back a node that its DAG awaits under its old id"
     if is_sandboxed and (spool.settings.text(KNOB) or _sandbox(job.key) not in returning.files.in_backup):
         return f"bring back a sandbox without a backup of it, or with {KNOB}"
+    if layout.spooled_executable(keys.cluster_number(job.key)) in returning.files.in_backup:
+        return "bring back an executable that was copied to the spool"
     return None if can_be_described(job) else "write this job's attributes into a submit description"
 
 

@@ -39,6 +39,7 @@ _NOT_OF_A_JOB = re.compile(r"(?i)JobMaterialize(?!Date).*|JobSetId|MyType|Target
 class Past:
     state: State = field(default_factory=State)
     reused: set[int] = field(default_factory=set)  # numbers that two clusters have had; the state has the later one
+    seen_leaving: set[Key] = field(default_factory=set)  # of the others, the last form may be an old one
     warnings: list[str] = field(default_factory=list)
 
 
@@ -59,6 +60,8 @@ def last_forms(sources: list[Source]) -> Past:
         for ad in ads:
             older = past.state.ad(ad.key) if ad.key in may_be_cut else None
             past.state.apply(records.joined([records.destroy(ad.key), ad.as_records(), completing(ad, older)]))
+        past.seen_leaving -= {ad.key for ad in ads}
+        past.seen_leaving |= {key for key in read.deleted if key not in read.state}
         if read.damage or read.editor_marks:
             may_be_cut.update(ad.key for ad in ads)
         if read.damage or generation.fault:

@@ -7,15 +7,17 @@ from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.model import codes, lifecycle
+from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
-from jobqueue.spool import layout
+from jobqueue.spool import layout, provenance
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.undeleting import choosing, policy
 from jobqueue_tools.undeleting.choosing import Chosen, Selection
 from jobqueue_tools.undeleting.dags import settle_dags
+from jobqueue_tools.undeleting.factories import catch_up
 from jobqueue_tools.undeleting.files import Files
 from jobqueue_tools.undeleting.past import complete_from_history, last_forms
 from jobqueue_tools.undeleting.report import Outcome, UndeleteReport, outcomes
@@ -46,10 +48,13 @@ def plan_return(
     report.warnings += past.warnings
     chosen = choosing.choose(past, today, selection, spool, report)
     choosing.pass_over_completed(chosen, past.state, report, is_live=is_live)
-    unsafe = settle_dags(chosen, past.state, today, report)
-    marks = choosing.resubmitted(past.state) | choosing.resubmitted_and_gone(spool)
+    marks = provenance.stand_ins(past.state) | choosing.resubmitted_and_gone(spool)
+    unsafe = settle_dags(chosen, past.state, today, marks.keys(), report)
+    unsafe |= catch_up(chosen, past, today, spool, report)
     stand_ins = (
-        {key: new for key in chosen.jobs if (new := marks.get(choosing.mark_of(past.state.job(key))))} if marks else {}
+        {key: new for key in chosen.jobs if (new := marks.get(provenance.mark_of(past.state.job(key))))}
+        if marks
+        else {}
     )
     chosen.jobs -= stand_ins.keys()
     report.passed_over += [
@@ -72,10 +77,18 @@ def plan_return(
     was_held = {
         key for key in chosen.jobs if codes.HELD in (back.job(key).status, back.job(key).integer("LastJobStatus"))
     }
+    was_held |= {key for key in chosen.factories if _was_paused(back.job(key))}
     for key in chosen.jobs:
         if reason := policy.why_not_to_release(_as_released(back, key, now).job(key), now):
             unsafe.setdefault(key, reason)
     return Returning(back, chosen, files, unsafe, was_held, stand_ins)
+
+
+def _was_paused(cluster: Ad) -> bool:
+    """An offline removal leaves only the reason."""
+    return cluster.integer("JobMaterializePaused") == codes.FACTORY_PAUSED or bool(
+        cluster.raw("JobMaterializePauseReason")
+    )
 
 
 def _needed(back: State, chosen: Chosen) -> dict[str, str]:

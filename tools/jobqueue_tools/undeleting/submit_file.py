@@ -12,7 +12,6 @@ from jobqueue.spool import layout, provenance
 from jobqueue.text import to_bytes
 from jobqueue_tools.editing.submit import is_of_an_earlier_run
 from jobqueue_tools.undeleting import policy
-from jobqueue_tools.undeleting.choosing import mark_of
 
 # The schedd sets these, or would refuse them.
 _NOT_A_USERS = re.compile(
@@ -29,6 +28,9 @@ _ADDED = (
     "FileSystemDomain",
     "JobLeaseDuration",
 )
+# $$(...) is for the schedd to expand, and condor_submit leaves it alone.
+_MACRO = re.compile(rb"(?<!\$)\$(?=\w*\()")
+_NO_SPELLING = re.compile(rb"\r|\\$|\$\$(?:\$|\w+\(|\([^)]*\$)")
 _ON_OUR_HOLD = b"JobStatus =?= %d && HoldReasonCode =?= %d" % (codes.HELD, codes.HOLD_AT_SUBMIT)
 
 
@@ -48,17 +50,17 @@ def description_of(jobs: list[Ad]) -> bytes:
 
 
 def can_be_described(job: Ad) -> bool:
-    return not any(re.search(rb"\r|\\$", value) for _, value in job.attributes().values())
+    return not any(_NO_SPELLING.search(value) for _, value in job.attributes().values())
 
 
 def _attributes_of(job: Ad) -> dict[Name, Value]:
     attributes = dict(_asked_for(job))
-    attributes[provenance.UNDELETED_FROM] = values.encode(mark_of(job))
+    attributes[provenance.UNDELETED_FROM] = values.encode(provenance.mark_of(job))
     if spared := policy.spared_while(job, _ON_OUR_HOLD):
         attributes["PeriodicRemove"] = spared
     sandbox = to_bytes(layout.sandbox_of(*keys.numbers(job.key)))
     attributes = {
-        name: Value(value.replace(b"$", b"$(DOLLAR)").replace(sandbox, layout.SANDBOX_BY_MACROS))
+        name: Value(_MACRO.sub(b"$(DOLLAR)", value).replace(sandbox, layout.SANDBOX_BY_MACROS))
         for name, value in attributes.items()
     }
     if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd")):

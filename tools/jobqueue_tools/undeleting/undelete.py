@@ -25,7 +25,7 @@ from jobqueue_tools.undeleting import live as beside_a_schedd
 from jobqueue_tools.undeleting import policy
 from jobqueue_tools.undeleting.choosing import Selection
 from jobqueue_tools.undeleting.past import completing
-from jobqueue_tools.undeleting.report import Outcome, UndeleteReport
+from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 from jobqueue_tools.undeleting.returning import Returning, plan_return
 
 _SAVE_FIRST = (
@@ -70,8 +70,9 @@ def undelete(
             _bring_back(pending, returning, report, release=release)
         else:
             beside_a_schedd.submit_again(returning, today, target.spool, report, release=release)
-        for key in sorted(returning.unsafe.keys() & returning.chosen.jobs, key=keys.numbers):
-            report.kept_on_hold.append(Outcome(job=key.decode(), reason=returning.unsafe[key]))
+        back = returning.chosen.jobs | (set() if live else returning.chosen.factories)
+        for key in sorted(returning.unsafe.keys() & back, key=keys.numbers):
+            report.kept_on_hold += outcomes([key], returning.unsafe[key])
     return report
 
 
@@ -94,7 +95,8 @@ def _bring_back(pending: PendingChanges, returning: Returning, report: UndeleteR
     if not report.dry_run:
         returning.files.bring({path: path for path in report.files_restored})
     for key in sorted(clusters, key=keys.numbers):
-        _add_cluster(pending, returning, key, release=release)
+        is_safe = key not in returning.unsafe and key not in returning.was_held
+        _add_cluster(pending, returning, key, release=release and is_safe)
     released = returning.releasable() if release else set()
     for key in sorted(chosen.jobs, key=keys.numbers):
         _add_job(pending, returning, key, now, release=key in released)
