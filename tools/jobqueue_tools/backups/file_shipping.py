@@ -14,6 +14,7 @@ from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.job_files import is_needed, spooled_paths
 from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import schedds_on
 from jobqueue_replay.archive.files import SpoolFiles, origin_of
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing
 from jobqueue_replay.archive.reading import CHUNK_BYTES, BadFileError, OpenFile
@@ -29,6 +30,7 @@ from jobqueue_tools.backups.writer import TimelineWriter
 # A file system's clock ticks slowly, so a file that is this fresh can change again and keep its times.
 _SETTLED_NANOSECONDS = 20_000_000
 _MOST_MISSING_IN_HEAD = 1000
+_LOG_TRAILS_SECONDS = 7
 
 
 class FileShipper:
@@ -110,11 +112,23 @@ class FileShipper:
 
     def _note_absent(self, files: SpoolFiles, needed: dict[str, str], found: Groups) -> None:
         """What the queue needed before the files were looked at, still needs, and does not have."""
-        state, known = self._queue.now(), {one.path for one in files.missing}
-        for place, path in needed.items():
-            is_named = not known.isdisjoint((place, *map(str, PurePosixPath(place).parents))) if known else False
-            if place not in found and not is_named and is_needed(state, place, path):
-                files.leave_out(place, ABSENT)
+        known = {one.path for one in files.missing}
+        absent = {
+            place: path
+            for place, path in needed.items()
+            if place not in found and (not known or known.isdisjoint((place, *map(str, PurePosixPath(place).parents))))
+        }
+        told, deadline = {one.path for one in self.missing}, time.monotonic() + _LOG_TRAILS_SECONDS
+        while True:
+            state = self._queue.now()
+            absent = {place: path for place, path in absent.items() if is_needed(state, place, path)}
+            # A schedd deletes a job's files before its log shows that the job has left.
+            if absent.keys() <= told or time.monotonic() > deadline or not schedds_on(self._spool):
+                break
+            self.meanwhile()
+            time.sleep(0.25)
+        for place in absent:
+            files.leave_out(place, ABSENT)
 
     def _forget_unlisted(self, before: Groups, found: Groups) -> None:
         """What a listing has stopped naming may be pruned at once. Forgetting too much only costs a second copy."""
