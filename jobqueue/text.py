@@ -29,3 +29,16 @@ def counted(number: int, noun: str) -> str:
 
 def some_of(items: list[str], most: int = 8) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def in_any_case(name: bytes) -> bytes:
+    """A pattern. `re` passes over an alternative at once only if its first character is given without a flag."""
+    return b"[%s](?i:%s)" % (re.escape(name[:1].lower() + name[:1].upper()), re.escape(name[1:]))
+
+
+def size_in_words(number: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if number < 1024:
+            return f"{number:.0f} {unit}" if unit == "bytes" else f"{number:.1f} {unit}"
+        number /= 1024
+    return f"{number:.1f} TiB"

@@ -7,8 +7,10 @@ HTCondor's readers of whole files stop at a bad ad without a word, so they are g
 import json
 import re
 import sys
+from functools import lru_cache
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from jobqueue.arguments import argument
 from jobqueue.classad import syntax, values
@@ -29,16 +31,29 @@ UserAd = dict[str, object]
 def read_ads(path: Path, *, json_expressions: bool = False) -> list[UserAd]:
     """``-`` is standard input. With ``json_expressions``, a JSON string like ``"/Expr(A + 1)/"`` is an expression."""
     try:
-        with open(
-            sys.stdin.fileno() if str(path) == "-" else path, encoding="utf-8-sig", errors="surrogateescape"
-        ) as file:
-            text = file.read(MAX_BYTES + 1)
+        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb") as file:
+            text = text_of(file, path)
     except OSError as error:
         raise UnreadableError(f"cannot read {path}: {error.strerror}") from error
+    if not (ads := ads_in(text, path, json_expressions=json_expressions)):
+        raise InvalidValueError(f"{path} holds no ad")
+    return ads
+
+
+def text_of(file: BinaryIO, path: object) -> str:
+    text = TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape").read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise UnreadableError(f"{path} is larger than the limit of 256 MiB", code="limit")
     if "\0" in text:
         raise InvalidValueError(f"{path} holds zero bytes. If it was saved as UTF-16, save it as UTF-8")
+    return text
+
+
+def is_long_form(text: str) -> bool:
+    return not re.match(r"\s*[\[{<]", _BANNER.sub("", text[:1000]))
+
+
+def ads_in(text: str, path: object, *, json_expressions: bool) -> list[UserAd]:
     text = _BANNER.sub("", text)
     try:
         if re.match(r"\s*(\{|\[\s*[{\]])", text):
@@ -49,8 +64,6 @@ def read_ads(path: Path, *, json_expressions: bool = False) -> list[UserAd]:
             ads = _from_new(text) if text.lstrip().startswith("[") else _from_long(text)
     except (JobQueueError, ValueError, RecursionError) as error:
         raise InvalidValueError(f"{path}: {error}") from error
-    if not ads:
-        raise InvalidValueError(f"{path} holds no ad")
     return ads
 
 
@@ -66,17 +79,22 @@ def _from_long(text: str) -> list[UserAd]:
             ads.append({})
             seen.clear()
         elif not line.lstrip().startswith("#"):
-            name, equals, value = (part.strip() for part in line.partition("="))
             try:
-                if not equals:
-                    raise InvalidValueError(f"expected NAME = VALUE, not: {printable(line[:80])}")
-                if name.lower() in seen and name.lower() in _ONCE:
+                lower, name, value = _attribute(line)
+                if lower in seen and lower in _ONCE:
                     raise InvalidValueError(f"{name} comes twice in one ad; an empty line parts two ads")
-                values.checked_name(name)
-                ads[-1][seen.setdefault(name.lower(), name)] = Expr(to_text(syntax.checked_value(value)))
+                ads[-1][seen.setdefault(lower, name)] = value
             except JobQueueError as error:
                 raise InvalidValueError(f"line {number}: {error}") from error
     return [ad for ad in ads if ad]
+
+
+@lru_cache(maxsize=8192)
+def _attribute(line: str) -> tuple[str, str, Expr]:
+    name, equals, value = (part.strip() for part in line.partition("="))
+    if not equals:
+        raise InvalidValueError(f"expected NAME = VALUE, not: {printable(line[:80])}")
+    return name.lower(), values.checked_name(name), Expr(to_text(syntax.checked_value(value)))
 
 
 def _from_new(text: str) -> list[UserAd]:

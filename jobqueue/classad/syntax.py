@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from jobqueue.classad.types import Name, Value
@@ -45,6 +46,7 @@ _UNPREDICTABLE = re.compile(rb"\b(?:eval|random|unresolved)\s*\(|\b(?:my|self|ro
 # classad2 takes only valid Unicode, so other bytes travel through it as private-use characters.
 _TO_PRIVATE = {0xDC00 + byte: 0x10FF00 + byte for byte in range(0x80, 0x100)}
 _FROM_PRIVATE = {private: surrogate for surrogate, private in _TO_PRIVATE.items()}
+_JOINTS = re.compile(rb"""(?:"[^"]*")|'[^']*'|=\?=|&&|\|\||[?()\[\]{}]""")
 
 
 def is_literal(value: bytes) -> bool:
@@ -163,6 +165,21 @@ def references(value: Value) -> frozenset[Name] | None:
     if any(quoted for _, _, quoted in found) or _UNPREDICTABLE.search(re.sub(STRING, b"", value)):
         return None
     return frozenset(name.decode().lower() for name, call, _ in found if name and not call) - _NOT_ATTRIBUTES
+
+
+@lru_cache(maxsize=256)
+def clauses(expression: Value) -> tuple[Value, ...]:
+    """Parts that are all true exactly when the whole is: what ``&&`` joins at the top, where that is plain to see."""
+    if re.search(rb"\\|/[/*]", expression):  # escapes and comments
+        return (expression,)
+    depth, cuts = 0, [-2]
+    for found in _JOINTS.finditer(expression):
+        mark = found[0]
+        depth += (mark in (b"(", b"[", b"{")) - (mark in (b")", b"]", b"}"))
+        if not depth and mark in (b"||", b"?"):
+            return (expression,)
+        cuts += [found.start()] if not depth and mark == b"&&" else []
+    return tuple(Value(expression[start + 2 : end].strip()) for start, end in pairwise([*cuts, len(expression)]))
 
 
 def classad(attributes: Iterable[tuple[Name, Value]]) -> Any:

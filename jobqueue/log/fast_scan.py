@@ -4,14 +4,11 @@ A canonical line is a valid record, spelled as a schedd writes it. ``records.rea
 This is where a replay spends half of its time, so one regular expression checks a whole block.
 """
 
-import os
-import signal
-import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from jobqueue import progress
+from jobqueue import progress, second_core
 from jobqueue.classad import syntax
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
@@ -33,7 +30,6 @@ _PLAIN_LINE = b"|".join(
 # Matches before each line that is not plainly right. The group is the value, if only that remains to be judged.
 _NEEDS_A_LOOK = records.pattern(rb"\n(?!%s|\Z)(?:<set> %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
 _HELPER_ABOVE = 8 << 20
-_VERDICT = struct.Struct("I")
 
 
 class Piece(NamedTuple):
@@ -78,47 +74,10 @@ def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
         yield Piece(offset + done, block[done:], True)
 
 
-@contextmanager
-def _helper(log: LogFile, start: int, stop: int) -> Iterator[Iterator[int]]:
-    """Judge the blocks on a second core. A verdict is the length of a block that is all canonical, or else 0.
+def _helper(log: LogFile, start: int, stop: int) -> AbstractContextManager[Iterator[int]]:
+    """Judge the blocks on a second core. A verdict is the length of a block that is all canonical, or else 0."""
 
-    Where there is no verdict the caller judges for itself, so the helper may be absent or die.
-    """
-    child = None
-    if stop - start > _HELPER_ABOVE and _may_fork():
-        reading, writing = os.pipe()
-        with suppress(OSError):
-            child = os.fork()
-        if child == 0:
-            try:
-                # A writer's lock must die with the writer, and a closed pipe must end this process.
-                _close_all_but(log.descriptor, writing)
-                for block in log.blocks(start, stop):
-                    os.write(writing, _VERDICT.pack(len(block) if _all_canonical(block) else 0))
-            finally:
-                os._exit(0)
-        os.close(writing)
-        try:
-            yield (_VERDICT.unpack(verdict)[0] for verdict in iter(lambda: os.read(reading, _VERDICT.size), b""))
-        finally:
-            os.close(reading)
-            if child:
-                with suppress(ProcessLookupError, ChildProcessError):
-                    os.kill(child, signal.SIGKILL)
-                    os.waitpid(child, 0)
-    else:
-        yield iter(())
+    def verdicts() -> Iterator[int]:
+        return (len(block) if _all_canonical(block) else 0 for block in log.blocks(start, stop))
 
-
-def _may_fork() -> bool:
-    try:
-        return len(os.sched_getaffinity(0)) > 1 and len(os.listdir("/proc/self/task")) == 1
-    except OSError:
-        return False
-
-
-def _close_all_but(*kept: int) -> None:
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor not in kept:
-            with suppress(OSError):
-                os.close(descriptor)
+    return second_core.helper(verdicts, [log.descriptor]) if stop - start > _HELPER_ABOVE else nullcontext(iter(()))

@@ -51,11 +51,14 @@ class LogFile:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise UnreadableError(f"{path} is not a regular file, so it is no job queue log", code="not-a-log")
-        log = cls(descriptor, str(path))
-        if not log.read(0, 4).startswith((ZSTD_MAGIC, _GZIP_MAGIC)):
-            return log
-        with log:
-            return cls.unpack(log._decompressed(), log.name, modified=log.modified)
+        return cls(descriptor, str(path)).decompressed()
+
+    def decompressed(self) -> Self:
+        """Itself, unless it is compressed, when it is closed."""
+        if not self.read(0, 4).startswith((ZSTD_MAGIC, _GZIP_MAGIC)):
+            return self
+        with self:
+            return self.unpack(self._decompressed(), self.name, modified=self.modified)
 
     @classmethod
     def unpack(cls, pieces: Iterable[bytes], name: str, *, modified: float) -> Self:
@@ -157,6 +160,7 @@ class LogFile:
         from jobqueue.zstd import zstd
 
         with open(self.descriptor, "rb", closefd=False) as packed:
+            packed.seek(0)
             stream = gzip.GzipFile(fileobj=packed) if self.read(0, 2) == _GZIP_MAGIC else zstd.ZstdFile(packed)
             try:
                 while chunk := stream.read(BLOCK_BYTES):

@@ -14,7 +14,7 @@ from jobqueue.classad.types import Attributes, Name, Value
 from jobqueue.log import records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
-from jobqueue.text import to_bytes, to_text
+from jobqueue.text import in_any_case, to_bytes, to_text
 
 # An ad has these by its types, unless they are set or deleted.
 IMPLIED_NAMES = frozenset(("mytype", "targettype"))
@@ -93,18 +93,13 @@ def picked(ad: bytes, names: tuple[Name, ...]) -> Attributes:
 @lru_cache(maxsize=64)
 def changes_finder(names: tuple[Name, ...]) -> Callable[[bytes], list[bytes]]:
     """A function that picks the changes to some names out of an ad, in one pass. ``split_change`` reads them."""
-    return re.compile(rb"\n((?:%s) .*+)" % b"|".join(_in_any_case(to_bytes(name)) for name in names)).findall
+    return re.compile(rb"\n((?:%s) .*+)" % b"|".join(in_any_case(to_bytes(name)) for name in names)).findall
 
 
 def split_change(change: bytes) -> tuple[Name, Value]:
     """The lower-case name, and the value, which is empty for a deletion."""
     name, _, value = change.partition(b" ")
     return _names(name)[0], Value(value)
-
-
-def _in_any_case(name: bytes) -> bytes:
-    """`re` passes over an alternative at once only if its first character is given without a flag."""
-    return b"[%s](?i:%s)" % (re.escape(name[:1].lower() + name[:1].upper()), re.escape(name[1:]))
 
 
 def _folded(changes: list[bytes]) -> Attributes:

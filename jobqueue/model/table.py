@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 from jobqueue.classad import evaluation, secrets, syntax, values
 from jobqueue.classad.types import Name, Value
@@ -40,8 +40,8 @@ class JobTable:
     def __iter__(self) -> Iterator[Ad]:
         return map(self.state.job, self.keys)
 
-    def only(self, jobs: Iterable[Key]) -> "JobTable":
-        part = JobTable(self.state, list(jobs), with_secrets=self._with_secrets, target=self._target)
+    def only(self, jobs: Iterable[Key]) -> Self:
+        part = type(self)(self.state, list(jobs), with_secrets=self._with_secrets, target=self._target)
         part._too_large = self._too_large
         return part
 
@@ -50,12 +50,16 @@ class JobTable:
         jobs = [f"{key.decode()} ({self._too_large[key]})" for key in sorted(self._too_large, key=keys.numbers)]
         return [f"an expression is too large to evaluate, and gives error for job {some_of(jobs)}"] if jobs else []
 
-    def kept(self, wanted: Iterable[object]) -> "JobTable":
+    def kept(self, wanted: Iterable[object]) -> Self:
         """The jobs whose item in ``wanted`` is true."""
         return self.only(compress(self.keys, wanted))
 
-    def where(self, constraint: Value) -> "JobTable":
-        return self.kept(map_distinct(values.is_true, self.evaluate(constraint)[0]))
+    def where(self, constraint: Value) -> Self:
+        """Clause by clause, since each has fewer distinct inputs than the whole, and leaves fewer jobs."""
+        table = self
+        for clause in syntax.clauses(constraint):
+            table = table.kept(map_distinct(values.is_true, table.evaluate(clause)[0]))
+        return table
 
     def with_status(self, *wanted: int) -> "JobTable":
         return self.kept(status in wanted for status in self.integers("JobStatus")[0])

@@ -102,6 +102,10 @@ def the_only_schedd() -> Configured:
     return _only(survey().require_whole())
 
 
+def local_sources() -> list[Configured]:
+    return list(map(as_source, survey().require_whole()))
+
+
 def as_source(schedd: Described) -> Configured:
     spool = schedd.spool
     if spool.named_by_log:  # nothing says where its spool is

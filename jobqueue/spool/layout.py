@@ -94,7 +94,10 @@ class Spool:
 
     @property
     def history(self) -> Path | None:
-        return self.settings.path("HISTORY", self.directory / HISTORY_NAME)
+        return self.history_path("HISTORY")
+
+    def history_path(self, knob: str) -> Path | None:
+        return self.settings.path(knob, self.directory / HISTORY_KNOBS[knob])
 
     @property
     def version_file(self) -> Path:
@@ -151,6 +154,19 @@ class Spool:
     def history_files(self) -> list[Path]:
         """Oldest first."""
         return with_rotated(self.history)
+
+    def open_history(self, knob: str) -> list[LogFile]:
+        """Oldest first, and all of one moment: a rotation meanwhile would hide a file, or take one away."""
+        while True:
+            paths = with_rotated(self.history_path(knob))
+            try:
+                files = list(map(LogFile.open, paths))
+            except UnreadableError:
+                if paths == with_rotated(self.history_path(knob)):
+                    raise
+                continue
+            if paths == with_rotated(self.history_path(knob)):
+                return files
 
     def per_job_history_leftover(self, job: Key) -> Path | None:
         """Where a schedd writes a finished job's own history file before it renames it."""

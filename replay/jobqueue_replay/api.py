@@ -1,11 +1,13 @@
 """The public functions. Each imports what it needs when called, so that other commands start quickly."""
 
-from collections.abc import Generator, Iterator
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack
 from datetime import datetime, tzinfo
 from pathlib import Path
 from threading import Event as Signal
 
-from jobqueue import JobId, Position, Queue
+from jobqueue import Job, JobId, Position, Queue
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.archive.encryption import using_key
@@ -49,6 +51,30 @@ def log(
         opened = open_source(source, log)
     with opened:
         yield from events_of(opened, log_timezone, None if job is None else str(job))
+
+
+def history(
+    source: StrPath,
+    jobs: Iterable[JobId | str] = (),
+    *,
+    constraint: str | None = None,
+    limit: int | None = None,
+    forwards: bool = False,
+    epochs: bool = False,
+    warn: Callable[[str], None] = warnings.warn,
+    key_file: StrPath | None = None,
+    log: StrPath | None = None,
+) -> Iterator[Job]:
+    """The jobs that have left the queue, newest first, or with ``epochs`` each run. ``jobs`` may name owners too."""
+    from jobqueue_replay.finished.files import history_files
+    from jobqueue_replay.finished.query import Query, answer
+
+    query = Query(list(map(str, jobs)), [] if constraint is None else [constraint], limit=limit, forwards=forwards)
+    with ExitStack() as held:
+        with using_key(key_file):
+            files = held.enter_context(history_files(source, log, epochs=epochs))
+        for table in answer(files, query, warn, with_secrets=True):
+            yield from map(Job, table)
 
 
 def watch(

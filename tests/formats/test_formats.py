@@ -58,6 +58,8 @@ def test_index(stored, tmp_path):
     assert document("sql", index, "select count(*) as n from events where event = 'removed'") == [{"n": 7}]
     caught_up = run("q", ROTATED, "--index", index, "-json")
     assert (caught_up.stdout, caught_up.stderr) == (run("q", ROTATED, "-json").stdout, "")
+    query = "select (select count(*) from finished_jobs) as jobs, count(*) as n from events where event = 'removed'"
+    assert document("sql", index, query) == [{"jobs": 8, "n": 7}]
 
 
 def test_cursor(stored, tmp_path):

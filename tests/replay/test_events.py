@@ -25,6 +25,8 @@ def test_a_jobs_life_from_submission_to_removal():
         "edited RequestMemory: 64 -> 4096",
         "removed via condor_rm (by user physics1)",
         "left left the queue, removed",
+        "recorded in history: removed, via condor_rm (by user physics1), by physics1: "
+        "/srv/users/physics1/ap3-thesis/sleep.sh",
     ]
 
 
@@ -66,7 +68,12 @@ def test_an_edit_of_a_cluster_reaches_its_jobs_and_a_gap_is_told(clean, rotated)
     append(clean, transaction("103 02.-1 JobPrio 4"))
     assert told(cli.events("log", clean))[-2:] == [("edited", "2.0"), ("edited", "2.1")]
     (rotated / "job_queue.log.3").unlink()
-    assert told(cli.events("log", rotated, "3.0")) == [("submitted", "3.0"), ("gap", None), ("left", "3.0")]
+    assert told(cli.events("log", rotated, "3.0")) == [
+        ("submitted", "3.0"),
+        ("gap", None),
+        ("left", "3.0"),
+        ("recorded", "3.0"),
+    ]
 
 
 def until_caught_up(events):

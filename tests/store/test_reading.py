@@ -1,4 +1,5 @@
 import gzip
+import itertools
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,8 @@ from jobqueue import Expr
 from jobqueue.classad import syntax, values
 from jobqueue.log import file
 from jobqueue.model import state
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.zstd import zstd
 from tests.support.spools import BUSY, CASES, CLEAN, append, case_log, spool_with, transaction, tree
 
@@ -205,3 +208,34 @@ def test_strings_in_bulk_are_those_one_by_one(column):
     found = values.plain_strings(column)
     assert found is None or found == [values.as_str(one) if syntax.is_literal(one) else "no literal" for one in column]
     assert found is not None or set(column) - {b'"a"', b'""', b'"\xff b"', b"undefined"}
+
+
+_CLAUSES = [
+    "A",
+    "B",
+    "A > 1",
+    "!B",
+    'S == "x && y"',
+    "A =?= 2",
+    "(A || B)",
+    "Nope",
+    "1/0",
+    "member(A, {1, 2})",
+    "S",
+    "0.5",
+]
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(_CLAUSES), st.sampled_from(["&&", "&&", "&&", "||", "?:"])), min_size=1, max_size=4
+    )
+)
+def test_a_constraint_taken_clause_by_clause_selects_the_same_jobs(parts):
+    constraint, state = " ".join(word for part in parts for word in part)[:-3].encode(), State()
+    for proc, (a, b) in enumerate(itertools.product(["0", "2", "undefined", '"s"'], ["true", "false", "error"])):
+        state.apply(
+            f'101 1.{proc} Job Machine\n103 1.{proc} A {a}\n103 1.{proc} B {b}\n103 1.{proc} S "x && y"\n'.encode()
+        )
+    table = JobTable(state)
+    assert table.where(constraint).keys == [job.key for job in table if values.is_true(job.evaluated(constraint))]

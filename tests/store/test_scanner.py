@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jobqueue
+from jobqueue import second_core
 from jobqueue.classad import syntax
 from jobqueue.log import fast_scan, file, records
 from jobqueue.log.file import LogFile
@@ -135,7 +136,7 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
         return judge(block)
 
     monkeypatch.setattr(fast_scan, "_HELPER_ABOVE", 0)
-    monkeypatch.setattr(fast_scan, "_may_fork", lambda: True)
+    monkeypatch.setattr(second_core, "_may_fork", lambda: True)
     monkeypatch.setattr(fast_scan, "_all_canonical", noted)
     monkeypatch.setattr(file, "BLOCK_BYTES", 64)
     assert len(jobqueue.read(spool_with(tmp_path, CLEAN)).jobs()) == 6

@@ -192,3 +192,67 @@ def test_ctrl_c_is_quiet(clean, tmp_path):
 def test_a_new_process_knows_htcondors_own_names_and_functions():
     asked = ["MY.ClusterId", "CurrentTime > 0", 'stringListMember("b", "a,b")', 'splitUserName("u@d")[0]']
     assert subprocess.check_output([cli.JOBQUEUE, "q", BUSY, "12", "-af", *asked]) == b"12 true true u\n"
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("-better", "condor_q -jobads job.ad -better-analyze"),
+        ("-name", "--schedd"),
+        ("-io", "-io is a flag of condor_q that jobqueue lacks"),
+        ("-batch:3", "-batch:3 is a flag"),
+        ("-format", "needs a format"),
+    ],
+)
+def test_a_flag_that_we_lack_is_named(flag, said):
+    assert said in run("q", BUSY, flag, *["%s"] * (flag == "-format"), code=2).stderr
+
+
+def test_batches_dags_and_factories():
+    rows = [line.split() for line in run("q", BUSY, "-ba", "10", "17").stdout.splitlines()[4:6]]
+    assert [row[-5:] for row in rows] == [["1", "_", "3", "20", "10.1-3"], ["1", "4", "19.0", "...", "20.0"]]
+    assert re.findall(r"\|-\w+", run("q", BUSY, "-dag", "17").stdout) == ["|-left", "|-right"]
+    assert run("q", BUSY, "-fact", "-af", "ClusterId", "JobMaterializeNextProcId").stdout == "10 4\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("SELECT\n Owner PRINTAS NOPE", "no PRINTAS NOPE"),
+        ("SELECT UNIQUE\n Owner", "line 1"),
+        ("SELECT\n 1 +", "line 2"),
+    ],
+)
+def test_a_print_format_that_we_cannot_follow(tmp_path, text, said):
+    (file := tmp_path / "view").write_text(text)
+    assert said in run("q", BUSY, "-pr", file, code=2).stderr
+
+
+def test_a_print_format_from_windows(tmp_path):
+    (file := tmp_path / "view").write_text(
+        "\ufeffSELECT BARE\r\n Owner WIDTH 4\r\n ProcId PRINTF %02d\r\nWHERE ClusterId == 4\r\n"
+    )
+    assert run("q", BUSY, "-pr", file).stdout == "geno     00\ngeno     01\n"
+
+
+@pytest.mark.slow
+def test_every_reading_command_finds_the_local_schedd(tmp_path, busy, monkeypatch):
+    (config := tmp_path / "config").write_text(f"SPOOL = {busy}\nDAEMON_LIST = MASTER SCHEDD\n")
+    monkeypatch.setenv("JOBQUEUE_CONFIGS", str(config))
+    monkeypatch.chdir(busy)  # where "10" is a folder too
+    for words in (
+        ["q", "10", "climate", "-af:j", "Owner"],
+        ["q", "5.0", "-l"],
+        ["log", "6.0"],
+        ["history", "7"],
+        ["stats"],
+    ):
+        assert run(*words).stdout == run(words[0], busy, *words[1:]).stdout != ""
+    assert document("usage")["spool"] == document("fleet")["sources"][0]["source"] == str(busy)
+    assert (
+        document("index", tmp_path / "queue.db")["jobs"]
+        == len(document("diff", "--from", "1:0", code=1)["added"])
+        == 30
+    )
+    run("report", tmp_path / "report.html")
+    run("report", busy, code=2)

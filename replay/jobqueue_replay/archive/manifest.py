@@ -72,9 +72,9 @@ class Origin(BaseModel):
     settings: dict[str, str] = {}  # the schedd's knobs, as far as they were known
     included: list[str] = []  # what the user asked to have copied as well
 
-    def history_entry(self) -> str:
+    def history_entry(self, knob: str = "HISTORY") -> str:
         """The path, in a copy, of the history file."""
-        path = self.settings.get("HISTORY") or f"{self.path}/{layout.HISTORY_NAME}"
+        path = self.settings.get(knob) or f"{self.path}/{layout.HISTORY_KNOBS[knob]}"
         return path.removeprefix(self.path + "/") if path.startswith(self.path + "/") else OUTSIDE + path
 
 

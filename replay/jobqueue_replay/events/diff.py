@@ -8,8 +8,8 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue_replay.events.event import Changed, changed_values
 
-# A schedd keeps these in memory, and they reach the log only when it compacts.
-_MEMORY_ONLY = frozenset(("autoclusterid", "autoclusterattrs", "firstjobmatchdate", "jobsetid"))
+# A schedd keeps these in memory, and they reach the log at most when it compacts.
+_MEMORY_ONLY = frozenset(("autoclusterid", "autoclusterattrs", "firstjobmatchdate", "jobsetid", "servertime"))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from jobqueue.model.ad import Ad
 from jobqueue.spool import provenance
 from jobqueue.text import to_text
 from jobqueue_replay.sources.clock import Time
-from jobqueue_replay.times import iso
+from jobqueue_replay.times import format_duration, iso
 
 # What the schedd, shadow and starter keep up to date by themselves.
 ROUTINE_NAMES = re.compile(
@@ -26,6 +26,8 @@ ROUTINE_NAMES = re.compile(
     r"|joblaststartdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint"
     r"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus|jobqueuemoved.*"
 )
+KINDS = """submitted present started placed evicted suspended resumed held released edited updated completed removed
+left recorded gap""".split()
 _REASONS = {"held": "HoldReason", "released": "ReleaseReason", "removed": "RemoveReason", "evicted": "VacateReason"}
 
 Changed = dict[Name, tuple[Value | None, Value | None]]
@@ -75,11 +77,11 @@ class Event:
         if self.event in _REASONS:
             return job.string(_REASONS[self.event]) or ""
         if self.event in ("submitted", "present"):
-            what = f"by {job.string('Owner')}: {job.string('Cmd')}"
+            what = owner_and_command(job, "by ")
             if former := job.integer(provenance.FORMER_CLUSTER):
-                what += f"; merged from cluster {former} of {job.string(provenance.FORMER_SCHEDD)}"
+                what += f"; merged from cluster {former} of {job.string(provenance.FORMER_SCHEDD) or 'another queue'}"
             is_plain = self.event == "submitted" and job.status == codes.IDLE
-            return what if is_plain else f"{codes.status_name(job.status)}, {what}"
+            return what if is_plain else f"{codes.status_name(job.status)}, {what}".removesuffix(", ")
         if self.event in ("started", "placed"):
             host = job.string("RemoteHost")
             on_access_point = job.integer("JobUniverse") in (codes.LOCAL, codes.SCHEDULER)
@@ -87,11 +89,12 @@ class Event:
                 return f"on {host}"
             return "on the access point" if on_access_point else ""
         if self.event == "completed":
-            by_signal = job.integer("ExitBySignal")
-            number = job.integer("ExitSignal" if by_signal else "ExitCode")
-            return "" if number is None else f"{'signal' if by_signal else 'exit code'} {number}"
+            return _exit(job)
+        if self.event == "recorded":
+            return _as_recorded(job)
         if self.event == "left" and (place := job.string(provenance.MOVED_TO)):
-            return f"moved to {place}, as {job.integer(provenance.MOVED_TO_CLUSTER)}.{keys.numbers(job.key)[1]}"
+            number = job.integer(provenance.MOVED_TO_CLUSTER)
+            return f"moved to {place}" + (f", as {number}.{keys.numbers(job.key)[1]}" if number else "")
         if self.event == "left":
             return f"left the queue, {codes.status_name(job.status)}"
         return describe(changed_values(self._before, self._after, self._names))
@@ -109,6 +112,26 @@ class Event:
 
     def __repr__(self) -> str:
         return f"<Event {self.event} {self.job} at {self.position}>"
+
+
+def owner_and_command(job: Ad, before: str = "") -> str:
+    """As far as it has them."""
+    owner = job.string("Owner") or job.string("User")
+    return ": ".join(filter(None, [owner and before + owner, job.string("Cmd")]))
+
+
+def _exit(job: Ad) -> str:
+    by_signal = job.integer("ExitBySignal")
+    number = job.integer("ExitSignal" if by_signal else "ExitCode")
+    return "" if number is None else f"{'signal' if by_signal else 'exit code'} {number}"
+
+
+def _as_recorded(job: Ad) -> str:
+    seconds, host = job.integer("RemoteWallClockTime"), job.string("LastRemoteHost")
+    how = _exit(job) if job.status == codes.COMPLETED else job.string("RemoveReason")
+    run = f"ran {format_duration(seconds)}" if seconds else None
+    parts = [codes.status_name(job.status), how, run, host and f"last on {host}", owner_and_command(job, "by ")]
+    return f"in history: {', '.join(filter(None, parts))}"
 
 
 def sides(event: Event) -> tuple[Ad | None, Ad | None]:

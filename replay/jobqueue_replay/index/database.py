@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass
 from datetime import tzinfo
 from pathlib import Path
 
-from jobqueue.errors import RefusedError, UnreadableError
+from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.position import Position
 from jobqueue.model import stored
@@ -20,6 +20,7 @@ from jobqueue.model.totals import CountKey, Totals, totals_from_counts
 from jobqueue.text import to_text
 from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.reader import EventReader
+from jobqueue_replay.finished.following import Place, news_in
 from jobqueue_replay.index import rows, schema
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.tailer import Bookmark, Continuity, Tail, Tailer
@@ -51,7 +52,8 @@ class Index:
     def catch_up(self, source: Source, zone: tzinfo | None, *, rebuild: bool = False) -> Update:
         progress = None if rebuild else self._progress()
         if progress is None:
-            self._connection.execute("delete from events")
+            for table in ("events", "finished_jobs", "_history_files"):
+                self._connection.execute(f"delete from {table}")
             return self._rewrite(EventReader(zone), Tailer(source))
         try:
             progress.bookmark.require_queue_of(source.current, self._path)
@@ -68,6 +70,22 @@ class Index:
             f"{source.current.name} was changed in place, or is an older copy, so the index was built again"
         )
         return update
+
+    def take_finished(self, source: Source, update: Update) -> None:
+        """After ``catch_up``, which has found the source to be of this queue."""
+        known = {row[0]: Place(*row[1:]) for row in self._connection.execute("select * from _history_files")}
+        try:
+            for table in news_in(source.open_history("HISTORY"), places := dict(known), update.warnings.append):
+                rows.write_finished(self._connection, table)
+        except (JobQueueError, OSError) as error:
+            update.warnings.append(f"finished_jobs is not up to date: {error}")
+            return
+        if known and places and known.keys().isdisjoint(places):
+            update.warnings.append("the history files were all rotated away, so finished_jobs may lack some")
+        if places != known:
+            self._connection.execute("delete from _history_files")
+            marks = [(start, *place) for start, place in places.items()]
+            self._connection.executemany("insert into _history_files values (?, ?, ?)", marks)
 
     def state(self) -> State:
         return stored.load_into(State(), self._connection.execute("select key, ad from _ads"))

@@ -10,11 +10,13 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 from jobqueue import progress
 from jobqueue.classad import syntax, values
 from jobqueue.classad.jsonform import json_string, json_text
 from jobqueue.classad.types import Value
+from jobqueue.finished.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
@@ -26,7 +28,7 @@ from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
 from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import Event
-from jobqueue_replay.index.schema import JOB_COLUMNS
+from jobqueue_replay.index.schema import FINISHED_COLUMNS, JOB_COLUMNS
 from jobqueue_replay.times import iso
 
 _BATCH = 5000
@@ -116,13 +118,31 @@ def write_events(connection: sqlite3.Connection, events: Iterable[Event]) -> int
     return written
 
 
+def write_finished(connection: sqlite3.Connection, table: HistoryTable) -> None:
+    rows = (
+        (
+            key.decode(),
+            *keys.numbers(key),
+            codes.STATUS_NAMES.get(typed[0]),
+            *typed,
+            "{" + ",".join(map(_member, lines)) + "}",
+        )
+        for key, lines, *typed in zip(
+            table.keys, table.attribute_lines(), *_typed(table, FINISHED_COLUMNS), strict=True
+        )
+    )
+    marks = ", ".join("?" * (len(FINISHED_COLUMNS) + 5))
+    connection.executemany(f"insert or ignore into finished_jobs values ({marks})", rows)
+
+
+def _typed(table: JobTable, kinds: dict[str, type]) -> list[list[Any]]:
+    columns = zip(table.values(*kinds), kinds.values(), strict=True)
+    return [map_distinct(values.as_int if kind is int else _text, column) for column, kind in columns]
+
+
 def _write_jobs(connection: sqlite3.Connection, state: State, public: dict[Key, StoredAd]) -> None:
     table = JobTable(state, list(filter(keys.is_job, public)), with_secrets=False)
-    evaluated = table.values(*JOB_COLUMNS)
-    columns = [
-        map_distinct(values.as_int, column) if kind is int else map_distinct(_text, column)
-        for column, kind in zip(evaluated, JOB_COLUMNS.values(), strict=True)
-    ]
+    columns = _typed(table, JOB_COLUMNS)
     rows = (
         (key.decode(), *keys.numbers(key), codes.STATUS_NAMES.get(typed[1]), *typed, _json(public[key]))
         for key, *typed in zip(table.keys, *columns, strict=True)

@@ -3,7 +3,7 @@
 import sqlite3
 
 APPLICATION_ID = 0x4A515831  # "JQX1"
-VERSION = 2
+VERSION = 3
 
 # Evaluated, and so typed. Every attribute as written is in `attributes`.
 JOB_COLUMNS: dict[str, type] = {
@@ -28,6 +28,15 @@ JOB_COLUMNS: dict[str, type] = {
     "DAGManJobId": int,
 }
 COUNT_KEY_COLUMNS = list(JOB_COLUMNS)[:6]
+
+FINISHED_COLUMNS: dict[str, type] = {
+    "JobStatus": int,
+    "QDate": int,
+    "EnteredCurrentStatus": int,
+    **dict.fromkeys(("Owner", "User", "Cmd", "JobBatchName", "GlobalJobId", "LastRemoteHost", "RemoveReason"), str),
+    **dict.fromkeys(("JobUniverse", "DAGManJobId", "RequestCpus", "RequestMemory", "MemoryUsage", "NumJobStarts"), int),
+    **dict.fromkeys(("JobCurrentStartDate", "CompletionDate", "RemoteWallClockTime", "ExitCode", "ExitSignal"), int),
+}
 
 _JOB_ATTRIBUTES = """
 select jobs.id as job, own.key as name, own.value as value from jobs, json_each(jobs.attributes) as own
@@ -62,6 +71,7 @@ def create(connection: sqlite3.Connection) -> None:
     database.create_table("_ads", {"key": bytes, "ad": bytes}, pk="key")
     position = {"birth": int, "generation": int, "offset": int, "checksum": int}
     database.create_table("position", {**position, "saw_transaction": int, "editor_marks": str, "queue": str})
+    _create_finished_jobs(connection)
     database.create_view("job_attributes", _JOB_ATTRIBUTES)
     database.execute(f"pragma application_id = {APPLICATION_ID}")
     database.execute(f"pragma user_version = {VERSION}")
@@ -69,6 +79,22 @@ def create(connection: sqlite3.Connection) -> None:
 
 def upgrade(connection: sqlite3.Connection) -> None:
     """Inside the caller's transaction too."""
-    if connection.execute("pragma user_version").fetchone()[0] == 1:
+    if (version := connection.execute("pragma user_version").fetchone()[0]) < 2:
         connection.execute("alter table position add column queue text default ''")
-        connection.execute("pragma user_version = 2")
+    if version < 3:
+        _create_finished_jobs(connection)
+        connection.execute(f"pragma user_version = {VERSION}")
+
+
+def _create_finished_jobs(connection: sqlite3.Connection) -> None:
+    import sqlite_utils
+
+    database = sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
+    columns = {"id": str, "ClusterId": int, "ProcId": int, "status": str, **FINISHED_COLUMNS, "attributes": str}
+    database.create_table("finished_jobs", columns)
+    # Numbers can be given out again, and a job that was brought back leaves twice.
+    database.execute(
+        "create unique index finished_jobs_by_id on finished_jobs "
+        "(id, ifnull(QDate, 0), ifnull(EnteredCurrentStatus, 0), ifnull(JobStatus, 0))"
+    )
+    database.create_table("_history_files", {"start": int, "offset": int, "checksum": int})

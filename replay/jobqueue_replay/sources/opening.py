@@ -5,14 +5,16 @@ import re
 from pathlib import Path
 from typing import IO
 
-from jobqueue.log.file import ZSTD_MAGIC, is_tar
+from jobqueue.log.file import ZSTD_MAGIC, LogFile, is_tar
 from jobqueue.spool.host import locate
-from jobqueue.spool.layout import StrPath
+from jobqueue.spool.layout import LOG_NAME, StrPath
 from jobqueue.spool.settings import declared_with
 from jobqueue_replay.archive.encryption import AGE_MAGIC
 from jobqueue_replay.backup import REPOSITORY_MARKER, TIMELINES
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource
+
+_A_DUMP = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(?:#.*\s*)*(?:[A-Za-z_]\w*\s*=|[\[{<]|-- S)")
 
 
 def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Source:
@@ -32,6 +34,18 @@ def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Sourc
     source = SpoolSource(locate(where, log), os.fspath(where))
     source.infer_lost_header()
     return source
+
+
+def open_source_or_dump(where: StrPath, log: StrPath | None = None) -> Source:
+    """For a question about the jobs alone."""
+    path = Path(where)
+    if log is None and os.path.isfile(path) and not path.name.startswith(LOG_NAME) and not is_snapshot(path):
+        with LogFile.open(path) as file:
+            if _A_DUMP.match(file.read(0, 4096).replace(b"\0", b"")):
+                from jobqueue_replay.sources.dump import DumpSource
+
+                return DumpSource(file)
+    return open_source(where, log)
 
 
 def is_repository(where: StrPath) -> bool:

@@ -8,6 +8,7 @@ from math import inf
 
 from jobqueue.arguments import argument
 from jobqueue.errors import JobQueueError, UnreadableError
+from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end
@@ -106,6 +107,13 @@ class RepositorySource(Source):
                     learn_from_lines(manifest, image.state if is_later else State(), log.blocks(0, log.size))
                     if is_later and log.size:
                         learn_from_last_log(manifest, image.state, log)
+
+    def open_history(self, knob: str) -> list[LogFile]:
+        """It needs no log."""
+        saved = saved_files.files_at(list(self._chains.values()), None)
+        current = self._origin_of(saved).history_entry(knob)
+        wanted = [entry for entry in saved.entries() if layout.is_history(entry.path, current)]
+        return self._history_among(self._file_set(saved, wanted, []).contents, current)
 
     def list_files(self, queue: ReplayResult) -> list[Entry]:
         position = (queue.position.generation, queue.position.offset)

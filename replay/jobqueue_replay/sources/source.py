@@ -1,16 +1,18 @@
 """What every source of a queue can be asked. ``opening.open_source`` picks the implementation."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
 from jobqueue_replay.sources.generations import Generations
@@ -64,6 +66,14 @@ class Source(Generations):
     def schedd_name(self) -> str | None:
         return self.settings.text("SCHEDD_NAME")
 
+    def host(self) -> str | None:
+        """The access point, as far as the source tells."""
+        return None
+
+    def clock(self) -> float | None:
+        """The time up to which a running job's run counts, if that is not now."""
+        return None
+
     def warnings(self, count_jobs: Callable[[], int]) -> list[str]:
         """What speaks against this being the whole queue, or the right one."""
         return []
@@ -88,6 +98,19 @@ class Source(Generations):
     @abstractmethod
     def read_image(self, request: ImageRequest) -> "SpoolImage":
         """The queue with its files, to be written elsewhere."""
+
+    def open_history(self, knob: str) -> "list[LogFile]":
+        """The files of ``HISTORY`` or ``JOB_EPOCH_HISTORY``, oldest first. The caller closes them."""
+        image = self.read_image(ImageRequest())
+        return self._history_among(image.contents, image.manifest.origin.history_entry(knob))
+
+    def _history_among(self, contents: "Iterable[tuple[Entry, Iterator[bytes]]]", current: str) -> "list[LogFile]":
+        found = {
+            entry.path: LogFile.unpack(content, f"{self.name} ({entry.path})", modified=0).decompressed()
+            for entry, content in contents
+            if layout.is_history(entry.path, current)
+        }
+        return [found[path] for path in sorted(found, key=lambda path: (path == current, path))]
 
     @abstractmethod
     def list_files(self, queue: ReplayResult) -> "list[Entry]":

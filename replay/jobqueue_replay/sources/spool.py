@@ -74,6 +74,13 @@ class SpoolSource(Source):
     def schedd_name(self) -> str | None:
         return values.as_str(self._spool.last_advertised("Name")) or super().schedd_name()
 
+    def host(self) -> str | None:
+        machine = values.as_str(self._spool.last_advertised("Machine"))
+        return machine or (os.uname().nodename if self.settings.text("SPOOL") else None)
+
+    def open_history(self, knob: str) -> list[LogFile]:
+        return self._spool.open_history(knob)
+
     def _recorded_knobs(self) -> Mapping[str, str]:
         return self._spool.settings.knobs
 

@@ -1,5 +1,6 @@
 """Arguments that several commands take, so that they are spelled and explained alike."""
 
+import os
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated
@@ -7,19 +8,41 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
+from jobqueue.log import keys
 from jobqueue.spool import host
-from jobqueue.spool.layout import StrPath
-from jobqueue_replay.times import ReplayTarget, parse_duration, parse_target, parse_zone
+from jobqueue.spool.layout import LOG_NAME, StrPath
+from jobqueue_replay.sources.opening import is_repository
+from jobqueue_replay.times import ReplayTarget, parse_duration, parse_moment, parse_target, parse_zone
 
 _SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup repository."
 # The flags that are not named after their Python arguments.
 _FLAGS = {"backup": "from", "map_paths": "map-path"}
+_FILE_ENDINGS = (".log", ".gz", ".zst", ".age", ".json", ".jsonl", ".xml", ".txt", ".long", ".ads")
 
 Source = Annotated[str, Argument(metavar="SOURCE", help=_SOURCE)]
 LocalSource = Annotated[
     str | None, Argument(metavar="[SOURCE]", help=f"{_SOURCE} By default, the local HTCondor's.", show_default=False)
 ]
+LocalSourceOrDump = Annotated[
+    str | None,
+    Argument(
+        metavar="[SOURCE]",
+        help=f"{_SOURCE[:-1]}; or ads as condor_q prints them. By default, the local HTCondor's.",
+        show_default=False,
+    ),
+]
+Since = Annotated[str | None, Option(metavar="TIME", help="Only from this time on; or 2h for two hours ago.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Only up to this time, or so long ago.")]
 Spool = Annotated[Path, Argument(metavar="SPOOL", help="A spool directory, or its log.", readable=False)]
+LocalSpool = Annotated[
+    Path | None,
+    Argument(
+        metavar="[SPOOL]",
+        help="A spool directory, or its log. By default, the local HTCondor's.",
+        readable=False,
+        show_default=False,
+    ),
+]
 Repo = Annotated[str, Argument(metavar="REPO", help="A directory, or a URL such as s3://bucket/ap1.")]
 Log = Annotated[
     Path | None, Option("--log", metavar="FILE", help="The log, if it lives outside the spool.", readable=False)
@@ -62,6 +85,10 @@ def duration(text: str | None) -> float | None:
     return None if text is None else parse_duration(text)
 
 
+def moment(text: str | None) -> float | None:
+    return parse_moment(text) if text else None
+
+
 def target(text: str | None) -> ReplayTarget | None:
     return None if text is None else parse_target(text)
 
@@ -93,3 +120,28 @@ def given_or_local(source: StrPath | None, log: Path | None) -> tuple[StrPath, P
     if source is not None:
         return source, log
     return (host.the_only_schedd(), None) if log is None else (log, None)
+
+
+def source_and_names(first: StrPath | None, names: list[str] | None) -> tuple[StrPath | None, list[str]]:
+    """The source may be left out, so the first word may be a cluster, a job or an owner."""
+    if not isinstance(first, str) or _is_a_source(first):
+        return first, names or []
+    return None, [first, *(names or ())]
+
+
+def _is_a_source(word: str) -> bool:
+    """A spool's own folders are numbers too. With no schedd here, a misspelt source should be called missing."""
+    if "/" in word or word.startswith(LOG_NAME) or word.endswith(_FILE_ENDINGS) or os.path.isfile(word):
+        return True
+    if keys.is_id(word) or word.isdigit():
+        return os.path.lexists(Path(word, LOG_NAME)) or is_repository(word)
+    return os.path.lexists(word) or is_repository(word) or not host.survey().schedds
+
+
+def source_and_file(first: StrPath | None, second: Path | None, what: str) -> tuple[StrPath | None, Path]:
+    """For a command that writes a file, of the local schedd if that is all that is named."""
+    if second is not None:
+        return first, second
+    if not isinstance(first, str) or os.path.isdir(first) or "://" in first:
+        raise InvalidValueError(f"name {what}")
+    return None, Path(first)

@@ -6,9 +6,9 @@ import shutil
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import typer
@@ -23,6 +23,7 @@ from jobqueue_tools.cli.progress_bar import progress_bar
 NO, USAGE, CANNOT = 1, 2, 3
 INTERRUPTED, CLOSED_PIPE, TERMINATED = 130, 141, 143
 MOST_SHOWN = 40
+_NARROWEST = 12
 
 
 _terminated = False
@@ -112,6 +113,19 @@ def lines(safe: Iterable[str]) -> None:
         sys.stdout.write("\n".join(batch) + "\n")
 
 
+def texts(safe: Iterable[str]) -> None:
+    """The same for text that has its own line ends."""
+    remaining = iter(safe)
+    while batch := list(islice(remaining, 500)):
+        sys.stdout.write("".join(batch))
+
+
+def cut_to_terminal(rows: Iterable[str], *, wide: bool) -> None:
+    """As HTCondor's tools do."""
+    width = shutil.get_terminal_size().columns - 1
+    lines(rows if wide or not sys.stdout.isatty() else (row[:width] for row in rows))
+
+
 def say(text: str = "", *, first: str = "", rest: str | None = None) -> None:
     """Prose, wrapped for a terminal. In a pipe it stays on one line, for grep."""
     text = printable(text.replace("\n", " "))
@@ -164,26 +178,39 @@ def heading(text: str, *, is_first: bool) -> None:
     print(("" if is_first else "\n") + f"== {printable(text)}\n")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, align: str) -> None:
-    """``align`` has a ``<`` or ``>`` for each column."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, align: str, fitted: bool = True) -> None:
+    """``align`` has a ``<`` or ``>`` for each column. To fit the terminal, a long name at the start of a row gets a
+    line of its own, and other texts are wrapped."""
     cells = [list(map(printable, headings)), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    room = shutil.get_terminal_size().columns - 2 * (len(widths) - 1) if fitted else sum(widths)
+    of_text = [place for place, side in enumerate(align) if side == "<"]
+    while sum(widths) > room and of_text and widths[widest := max(of_text, key=widths.__getitem__)] > _NARROWEST:
+        widths[widest] = min(widths[widest] - 1, room)
     form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(align, widths, strict=True))
-    lines(form.format(*row).rstrip() for row in cells)
+    lines(line for row in cells for line in _laid_out(row, widths, form))
+
+
+def _laid_out(row: list[str], widths: list[int], form: str) -> Iterator[str]:
+    if len(row[0]) > widths[0]:
+        yield row[0]
+        row = ["", *row[1:]]
+    parts = (
+        [cell] if len(cell) <= width else textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)
+    )
+    yield from (form.format(*line).rstrip() for line in zip_longest(*parts, fillvalue=""))
+
+
+def by_their_ends(names: list[str], width: int) -> list[str]:
+    """Paths that are cut to a width, if that still tells them apart."""
+    cut = [name if len(name) <= width else "..." + name[3 - width :] for name in names]
+    return cut if len(set(cut)) == len(set(names)) else names
 
 
 def csv_rows(rows: Iterable[Sequence[object]]) -> None:
     import csv
 
     csv.writer(sys.stdout, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
-
-
-def size(number: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB"):
-        if number < 1024:
-            return f"{number:.0f} {unit}" if unit == "bytes" else f"{number:.1f} {unit}"
-        number /= 1024
-    return f"{number:.1f} TiB"
 
 
 def _cell(value: object) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 from typer.core import TyperCommand
 
 from jobqueue.errors import InvalidValueError, JobQueueError
@@ -29,11 +29,19 @@ _OPTIONS = {
 _BY_NAME = "(by --schedd)"
 _BUILDING = ("restore", "standby", "merge")
 # The others tell of a fence among their own warnings.
-_ONLY_HISTORY = ("log", "watch", "index", "report", "undelete")
+_ONLY_HISTORY = ("history", "log", "watch", "index", "report", "undelete")
 
 
 class Command(TyperCommand):
+    def respelled(self, args: list[str]) -> list[str]:
+        return args
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            args = self.respelled(args)
+        except InvalidValueError as error:
+            output.tell(f"error: {error}")
+            raise Exit(output.USAGE) from None
         flags = args[: args.index("--")] if "--" in args else args
         if any(word == "--schedd" or word.startswith("--schedd=") for word in flags):
             # Those that build a spool name it last; all others name theirs first.

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.text import counted, some_of
+from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import output
 
@@ -144,7 +144,7 @@ def _render_plan(report: "RestoreReport") -> None:
 
 
 def load(jobs: int, files: int, size: int) -> str:
-    return f"{counted(jobs, 'job')} and {counted(files, 'file')} ({output.size(size)})"
+    return f"{counted(jobs, 'job')} and {counted(files, 'file')} ({size_in_words(size)})"
 
 
 def point(position: dict[str, int], reached: dict[str, object] | None) -> str:

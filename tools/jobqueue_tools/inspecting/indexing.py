@@ -19,7 +19,8 @@ def build_index(
     from jobqueue_replay.index.database import opened
 
     with opened(path, dry_run=dry_run) as index:
-        return index.catch_up(source, zone, rebuild=rebuild), index.job_count()
+        index.take_finished(source, update := index.catch_up(source, zone, rebuild=rebuild))
+        return update, index.job_count()
 
 
 @contextmanager
@@ -29,6 +30,8 @@ def caught_up(source: Source, path: Path, zone: tzinfo | None) -> Iterator[tuple
 
     with opened(path) as index:
         update = index.catch_up(source, zone)
+        if source.live_spool:  # a copy's history would have to be fetched whole
+            index.take_finished(source, update)
         update.warnings += source.warnings(index.job_count)
         update.position = source.position_in_queue(update.position)
         yield index, update

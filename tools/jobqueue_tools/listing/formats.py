@@ -1,13 +1,15 @@
-"""``-af``, ``-long``, ``-json`` and ``--csv``."""
+"""``-af``, ``-long``, ``-json``, ``-jsonl``, ``-xml`` and ``--csv``."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from html import escape
+from itertools import accumulate, chain, islice
 
 from jobqueue.classad import syntax, values
 from jobqueue.classad.jsonform import json_string, json_text
 from jobqueue.classad.types import Name, Value
+from jobqueue.classad.xmlform import xml_text
 from jobqueue.memo import map_distinct
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
@@ -18,38 +20,59 @@ _NAME = re.compile(rb"[A-Za-z_]\w*")
 _WIDTH_OF_A_REAL = 21  # condor_q measures one in a longer spelling than it prints
 
 
-def autoformat(table: JobTable, typed: list[str], modifiers: str) -> Iterable[str]:
-    expressions = [syntax.expression(text) for text in typed]
-    raw = "r" in modifiers
-    found = [_as_written(table, one) for one in expressions] if raw else table.evaluate(*expressions)
+def autoformat(tables: Iterable[JobTable], typed: list[str], modifiers: str, *, is_measured: bool) -> Iterator[str]:
+    """Rows that are streamed cannot be measured first, and start as wide as their headings."""
+    expressions, labels = [syntax.expression(text) for text in typed], list(map(printable, typed))
+    raw, has_headings = "r" in modifiers, "h" in modifiers
     show = _quoted if raw or "V" in modifiers else _plain
-    labels, columns = list(map(printable, typed)), [map_distinct(show, column) for column in found]
-    widths = [max(map(len if raw else _width, set(column)), default=0) for column in found if "h" in modifiers]
-    if "j" in modifiers:
-        labels.insert(0, " ID" if "h" in modifiers else "ID")
-        columns.insert(0, list(map(bytes.decode, table.keys)))
-        widths.insert(0, max(map(len, columns[0]), default=0))
-    if "h" in modifiers:
-        columns = [
-            _padded([label, *column], width) for label, column, width in zip(labels, columns, widths, strict=True)
-        ]
-    elif "l" in modifiers:
-        columns = [[f"{label} = {cell}" for cell in column] for label, column in zip(labels, columns, strict=True)]
+    labels[:0] = [" ID" if has_headings else "ID"] if "j" in modifiers else []
     after = "\n" if "n" in modifiers else "," if "," in modifiers else ""
-    before = "" if "g" in modifiers else "\t" if "t" in modifiers else " "
-    rows = map((after + before).join, zip(*columns, strict=True))
-    return ("\n" + row for row in rows) if "g" in modifiers else rows
+    between = after + ("" if "g" in modifiers else "\t" if "t" in modifiers else " ")
+    widths = [0] * len(labels)
+    for number, table in enumerate(tables):
+        found = [as_written(table, one) for one in expressions] if raw else table.evaluate(*expressions)
+        ids = [list(map(bytes.decode, table.keys))] if "j" in modifiers else []
+        columns = [*ids, *(map_distinct(show, column) for column in found)]
+        if has_headings and is_measured:
+            widths = [max(map(len, column), default=0) for column in ids]
+            widths += [max(map(len if raw else width_of, set(column)), default=0) for column in found]
+        if has_headings:
+            columns = columns if number else [[label, *column] for label, column in zip(labels, columns, strict=True)]
+            columns = list(map(_padded, columns, widths))
+            widths = [size_of(column[-1]) for column in columns]
+        elif "l" in modifiers:
+            columns = [[f"{label} = {cell}" for cell in column] for label, column in zip(labels, columns, strict=True)]
+        rows = map(between.join, zip(*columns, strict=True))
+        yield from ("\n" + row for row in rows) if "g" in modifiers else rows
 
 
-def long_form(table: JobTable, only: list[str], with_secrets: bool) -> Iterator[str]:
-    for attributes in _attributes(table, only, with_secrets):
+def whole_form(as_json: bool, jsonl: bool, xml: bool) -> Callable[[Iterable[JobTable], list[str], bool], Iterator[str]]:
+    return json_form if as_json else json_lines if jsonl else xml_form if xml else long_form
+
+
+def long_form(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
+    for attributes in _attributes(tables, only, with_secrets):
         yield "".join(map(_long_line, attributes))
 
 
-def json_form(table: JobTable, only: list[str], with_secrets: bool) -> Iterator[str]:
-    for number, attributes in enumerate(_attributes(table, only, with_secrets)):
-        yield ("," if number else "[") + "\n{\n" + ",\n".join(map(_json_member, attributes)) + "\n}"
-    yield "]" if len(table) else "[]"
+def json_form(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
+    is_first = True
+    for attributes in _attributes(tables, only, with_secrets):
+        yield ("[" if is_first else ",") + "\n{\n" + ",\n".join(map(_json_member, attributes)) + "\n}"
+        is_first = False
+    yield "[]" if is_first else "]"
+
+
+def json_lines(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
+    for attributes in _attributes(tables, only, with_secrets):
+        yield "{" + ",".join(map(_json_member_in_line, attributes)) + "}"
+
+
+def xml_form(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
+    yield '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>'
+    for attributes in _attributes(tables, only, with_secrets):
+        yield "<c>\n" + "".join(map(_xml_member, attributes)) + "</c>"
+    yield "</classads>"
 
 
 def csv_rows(table: JobTable, typed: list[str]) -> Iterator[Sequence[object]]:
@@ -59,9 +82,9 @@ def csv_rows(table: JobTable, typed: list[str]) -> Iterator[Sequence[object]]:
     yield from zip(map(bytes.decode, table.keys), *(map_distinct(_cell, column) for column in columns), strict=True)
 
 
-def _attributes(table: JobTable, only: list[str], with_secrets: bool) -> Iterator[list[tuple[Name, Value]]]:
+def _attributes(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[list[tuple[Name, Value]]]:
     wanted = {name.lower(): name for name in only}
-    for job in table:
+    for job in chain.from_iterable(tables):
         found = job.attributes(with_secrets=with_secrets)
         yield [
             (wanted.get(name) or found[name][0], found[name][1]) for name in sorted(found) if not only or name in wanted
@@ -78,8 +101,22 @@ def _json_member(attribute: tuple[Name, Value]) -> str:
     return f"  {json_string(attribute[0])}: {json_text(attribute[1])}"
 
 
-def _as_written(table: JobTable, expression: Value) -> Sequence[Value]:
-    if _NAME.fullmatch(expression) and syntax.references(expression):
+@lru_cache(maxsize=8192)
+def _json_member_in_line(attribute: tuple[Name, Value]) -> str:
+    return re.sub(r"\n *", "", f"{json_string(attribute[0])}:{json_text(attribute[1])}")
+
+
+@lru_cache(maxsize=8192)
+def _xml_member(attribute: tuple[Name, Value]) -> str:
+    return f'    <a n="{printable(escape(attribute[0]))}">{xml_text(attribute[1])}</a>\n'
+
+
+def is_a_name(expression: Value) -> bool:
+    return bool(_NAME.fullmatch(expression) and syntax.references(expression))
+
+
+def as_written(table: JobTable, expression: Value) -> Sequence[Value]:
+    if is_a_name(expression):
         return table.raw(expression.decode())[0]
     return [syntax.unparsed(syntax.tree(expression))] * len(table)
 
@@ -94,15 +131,22 @@ def _quoted(value: Value) -> str:
 
 def _padded(cells: list[str], width: int) -> list[str]:
     """As in condor_q, a cell that overflows widens its column from there on."""
-    return list(map(str.ljust, cells, accumulate(map(len, cells), max, initial=width)))
+    sizes = map_distinct(size_of, cells)
+    rooms = islice(accumulate(sizes, max, initial=width), 1, None)
+    return [cell + " " * (room - size) for cell, size, room in zip(cells, sizes, rooms, strict=True)]
 
 
-def _width(value: Value) -> int:
+def size_of(cell: str) -> int:
+    """condor_q counts bytes."""
+    return len(cell.encode())
+
+
+def width_of(value: Value) -> int:
     decoded = values.decode(value)
     if isinstance(decoded, float):
         sign = 1 if decoded < 0 else 0
         return _WIDTH_OF_A_REAL + sign if decoded else len("0.0")
-    return len(_plain(value)) if isinstance(decoded, str | int) else 0
+    return size_of(_plain(value)) if isinstance(decoded, str | int) else 0
 
 
 def _cell(value: Value) -> object:

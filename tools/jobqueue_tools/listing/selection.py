@@ -9,6 +9,7 @@ from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
 from jobqueue.model.ad import Ad
+from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import provenance
@@ -25,9 +26,31 @@ def selected(
     for constraint in constraints:
         table = table.where(constraint)
     if host is not None:
-        hosts = zip(*table.values("RemoteHost", "RemoteHosts"), strict=True)
-        table = table.kept(map_distinct(lambda named: _runs_on(named, host), hosts))
+        table = table.kept(are_on(table, host, "RemoteHost", "RemoteHosts"))
     return table.sorted()
+
+
+def of_factories(table: JobTable) -> JobTable:
+    """Their cluster ads."""
+    return table.only(factory.ad.key for factory in factories(table.state))
+
+
+def clusters_under(table: JobTable, names: list[str]) -> list[str]:
+    """The nodes of the DAGs that are named, and all else in their batches."""
+    named = {name.removesuffix(".0") for name in names if re.fullmatch(r"[0-9]+(\.0)?", name)}
+    rows = (
+        zip(table.clusters, *table.integers("DAGManJobId"), *table.strings("JobBatchId"), strict=True) if named else ()
+    )
+    found = (key for key, manager, batch in rows if str(manager) in named or (batch or "").partition(".")[0] in named)
+    return list(map(str, keys.cluster_numbers(found)))
+
+
+def are_on(table: JobTable, host: str, *attributes: str) -> list[bool]:
+    return map_distinct(lambda named: runs_on(named, host), zip(*table.values(*attributes), strict=True))
+
+
+def is_owned_by(job: Ad, name: str) -> bool:
+    return any((job.string(attribute) or "").lower() == name.lower() for attribute in ("Owner", "User"))
 
 
 def selects_cluster(cluster: Ad, names: list[str], constraints: list[Value]) -> bool:
@@ -62,11 +85,11 @@ def _named(table: JobTable, names: list[str]) -> list[Key]:
     return [
         key
         for key, cluster, is_owned in zip(table.keys, table.clusters, owned, strict=True)
-        if is_owned or key in jobs or cluster in clusters
+        if is_owned or key in jobs or cluster in clusters or key in clusters
     ]
 
 
-def _runs_on(named: tuple[Value, ...], wanted: str) -> bool:
+def runs_on(named: tuple[Value, ...], wanted: str) -> bool:
     slots = ",".join(filter(None, map(values.as_str, named))).split(",")
     return any(_same_node(_node(slot), _node(wanted)) for slot in slots if slot)
 

@@ -1,12 +1,15 @@
 """Several access points in one table."""
 
+import os
 import time
+from collections.abc import Sequence
 
 from pydantic import BaseModel
 
 from jobqueue.errors import JobQueueError
 from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
+from jobqueue.spool.layout import StrPath
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.checking.findings import Problem
@@ -30,14 +33,14 @@ class FleetReport(BaseModel):
     unreadable: int
 
 
-def fleet(sources: list[str], downtime: float | None) -> FleetReport:
+def fleet(sources: Sequence[StrPath], downtime: float | None) -> FleetReport:
     members = [_member(source, downtime) for source in sources]
     read = [member.totals for member in members if not member.error]
     totals = {name: sum(getattr(one, name) for one in read) for name in ShutdownTotals.model_fields if read}
     return FleetReport(sources=members, totals=ShutdownTotals(**totals), unreadable=len(members) - len(read))
 
 
-def _member(name: str, downtime: float | None) -> Member:
+def _member(name: StrPath, downtime: float | None) -> Member:
     age = None
     try:
         with open_source(name) as source:
@@ -50,7 +53,7 @@ def _member(name: str, downtime: float | None) -> Member:
         report = unknown(cannot_read(error.filename or name, error))
     problem = report.error if report.totals.total is None else None
     return Member(
-        source=name,
+        source=os.fspath(name),
         verdict=report.verdict,
         reason=report.reason,
         totals=report.totals,

@@ -2,12 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean, median
 from typing import NamedTuple
 
+from jobqueue.log.keys import Key
 from jobqueue.model import codes
+from jobqueue.model.table import JobTable
 from jobqueue_replay.events.event import Event, sides
 
 _ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host
@@ -21,6 +24,7 @@ class Run(NamedTuple):
     host: str
     ended: float
     seconds: float
+    name: tuple[Key, int]  # the job, and when this run began
 
 
 @dataclass
@@ -47,13 +51,18 @@ class HostStats:
     black_hole: bool
 
 
-def host_stats(events: Iterable[Event], recent: float) -> list[HostStats]:
-    """The recent window ends at the history's last event, so it means the same in an old copy."""
+def host_stats(events: Iterable[Event], records: Iterable[JobTable], recent: float) -> list[HostStats]:
+    """The recent window ends at the last event or record, so it means the same in an old copy."""
     runs, latest = [], 0.0
     for event in events:
         latest = max(latest, event.time or 0)
         if event.event in _ENDINGS and (run := _run(event)):
             runs.append(run)
+    known = {run.name for run in runs}
+    for run in (run for table in records for run in _recorded_runs(table) if run.name not in known):
+        runs.append(run)
+        known.add(run.name)
+        latest = max(latest, run.ended)
     overall, lately = _by_host(runs), _by_host(run for run in runs if run.ended >= latest - recent)
     flagged = _black_holes(overall) | _black_holes(lately)
     found = [
@@ -79,7 +88,23 @@ def _run(event: Event) -> Run | None:
         ended = event.time
     if not slot or not started or not ended:
         return None
-    return Run(slot.rpartition("@")[2].lower(), event.time or ended, max(ended - started, 0))
+    return Run(_host(slot), event.time or ended, max(ended - started, 0), (before.key, started))
+
+
+def _recorded_runs(table: JobTable) -> Iterator[Run]:
+    """A record of the epoch file is one run. One of ``history`` tells of the last, if the job completed."""
+    numbers = table.integers("JobStatus", "JobCurrentStartDate", "EpochWriteDate", "CompletionDate")
+    for key, slot, last, status, started, written, completed in zip(
+        table.keys, *table.strings("RemoteHost", "LastRemoteHost"), *numbers, strict=True
+    ):
+        ended, place = written or (completed if status == codes.COMPLETED else None), slot or last
+        if place and started and ended and status != codes.REMOVED:
+            yield Run(_host(place), ended, max(ended - started, 0), (key, started))
+
+
+@cache
+def _host(slot: str) -> str:
+    return slot.rpartition("@")[2].lower()
 
 
 def _by_host(runs: Iterable[Run]) -> defaultdict[str, list[float]]:

@@ -16,14 +16,19 @@ from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.scanner import require_log
 from jobqueue.model import codes
 from jobqueue.model.totals import totals_of
-from jobqueue.text import printable, some_of
+from jobqueue.spool.layout import StrPath
+from jobqueue.text import printable, size_in_words, some_of
 from jobqueue_replay.events.event import Event, sides
 from jobqueue_replay.events.reader import events_of
+from jobqueue_replay.finished.files import finished_in
+from jobqueue_replay.finished.query import Query
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking.check import check_all, check_start
-from jobqueue_tools.reports.stats import hold_stats
+from jobqueue_tools.reports.dags import dag_progress
+from jobqueue_tools.reports.stats import finished_by_owner, hold_stats
+from jobqueue_tools.reports.usage import Usage
 from jobqueue_tools.shutdown.report import Outage
 from jobqueue_tools.shutdown.verdict import verdict_on
 
@@ -41,7 +46,7 @@ class Chart:
 
 
 def write_report(
-    source: str, page: Path, log: Path | None, zone: tzinfo | None, downtime: float | None, *, dry_run: bool
+    source: StrPath, page: Path, log: Path | None, zone: tzinfo | None, downtime: float | None, *, dry_run: bool
 ) -> None:
     may_be_replaced = page.is_file() and (page.suffix.lower() in (".html", ".htm") or not page.stat().st_size)
     if page.exists() and not may_be_replaced:
@@ -61,13 +66,16 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=lambda value: f"{value:,}" if type(value) is int else printable(str(value).replace("\n", " ")),
+        finalize=_shown,
     )
-    environment.filters |= {"some_of": some_of, "format_duration": format_duration}
+    environment.filters |= {"some_of": some_of, "format_duration": format_duration, "size": size_in_words}
     risks: dict[str, list[str]] = {}
     gaps: list[str] = []
     for risk in verdict.at_risk:
         risks.setdefault(risk.reason, []).append(risk.job)
+    state, totals = examined.salvage.state, totals_of(examined.salvage.state)
+    finished = finished_by_owner(finished_in(source, Query(forwards=True), gaps.append))
+    usage = Usage(spool, examined) if (spool := source.live_spool) and not spool.copy_warning else None
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
         name=source.name,
         made=_clock(time.time()),
@@ -75,12 +83,24 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         verdict=verdict,
         risks=risks,
         salvaged=bool(examined.salvage.damage),
-        totals=totals_of(examined.salvage.state),
-        holds=hold_stats(examined.salvage.state),
+        totals=totals,
+        owners=sorted(totals.owners.items(), key=lambda pair: -pair[1].total),
+        finished=sorted(finished.items(), key=lambda pair: -pair[1].total),
+        dags=dag_progress(state),
+        disk=usage and usage.report("kind"),
+        disk_by_owner=usage and [row for row in usage.report("owner").rows if row.bytes and row.name[0] != "("],
+        holds=hold_stats(state),
         check=examined.report,
         chart=_chart(events_of(source, zone, None, gaps)),
         gaps=gaps,
     )
+
+
+def _shown(value: object) -> object:
+    """What the template's own macros give is markup already."""
+    if hasattr(value, "__html__"):
+        return value
+    return f"{value:,}" if type(value) is int else printable(str(value).replace("\n", " "))
 
 
 def _chart(events: Iterable[Event]) -> Chart | None:

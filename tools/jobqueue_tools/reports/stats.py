@@ -11,9 +11,21 @@ from jobqueue.model import codes
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.model.totals import Counts, totals_of
+from jobqueue.model.totals import Counts, counts, totals_of
 from jobqueue.spool import layout
 from jobqueue_replay.archive.manifest import Entry
+
+
+@dataclass
+class Finished:
+    succeeded: int = 0
+    failed: int = 0  # completed by a signal, or with an exit code other than 0
+    removed: int = 0
+    run_time_s: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.succeeded + self.failed + self.removed
 
 
 @dataclass
@@ -22,6 +34,7 @@ class OwnerStats:
     jobs: Counts
     run_time_s: int
     sandbox_bytes: int
+    finished: Finished
 
 
 @dataclass
@@ -32,7 +45,23 @@ class HoldStats:
     owners: list[str]
 
 
-def owner_stats(reading: ReplayResult, entries: Iterable[Entry]) -> list[OwnerStats]:
+def finished_by_owner(history: Iterable[JobTable]) -> dict[str, Finished]:
+    found = defaultdict[str, Finished](Finished)
+    for table in history:
+        numbers = table.integers("JobStatus", "ExitCode", "ExitBySignal", "RemoteWallClockTime")
+        for owner, status, code, by_signal, seconds in zip(*table.strings("Owner"), *numbers, strict=True):
+            own = found[owner or "(unknown)"]
+            own.run_time_s += seconds or 0
+            if status == codes.REMOVED:
+                own.removed += 1
+            elif code or by_signal:
+                own.failed += 1
+            else:
+                own.succeeded += 1
+    return dict(found)
+
+
+def owner_stats(reading: ReplayResult, entries: Iterable[Entry], finished: dict[str, Finished]) -> list[OwnerStats]:
     """Run time is that of the jobs in the queue, with present runs counted up to the last time that a job tells."""
     table = JobTable(reading.state)
     owners = map_distinct(lambda owner: values.as_str(owner) or "(unknown)", table.values("Owner")[0])
@@ -47,9 +76,12 @@ def owner_stats(reading: ReplayResult, entries: Iterable[Entry]) -> list[OwnerSt
     for entry in entries:
         if (job := layout.owner_of(entry.path)) and job in owner_of:
             size[owner_of[job]] += entry.size
-    by_owner = totals_of(reading.state).owners
-    found = [OwnerStats(owner, jobs, run_time[owner], size[owner]) for owner, jobs in by_owner.items()]
-    return sorted(found, key=lambda stats: -stats.jobs.total)
+    by_owner = dict.fromkeys(finished, counts(())) | totals_of(reading.state).owners
+    found = [
+        OwnerStats(owner, jobs, run_time[owner], size[owner], finished.get(owner, Finished()))
+        for owner, jobs in by_owner.items()
+    ]
+    return sorted(found, key=lambda stats: (-stats.jobs.total, stats.owner))
 
 
 def hold_stats(state: State) -> list[HoldStats]:

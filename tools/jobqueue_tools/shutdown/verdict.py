@@ -14,7 +14,7 @@ from jobqueue.spool import host
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import may_be_running
 from jobqueue.text import some_of
-from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking import dropped
@@ -43,7 +43,7 @@ def shutdown_check(
 
 def check_one(source: StrPath, log: StrPath | None, outage: Outage, *, with_neighbours: bool = True) -> ShutdownReport:
     try:
-        with open_source(source, log) as opened:
+        with open_source_or_dump(source, log) as opened:
             require_log(opened.current)
             report = verdict_on(opened, check_start(opened), outage)
             if with_neighbours and opened.live_spool and not report.error:

@@ -8,7 +8,7 @@ from typer import Option
 
 from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
-from jobqueue.text import counted, some_of
+from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_replay.times import format_duration, iso
 from jobqueue_tools.cli import key_option, options, output
 from jobqueue_tools.cli.options import at_most_one
@@ -61,8 +61,8 @@ def backup(
     if as_json:
         output.document(report.model_dump())
     else:
-        files = f"{counted(report.files, 'file')} ({output.size(report.file_bytes)})"
-        sent = f"{output.size(report.log_bytes)} of log and {files}, up to position {_position(report.position)}"
+        files = f"{counted(report.files, 'file')} ({size_in_words(report.file_bytes)})"
+        sent = f"{size_in_words(report.log_bytes)} of log and {files}, up to position {_position(report.position)}"
         output.say(f"{'Would send' if dry_run else 'Sent'} {sent}{output.but_for(report.missing)}.")
     raise typer.Exit(output.NO if report.missing else 0)
 

@@ -9,7 +9,7 @@ from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.store.store import KEEP_GENERATIONS
-from jobqueue.text import counted, some_of
+from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.editing import compact as compacting
 from jobqueue_tools.editing import jobs as editing
@@ -175,7 +175,7 @@ def compact(
     if as_json:
         output.document({"dry_run": dry_run, **vars(done)})
         return
-    sizes = f"from {output.size(done.bytes_before)} to {output.size(done.bytes_after)}"
+    sizes = f"from {size_in_words(done.bytes_before)} to {size_in_words(done.bytes_after)}"
     output.say(f"{'Would compact' if dry_run else 'Compacted'} the log {sizes}, as generation {done.generation}.")
     if done.dropped:
         output.say(f"{'Would delete' if dry_run else 'Deleted'} generation {some_of(list(map(str, done.dropped)))}.")

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
 from jobqueue.spool.host import locate
 from jobqueue.text import printable
-from jobqueue_replay.sources.opening import open_source
-from jobqueue_replay.times import parse_time
+from jobqueue_replay.sources.opening import open_source, open_source_or_dump
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
 from jobqueue_tools.inspecting import events as workflow
@@ -30,10 +30,16 @@ _All = Annotated[bool, Option("--all", help="Show routine updates too, such as a
 
 
 def log(
-    source: options.Source,
+    source: options.LocalSource = None,
     job: Annotated[str | None, Argument(metavar="[JOB]", help="Only this job (12.0) or cluster (12).")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Only events from this time on.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Only events up to this time.")] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    owner: Annotated[str | None, Option(metavar="NAME", help="Only this owner's jobs.")] = None,
+    host: Annotated[str | None, Option(metavar="NAME", help="Only what happened on this execute node.")] = None,
+    constraint: options.Constraint = None,
+    event: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this kind of event, such as held. Repeatable.")
+    ] = None,
     everything: _All = False,
     as_json: _Lines = False,
     log: options.Log = None,
@@ -47,16 +53,22 @@ def log(
     Example:
       jobqueue log /var/lib/condor/spool 12.0
     """
-    first, last = parse_time(since) if since else None, parse_time(until) if until else None
+    kinds, condition = event or [], None if constraint is None else syntax.expression(constraint)
+    wanted = workflow.EventFilter(options.moment(since), options.moment(until), kinds, owner, host, condition)
+    wanted.require_valid()
+    where, names = options.source_and_names(source, [job] if job else [])
+    if names[1:]:
+        where, names = source, names[1:]
+    job = names[0] if names else None
     keep_off_the_results()
-    with open_source(source, log) as opened:
-        for event in workflow.events_between(opened, job, first, last, options.zone(log_timezone), output.warn):
-            if as_json or everything or event.event != "updated":
-                sys.stdout.write((json.dumps(event.to_json()) if as_json else event_line(event)) + "\n")
+    with open_source(*options.given_or_local(where, log)) as opened:
+        for one in workflow.events_of_interest(opened, job, wanted, options.zone(log_timezone), output.warn):
+            if as_json or everything or kinds or one.event != "updated":
+                sys.stdout.write((json.dumps(one.to_json()) if as_json else event_line(one)) + "\n")
 
 
 def diff(
-    source: options.Source,
+    source: options.LocalSourceOrDump = None,
     other: Annotated[str | None, Argument(metavar="[OTHER]", help="The later side; by default SOURCE too.")] = None,
     start: Annotated[str | None, Option("--from", metavar="AT", help="The moment of SOURCE.")] = None,
     end: Annotated[str | None, Option("--to", metavar="AT", help="The moment of the later side.")] = None,
@@ -79,9 +91,10 @@ def diff(
     if other is None and start is None:
         raise InvalidValueError("name a second source, or an earlier moment with --from")
     states = []
-    for where, at in ((source, start), (other or source, end)):
+    first = options.given_or_local(source, log)
+    for place, at in ((first, start), ((other, None) if other and other != source else first, end)):
         view = View(options.target(at), options.zone(log_timezone), salvage=salvage and at is None)
-        with open_source(where, log if where == source else None) as opened:
+        with open_source_or_dump(*place) as opened:
             queue, reached = read_queue(opened, view)
         output.about_reading(queue.warnings, reached)
         states.append(queue.state)
@@ -99,7 +112,7 @@ def diff(
 
 
 def watch(
-    spool: options.Spool,
+    spool: options.LocalSpool = None,
     cursor: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the position here, and resume from it.", readable=False)
     ] = None,
@@ -121,8 +134,9 @@ def watch(
     from jobqueue_tools.cli.live_view import LiveView
 
     keep_off_the_results()
-    view = LiveView(str(spool)) if sys.stdout.isatty() and not as_json and not cursor else None
-    with closing(workflow.watch(locate(spool, log), cursor, index, options.zone(log_timezone), output.warn)) as events:
+    watched = locate(*options.given_or_local(spool, log))
+    view = LiveView(str(watched.directory)) if sys.stdout.isatty() and not as_json and not cursor else None
+    with closing(workflow.watch(watched, cursor, index, options.zone(log_timezone), output.warn)) as events:
         try:
             for event in events:
                 if event is None:
@@ -147,4 +161,5 @@ def event_line(event: "Event") -> str:
 
 
 def _summary(job: Ad) -> str:
-    return printable(f"{job.key.decode()}  {job.string('Owner')}, {codes.status_name(job.status)}: {job.string('Cmd')}")
+    what = ", ".join(filter(None, [job.string("Owner"), codes.status_name(job.status)]))
+    return printable(f"{job.key.decode()}  {': '.join(filter(None, [what, job.string('Cmd')]))}")

@@ -1,5 +1,6 @@
 """index and sql."""
 
+import sys
 from math import inf
 from pathlib import Path
 from typing import Annotated
@@ -13,12 +14,12 @@ from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.inspecting.indexing import build_index
 
-_Database = Annotated[Path, Argument(metavar="DB", help="The index, an SQLite file.", readable=False)]
+_DATABASE = Argument(metavar="DB", help="The index, an SQLite file.", readable=False, show_default=False)
 
 
 def index(
-    source: options.Source,
-    database: _Database,
+    source: options.LocalSource = None,
+    database: Annotated[Path | None, _DATABASE] = None,
     rebuild: Annotated[bool, Option("--rebuild", help="Forget what the index holds, and start afresh.")] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -31,7 +32,8 @@ def index(
     Example:
       jobqueue index /var/lib/condor/spool queue.db
     """
-    with open_source(source, log) as opened:
+    where, database = options.source_and_file(source, database, "the index")
+    with open_source(*options.given_or_local(where, log)) as opened:
         update, jobs = build_index(opened, database, options.zone(log_timezone), rebuild=rebuild, dry_run=dry_run)
     output.warn(update.warnings)
     if as_json:
@@ -44,8 +46,8 @@ def index(
 
 
 def sql(
-    database: _Database,
-    query: Annotated[str, Argument(metavar="QUERY", help="Over jobs, job_attributes, clusters, users and events.")],
+    database: Annotated[Path, _DATABASE],
+    query: Annotated[str, Argument(metavar="QUERY", help="Over jobs, job_attributes, finished_jobs, events and more.")],
     as_json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
@@ -71,4 +73,4 @@ def sql(
         output.csv_rows([columns, *rows])
     else:
         texts = ([None if cell is None else str(cell) for cell in row] for row in rows)
-        output.table(columns, texts, align="<" * len(columns))
+        output.table(columns, texts, align="<" * len(columns), fitted=sys.stdout.isatty())

@@ -1,21 +1,35 @@
-"""stats, fleet and report."""
+"""stats, usage, fleet and report."""
 
-from collections.abc import Sequence
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 from typer import Argument, Option
 
 from jobqueue.model.replay import ReplayResult
-from jobqueue.text import some_of
-from jobqueue_replay.sources.opening import open_source
+from jobqueue.model.table import JobTable
+from jobqueue.spool import host
+from jobqueue.spool.host import locate
+from jobqueue.text import printable, size_in_words, some_of
+from jobqueue_replay.finished.files import finished_in
+from jobqueue_replay.finished.query import Query
+from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration, parse_duration
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.inspecting.queue import View, read_queue
+
+if TYPE_CHECKING:
+    from jobqueue_tools.reports.usage import Spare, UsageReport
+
+_BESIDE_THE_SOURCE = 62  # columns, with a million jobs
 
 
 class Grouping(StrEnum):
@@ -24,8 +38,14 @@ class Grouping(StrEnum):
     HOLD_REASON = "hold-reason"
 
 
+class DiskGrouping(StrEnum):
+    KIND = "kind"
+    OWNER = "owner"
+    JOB = "job"
+
+
 def stats(
-    source: options.Source,
+    source: options.LocalSourceOrDump = None,
     by: Annotated[Grouping, Option(help="What to group by.")] = Grouping.OWNER,
     recent: Annotated[str, Option(metavar="DURATION", help="For hosts: the window before the last event.")] = "1h",
     salvage: options.Salvage = False,
@@ -35,14 +55,15 @@ def stats(
 ) -> None:
     """Sum up by owner, hold reason or execute host.
 
-    By host, it flags black holes: hosts that end many jobs far faster than the rest.
+    Finished jobs count, as far as the history files go. By host, it flags black holes: hosts that end many jobs far
+    faster than the rest.
 
     \b
     Example:
       jobqueue stats /var/lib/condor/spool --by host --recent 30m
     """
     window = parse_duration(recent)
-    with open_source(source, log) as opened:
+    with open_source_or_dump(*options.given_or_local(source, log)) as opened:
         if by == Grouping.HOST:
             found = _by_host(opened, window, log_timezone)
         else:
@@ -55,8 +76,38 @@ def stats(
         output.table(found.headings, found.rows, align=found.align)
 
 
+def usage(
+    spool: options.LocalSpool = None,
+    by: Annotated[DiskGrouping, Option(help="What to group by.")] = DiskGrouping.KIND,
+    as_json: options.Json = False,
+    log: options.Log = None,
+) -> None:
+    """Account for every byte in a spool, and say what can be deleted.
+
+    It deletes nothing. Exits 1 if it could not look into some folder.
+
+    \b
+    Example:
+      jobqueue usage /var/lib/condor/spool --by owner
+    """
+    from jobqueue_tools.reports.usage import Usage
+
+    found = Usage(locate(*options.given_or_local(spool, log))).report(by.value)
+    output.warn([*found.warnings, *(f"not counted: {one}" for one in found.unreadable[: output.MOST_SHOWN])])
+    if as_json:
+        output.document(asdict(found))
+    else:
+        _render_usage(found)
+    raise typer.Exit(output.NO if found.unreadable else 0)
+
+
 def fleet(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Spools, snapshots or backup repositories.")],
+    sources: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[SOURCE]...", help="Spools, snapshots or backup repositories. By default, this host's schedds."
+        ),
+    ] = None,
     downtime: options.Downtime = None,
     as_json: options.Json = False,
 ) -> None:
@@ -70,7 +121,7 @@ def fleet(
     """
     from jobqueue_tools.reports.fleet import fleet
 
-    report = fleet(sources, options.duration(downtime))
+    report = fleet(sources or host.local_sources(), options.duration(downtime))
     for member in report.sources:
         output.warn(f"{member.source}: {warning}" for warning in member.warnings)
         if member.error:
@@ -79,14 +130,16 @@ def fleet(
         output.document(report.model_dump())
     else:
         five = ("running", "idle", "held", "local", "flocked")
+        room = max(shutil.get_terminal_size().columns - _BESIDE_THE_SOURCE, 12)
+        names = output.by_their_ends([one.source for one in report.sources], room)
         rows = [
             [
-                one.source,
+                name,
                 *(getattr(one.totals, name) for name in five),
                 None if one.age_s is None else format_duration(one.age_s),
                 one.verdict,
             ]
-            for one in report.sources
+            for name, one in zip(names, report.sources, strict=True)
         ]
         rows.append(
             ["(those read)" if report.unreadable else "(all)", *(getattr(report.totals, name) for name in five), "", ""]
@@ -96,8 +149,10 @@ def fleet(
 
 
 def report(
-    source: options.Source,
-    page: Annotated[Path, Argument(metavar="OUT.html", help="The file to write.", readable=False)],
+    source: options.LocalSource = None,
+    page: Annotated[
+        Path | None, Argument(metavar="OUT.html", help="The file to write.", readable=False, show_default=False)
+    ] = None,
     downtime: options.Downtime = None,
     dry_run: options.DryRun = False,
     log: options.Log = None,
@@ -111,8 +166,34 @@ def report(
     """
     from jobqueue_tools.reports.report import write_report
 
-    write_report(source, page, log, options.zone(log_timezone), options.duration(downtime), dry_run=dry_run)
+    where, page = options.source_and_file(source, page, "the file to write")
+    where, log = options.given_or_local(where, log)
+    write_report(where, page, log, options.zone(log_timezone), options.duration(downtime), dry_run=dry_run)
     output.say(f"{'Would write' if dry_run else 'Wrote'} {page}.")
+
+
+def _render_usage(found: "UsageReport") -> None:
+    sizes = map(size_in_words, (found.total_bytes, found.disk_bytes, found.free_bytes))
+    output.say("{} holds {}, which take {} of disk. {} are free.".format(found.spool, *sizes))
+    print()
+    shown, rest = found.rows[: output.MOST_SHOWN], found.rows[output.MOST_SHOWN :]
+    rows = [(row.name, row.bytes) for row in shown]
+    rows += [(f"({len(rest):,} more)", sum(row.bytes for row in rest))] if rest else []
+    cells = ([name, size_in_words(size), f"{size / (found.total_bytes or 1):.0%}"] for name, size in rows)
+    output.table([found.by.upper(), "SIZE", "SHARE"], cells, align="<>>")
+    for row in found.outside:
+        output.say(f"Outside the spool: {size_in_words(row.bytes)} in {row.name}")
+    groups = defaultdict[tuple[bool, str], list["Spare"]](list)
+    for one in found.deletable:
+        groups[one.safe, one.reason].append(one)
+    if not any(safe for safe, _ in groups):
+        print("\nNothing is plainly safe to delete.")
+    for (safe, reason), spare in sorted(groups.items(), key=lambda group: not group[0][0]):
+        print()
+        size = size_in_words(sum(one.bytes for one in spare))
+        output.say(f"{'Safe to delete' if safe else 'Think before you delete'}, {size}: {reason}.")
+        output.lines(f"  {printable(os.path.relpath(one.path, found.spool))}" for one in spare[:5])
+        output.lines([f"  and {len(spare) - 5:,} more, which --json lists"] if spare[5:] else [])
 
 
 class _Table(NamedTuple):
@@ -123,14 +204,21 @@ class _Table(NamedTuple):
 
 
 def _by_owner(source: Source, queue: ReplayResult) -> _Table:
-    from jobqueue_tools.reports.stats import owner_stats
+    from jobqueue_tools.reports.stats import finished_by_owner, owner_stats
 
-    found = owner_stats(queue, source.list_files(queue))
+    found = owner_stats(queue, source.list_files(queue), finished_by_owner(_finished(source)))
     rows: list[list[object]] = []
     for one in found:
-        jobs = (one.jobs.total, one.jobs.running, one.jobs.idle, one.jobs.held)
-        rows.append([one.owner, *jobs, format_duration(one.run_time_s), output.size(one.sandbox_bytes)])
-    return _Table(found, ["OWNER", "JOBS", "RUNNING", "IDLE", "HELD", "RUN TIME", "SANDBOXES"], "<>>>>>>", rows)
+        jobs = (one.jobs.total, one.jobs.running, one.jobs.idle, one.jobs.held, one.finished.total, one.finished.failed)
+        run_time = format_duration(one.run_time_s + one.finished.run_time_s)
+        rows.append([one.owner, *jobs, run_time, size_in_words(one.sandbox_bytes)])
+    return _Table(
+        found, ["OWNER", "JOBS", "RUN", "IDLE", "HELD", "LEFT", "FAILED", "TIME", "SANDBOXES"], "<>>>>>>>>", rows
+    )
+
+
+def _finished(source: Source, *, epochs: bool = False) -> Iterator[JobTable]:
+    return finished_in(source, Query(forwards=True), lambda warning: output.warn([warning]), epochs=epochs)
 
 
 def _by_hold_reason(queue: ReplayResult) -> _Table:
@@ -152,10 +240,14 @@ def _by_host(source: Source, window: float, zone: str | None) -> _Table:
         ]
 
     warnings: list[str] = []
-    found = host_stats(events_of(source, options.zone(zone), None, warnings), window)
+    found = host_stats(
+        events_of(source, options.zone(zone), None, warnings),
+        chain(_finished(source, epochs=True), _finished(source)),
+        window,
+    )
     output.warn(warnings)
     rows = [
-        [one.host, *cells(one.overall), *cells(one.recent), "BLACK HOLE" if one.black_hole else ""] for one in found
+        [one.host, *cells(one.overall), *cells(one.recent)[:2], "BLACK HOLE" if one.black_hole else ""] for one in found
     ]
-    headings = ["HOST", "RUNS", "MEAN", "MIN", "MAX", "RECENT", "MEAN", "MIN", "MAX", ""]
-    return _Table(found, headings, "<>>>>>>>><", rows)
+    headings = ["HOST", "RUNS", "MEAN", "MIN", "MAX", "RECENT", "MEAN", ""]
+    return _Table(found, headings, "<>>>>>><", rows)

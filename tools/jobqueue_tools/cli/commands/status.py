@@ -9,7 +9,7 @@ from typer import Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.model.totals import Totals
 from jobqueue.text import counted
-from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
@@ -42,7 +42,7 @@ def schedds(as_json: options.Json = False) -> None:
 
 
 def status(
-    source: options.LocalSource = None,
+    source: options.LocalSourceOrDump = None,
     at: options.At = None,
     index: options.Index = None,
     salvage: options.Salvage = False,
@@ -67,7 +67,7 @@ def status(
     if (ad_type or name) and not ads:
         raise InvalidValueError("--ad-type and --name need --ads")
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
-    with open_source(*options.given_or_local(source, log)) as opened:
+    with open_source_or_dump(*options.given_or_local(source, log)) as opened:
         found = read_status(opened, view, with_domain=ads)
     fenced = fence_fields(opened.live_spool)
     output.about_reading(found.warnings, found.reached)

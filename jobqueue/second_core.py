@@ -1,0 +1,76 @@
+"""Giving work to a forked helper. It may be absent or die, so its caller can always do that work itself."""
+
+import os
+import pickle
+import signal
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@contextmanager
+def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Iterator[Result]]:
+    """As many of the results as the helper gives. Of the open files it keeps only ``descriptors``."""
+    if not _may_fork():
+        yield iter(())
+        return
+    reading, writing = os.pipe()
+    child = None
+    with suppress(OSError):
+        child = os.fork()
+    if child == 0:
+        try:
+            # A writer's lock must die with the writer, and a closed pipe must end this process.
+            _close_all_but(*descriptors, writing)
+            with open(writing, "wb") as out:
+                for result in results():
+                    pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
+                    out.flush()
+        finally:
+            os._exit(0)
+    os.close(writing)
+
+    def received() -> Iterator[Result]:
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                yield pickle.load(pipe)
+
+    try:
+        with open(reading, "rb") as pipe:
+            yield received()
+    finally:
+        if child:
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+
+
+def shared_map(
+    work: Callable[[Item], Result], items: Iterator[Item], descriptors: Collection[int], *, alone: int
+) -> Iterator[Result]:
+    """Like ``map``, for work that changes nothing. After the first few items, a helper does every other one."""
+    yield from map(work, islice(items, alone))
+    for first in islice(items, 1):
+        with helper(lambda: map(work, islice(items, 0, None, 2)), descriptors) as theirs:
+            yield work(first)
+            for number, item in enumerate(items):
+                given = [] if number % 2 else list(islice(theirs, 1))
+                yield given[0] if given else work(item)
+
+
+def _may_fork() -> bool:
+    try:
+        return len(os.sched_getaffinity(0)) > 1 and len(os.listdir("/proc/self/task")) == 1
+    except OSError:
+        return False
+
+
+def _close_all_but(*kept: int) -> None:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor not in kept:
+            with suppress(OSError):
+                os.close(descriptor)

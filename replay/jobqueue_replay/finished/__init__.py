@@ -1,0 +1,1 @@
+"""Finding a source's history files, and asking them questions."""

@@ -1,0 +1,119 @@
+"""Asking history files a question, as ``condor_history`` does."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from jobqueue.classad import syntax, values
+from jobqueue.classad.types import Value
+from jobqueue.errors import InvalidValueError
+from jobqueue.finished.records import Block, Record, Warn, blocks, readable, records_in
+from jobqueue.finished.table import HistoryTable
+from jobqueue.log.file import LogFile
+from jobqueue.memo import map_distinct
+from jobqueue.second_core import shared_map
+from jobqueue.text import to_text
+
+_ID = re.compile(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?")
+_SMALL_BLOCKS = 7  # a file's first, which are not worth a helper
+
+
+@dataclass(frozen=True)
+class Query:
+    names: Sequence[str] = ()  # any of these clusters, jobs and owners
+    constraints: Sequence[str] = ()  # and all of these
+    since: float | None = None  # when a job left the queue, or its run ended
+    until: float | None = None
+    stop_at: str | None = None  # a job, or an expression: the first such record ends the reading
+    limit: int | None = None
+    scan_limit: int | None = None
+    forwards: bool = False
+    keeps: Callable[[HistoryTable], Sequence[object]] | None = None
+
+    def require_valid(self) -> None:
+        self.conditions()
+        self.stop()
+
+    def conditions(self) -> list[Value]:
+        named = " || ".join(map(_condition_for, self.names))
+        when = "(EpochWriteDate ?: EnteredCurrentStatus ?: CompletionDate)"
+        limits = (
+            f"{when} {sign} {int(time)}" for sign, time in ((">=", self.since), ("<=", self.until)) if time is not None
+        )
+        return list(map(syntax.expression, filter(None, (named, *self.constraints, *limits))))
+
+    def clusters(self) -> set[int] | None:
+        """The only ones whose records matter, if that is known."""
+        ids = list(filter(None, map(_ID.fullmatch, self.names)))
+        is_only = ids and len(ids) == len(self.names) and self.stop_at is None and self.scan_limit is None
+        return {int(job[1]) for job in ids} if is_only else None
+
+    def stop(self) -> Value | None:
+        if self.stop_at is None:
+            return None
+        if self.forwards:
+            raise InvalidValueError("reading stops at a job or a completion date only when it goes backwards")
+        return syntax.expression(_condition_for(self.stop_at) if _ID.fullmatch(self.stop_at) else self.stop_at)
+
+
+class _Findings(NamedTuple):
+    records: list[Record]
+    places: list[int]  # of those, among all of the block's records
+    scanned: int
+    has_stopped: bool
+    warnings: list[str]
+
+
+def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool = False) -> Iterator[HistoryTable]:
+    """A table at a time, none of them empty. ``files`` are oldest first."""
+    to_show, to_scan = (inf if limit is None else limit for limit in (query.limit, query.scan_limit))
+    in_order = files if query.forwards else files[::-1]
+    parts = (block for file in in_order for block in blocks(file, forwards=query.forwards))
+    search = _searcher(query, with_secrets=with_secrets)
+    for found in (
+        shared_map(search, parts, [file.descriptor for file in files], alone=_SMALL_BLOCKS)
+        if to_show and to_scan
+        else ()
+    ):
+        shown = found.records[: int(min(to_show, bisect_left(found.places, to_scan)))]
+        to_show, to_scan = to_show - len(shown), to_scan - found.scanned
+        for warning in found.warnings:
+            warn(warning)
+        if shown:
+            yield (table := HistoryTable(shown, with_secrets=with_secrets))
+            for warning in table.warnings():
+                warn(warning)
+        if found.has_stopped or to_show <= 0 or to_scan <= 0:
+            return
+
+
+def _searcher(query: Query, *, with_secrets: bool) -> Callable[[Block], _Findings]:
+    conditions, stop, clusters = query.conditions(), query.stop(), query.clusters()
+    named = clusters and re.compile(rb"ClusterId ?= ?(?:%s) " % b"|".join(b"%d" % number for number in clusters))
+
+    def search(block: Block) -> _Findings:
+        warnings = list[str]()
+        found = [] if named and not named.search(block.data) else records_in(block, warnings.append)
+        found = found if query.forwards else found[::-1]
+        table, has_stopped = HistoryTable(found, with_secrets=with_secrets), False
+        if stop and True in (stops := map_distinct(values.is_true, table.evaluate(stop)[0])):
+            table, has_stopped = table.first(stops.index(True)), True
+        for condition in conditions:
+            table = table.where(condition)
+        table = table.kept(query.keeps(table)) if query.keeps else table
+        places = {record.end: place for place, record in enumerate(found)}
+        kept = readable(table.records, block.file, warnings.append)
+        return _Findings(
+            kept, [places[record.end] for record in kept], len(found), has_stopped, warnings + table.warnings()
+        )
+
+    return search
+
+
+def _condition_for(name: str) -> str:
+    if not (job := _ID.fullmatch(name)):
+        return f"{'User' if '@' in name else 'Owner'} == {to_text(values.encode(name))}"
+    return f"ClusterId == {int(job[1])}" + ("" if job[2] is None else f" && ProcId == {int(job[2])}")

@@ -1,0 +1,144 @@
+"""history."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Annotated, TypeVar
+
+from typer import Argument, Option
+
+from jobqueue.errors import InvalidValueError
+from jobqueue.model.table import JobTable
+from jobqueue.text import to_text
+from jobqueue_replay.finished.files import history_files
+from jobqueue_replay.finished.query import Query, answer
+from jobqueue_replay.times import parse_moment
+from jobqueue_tools.cli import condor_flags, options, output, schedd_options
+from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.listing import formats, printf, tables
+from jobqueue_tools.listing.custom_table import custom_table
+from jobqueue_tools.listing.print_format import PrintFormat
+from jobqueue_tools.listing.selection import are_on
+
+_CONDOR_HISTORY = condor_flags.Dialect(
+    "condor_history",
+    flags="l|ong c|onstraint js|on jsonl xml at|tributes h|elp lim|it m|atch scan|limit forw|ards b|ackwards "
+    "com|pletedsince since e|pochs f|ile form|at pr|int-format w|ide",
+    lacking="n|ame p|ool local user|log startd search dir|ectory type extract stream|-results transfer-history aaf "
+    "deb|ug v|ersion",
+    other_names={"match": "--limit", "since": "--stop-at"},
+    with_value="--constraint --attributes --limit --scanlimit --completedsince --stop-at --file --print-format "
+    "--schedd --knob".split(),
+)
+_CSV_COLUMNS = ["Owner", "JobStatus", "QDate", "CompletionDate", "ExitCode", "LastRemoteHost", "Cmd"]
+_HOSTS = ("LastRemoteHost", "RemoteHost", "AllRemoteHosts")
+
+Row = TypeVar("Row")
+
+
+class Command(schedd_options.Command):
+    def respelled(self, args: list[str]) -> list[str]:
+        return list(_CONDOR_HISTORY.with_two_dashes(args))
+
+
+def history(
+    source: Annotated[
+        str | None,
+        Argument(
+            metavar="[SOURCE]",
+            help="A spool, a history file (plain, .gz or .zst), a snapshot or a backup repository. By default, the "
+            "local HTCondor's.",
+            show_default=False,
+        ),
+    ] = None,
+    names: options.Selection = None,
+    constraint: condor_flags.Constraints = None,
+    host: Annotated[str | None, Option(metavar="NAME", help="Only jobs that last ran on this execute node.")] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    completedsince: Annotated[
+        str | None, Option(metavar="TIME", help="Stop at the first job that completed by then.")
+    ] = None,
+    stop_at: Annotated[
+        str | None, Option(metavar="JOB | EXPR", help="Stop at the first such job; condor_history's -since.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=0, metavar="N", help="At most this many jobs; also -match.")] = None,
+    scanlimit: Annotated[int | None, Option(min=0, metavar="N", help="Read at most this many records.")] = None,
+    forwards: Annotated[bool, Option("--forwards/--backwards", help="Oldest first, or newest.")] = False,
+    epochs: Annotated[bool, Option("--epochs", help="A record for each run, from JOB_EPOCH_HISTORY.")] = False,
+    af: condor_flags.Autoformat = None,
+    af_modifiers: condor_flags.Modifiers = None,
+    forms: condor_flags.Format = None,
+    formatted: condor_flags.Formatted = None,
+    print_format: condor_flags.PrintFormatFile = None,
+    long: condor_flags.Long = False,
+    as_json: condor_flags.Json = False,
+    jsonl: condor_flags.JsonLines = False,
+    xml: condor_flags.Xml = False,
+    csv: condor_flags.Csv = False,
+    attributes: condor_flags.Attributes = None,
+    file: Annotated[str | None, Option(metavar="SOURCE", help="The source, as condor_history names it.")] = None,
+    wide: condor_flags.Wide = False,
+    log: options.Log = None,
+) -> None:
+    """List the jobs that have left the queue, as condor_history does.
+
+    condor_history's flags can be written with one dash or two, but for -since.
+
+    \b
+    Example:
+      jobqueue history /var/lib/condor/spool --host node17 --since 1d -af:j Owner ExitCode
+    """
+    whole = as_json or jsonl or xml
+    at_most_one(json=as_json, jsonl=jsonl, xml=xml, csv=csv, long=long and not whole, format=forms)
+    at_most_one(af=af_modifiers, format=forms, print_format=print_format)
+    at_most_one(completedsince=completedsince, stop_at=stop_at)
+    typed, modifiers = condor_flags.checked_autoformat(af, af_modifiers)
+    pairs, custom = condor_flags.checked_formats(forms, formatted), condor_flags.checked_print_format(print_format)
+    only = (attributes or "").replace(",", " ").split()
+    if file and not isinstance(source, str | None):
+        raise InvalidValueError("--file cannot go with --schedd or --knob; name the source without it")
+    where, names = (
+        (file, [*filter(None, [source]), *(names or ())]) if file else options.source_and_names(source, names)
+    )
+    query = Query(
+        names,
+        [*(constraint or ()), *map(to_text, custom.constraints if custom else ())],
+        since=options.moment(since),
+        until=options.moment(until),
+        stop_at=stop_at if completedsince is None else f"CompletionDate <= {int(parse_moment(completedsince))}",
+        limit=limit,
+        scan_limit=scanlimit,
+        forwards=forwards,
+        keeps=None if host is None else lambda table: are_on(table, host, *_HOSTS),
+    )
+    query.require_valid()
+    with history_files(*options.given_or_local(where, log), epochs=epochs) as files:
+        found = answer(files, query, lambda warning: output.warn([warning]))
+        if whole or long:
+            output.lines(formats.whole_form(as_json, jsonl, xml)(found, only or typed, False))
+        elif csv:
+            output.csv_rows(_joined(formats.csv_rows(table, typed or only or _CSV_COLUMNS) for table in found))
+        elif pairs:
+            output.texts(chain.from_iterable(printf.formatted(table, pairs) for table in found))
+        elif custom:
+            output.texts(_by_print_format(found, custom))
+        elif typed or modifiers:
+            output.lines(formats.autoformat(found, typed, modifiers, is_measured=False))
+        else:
+            rows = chain([tables.HISTORY_HEADING], chain.from_iterable(map(tables.history_rows, found)))
+            output.cut_to_terminal(rows, wide=wide)
+
+
+def _joined(parts: Iterable[Iterable[Row]]) -> Iterator[Row]:
+    """With the headings of only the first."""
+    for number, rows in enumerate(parts):
+        yield from islice(rows, 1 if number else 0, None)
+
+
+def _by_print_format(found: Iterable[JobTable], form: PrintFormat) -> Iterator[str]:
+    """Records are streamed, so they cannot be sorted."""
+    for number, table in enumerate(found):
+        part = replace(form, order=[], has_headings=form.has_headings and not number)
+        yield from custom_table(table, part, tables.Occasion(time.time()))

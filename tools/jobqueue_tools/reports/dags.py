@@ -1,0 +1,37 @@
+"""How far each DAG has come, as its manager last told the schedd."""
+
+from dataclasses import dataclass
+
+from jobqueue.model import codes, kinds
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+
+
+@dataclass
+class DagProgress:
+    job: str
+    owner: str
+    name: str
+    status: str
+    total: int
+    done: int
+    queued: int
+    failed: int
+
+
+def dag_progress(state: State) -> list[DagProgress]:
+    """Those with failed nodes come first, and then the largest."""
+    table = JobTable(state)
+    local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]).sorted()
+    found = [
+        DagProgress(
+            job.key.decode(),
+            job.string("Owner") or "",
+            ", ".join(path.rpartition("/")[2] for path in kinds.dag_files(job)),
+            codes.status_name(job.status),
+            *(max(job.integer(f"DAG_Nodes{name}") or 0, 0) for name in ("Total", "Done", "Queued", "Failed")),
+        )
+        for job in local
+        if kinds.is_dagman(codes.SCHEDULER, job.string("Cmd"))
+    ]
+    return sorted(found, key=lambda dag: (not dag.failed, -dag.total))
