@@ -15,6 +15,7 @@ VIEWS = [
     ["2", "-limit", "2", "-af:lrng", "Args", "JobStatus"],
     ["-const", "ExitCode == 1", "-af", "ProcId"],
     ["-since", "1.1", "-af:j", "Owner"],
+    ["-limit", "0", "-af:j", "Owner"],
     ["-scanlimit", "3", "-af:j", "Owner"],
     ["-long", "-attributes", "Owner,Cmd"],
     ["-epochs", "-af:j", "NumShadowStarts"],

@@ -30,7 +30,9 @@ SELECT
 WHERE JobUniverse != 7
 SUMMARY STANDARD
 """
-FORMATS = "%d. ClusterId %-3d ProcId %22s| RemoteHost %s| JobPrio %.1f| RequestCpus %V| Owner %5d Nope %r\\n Rank"
+FORMATS = (
+    "%d. ClusterId %-3d ProcId %22s| RemoteHost %s| JobPrio %.1f| RequestCpus %V| Owner %5d Nope %s| Void %r\\n Rank"
+)
 VIEWS = [
     *(
         view.split()
@@ -71,7 +73,11 @@ def test_each_view_is_condor_qs(new_pool, version, monkeypatch):
         pool.output("condor_submit_dag", "outer.dag")
         site.let_end("first")
         site.wait_until_running("inner")
-        pool.submit(description("some", f'{waits}\n+Odd = "größer <&>"\n+Nested = [a = {{1, 2.5}}; b = c + 1]', 3))
+        pool.submit(
+            description(
+                "some", f'{waits}\n+Odd = "größer <&>"\n+Void = undefined\n+Nested = [a = {{1, 2.5}}; b = c + 1]', 3
+            )
+        )
         for extra in ("hold = true", waits):
             pool.submit(description("named", f"{extra}\nbatch_name = survey", 2))
         pool.submit(description("made", f"{waits}\nmax_materialize = 2", 5))

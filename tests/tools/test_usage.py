@@ -45,7 +45,7 @@ def test_only_what_a_completed_job_has_left_is_safe_to_delete(spool):
     assert len(document("usage", spool)["deletable"]) == 4  # with the old generation
 
 
-@pytest.mark.parametrize("doubt", ["damage", "no log", "an older log", "a live schedd"])
+@pytest.mark.parametrize("doubt", ["damage", "no log", "an older log", "a live schedd", "another job's input"])
 def test_nothing_is_safe_in_doubt(spool, doubt):
     if doubt == "damage":
         append(spool, b'105 \n103 4.0 A "torn' + transaction("103 4.0 B 1"))
@@ -53,6 +53,8 @@ def test_nothing_is_safe_in_doubt(spool, doubt):
         (spool / "job_queue.log").unlink()
     elif doubt == "an older log":
         (spool / "job_queue.log.9").write_bytes((spool / "job_queue.log").read_bytes().replace(b"107 2", b"107 9"))
+    elif doubt == "another job's input":
+        run("edit", spool, "4", "--set", f'TransferInput="a,{sandbox(spool, 1)}/input"')
     else:
         (spool / ".schedd_address").touch()
     assert safe(spool) == []

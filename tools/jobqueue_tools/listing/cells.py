@@ -14,7 +14,7 @@ from jobqueue.text import printable
 
 Cells = Sequence[str | None]
 
-LETTERS: dict[int | None, str] = dict(enumerate("IRXCH>SFBP", 1))
+_LETTERS: dict[int | None, str] = dict(enumerate("IRXCH>SFBP", 1))
 _GRID_STATUSES = dict(
     enumerate("IDLE RUNNING REMOVED COMPLETED HELD XFER_OUT SUSPENDED FAILED BLOCKED PREPARING".split(), 1)
 )
@@ -64,10 +64,10 @@ def status_letters(table: JobTable, now: float) -> Cells:
         status, input_moves, output_moves, is_queued, not_before = row
         if status is None:
             return None
-        letters, waits = LETTERS.get(status, "?") + " ", "q" if is_queued else " "
-        if status == codes.TRANSFERRING or (status == codes.RUNNING and output_moves):
+        letters, waits = _LETTERS.get(status, "?") + " ", "q" if is_queued else " "
+        if status == codes.TRANSFERRING or output_moves:
             letters = waits + ">"
-        elif status == codes.RUNNING and input_moves:
+        elif input_moves:
             letters = "<" + waits
         return letters[0] + "c" if (not_before or 0) > now else letters
 

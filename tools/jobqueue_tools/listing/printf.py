@@ -41,14 +41,15 @@ class Printf(NamedTuple):
         return self.letter not in "svVrR"
 
     def read(self, table: JobTable, expression: Value) -> Sequence[Value]:
-        """The values that it is given. %s takes an attribute that is no string as that is written."""
+        """The values that it is given. %s takes an attribute that is no string as that is written,
+        also ``undefined``."""
         if self.letter in ("r", "R"):
             return formats.as_written(table, expression)
         evaluated = table.evaluate(expression)[0]
         if self.letter != "s" or not formats.is_a_name(expression):
             return evaluated
         return [
-            value if value[:1] == b'"' or raw == values.UNDEFINED else syntax.quote(values.tidy(raw))
+            value if value[:1] == b'"' or raw is values.UNDEFINED else syntax.quote(values.tidy(raw))
             for value, raw in zip(evaluated, formats.as_written(table, expression), strict=True)
         ]
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from jobqueue.classad import syntax, values
@@ -122,16 +123,15 @@ HISTORY_HEADING = " ID          OWNER            SUBMITTED   RUN_TIME   ST   COM
 
 def history_rows(table: JobTable) -> Iterator[str]:
     """As HTCondor 25 lays them out."""
-    submitted, statuses, completed, *run_times = table.integers(
-        "QDate", "JobStatus", "CompletionDate", "RemoteWallClockTime", "RemoteUserCpu"
-    )
+    submitted, completed, *run_times = table.integers("QDate", "CompletionDate", "RemoteWallClockTime", "RemoteUserCpu")
+    statuses = cells.status_letters(table, inf)
     owners, commands = cells.texts(table, "Owner"), cells.descriptions(table)
     rows = zip(table.keys, owners, submitted, statuses, completed, commands, *run_times, strict=True)
     for key, owner, began, status, ended, command, wall, cpu in rows:
         run = cells.duration((cpu or 0) if wall is None else wall)
         yield (
             f"{key.decode():12} {owner[:14]:14} {cells.date(began) or '':>11} {run} "
-            f"{cells.LETTERS.get(status, '?'):2} {cells.date(ended or None) or '':>11} {command or ''}"
+            f"{status or '?':2} {cells.date(ended or None) or '':>11} {command or ''}"
         )
 
 

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from jobqueue.log.keys import Key
 from jobqueue.log.scanner import require_log
 from jobqueue.model import codes
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.layout import Spool
@@ -128,6 +130,22 @@ class Usage:
             return _Queue(state, "`jobqueue check` finds errors")
         return _Queue(state, "this may not be the log that counts" if is_old or self._spool.notices else None)
 
+    @cached_property
+    def _named_by(self) -> dict[Key, Key]:
+        """The owners of the sandboxes and executables that any job in the queue names, each with such a job."""
+        state = self._queue.state
+        named = set(state.keys_mentioning(layout.SANDBOX_SUFFIX.encode()))
+        table = JobTable(state)
+        jobs = table.kept(
+            key in named or cluster in named for key, cluster in zip(table.keys, table.clusters, strict=True)
+        )
+        return {
+            owner: job.key
+            for job in jobs
+            for _, value in job.attributes().values()
+            for owner in layout.owners_named_in(value)
+        }
+
     def _kind_of(self, path: str) -> str:
         if key := layout.owner_of(path):
             return "sandboxes" if key in self._queue.state else "orphans"
@@ -183,6 +201,8 @@ class Usage:
         gone = self._gone.get(item.key) if item.key else None
         if self._queue.doubt:
             return False, f"its job is not in the queue, but {self._queue.doubt}"
+        if item.key and (user := self._named_by.get(item.key)):
+            return False, f"its job has left, but job {user.decode()} names a path in it"
         if item.size.changed > time.time() - _SETTLED_SECONDS and may_be_running(self._spool):
             return False, "it has just changed, so its job may be arriving or leaving"
         if not gone:

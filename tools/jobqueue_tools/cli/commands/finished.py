@@ -63,7 +63,7 @@ def history(
     stop_at: Annotated[
         str | None, Option(metavar="JOB | EXPR", help="Stop at the first such job; condor_history's -since.")
     ] = None,
-    limit: Annotated[int | None, Option(min=0, metavar="N", help="At most this many jobs; also -match.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="At most this many jobs, or all for 0; also -match.")] = None,
     scanlimit: Annotated[int | None, Option(min=0, metavar="N", help="Read at most this many records.")] = None,
     forwards: Annotated[bool, Option("--forwards/--backwards", help="Oldest first, or newest.")] = False,
     epochs: Annotated[bool, Option("--epochs", help="A record for each run, from JOB_EPOCH_HISTORY.")] = False,
@@ -108,7 +108,7 @@ def history(
         since=options.moment(since),
         until=options.moment(until),
         stop_at=stop_at if completedsince is None else f"CompletionDate <= {int(parse_moment(completedsince))}",
-        limit=limit,
+        limit=limit if limit and limit > 0 else None,
         scan_limit=scanlimit,
         forwards=forwards,
         keeps=None if host is None else lambda table: are_on(table, host, *_HOSTS),
