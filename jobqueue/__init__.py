@@ -8,6 +8,7 @@ from jobqueue.errors import (
     InvalidTransitionError,
     InvalidValueError,
     JobQueueError,
+    LeaseLostError,
     NoSuchJobError,
     RefusedError,
     UnreadableError,
@@ -15,16 +16,20 @@ from jobqueue.errors import (
 )
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
+from jobqueue.model.codes import Status
 from jobqueue.model.job import Job
 from jobqueue.model.totals import Totals
 from jobqueue.queue import Queue, read
+from jobqueue.second_core import allow_forking
 from jobqueue.spool.settings import Configured
+from jobqueue.store.claim import Claim
 from jobqueue.store.store import Store
 from jobqueue.store.transaction import Transaction
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Claim",
     "Configured",
     "DamagedLogError",
     "Expr",
@@ -35,14 +40,17 @@ __all__ = [
     "Job",
     "JobId",
     "JobQueueError",
+    "LeaseLostError",
     "NoSuchJobError",
     "Position",
     "Queue",
     "RefusedError",
+    "Status",
     "Store",
     "Totals",
     "Transaction",
     "UnreadableError",
     "WriteError",
+    "allow_forking",
     "read",
 ]

@@ -9,6 +9,10 @@ class JobQueueError(Exception):
         if code:
             self.code = code
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without ``__init__``, whose arguments need not be the message."""
+        return _remade, (type(self), self.args), self.__dict__
+
 
 class UnreadableError(JobQueueError):
     """The input is missing, forbidden, of another kind, or past a limit."""
@@ -52,6 +56,12 @@ class InvalidTransitionError(JobQueueError):
     code = "invalid-transition"
 
 
+class LeaseLostError(InvalidTransitionError):
+    """The job is no longer this claim's. Nothing was changed."""
+
+    code = "lease-lost"
+
+
 class RefusedError(JobQueueError):
     """Going on would risk jobs. Nothing was changed."""
 
@@ -68,3 +78,7 @@ class WriteError(JobQueueError):
     """A write failed, or the log changed under its writer."""
 
     code = "write-failed"
+
+
+def _remade(kind: type[JobQueueError], args: tuple[object, ...]) -> JobQueueError:
+    return kind.__new__(kind, *args)

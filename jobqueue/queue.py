@@ -1,9 +1,8 @@
 """Reading a queue from Python."""
 
-import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 
-from jobqueue.classad import syntax
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId, Key
@@ -14,6 +13,7 @@ from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals, totals_of
+from jobqueue.query import Query
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
 
@@ -32,14 +32,19 @@ class Readable(ABC):
     def job(self, job: JobId | str) -> Job:
         return Job(self._job_ad(job))
 
-    def jobs(self, constraint: str | None = None) -> list[Job]:
-        """The jobs for which a ClassAd expression is true, or all, in order of their ids."""
-        table = JobTable(self._whole_state())
-        if constraint is not None:
-            table = table.where(syntax.expression(constraint))
-            for warning in table.warnings():
-                warnings.warn(warning, stacklevel=2)
-        return [Job(ad) for ad in table.sorted()]
+    def jobs(
+        self,
+        constraint: str | None = None,
+        *,
+        params: Mapping[str, object] | None = None,
+        order_by: str | Sequence[str] = (),
+        limit: int | None = None,
+    ) -> list[Job]:
+        """The jobs for which a ClassAd expression is true, or all, in order of their ids unless ``order_by`` says."""
+        return list(map(Job, self._answer(Query.of(constraint, params, order_by, limit))))
+
+    def _answer(self, query: Query) -> JobTable:
+        return query.in_order(query.matching(JobTable(self._whole_state())))
 
     def totals(self) -> Totals:
         return totals_of(self._whole_state())

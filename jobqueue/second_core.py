@@ -11,6 +11,14 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_is_allowed = False
+
+
+def allow_forking(allowed: bool = True) -> None:
+    """Let long reads fork a helper, while this process has one thread. They then take about two thirds as long."""
+    global _is_allowed
+    _is_allowed = allowed
+
 
 @contextmanager
 def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Iterator[Result]]:
@@ -64,7 +72,7 @@ def shared_map(
 
 def _may_fork() -> bool:
     try:
-        return len(os.sched_getaffinity(0)) > 1 and len(os.listdir("/proc/self/task")) == 1
+        return _is_allowed and len(os.sched_getaffinity(0)) > 1 and len(os.listdir("/proc/self/task")) == 1
     except OSError:
         return False
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ ERROR = Value(b"error")
 
 _NAME = re.compile(r"(?!(?i:true|false|undefined|error|is|isnt|parent)\Z)[A-Za-z_][A-Za-z0-9_]*")
 _KEYWORDS = {b"true": True, b"false": False, UNDEFINED: None}
+_NOT_FINITE = {b'real("INF")': math.inf, b'real("-INF")': -math.inf, b'real("NaN")': math.nan}
 _PLAIN_STRINGS = re.compile(rb'(?:"[^"\n]*+(?<!\\)"(?:\n|\Z))++')
 _INTEGER = re.compile(syntax.INTEGER)
 _REAL = re.compile(syntax.REAL)
@@ -36,6 +38,8 @@ def decode(value: Value) -> Any:
     if _INTEGER.fullmatch(value):
         return int(value)
     if not syntax.is_literal(value):
+        if value in _NOT_FINITE:
+            return _NOT_FINITE[value]
         if syntax.is_too_large(value):
             return Expr(to_text(value))
         parsed = syntax.classad([("x", value)])["x"]
@@ -74,7 +78,7 @@ def as_text(value: Value) -> str:
 
 
 def is_true(value: Value) -> bool:
-    decoded = decode(value)
+    decoded = _KEYWORDS[value] if value in _KEYWORDS else decode(value)
     return isinstance(decoded, int | float) and bool(decoded)
 
 
@@ -92,10 +96,19 @@ def checked_name(name: str) -> Name:
     return name
 
 
+def require_distinct_names(names: Collection[Any]) -> None:
+    if len({str(name).lower() for name in names}) < len(names):
+        lower = Counter(str(name).lower() for name in names)
+        twins = [str(name) for name in names if lower[str(name).lower()] > 1]
+        raise InvalidValueError(f"names ignore letter case, so {' and '.join(twins)} would be one attribute")
+
+
 def encode(value: object) -> Value:
     """A Python value as the log holds it. Refuses what a schedd would not read back the same."""
     if type(value) is int and -(2**63) <= value < 2**63:
         return Value(b"%d" % value)
+    if type(value) is bool:
+        return Value(b"true" if value else b"false")
     try:
         encoded = _encode(value, nested=False)
     except (UnicodeEncodeError, RecursionError) as error:
@@ -133,6 +146,7 @@ def _encode(value: object, *, nested: bool) -> bytes:
         case list() | tuple():
             return b"{ " + b",".join(_encode(item, nested=True) for item in value) + b" }"
         case Mapping():
+            require_distinct_names(value)
             pairs = (checked_name(name).encode() + b" = " + _encode(item, nested=True) for name, item in value.items())
             return b"[ " + b"; ".join(pairs) + b" ]"
     raise InvalidValueError(f"a {type(value).__name__} cannot be a ClassAd value")
@@ -158,4 +172,4 @@ def _from_parsed(parsed: Any) -> Any:
         return [_from_parsed(item) for item in parsed]
     if isinstance(parsed, Mapping):
         return {name: _from_parsed(parsed[name]) for name in parsed}
-    return Expr(to_text(syntax.unparsed(parsed)))
+    return _NOT_FINITE.get(written := syntax.unparsed(parsed), Expr(to_text(written)))

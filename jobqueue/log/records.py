@@ -175,6 +175,11 @@ def deletion(key: Key, name: Name) -> Records:
 
 def changes(key: Key, values: Mapping[Name, Value | None]) -> Records:
     """Records that set each name, or delete it where the value is None."""
-    return joined(
-        [deletion(key, name) if value is None else setting(key, name, value) for name, value in values.items()]
-    )
+    lines = [
+        b"104 %s %s\n" % (key, _spelled(name)) if value is None else b"103 %s %s %s\n" % (key, _spelled(name), value)
+        for name, value in values.items()
+    ]
+    return Records(b"".join(lines))
+
+
+_spelled = lru_cache(maxsize=1024)(to_bytes)

@@ -1,5 +1,7 @@
 """One ad as it is at one moment. A job's lies over its cluster's."""
 
+from collections.abc import Collection
+
 from jobqueue.classad import evaluation, syntax, values
 from jobqueue.classad.types import Attributes, Name, Value
 from jobqueue.log import records
@@ -11,29 +13,37 @@ from jobqueue.model import packed
 class Ad:
     """Get one from a state. It does not change when the state does."""
 
-    __slots__ = ("_own", "_shared", "key")
+    __slots__ = ("_lowered_own", "_lowered_shared", "_own", "_shared", "key")
 
     def __init__(self, key: Key, own: bytes, shared: bytes = b"") -> None:
         self.key, self._own, self._shared = key, own, shared
+        self._lowered_own = self._lowered_shared = b""  # made when they are first needed
 
     def over(self, cluster: "Ad | None") -> "Ad":
         return Ad(self.key, self._own, cluster._own if cluster else b"")
 
     def raw(self, name: Name) -> Value | None:
         """An attribute as it is written."""
-        return packed.lookup(self._own, name) or packed.lookup(self._shared, name)
+        if not self._lowered_own:
+            self._lowered_own = self._own.lower()
+        return packed.lookup(self._own, self._lowered_own, name) or self.inherited(name)
 
     def inherited(self, name: Name) -> Value | None:
         """The cluster's value, whether or not the job's own hides it."""
-        return packed.lookup(self._shared, name)
+        if not self._lowered_shared:
+            self._lowered_shared = self._shared.lower()
+        return packed.lookup(self._shared, self._lowered_shared, name)
 
     def value(self, name: Name) -> Value:
         """An attribute, evaluated."""
-        raw = self.raw(name) or values.UNDEFINED
+        if (raw := self.raw(name)) is None:
+            return values.UNDEFINED
         return raw if syntax.is_literal(raw) else self.evaluated(syntax.reference(name))
 
     def integer(self, name: Name) -> int | None:
-        return values.as_int(self.value(name))
+        if (raw := self.raw(name)) is None:
+            return None
+        return int(raw) if raw.isdigit() and len(raw) < 19 else values.as_int(self.value(name))
 
     def string(self, name: Name) -> str | None:
         return values.as_str(self.value(name))
@@ -51,9 +61,21 @@ class Ad:
             own, shared = packed.without_secrets(own), packed.without_secrets(shared)
         return packed.attributes(shared) | packed.attributes(own)
 
+    def long_form(self) -> bytes:
+        """A line for each attribute but the secrets, as in a history file."""
+        return b"".join((packed.long_lines(self._shared) | packed.long_lines(self._own)).values())
+
     def own_values(self, names: tuple[Name, ...]) -> list[tuple[Name, Value]]:
         """Those of some attributes that the ad itself has. For many names it is quicker than asking for each."""
         return list(packed.picked(self._own, names).values())
+
+    def names_among(self, names: tuple[Name, ...]) -> tuple[Collection[Name], Collection[Name]]:
+        """Which of them the ad has itself, and which its cluster has, in lower case."""
+        return packed.picked(self._own, names), packed.picked(self._shared, names)
+
+    def picked(self, names: tuple[Name, ...]) -> Attributes:
+        """Those that it has of some attributes, in one pass."""
+        return packed.picked(self._shared, names) | packed.picked(self._own, names)
 
     def evaluated(self, expression: Value) -> Value:
         names = evaluation.names_read(expression, lambda name: filter(None, [self.raw(name)]))

@@ -1,5 +1,23 @@
 """HTCondor's numbers for job statuses and universes."""
 
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """The values of JobStatus."""
+
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+    TRANSFERRING_OUTPUT = 6
+    SUSPENDED = 7
+    FAILED = 8
+    BLOCKED = 9
+    PREPARING = 10
+
+
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 STATUSES = range(1, 11)
 WITH_PROCESS = (RUNNING, TRANSFERRING, SUSPENDED)
@@ -29,7 +47,7 @@ UNIVERSE_NAMES: dict[int | None, str] = {
     VM: "vm",
 }
 
-HOLD_BY_USER, HOLD_AT_SUBMIT, HOLD_SPOOLING = 1, 15, 16
+HOLD_BY_USER, HOLD_BY_POLICY, HOLD_AT_SUBMIT, HOLD_SPOOLING = 1, 3, 15, 16
 # By HoldReasonCode, as NumHoldsByReason spells them.
 _HOLD_NAMES = """Unspecified UserRequest GlobusGramError JobPolicy CorruptedCredential JobPolicyUndefined
 FailedToCreateProcess UnableToOpenOutput UnableToOpenInput UnableToOpenOutputStream

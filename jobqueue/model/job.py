@@ -6,7 +6,9 @@ from typing import Any
 from jobqueue.classad import syntax, values
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
+from jobqueue.model import payload
 from jobqueue.model.ad import Ad
+from jobqueue.model.codes import STATUSES, Status
 
 
 class Job(Mapping[str, Any]):
@@ -18,6 +20,19 @@ class Job(Mapping[str, Any]):
     @property
     def id(self) -> JobId:
         return JobId(*keys.numbers(self._ad.key))
+
+    @property
+    def status(self) -> Status | None:
+        """None if its JobStatus is none of HTCondor's."""
+        return Status(number) if (number := self._ad.status) is not None and number in STATUSES else None
+
+    @property
+    def payload(self) -> Any:
+        return payload.unpacked(self._ad.string(payload.PAYLOAD))
+
+    @property
+    def result(self) -> Any:
+        return payload.unpacked(self._ad.string(payload.RESULT))
 
     def evaluate(self, expression: str) -> Any:
         return values.decode(self._ad.evaluated(syntax.expression(expression)))

@@ -4,6 +4,7 @@ Whatever changes a job's status does it through a function here. Each gives the 
 raises ``InvalidTransitionError``.
 """
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -16,6 +17,9 @@ from jobqueue.model.ad import Ad
 
 Changes = dict[Name, Value | None]
 
+# Of a claim through the store: which it is, and the exact end of its lease. HTCondor has no attributes for these.
+CLAIM, LEASE_END = "JobQueueClaim", "JobQueueLeaseEnd"
+LEAVING = "JobQueueLeaving"  # it has completed, and is in the log only until ``history`` has it
 # What ties a job to the slot that it runs on.
 CLAIM_ATTRIBUTES = (
     "ClaimId",
@@ -34,6 +38,8 @@ CLAIM_ATTRIBUTES = (
     "TransferringInput",
     "TransferringOutput",
     "TransferQueued",
+    CLAIM,
+    LEASE_END,
 )
 # A schedd does not start a job before this time. It sets it itself, to let a job cool down.
 NOT_BEFORE = "JobCoolDownExpiration"
@@ -135,6 +141,40 @@ def start(job: Ad, now: int, host: str | None) -> Changes:
     return changes
 
 
+def claim(job: Ad, now: float, worker: str, lease: float, secret: str) -> Changes:
+    changes = start(job, int(now), worker)
+    token = f"{values.as_int(changes['JobRunCount'])}#{secret}"
+    return changes | {CLAIM: encode(token)} | renew(now, lease)
+
+
+def renew(now: float, lease: float) -> Changes:
+    return {
+        "JobLeaseDuration": encode(math.ceil(lease)),
+        "LastJobLeaseRenewal": encode(int(now)),
+        LEASE_END: encode(now + lease),
+    }
+
+
+def claim_on(job: Ad) -> Value | None:
+    """The claim that holds a job, whether or not its lease has ended. Once a schedd has run the job, it is void."""
+    token = job.raw(CLAIM)
+    return token if token and job.status == codes.RUNNING and is_of_run(token, job.value("JobRunCount")) else None
+
+
+def is_of_run(token: Value, run_count: Value) -> bool:
+    return token.startswith(b'"%s#' % run_count)
+
+
+def retry(job: Ad, now: float, run_end: int, after: float, reason: str, max_retries: int) -> Changes:
+    """``max_retries`` is for a job that has no JobMaxRetries."""
+    tries, own = job.integer("NumJobStarts") or 0, job.integer("JobMaxRetries")
+    if tries > (max_retries if own is None else own):
+        _require(Step.EVICT, job)
+        return hold(job, int(now), run_end, f"given up after {tries} tries: {reason}", codes.HOLD_BY_POLICY, 0)
+    changes = evict(job, int(now), run_end) | {"VacateReason": _reason(reason)}
+    return changes | ({NOT_BEFORE: encode(now + after)} if after > 0 else {})
+
+
 def evict(job: Ad, now: int, run_end: int) -> Changes:
     """Here and below, ``run_end`` is the time up to which a present run counts as run time."""
     _require(Step.EVICT, job)
@@ -151,7 +191,7 @@ def hold(job: Ad, now: int, run_end: int, reason: str, code: int, subcode: int) 
 def release(job: Ad, now: int, reason: str) -> Changes:
     _require(Step.RELEASE, job)
     status = job.integer("JobStatusOnRelease") or codes.IDLE
-    return _end_hold(job) | _status(job, status, now) | {"ReleaseReason": encode(reason)}
+    return _end_hold(job) | _status(job, status, now) | {"ReleaseReason": _reason(reason)}
 
 
 def remove(job: Ad, now: int, run_end: int, reason: str) -> Changes:
@@ -161,7 +201,7 @@ def remove(job: Ad, now: int, run_end: int, reason: str) -> Changes:
         **_drop_claim(job),
         **_end_hold(job),
         **_status(job, codes.REMOVED, now),
-        "RemoveReason": encode(reason),
+        "RemoveReason": _reason(reason),
     }
 
 
@@ -213,7 +253,7 @@ def bring_back(job: Ad, now: int, reason: str) -> Changes:
 
 def pause_factory(reason: str) -> Changes:
     """This and the next two are for a cluster ad."""
-    return {"JobMaterializePaused": encode(codes.FACTORY_PAUSED), "JobMaterializePauseReason": encode(reason)}
+    return {"JobMaterializePaused": encode(codes.FACTORY_PAUSED), "JobMaterializePauseReason": _reason(reason)}
 
 
 def resume_factory() -> Changes:
@@ -222,6 +262,11 @@ def resume_factory() -> Changes:
 
 def remove_factory() -> Changes:
     return {"JobMaterializePaused": encode(codes.FACTORY_REMOVED)}
+
+
+def _reason(text: str) -> Value:
+    """A value is one line."""
+    return encode(text.replace("\n", r"\n").replace("\0", r"\0") if isinstance(text, str) else text)
 
 
 def _lease(job: Ad) -> int:
@@ -248,7 +293,7 @@ def _idle_again(job: Ad, now: int) -> Changes:
 
 
 def _held(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcode: int = 0) -> Changes:
-    why = dict(zip(_HOLD_ATTRIBUTES, map(encode, (reason, code, subcode)), strict=True))
+    why = dict(zip(_HOLD_ATTRIBUTES, (_reason(reason), encode(code), encode(subcode)), strict=True))
     changes = _drop_claim(job) | _status(job, codes.HELD, now) | why | {"LastSuspensionTime": encode(0)}
     if released := job.raw("ReleaseReason"):
         changes |= {"LastReleaseReason": released} | _cleared(job, ["ReleaseReason"])
@@ -288,6 +333,8 @@ def _drop_claim(job: Ad) -> Changes:
     if kinds.is_run_elsewhere(job):
         return {}  # what it says of its slot is copied from the remote job, and whoever manages that keeps it
     changes = _cleared(job, CLAIM_ATTRIBUTES)
+    if CLAIM in changes and claim_on(job):  # a schedd should not take a worker's lease for the job's own
+        changes |= {"JobLeaseDuration": None, "LastJobLeaseRenewal": None}
     if host := job.raw("RemoteHost"):
         changes["LastRemoteHost"] = host
     if job.integer("CurrentHosts"):
@@ -299,8 +346,12 @@ def _drop_claim(job: Ad) -> Changes:
 
 def _cleared(job: Ad, names: Iterable[Name]) -> Changes:
     """Deleting would let the cluster's value show through, so that one is covered instead."""
-    present = job.attributes(with_secrets=True)
-    return {name: values.UNDEFINED if job.inherited(name) else None for name in names if name.lower() in present}
+    own, shared = job.names_among(wanted := tuple(names))
+    changes: Changes = {}
+    for name in wanted if own or shared else ():
+        if (lower := name.lower()) in shared or lower in own:
+            changes[name] = values.UNDEFINED if lower in shared else None
+    return changes
 
 
 def _one_more(job: Ad, name: Name) -> Value:

@@ -1,5 +1,7 @@
 """Records that are not committed yet, and the ads as they would leave them."""
 
+from collections.abc import Iterable
+
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
@@ -16,6 +18,7 @@ class Overlay:
         self._changed._deduplicate_above = beneath._deduplicate_above
         self._touched: set[Key] = set()
         self._deferred: list[Key] = []  # the keys of the last records, which are not applied yet
+        self._last_job: Ad | None = None
 
     def __contains__(self, key: Key) -> bool:
         return key in self._state_of(key)
@@ -25,8 +28,12 @@ class Overlay:
         return self._state_of(key).ad(key)
 
     def job(self, key: Key) -> Ad | None:
-        own = self.ad(key)
-        return own.over(self.ad(keys.cluster_of(key))) if own else None
+        """The same object until something changes, since an ad remembers what it has worked out."""
+        if not (self._last_job and self._last_job.key == key):
+            self._catch_up()
+            own, cluster = self._state_of(key)._ads.get(key), keys.cluster_of(key)
+            self._last_job = None if own is None else Ad(key, own, self._state_of(cluster)._ads.get(cluster, b""))
+        return self._last_job
 
     def add(self, key: Key, lines: Records) -> None:
         self.amend(key, lines)
@@ -34,8 +41,19 @@ class Overlay:
 
     def amend(self, key: Key, lines: Records) -> None:
         """Add records that neither create nor destroy. Unless they are read, they are applied only at the commit."""
+        self._last_job = None
         self._deferred.append(key)
         self.records.append(lines)
+
+    def changed_keys(self) -> set[Key]:
+        return {*self._touched, *self._deferred}
+
+    def only(self, wanted: Iterable[Key]) -> State:
+        """As ``State.only``, with these changes."""
+        self._catch_up()
+        part = self._beneath.only(key for key in wanted if key not in self._touched)
+        part._ads.update(self._changed._ads)
+        return part
 
     def as_state(self) -> State:
         self._lay_over(copy := State(self._beneath))

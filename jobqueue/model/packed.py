@@ -20,6 +20,7 @@ from jobqueue.text import in_any_case, to_bytes, to_text
 IMPLIED_NAMES = frozenset(("mytype", "targettype"))
 
 _IMPLIED_LINES = [b"\n" + name.encode() for name in sorted(IMPLIED_NAMES)]
+_IMPLIED_STARTS = frozenset(line + b" " for line in _IMPLIED_LINES)
 _NAME = re.compile(rb"\n[^ ]*+")
 _SECRET = re.compile(rb"\n%s.*" % secrets.ATTRIBUTE_PATTERN, re.IGNORECASE)
 _SETTING_OF_NOTHING = records.pattern(rb"(?m)^<set>( \S+ \S+) $")
@@ -30,11 +31,13 @@ def types(ad: bytes) -> bytes:
     return ad.partition(b"\n")[0]
 
 
-def lookup(ad: bytes, name: Name) -> Value | None:
+def lookup(ad: bytes, lowered: bytes, name: Name) -> Value | None:
+    """``lowered`` is the ad in lower case."""
     start = _line_start(name)
-    if (found := ad.lower().rfind(start)) >= 0:
-        return Value(ad[found + len(start) :].partition(b"\n")[0]) or None
-    if name.lower() in IMPLIED_NAMES and (implied := attributes(ad).get(name.lower())):
+    if (found := lowered.rfind(start)) >= 0:
+        end = ad.find(b"\n", found := found + len(start))
+        return (ad[found:end] if end >= 0 else ad[found:]) or None  # type: ignore[return-value]
+    if start in _IMPLIED_STARTS and (implied := attributes(ad).get(name.lower())):
         return implied[1]
     return None
 
@@ -43,12 +46,13 @@ def attributes(ad: bytes) -> Attributes:
     """All of an ad's own attributes, those that its types imply included."""
     if not ad:
         return {}
-    head, *changes = ad.split(b"\n")
-    my_type = head.partition(b" ")[0]
-    implied = [] if my_type == b"(empty)" else [b"MyType " + syntax.quote(my_type)]
-    if my_type.lower() == b"job":
-        implied.append(b'TargetType "Machine"')
-    return _folded(implied + changes)
+    return _folded(_with_implied(ad))
+
+
+def long_lines(ad: bytes) -> dict[bytes, bytes]:
+    """``NAME = VALUE`` and a newline for each attribute but the secrets, by its name in lower case."""
+    lines = dict(map(_long_line, _with_implied(ad))) if ad else {}
+    return {name: line for name, line in lines.items() if line} if b"" in lines.values() else lines
 
 
 def deleted_names(ad: bytes) -> set[Name]:
@@ -100,6 +104,21 @@ def split_change(change: bytes) -> tuple[Name, Value]:
     """The lower-case name, and the value, which is empty for a deletion."""
     name, _, value = change.partition(b" ")
     return _names(name)[0], Value(value)
+
+
+def _with_implied(ad: bytes) -> list[bytes]:
+    head, *changes = ad.split(b"\n")
+    my_type = head.partition(b" ")[0]
+    implied = [] if my_type == b"(empty)" else [b"MyType " + syntax.quote(my_type)]
+    if my_type.lower() == b"job":
+        implied.append(b'TargetType "Machine"')
+    return implied + changes
+
+
+@lru_cache(maxsize=1024)
+def _long_line(change: bytes) -> tuple[bytes, bytes]:
+    name, _, value = change.partition(b" ")
+    return name.lower(), b"%s = %s\n" % (name, value) if value and not _SECRET.match(b"\n" + change) else b""
 
 
 def _folded(changes: list[bytes]) -> Attributes:

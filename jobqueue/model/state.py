@@ -100,7 +100,7 @@ class State:
 
     def value(self, key: Key, name: Name) -> Value | None:
         """One ad's own value, as it is written."""
-        return packed.lookup(self._ads.get(key, b""), name)
+        return packed.lookup(ad := self._ads.get(key, b""), ad.lower(), name)
 
     def only(self, wanted: Iterable[Key]) -> "State":
         """A new state with those of the wanted ads that this one has."""

@@ -57,6 +57,8 @@ def checked(name: str, value: object) -> Value:
     lower = _settable(name)
     try:
         encoded = encode(value)
+        if isinstance(value, bytes | list | tuple | Mapping) and not _is_same(value, values.decode(encoded)):
+            raise InvalidValueError("this value would not come back as it is. A payload can be bytes, or any JSON")
     except InvalidValueError as error:
         raise InvalidValueError(f"{name}: {error}") from None
     if lower in REQUIRED:
@@ -64,6 +66,19 @@ def checked(name: str, value: object) -> Value:
     if len(encoded) + len(name) + 32 > MAX_LINE_BYTES:
         raise InvalidValueError(f"{name[:80]} would make a line longer than the limit of 64 MiB", code="limit")
     return encoded
+
+
+def _is_same(given: object, back: object) -> bool:
+    """An expression is respelled, or may be a plain value."""
+    if isinstance(given, list | tuple):
+        return isinstance(back, list) and len(given) == len(back) and all(map(_is_same, given, back))
+    if isinstance(given, Mapping):
+        return (
+            isinstance(back, dict)
+            and given.keys() == back.keys()
+            and all(_is_same(given[name], back[name]) for name in given)
+        )
+    return isinstance(given, values.Expr) or given == back or (given != given and back != back)
 
 
 @lru_cache(maxsize=1024)
@@ -86,6 +101,7 @@ def _require_loadable(name: Name, value: Value) -> None:
 
 
 def encoded_ad(ad: Mapping[str, object]) -> NewAd:
+    values.require_distinct_names(ad)
     return {name: checked(name, value) for name, value in ad.items()}
 
 

@@ -4,17 +4,17 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobqueue import disk
+from jobqueue import disk, forks
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool
-from jobqueue.text import to_bytes
 
-_BANNER = re.compile(rb"(?m)^\*\*\* .*\n")
+_BANNER = re.compile(rb"\n\*\*\* .*+(?=\n)")
 _ID = re.compile(rb"ClusterId = (\d{1,10}) ProcId = (\d{1,10})")
 _END_BYTES = 4 << 20
 
@@ -24,52 +24,74 @@ class HistoryFile:
         """None if the schedd keeps no history."""
         self._path = path
         self._descriptor: int | None = None
-        self._size = self._last_banner = 0
+        self._size = self._last_banner = self._ours_from = 0
         self._unsynced = False
 
     def append(self, jobs: list[Ad]) -> None:
+        """But for those whose records a writer that was killed has just left there."""
         if self._path is None:
             return
+        entries, is_there = [_entry(job) for job in jobs], set[bytes]()
         if self._descriptor is None:
-            self._descriptor = self._open(self._path)
-        entries = []
-        for job in jobs:
-            lines = b"".join(b"%s = %s\n" % (to_bytes(name), value) for name, value in job.attributes().values())
-            banner = b"*** Offset = %d ClusterId = %d ProcId = %d Owner = %s CompletionDate = %d CurrentTime = %d\n" % (
-                self._last_banner,
-                *keys.numbers(job.key),
-                job.value("Owner"),
-                job.integer("CompletionDate") or -1,
-                time.time(),
-            )
-            entries += [lines, banner]
+            self._descriptor = forks.keep_from_children(self._open(self._path))
+        if os.fstat(self._descriptor).st_size != self._size:
+            is_there = self._read_end(self._descriptor, sum(len(lines) + 200 for lines, _ in entries))
+            self._ours_from = self._size
+        parts, now = [], time.time()
+        for lines, naming in (entry for entry in entries if entry[0] not in is_there):
+            banner = b"*** Offset = %d %s CurrentTime = %d\n" % (self._last_banner, naming, now)
+            parts += [lines, banner]
             self._last_banner = self._size + len(lines)
             self._size += len(lines) + len(banner)
-        disk.write(self._descriptor, b"".join(entries))
+        disk.write(self._descriptor, b"".join(parts))
         self._unsynced = True
 
     def sync(self) -> None:
         if self._unsynced and self._descriptor is not None:
-            disk.sync(self._descriptor)
-            self._unsynced = False
+            try:
+                disk.sync(self._descriptor)
+            except OSError:
+                # The next writer must not take records that will never reach the disk for written.
+                with suppress(OSError):
+                    if os.fstat(self._descriptor).st_size == self._size:
+                        disk.truncate(self._descriptor, self._ours_from)
+                raise
+            self._unsynced, self._ours_from = False, self._size
 
     def close(self) -> None:
         if self._descriptor is not None:
-            os.close(self._descriptor)
+            forks.close(self._descriptor)
 
     def _open(self, path: Path) -> int:
         if not path.exists():
             disk.publish(path, [], disk.Access.inside(path.parent, 0o644))
-        descriptor = disk.open_to_append(path.resolve())
+        else:  # its maker may have died before it synced the name
+            disk.sync_directory(path.parent)
+        return disk.open_to_append(path.resolve())
+
+    def _read_end(self, descriptor: int, length: int) -> set[bytes]:
+        """Returns the lines of the last records."""
         size = os.fstat(descriptor).st_size
-        start = max(size - _END_BYTES, 0)
-        banners = list(_BANNER.finditer(os.pread(descriptor, _END_BYTES, start)))
-        self._last_banner = start + banners[-1].start() if banners else 0
-        self._size = start + banners[-1].end() if banners else size if start else 0
+        for wanted in (length + _END_BYTES // 64, length + _END_BYTES):
+            start = max(size - wanted, 0)
+            banners = list(_BANNER.finditer(end := os.pread(descriptor, wanted, start)))
+            if banners or not start:
+                break
+        self._last_banner = start + banners[-1].start() + 1 if banners else 0
+        self._size = start + banners[-1].end() + 1 if banners else size if start else 0
         if self._size < size:
             # An entry that a crash tore would run into the next. Its job is still in the queue.
             disk.truncate(descriptor, self._size)
-        return descriptor
+        return {
+            end[before + 1 : banner.start() + 1]
+            for before, banner in zip([-1, *(one.end() for one in banners)], banners, strict=False)
+        }
+
+
+def _entry(job: Ad) -> tuple[bytes, bytes]:
+    """Its lines, and what its banner says of it."""
+    naming = b"ClusterId = %d ProcId = %d Owner = %s CompletionDate = %d"
+    return job.long_form(), naming % (*keys.numbers(job.key), job.value("Owner"), job.integer("CompletionDate") or -1)
 
 
 class Departure(NamedTuple):

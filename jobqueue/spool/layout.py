@@ -19,6 +19,7 @@ from jobqueue.log.keys import Key
 from jobqueue.spool import fence as fences
 from jobqueue.spool.fence import Fence
 from jobqueue.spool.settings import PREEN_PREFIX_KNOBS, Settings
+from jobqueue.text import to_text
 
 LOG_NAME = "job_queue.log"
 VERSION_NAME = "spool_version"
@@ -324,6 +325,12 @@ def flat_owner_of(name: str) -> Key | None:
     """Before there was a ``spool_version``, sandboxes and executables lay at the top of the spool."""
     found = _FLAT.fullmatch(name)
     return keys.make(int(found[1]), int(found[2] or keys.CLUSTER_PROC)) if found else None
+
+
+def owners_named_in(value: Value) -> list[Key]:
+    """Of the sandboxes and spooled executables whose names are in it."""
+    names = _FLAT.finditer(to_text(value)) if SANDBOX_SUFFIX.encode() in bytes(value) else ()
+    return list(filter(None, (flat_owner_of(found[0]) for found in names)))
 
 
 def group_of(path: str) -> str:

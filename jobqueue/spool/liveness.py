@@ -91,9 +91,14 @@ def log_holder(spool: Spool) -> str | None:
         for link, path in files.items():
             # A schedd in a container has another path for the same file.
             is_log = path.removesuffix(" (deleted)") == log or (is_schedd and _is_same_file(link, log))
-            if is_log and (is_schedd or processes.is_open_to_write(link)):
+            if is_log and (is_schedd or _is_writing_unlocked(pid, link, lock)):
                 return f"{name} (pid {pid})"
     return None
+
+
+def _is_writing_unlocked(pid: int, link: str, lock: str) -> bool:
+    """A store that was just opening its files, when they were listed, has the lock by now."""
+    return lock not in processes.open_files(pid).values() and processes.is_open_to_write(link)
 
 
 def _is_same_file(one: str, other: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from jobqueue import disk
+from jobqueue import disk, forks
 from jobqueue.errors import InUseError
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
@@ -15,30 +15,37 @@ from jobqueue.spool.liveness import require_stopped
 
 
 @contextmanager
-def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
+def lock_file(path: Path) -> Iterator[int]:
     """The file stays afterwards: removing it would let two writers lock two files."""
     is_new = not os.path.lexists(path)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    descriptor = forks.keep_from_children(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600))
     try:
         if is_new:
             disk.set_access(descriptor, disk.Access.inside(path.parent))
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InUseError(f"another writer holds {path}", code="locked") from None
-        yield
+        yield descriptor
     finally:
-        os.close(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that has only just been forked still has it open
+        forks.close(descriptor)
 
 
 @contextmanager
-def lock_stopped_spool(spool: Spool, *, assume_stopped: bool) -> Iterator[Spool]:
+def locked(path: Path, *, wait: bool = False, shared: bool = False) -> Iterator[None]:
+    with lock_file(path) as descriptor:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise InUseError(f"another writer holds {path}", code="locked") from None
+        yield
+
+
+@contextmanager
+def lock_stopped_spool(spool: Spool, *, assume_stopped: bool, shared: bool = False) -> Iterator[Spool]:
     """Hold a stopped spool. In the spool given back, the log is the file itself, not a link to it."""
     if spool.log.is_symlink():
         spool = replace(spool, log=spool.log.resolve())
     require_changeable(spool)
     require_stopped(spool, assume_stopped=assume_stopped)
-    with locked(spool.beside_log("lock")):
+    with locked(spool.beside_log("lock"), shared=shared):
         yield spool
 
 

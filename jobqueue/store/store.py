@@ -1,63 +1,49 @@
 """The durable store: a job queue that Python programs write, and a real schedd can start from."""
 
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
-from typing import Self, TypeVar
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
+from math import inf
+from typing import Self
 
-from jobqueue import disk
-from jobqueue.disk import write_errors
-from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
-from jobqueue.log import records
-from jobqueue.log.file import LogFile
-from jobqueue.log.keys import Key
+from jobqueue.classad import evaluation, values
+from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError
+from jobqueue.log import keys, records
+from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
+from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
+from jobqueue.model.job import Job
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import Totals
+from jobqueue.query import Query
 from jobqueue.queue import Readable
-from jobqueue.spool.history_file import HistoryFile
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import lock_stopped_spool
-from jobqueue.store import recovery
-from jobqueue.store.pending import CommittedState, PendingChanges
+from jobqueue.store import answers
+from jobqueue.store.claim import Claim, checked_seconds, lease_end
+from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions, OpenLog
+from jobqueue.store.outcomes import Outcomes
+from jobqueue.store.pending import PendingChanges
 from jobqueue.store.transaction import Transaction
-from jobqueue.store.writer import LogWriter
 
-KEEP_GENERATIONS = 5
-_OUTGROWN = 4
+_MAX_RETRIES, _KEY_SECONDS = 5, 86400
+_SWEEP_SECONDS = 0.05  # completions that come faster share one sync of the history file
+_GLANCE_SECONDS = 0.02  # how often a waiting claim looks at the size of a shared log
 
 
 class Store(Readable):
     """Use ``Store.open``. Any thread may read or write; transactions run one after another."""
 
     def __init__(
-        self,
-        spool: Spool,
-        held: ExitStack,
-        keep: int,
-        compact_above: int | None,
-        uid_domain: str | None,
-        assume_stopped: bool,
+        self, spool: Spool, options: LogOptions, max_retries: int = _MAX_RETRIES, keep_keys: float = _KEY_SECONDS
     ) -> None:
-        self._spool, self._held, self._keep, self._assume_stopped = spool, held, keep, assume_stopped
-        self._compact_above = self._next_size_check = compact_above
-        self._writing, self._reading = threading.Lock(), threading.Lock()
-        self._writing_thread: int | None = None
-        self._closed = False
-        with LogFile.open(spool.log) as log:
-            state, end = recovery.load_for_writing(log)
-            if end < log.size:
-                recovery.set_tail_aside(spool, log, end)
-        # An earlier writer may have died between a rename and its sync.
-        disk.sync_directory(spool.log.parent)
-        self._birth, self._generation, self._has_long_line = log.birth, log.generation, log.has_long_line
-        self._queue_id = log.identity.queue
-        self._committed, self._history = CommittedState(state, spool.settings, uid_domain), HistoryFile(spool.history)
-        self._writer = LogWriter(spool.log, self._history, log.status, end)
+        self._log, self._is_shared, self._max_retries = OpenLog(spool, options), options.shared, max_retries
+        self._salt, self._claims = os.urandom(4).hex(), count()  # which tell a claim from any other
+        self._outcomes = Outcomes(self._log.spool, keep_keys)
 
     @classmethod
     def open(
@@ -70,37 +56,90 @@ class Store(Readable):
         uid_domain: str | None = None,
         keep_generations: int = KEEP_GENERATIONS,
         compact_above: int | None = 4 << 20,
+        shared: bool = False,
+        indexed: Collection[str] = (),
+        max_retries: int = _MAX_RETRIES,
+        keep_keys: float = _KEY_SECONDS,
     ) -> Self:
         """Take a stopped spool for writing. docs/python.md explains the options."""
+        declared = list(map(values.checked_name, [indexed] if isinstance(indexed, str) else indexed))
+        keep_keys = checked_seconds("keep_keys", keep_keys, may_be_zero=True)
+        if not (isinstance(max_retries, int) and max_retries >= 0):
+            raise InvalidValueError("max_retries must be a whole number, 0 or more")
         layout = locate(spool, log)
         require_current(layout, named=log is not None)
         if fence := layout.fence:  # a scheduler must not start there either
             raise fence.refusal(layout.directory)
-        return take_spool(cls, layout, create, assume_stopped, uid_domain, keep_generations, compact_above)
+        options = LogOptions(create, assume_stopped, uid_domain, keep_generations, compact_above, shared, declared)
+        return cls(layout, options, max_retries, keep_keys)
 
     @property
     def position(self) -> Position:
-        with self._reading:
-            return Position(self._birth, self._generation, self._writer.size, self._queue_id)
+        return self._log.position
 
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[Transaction]:
         """All or nothing, and on disk when the block ends. If not durable, it survives a kill but not a power cut."""
         return _Block(self, durable)
 
+    def claim(
+        self,
+        worker: str,
+        constraint: str | None = None,
+        *,
+        params: Mapping[str, object] | None = None,
+        lease: float = 300,
+        timeout: float | None = 0,
+    ) -> Claim | None:
+        """Start the idle job that fits and has the highest JobPrio, or of those the oldest.
+
+        None if there is none within ``timeout`` seconds. With a timeout of None, it waits for one.
+        """
+        if not (isinstance(worker, str) and worker):
+            raise InvalidValueError("a worker needs a name")
+        query, lease = Query.of(constraint, params), checked_seconds("lease", lease)
+        deadline = inf if timeout is None else time.monotonic() + checked_seconds("timeout", timeout, may_be_zero=True)
+        while not (job := self._try_to_claim(worker, query, lease)):
+            if not self._wait_for(query, deadline):
+                return None
+        return Claim(self, job, self._max_retries, lease)
+
+    def claims(self, worker: str | None = None) -> list[Claim]:
+        """Those whose leases still hold: for a worker that has been restarted, say."""
+        indexes, now = (committed := self._log.current()).indexes(), time.time()
+        with committed.lock:
+            jobs = [committed.state.job(key) for key in sorted(indexes.claimed(), key=keys.numbers)]
+        found = (Claim(self, job, self._max_retries) for job in jobs)
+        return [claim for claim in found if claim.expires > now and worker in (None, claim.worker)]
+
+    def finished(self, job: JobId | str) -> Job | None:
+        """The job as it completed or was removed. None while it has done neither."""
+        key, committed = keys.of_job(job), self._log.current()
+        with committed.lock:
+            departed, present = (
+                committed.departed.get(key),
+                committed.state.job(key) if key in committed.state else None,
+            )
+        if present and keys.is_job(key):
+            return Job(present) if present.status in codes.FINISHED else None
+        if not departed:
+            self._log.flush()
+        if last := departed.job if departed else self._outcomes.last_record(key):
+            return Job(last)
+        raise NoSuchJobError(f"there is no job {key.decode()}, in the queue or in its history")
+
+    def submitted(self, key: str) -> list[JobId] | None:
+        """The jobs that were submitted with this key, as long as it is remembered."""
+        return Transaction(PendingChanges(self._log.current()), outcomes=self._outcomes).submitted(key)
+
+    def totals(self) -> Totals:
+        return answers.totals(PendingChanges(self._log.current()))
+
     def compact(self) -> None:
         """Write the state as the next generation, and keep the present log as ``job_queue.log.N``."""
-        with self._turn():
-            self._require_usable()
-            self._compact()
+        self._log.compact()
 
     def close(self) -> None:
-        with self._turn(), ExitStack() as closing:
-            if not self._closed:
-                self._closed = True
-                for part in (self._held, self._history, self._writer):
-                    closing.callback(part.close)
-                if not self._writer.failure:
-                    self._writer.flush(self._writer.size, durable=True)
+        self._log.close()
 
     def __enter__(self) -> Self:
         return self
@@ -108,101 +147,74 @@ class Store(Readable):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _answer(self, query: Query) -> JobTable:
+        return answers.answer(PendingChanges(self._log.current()), query)
+
     def _whole_state(self) -> State:
-        with self._reading:
-            self._require_usable()
-            return State(self._committed.state)
+        with (committed := self._log.current()).lock:
+            return State(committed.state)
 
     def _find(self, job: Key) -> Ad | None:
-        with self._reading:
-            self._require_usable()
-            return self._committed.state.job(job) if job in self._committed.state else None
+        with (committed := self._log.current()).lock:
+            return committed.state.job(job) if job in committed.state else None
 
-    def _require_usable(self) -> None:
-        if self._closed:
-            raise JobQueueError("the store is closed", code="closed")
-        # After a failed write, memory is ahead of the disk, so reads stop too.
-        self._writer.require_healthy()
+    def _try_to_claim(self, worker: str, query: Query, lease: float) -> Ad | None:
+        log = self._log
+        while True:
+            pending, job = log.begin(), None
+            try:
+                indexes, now = pending.committed.indexes(), time.time()
+                with log.changed:
+                    lapsed = indexes.lapsed(now)
+                    best = None if lapsed else indexes.best(query)
+                for ad in map(pending.committed.state.job, lapsed):
+                    why = f"the lease of {ad.string('RemoteHost')} has ended"
+                    changes = lifecycle.retry(ad, now, int(lease_end(ad)), 0, why, self._max_retries)
+                    pending.amend(ad.key, records.changes(ad.key, changes))
+                if best:
+                    changes = lifecycle.claim(
+                        pending.committed.state.job(best), now, worker, lease, f"{self._salt}{next(self._claims):x}"
+                    )
+                    pending.amend(best, records.changes(best, changes))
+                    job = pending.job(best)
+            except BaseException:
+                log.end_turn()
+                raise
+            log.commit(pending, durable=bool(pending.records), sweeps=not pending.records)
+            if not lapsed:
+                return job
 
-    def _take_turn(self) -> None:
-        if self._writing_thread == threading.get_ident():
-            raise JobQueueError("this thread is inside a transaction, and they do not nest", code="nested")
-        self._writing.acquire()
-        self._writing_thread = threading.get_ident()
-
-    def _end_turn(self) -> None:
-        self._writing_thread = None
-        self._writing.release()
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        self._take_turn()
-        try:
-            yield
-        finally:
-            self._end_turn()
-
-    def _begin(self) -> PendingChanges:
-        self._take_turn()
-        try:
-            self._require_usable()
-            # Before a transaction, not after: a failure here must not make a durable commit look failed.
-            if self._next_size_check is not None and self._writer.size > self._next_size_check:
-                self._compact_if_outgrown()
-            return PendingChanges(self._committed)
-        except BaseException:
-            self._end_turn()
-            raise
+    def _wait_for(self, query: Query, deadline: float) -> bool:
+        """Until a claim is worth trying. A commit wakes it, and so does the end of a lease or of a delay."""
+        log = self._log
+        reads_the_clock = any(map(evaluation.reads_the_clock, query.clauses))
+        while (left := deadline - time.monotonic()) > 0:
+            indexes = (committed := log.current()).indexes()
+            with log.changed:
+                log.require_usable()
+                if (until_timer := indexes.next_timer() - time.time()) <= 0 or indexes.best(query):
+                    return True
+                if committed is log.committed:
+                    longest = _GLANCE_SECONDS if self._is_shared else 1 if reads_the_clock else 60
+                    log.changed.wait(min(left, until_timer, longest))
+        return False
 
     def _commit(self, pending: PendingChanges, durable: bool) -> None:
-        writer = self._writer
+        log, committed = self._log, pending.committed
+        log.require_ours()
         try:
-            with self._reading:
-                end = writer.size
-                if pending.records:
-                    whole = records.transaction(pending.records, durable=durable)
-                    try:
-                        end = writer.enqueue(whole, pending.leaving)
-                        pending.commit()
-                    except BaseException as error:
-                        writer.fail(error)
-                        raise
-        finally:
-            self._end_turn()
-        writer.flush(end, durable=durable)
-
-    def _compact_if_outgrown(self) -> None:
-        live = sum(map(len, self._committed.state.compacted(self._generation, self._birth)))
-        if self._writer.size > _OUTGROWN * live:
-            self._compact()
-        self._next_size_check = max(self._compact_above or 0, _OUTGROWN * live, self._writer.size + live)
-
-    def _compact(self) -> None:
-        spool, old = self._spool, self._writer
-        old.flush(old.size, durable=True)
-
-        def keep_old_log(_: Path) -> None:
-            require_stopped(spool, assume_stopped=self._assume_stopped)
-            old.require_unchanged()
-            if self._keep:
-                keep_as_generation(spool, self._generation)
-
-        try:
-            compacted = self._committed.state.compacted(self._generation + 1, self._birth)
-            disk.publish(spool.log, compacted, disk.Access.of(spool.log.stat()), before_rename=keep_old_log)
-            status = spool.log.stat()
-            with self._reading:
-                self._writer = LogWriter(spool.log, self._history, status, status.st_size)
-                self._generation += 1
-            old.close()
-            for number, path in spool.generations().items():
-                if number < self._generation - self._keep and path == spool.beside_log(number):
-                    disk.remove(path)
-        except RefusedError:
+            for job in (*pending.leaving, *pending.departing):
+                self._outcomes.note(job)
+        except BaseException:
+            log.end_turn()
             raise
-        except BaseException as error:
-            self._writer.fail(error)
-            raise
+        log.commit(pending, durable=durable)
+        if pending.departing and (
+            time.monotonic() > log.last_sweep + _SWEEP_SECONDS or not committed.indexes().has_ready()
+        ):
+            # The completion is durable, so a failure here is for the next call to raise.
+            with suppress(JobQueueError):
+                log.commit(log.begin(), durable=False, sweeps=True)
 
 
 class _Block:
@@ -212,8 +224,8 @@ class _Block:
         self._store, self._durable = store, durable
 
     def __enter__(self) -> Transaction:
-        self._pending = self._store._begin()
-        self._transaction = Transaction(self._pending)
+        self._pending = self._store._log.begin()
+        self._transaction = Transaction(self._pending, outcomes=self._store._outcomes)
         return self._transaction
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -221,59 +233,20 @@ class _Block:
         if kind is None:
             self._store._commit(self._pending, self._durable)
         else:
-            self._store._end_turn()
+            self._store._log.end_turn()
 
 
 @contextmanager
 def raw_transaction(store: Store) -> Iterator[PendingChanges]:
     """A durable transaction for this project's own tools, which write whole ads."""
-    block = _Block(store, durable=True)
-    with block as transaction:
+    with _Block(store, durable=True) as transaction:
         yield transaction._pending
 
 
 def has_long_line(store: Store) -> bool:
-    """Does the log hold a line that readers refuse? It goes only with a compaction."""
-    return store._has_long_line
-
-
-AnyStore = TypeVar("AnyStore", bound=Store)
-
-
-def take_spool(
-    kind: type[AnyStore],
-    spool: Spool,
-    create: bool,
-    assume_stopped: bool,
-    uid_domain: str | None,
-    keep: int,
-    compact_above: int | None,
-) -> AnyStore:
-    """Also behind a fence that an administrator has put up to work in peace."""
-    if keep < 0:
-        raise InvalidValueError("the number of generations to keep cannot be negative")
-    with write_errors(spool.log), ExitStack() as held:
-        if create:
-            disk.ensure_directory(spool.directory, 0o755)
-        else:
-            spool.open_log().close()
-        spool = held.enter_context(lock_stopped_spool(spool, assume_stopped=assume_stopped))
-        if create and not (spool.log.exists() and spool.log.stat().st_size):
-            recovery.create_log(spool, uid_domain)
-        store = kind(spool, held, keep, compact_above, uid_domain, assume_stopped)
-        store._held = held.pop_all()
-        return store
+    return store._log.has_long_line
 
 
 def require_current(spool: Spool, *, named: bool = False) -> None:
     if spool.is_rotated and not named:
         raise RefusedError(f"{spool.log} is not the current log, and history is not changed", code="read-only")
-
-
-def keep_as_generation(spool: Spool, generation: int) -> None:
-    name = spool.beside_log(generation)
-    if os.path.lexists(name):
-        if name.exists() and name.samefile(spool.log):
-            return
-        disk.rename(name, spool.unused_beside_log(f"displaced-{generation}"))
-    disk.link(spool.log, name)

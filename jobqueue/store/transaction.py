@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 from jobqueue.classad import values
+from jobqueue.classad.types import Value
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
@@ -11,28 +12,51 @@ from jobqueue.model import cluster_counter, kinds, lifecycle, submission
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.lifecycle import Step
+from jobqueue.model.payload import PAYLOAD, RESULT, packed
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import Totals
+from jobqueue.query import Query
 from jobqueue.queue import Readable
-from jobqueue.store.pending import PendingChanges
+from jobqueue.store import answers
+from jobqueue.store.indexes import SUBMIT_KEY
+from jobqueue.store.outcomes import Outcomes
+from jobqueue.store.pending import PendingChanges, spent_ads
 
 
 class Transaction(Readable):
     """Made by ``Store.transaction``. A call that raises has changed nothing, and the transaction can go on."""
 
-    def __init__(self, pending: PendingChanges, *, offline: bool = False) -> None:
+    def __init__(self, pending: PendingChanges, *, offline: bool = False, outcomes: Outcomes | None = None) -> None:
         """``offline`` says that whoever ran the jobs is down, and that nobody has seen them since."""
         self._open: PendingChanges | None = pending
-        self._offline = offline
+        self._offline, self._outcomes = offline, outcomes
+        self._submitted: dict[Value, list[JobId]] = {}
 
     def submit(
-        self, ad: Mapping[str, object], count: int = 1, *, procs: Iterable[Mapping[str, object]] | None = None
+        self,
+        ad: Mapping[str, object],
+        count: int = 1,
+        *,
+        procs: Iterable[Mapping[str, object]] | None = None,
+        key: str | None = None,
+        payload: object = None,
     ) -> list[JobId]:
-        """Add a cluster of ``count`` jobs, or of one job for each of ``procs``, which hold what differs."""
+        """Add a cluster of ``count`` jobs, or of one job for each of ``procs``, which hold what differs.
+
+        With a ``key`` that is still remembered it adds nothing, and gives the ids that it gave then.
+        """
         pending, now = self._pending, _now()
         shared = submission.encoded_ad(ad)
+        if payload is not None:
+            shared[PAYLOAD] = submission.checked(PAYLOAD, packed(payload))
         own = [{}] * count if procs is None else [submission.encoded_ad(proc) for proc in procs]
         if not own or (procs is not None and count != 1):
             raise InvalidValueError("a cluster needs at least one job: give either a count or procs")
+        if key is not None:
+            if earlier := self.submitted(key):
+                return earlier
+            shared[SUBMIT_KEY] = submission.checked(SUBMIT_KEY, key)
         numbering = pending.committed.numbering
         cluster = numbering.free_from(pending.next_cluster or pending.committed.next_cluster, pending)
         cluster_key = keys.of_cluster(cluster)
@@ -41,10 +65,34 @@ class Transaction(Readable):
             new[keys.make(cluster, proc)] = submission.job_ad(shared, attributes, cluster, proc, now)
         pending.next_cluster = numbering.after(cluster)
         pending.add(keys.HEADER, cluster_counter.raising_to(pending.next_cluster, pending))
-        for key, attributes in new.items():
-            pending.add(key, records.joined([records.create(key), records.changes(key, attributes)]))
+        for ad_key, attributes in new.items():
+            pending.add(ad_key, records.joined([records.create(ad_key), records.changes(ad_key, attributes)]))
         pending.grow(cluster_key, len(own))
-        return [JobId(cluster, proc) for proc in range(len(own))]
+        ids = [JobId(cluster, proc) for proc in range(len(own))]
+        if key is not None:
+            self._submitted[shared[SUBMIT_KEY]] = ids
+        return list(ids)
+
+    def submitted(self, key: str) -> list[JobId] | None:
+        """The jobs that were submitted with this key, as long as it is remembered."""
+        if not (isinstance(key, str) and key):
+            raise InvalidValueError("a key is a string that is not empty")
+        if not (self._outcomes and self._outcomes.is_kept):
+            raise InvalidValueError("keys are remembered in the history file, and this spool has none")
+        committed, written = self._pending.committed, submission.checked(SUBMIT_KEY, key)
+        indexes = committed.indexes()
+        with committed.lock:
+            cluster = committed.state.ad(indexes.submissions[written]) if written in indexes.submissions else None
+            cluster = cluster or committed.departed_with(written)
+        if cluster:
+            return [
+                JobId(keys.cluster_number(cluster.key), proc)
+                for proc in range(cluster.integer("TotalSubmitProcs") or 1)
+            ]
+        return list(self._submitted.get(written, ())) or self._outcomes.submitted_as(written)
+
+    def totals(self) -> Totals:
+        return answers.totals(self._pending)
 
     def set(self, job: JobId | str, name: str, value: object) -> None:
         pending, key = self._pending, keys.of_job(job)
@@ -66,17 +114,25 @@ class Transaction(Readable):
     def evict(self, job: JobId | str) -> None:
         self._take(Step.EVICT, job, lambda ad: lifecycle.evict(ad, _now(), self._run_end(ad)))
 
-    def hold(self, job: JobId | str, reason: str = "via jobqueue", *, code: int = 1, subcode: int = 0) -> None:
+    def hold(self, job: JobId | str, reason: str = "via jobqueue", code: int = 1, subcode: int = 0) -> None:
         self._take(Step.HOLD, job, lambda ad: lifecycle.hold(ad, _now(), self._run_end(ad), reason, code, subcode))
 
     def release(self, job: JobId | str, reason: str = "via jobqueue") -> None:
         self._take(Step.RELEASE, job, lambda ad: lifecycle.release(ad, _now(), reason))
 
-    def complete(self, job: JobId | str, exit_code: int = 0) -> None:
+    def complete(self, job: JobId | str, exit_code: int = 0, *, result: object = None) -> None:
         """A negative exit code is a signal, as ``subprocess`` gives it."""
-        ad = self._job_ad(job)
-        self._change(ad.key, lifecycle.complete(ad, _now(), exit_code))
-        self._leave_if_finished(ad.key)
+        ad, pending = self._job_ad(job), self._pending
+        changes = lifecycle.complete(ad, _now(), exit_code)
+        if result is not None:
+            changes[RESULT] = submission.checked(RESULT, packed(result))
+        self._change(ad.key, changes)
+        if self._offline or not lifecycle.claim_on(ad):
+            self._leave_if_finished(ad.key)
+        elif lifecycle.may_leave(completed := self._job_ad(job)):
+            # It was claimed. Its record follows the commit, so that no kill leaves one of a job that then runs again.
+            self._change(ad.key, {lifecycle.LEAVING: values.encode(True)})
+            pending.departing.append(completed)
 
     def remove(self, job: JobId | str, reason: str = "via jobqueue") -> None:
         self._take(Step.REMOVE, job, lambda ad: lifecycle.remove(ad, _now(), self._run_end(ad), reason))
@@ -101,6 +157,9 @@ class Transaction(Readable):
 
     def _end(self) -> None:
         self._open = None
+
+    def _answer(self, query: Query) -> JobTable:
+        return answers.answer(self._pending, query)
 
     def _whole_state(self) -> State:
         return self._pending.as_state()
@@ -135,8 +194,8 @@ class Transaction(Readable):
 
     def _run_end(self, job: Ad) -> int:
         """The outage is no run time. A job with a lease renewal was a schedd's, and that is down while we write."""
-        now = _now()
-        return min(lifecycle.last_heard(job), now) if self._offline or job.raw("LastJobLeaseRenewal") else now
+        now, was_a_schedds = _now(), job.raw("LastJobLeaseRenewal") and not lifecycle.claim_on(job)
+        return min(lifecycle.last_heard(job), now) if self._offline or was_a_schedds else now
 
     def _leave_if_finished(self, key: Key) -> None:
         finished = self._job_ad(key.decode())
@@ -147,14 +206,8 @@ class Transaction(Readable):
             self._drop_if_spent(cluster, self._pending.grow(cluster, -1))
 
     def _drop_if_spent(self, cluster: Key, jobs_left: int) -> None:
-        if jobs_left:
-            return
-        factory = factory_of(self._pending.ad(cluster))
-        if factory and factory.unfinished:
-            return
-        for key in (cluster, keys.of_private_ad(keys.cluster_number(cluster))):
-            if key in self._pending:
-                self._pending.add(key, records.destroy(key))
+        for key in () if jobs_left else spent_ads(cluster, self._pending):
+            self._pending.add(key, records.destroy(key))
 
 
 def _now() -> int:

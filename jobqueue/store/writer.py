@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from jobqueue import disk
+from jobqueue import disk, forks
 from jobqueue.errors import WriteError
 from jobqueue.model.ad import Ad
 from jobqueue.spool.history_file import HistoryFile
@@ -14,10 +14,13 @@ from jobqueue.spool.history_file import HistoryFile
 class LogWriter:
     def __init__(self, path: Path, history: HistoryFile, expected: os.stat_result, size: int) -> None:
         self._path, self._history = str(path), history
-        self._descriptor = disk.open_to_append(path)
+        self._descriptor = forks.keep_from_children(disk.open_to_append(path))
         self._inode = expected.st_ino
         # Offsets in the log: what has been handed over, what the kernel has, and what the disk has.
-        self.size = self._written = self._synced = size
+        self.size = self._written = size
+        self.synced = 0  # an earlier writer may have died before its sync
+        self._ours_from = size
+        self._needs_history = False
         self._waiting: list[bytes] = []
         self._leaving: list[Ad] = []
         self._mutex = threading.Lock()
@@ -26,9 +29,17 @@ class LogWriter:
         self._sleepers = 0
         self.failure: WriteError | None = None
 
-    def enqueue(self, transaction: bytes, leaving: list[Ad]) -> int:
-        """Give a transaction its place in the log. Returns the offset to flush up to."""
+    def pass_over(self, end: int) -> None:
+        """What another process has appended."""
+        self.size = self._written = self._ours_from = end
+
+    def enqueue(self, transaction: bytes, leaving: list[Ad], *, needs_history: bool) -> int:
+        """Give a transaction its place in the log. Returns the offset to flush up to.
+
+        With ``needs_history``, the history file is synced before it, even if the log is not.
+        """
         with self._mutex:
+            self._needs_history |= needs_history
             self._waiting.append(transaction)
             self._leaving += leaving
             self.size += len(transaction)
@@ -36,7 +47,7 @@ class LogWriter:
 
     def flush(self, offset: int, *, durable: bool) -> None:
         with self._mutex:
-            while (self._synced if durable else self._written) < offset:
+            while (self.synced if durable else self._written) < offset:
                 self.require_healthy()
                 if not self._busy:
                     break
@@ -49,8 +60,9 @@ class LogWriter:
                 return
             self._busy = True
             waiting, leaving, self._waiting, self._leaving = self._waiting, self._leaving, [], []
+            needs_history, self._needs_history = self._needs_history or durable, False
         try:
-            self._write(b"".join(waiting), leaving, durable=durable)
+            self._write(b"".join(waiting), leaving, durable=durable, needs_history=needs_history)
         except BaseException as error:
             self.fail(error)
             raise
@@ -84,14 +96,14 @@ class LogWriter:
             raise self.failure from error
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        forks.close(self._descriptor)
 
-    def _write(self, data: bytes, leaving: list[Ad], *, durable: bool) -> None:
+    def _write(self, data: bytes, leaving: list[Ad], *, durable: bool, needs_history: bool) -> None:
         self.require_unchanged()
         # History first, as a schedd does: after a crash a job may be in both places, but never in neither.
         if leaving:
             self._history.append(leaving)
-        if durable:
+        if needs_history:
             self._history.sync()
         disk.write(self._descriptor, data)
         end = self._written + len(data)
@@ -101,9 +113,9 @@ class LogWriter:
             except OSError:
                 # The kernel now shows bytes that it will never write. A later writer must not build on them.
                 with suppress(OSError):
-                    disk.truncate(self._descriptor, self._synced)
+                    disk.truncate(self._descriptor, max(self.synced, self._ours_from))
                 raise
         self.require_unchanged(end)
         self._written = end
         if durable:
-            self._synced = end
+            self.synced = end

@@ -2,23 +2,25 @@
 
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack
-from datetime import datetime, tzinfo
+from contextlib import ExitStack, closing
+from datetime import tzinfo
+from itertools import chain, islice
 from pathlib import Path
 from threading import Event as Signal
 
-from jobqueue import Job, JobId, Position, Queue
+from jobqueue import Job, JobId, Queue
+from jobqueue.model.state import State
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.events.event import Event
-from jobqueue_replay.times import LogOffset, ReplayTarget, parse_target
+from jobqueue_replay.times import When, as_target
 
 
 def read(
     source: StrPath,
     *,
-    at: datetime | Position | str | None = None,
+    at: When | None = None,
     key_file: StrPath | None = None,
     log: StrPath | None = None,
     log_timezone: tzinfo | None = None,
@@ -26,11 +28,7 @@ def read(
     """The queue in a spool, log, snapshot or backup repository, at its end or at an earlier moment."""
     from jobqueue_replay.sources.opening import open_source
 
-    target: ReplayTarget | None = None
-    if isinstance(at, Position):
-        target = LogOffset(at.generation, at.offset, at)
-    elif at is not None:
-        target = parse_target(at.isoformat() if isinstance(at, datetime) else str(at))
+    target = as_target(at)
     with using_key(key_file), open_source(source, log) as opened:
         return Queue(opened.replay(target, log_timezone)[0])
 
@@ -82,12 +80,23 @@ def watch(
     *,
     cursor: StrPath | None = None,
     stop: Signal | None = None,
+    from_now: bool = False,
     log: StrPath | None = None,
     log_timezone: tzinfo | None = None,
 ) -> Generator[Event, None, None]:
-    """Events as they are committed, until ``stop`` is set. With a cursor file, it goes on where it left off."""
+    """Events as they are committed, until ``stop`` is set. With a cursor file, it goes on where it left off.
+
+    Otherwise it begins with a ``present`` event for each job; or, with ``from_now``, with what follows this call.
+    """
     from jobqueue_replay.events.cursor import follow
 
-    for event in follow(locate(spool, log), Path(cursor) if cursor else None, log_timezone, stop):
-        if isinstance(event, Event):
-            yield event
+    def events() -> Generator[Event, None, None]:
+        with closing(news):
+            yield from (event for event in chain(first, news) if isinstance(event, Event))
+
+    def lazily() -> Generator[Event | State, None, None]:
+        yield from follow(locate(spool, log), Path(cursor) if cursor else None, log_timezone, stop, from_now=from_now)
+
+    news = lazily()
+    first = list(islice(news, 1)) if from_now else []
+    return events()

@@ -28,6 +28,7 @@ class LogOffset(NamedTuple):
 HOW_TO_WRITE_A_TIME = "A time is written with its date, like 2026-12-25T02:30:00"
 
 ReplayTarget = float | LogOffset
+When = datetime | Position | str | float
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,13 @@ def parse_target(text: str) -> ReplayTarget:
     if re.search(r"\b0[0-9]", text):
         raise InvalidValueError(f"{text!r} is no position, which is GENERATION:OFFSET. {HOW_TO_WRITE_A_TIME}")
     return LogOffset(int(place[1]), int(place[2]))
+
+
+def as_target(at: When | None) -> ReplayTarget | None:
+    """Whatever a function takes as ``at``."""
+    if isinstance(at, Position):
+        return LogOffset(at.generation, at.offset, at)
+    return None if at is None else parse_target(at.isoformat() if isinstance(at, datetime) else str(at))
 
 
 def parse_duration(text: str) -> float:

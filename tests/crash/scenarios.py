@@ -14,6 +14,7 @@ import jobqueue
 import jobqueue_replay
 from jobqueue import Store
 from jobqueue.spool.layout import Spool
+from jobqueue.store import store as store_module
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.timeline import Copy
@@ -107,6 +108,66 @@ class Commits:
             with store.transaction() as tx:
                 tx.submit(JOB)
         assert not check(spool).has("error")
+
+
+class Claims:
+    """Three jobs with keys are claimed and completed, by two writers in turn."""
+
+    shared = True
+
+    def prepare(self, root):
+        pass
+
+    def run(self, root, promise, disk):
+        with contextlib.ExitStack() as opened, pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(store_module, "_SWEEP_SECONDS", 3600)
+            stores = [opened.enter_context(self.open(root)) for _ in range(1 + self.shared)]
+            with stores[0].transaction() as tx:
+                for key in "abc":
+                    tx.submit(JOB, key=key)
+            promise(1)
+            for number in range(3):
+                claim = (store := stores[number % len(stores)]).claim("w", lease=3600)
+                promise(2 * number + 2)
+                if number:
+                    claim.complete(result=number)
+                else:  # it is killed as it makes the history file, and the next writer finds that there
+                    disk.kill_when = lambda name: name == "sync_directory"
+                    with contextlib.suppress(Killed):
+                        claim.complete(result=number)
+                        promise(3)
+                        store.compact()
+                    store.close()
+                    stores[0] = opened.enter_context(self.open(root))
+                promise(2 * number + 3)
+
+    def open(self, root):
+        return Store.open(root / "spool", create=True, shared=self.shared)
+
+    def holds(self, root, promised):
+        if not promised:
+            return
+        with self.open(root) as store:
+            assert [store.submitted(key) for key in "abc"] == [[(cluster, 0)] for cluster in (1, 2, 3)]
+            claims = {claim.job.id.cluster: claim for claim in store.claims()}
+            for number in range(3):
+                done = store.finished(job := f"{number + 1}.0")
+                assert done or promised < 2 * number + 3
+                assert done or number + 1 in claims or promised < 2 * number + 2
+                assert done or job not in [str(one.id) for one in self.recorded(root)]
+                if not done:
+                    (claims.get(number + 1) or store.claim("w")).complete(result=number)
+            assert store.claim("w") is None
+        assert sorted((job.id.cluster, job.result) for job in self.recorded(root)) == [(1, 0), (2, 1), (3, 2)]
+        assert jobs_in(root / "spool") == 0
+
+    def recorded(self, root):
+        has_any = content(root / "spool/history")
+        return list(jobqueue_replay.history(root / "spool", warn=lambda _: None)) if has_any else []
+
+
+class ClaimsOfOneWriter(Claims):
+    shared = False
 
 
 class Recovery:
@@ -464,6 +525,18 @@ class Split:
         ]
 
 
-SCENARIOS = [Commits, Recovery, Repair, Snapshot, Backup, Merge, Prune, NextTimeline, Upgrade]
+SCENARIOS = [
+    Commits,
+    Claims,
+    ClaimsOfOneWriter,
+    Recovery,
+    Repair,
+    Snapshot,
+    Backup,
+    Merge,
+    Prune,
+    NextTimeline,
+    Upgrade,
+]
 SCENARIOS += [RestoreToNew, RestoreToFreshInstall, RestoreWithHistoryElsewhere, Migrate, Undelete]
 SCENARIOS += [Unfence, Failover, FailBack, Split]

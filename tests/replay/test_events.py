@@ -1,15 +1,19 @@
 import contextlib
 import itertools
+from contextlib import closing
+from datetime import datetime
 
 import pytest
 
 import jobqueue
+import jobqueue_replay
+import jobqueue_tools
 from jobqueue.spool.layout import Spool
 from jobqueue_replay import Event
 from jobqueue_replay.events.cursor import follow
 from tests.support import cli
 from tests.support.cli import run
-from tests.support.spools import BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction
+from tests.support.spools import BEFORE_ACCIDENT, BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction
 
 HOLD = transaction("103 1.0 JobStatus 5", '103 1.0 HoldReason "why"')
 
@@ -151,3 +155,39 @@ def test_a_cursor_whose_history_is_gone_says_so_and_one_of_another_queue_is_refu
 def test_a_log_changed_in_place(clean, news):
     spool_with(clean, CLEAN.replace(b"3.1 JobStatus 1", b"3.1 JobStatus 5"))
     assert news() == [("gap", None), ("held", "3.1")]
+
+
+def test_a_job_that_is_retried_by_its_own_policy_says_so(clean):
+    run_once = ("JobStatus 2", "NumJobStarts 1")
+    for settings in (run_once, ("NumJobCompletions 1", "ExitCode 3"), ("JobStatus 1",)):
+        append(clean, transaction(*(f"103 1.0 {one}" for one in settings)))
+    assert cli.events("log", clean, "1.0")[-1]["detail"] == "it ended by itself, and is to run again, exit code 3"
+
+
+def test_a_users_own_attributes_are_edits_and_a_renewal_is_routine(tmp_path):
+    with jobqueue.Store.open(tmp_path, create=True) as store:
+        with store.transaction() as tx:
+            tx.submit(JOB)
+        claim = store.claim("w")
+        claim.renew(7)
+        for name in ("LastError", "NumRows", "TotalCost", "RemotePath", "Stage", "TokenUsage", "BytesToRead"):
+            with store.transaction() as tx:
+                tx.set("1.0", name, 1)
+    told = [event.event for event in jobqueue_replay.log(tmp_path)]
+    assert told == ["submitted", "started", "updated", *["edited"] * 7]
+
+
+def test_a_subscriber_from_now_misses_nothing_after_its_call_and_gets_the_ad(clean):
+    with closing(jobqueue_replay.watch(clean, from_now=True)) as events:
+        append(clean, transaction("103 1.0 Note 7"))
+        first = next(events)
+    assert (first.event, first.ad["Note"], first.ad["Owner"]) == ("edited", 7, jobqueue.read(clean).job("1.0")["Owner"])
+
+
+def test_every_at_takes_the_same_types(tmp_path):
+    position = jobqueue_replay.read(ROTATED, at=BEFORE_ACCIDENT).position
+    moment = datetime.fromisoformat(BEFORE_ACCIDENT)
+    for number, at in enumerate([position, moment, moment.timestamp(), BEFORE_ACCIDENT]):
+        jobs = len(jobqueue_replay.read(ROTATED, at=at).jobs())
+        assert jobqueue_tools.snapshot(ROTATED, tmp_path / f"{number}.tar.zst", at=at).jobs == jobs > 10
+        assert jobqueue_tools.restore(ROTATED, tmp_path / "new", at=at, dry_run=True).jobs == jobs

@@ -64,9 +64,10 @@ class SimulatedDisk:
             if self.kill_when and self.kill_when(name):
                 self.kill_when = None
                 raise Killed
-            self.retried_sync |= name in SYNCS and self.failed == (name, site)
+            attempt = (name, site, id(caller.f_locals.get("self")))  # another writer of a shared spool may go on
+            self.retried_sync |= name in SYNCS and self.failed == attempt
             if self.steps == self.fail_at:
-                self.failed = (name, site)
+                self.failed = attempt
                 self._fail(name, real, *arguments)
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
             if name in SYNCS:

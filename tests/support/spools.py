@@ -104,3 +104,8 @@ def new_key(path):
     identity = pyrage.x25519.Identity.generate()
     path.write_text(f"# created: 2026-12-25T17:30:00Z\n# public key: {identity.to_public()}\n{identity}\n")
     return path
+
+
+def submit(store, key=None, payload=None, **attributes):
+    with store.transaction() as tx:
+        return tx.submit(JOB | attributes, key=key, payload=payload)[0]

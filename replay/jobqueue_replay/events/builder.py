@@ -9,7 +9,7 @@ from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.log.records import Records
-from jobqueue.model import codes
+from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import Observer, State
 from jobqueue.model.table import JobTable
@@ -137,7 +137,10 @@ def _kind(old: Ad, new: Ad, names: list[Name]) -> str:
         return "placed"
     others = [name for name in names if not is_routine(name)]
     # A running job's reports can hold any name, but always some of the usual ones too.
-    if not others or (len(others) < len(names) and new.status in (*codes.WITH_PROCESS, *codes.FINISHED)):
+    is_report = len(others) < len(names) and new.status in (*codes.WITH_PROCESS, *codes.FINISHED)
+    if lifecycle.LEASE_END in names:  # a worker's renewal
+        others, is_report = [name for name in others if name != "JobLeaseDuration"], False
+    if not others or is_report:
         return "updated"
     return "edited" if changed_values(old, new, others) else "updated"
 

@@ -34,6 +34,8 @@ def follow(
     cursor: Path | None,
     zone: tzinfo | None,
     stop: Signal | None = None,
+    *,
+    from_now: bool = False,
 ) -> Generator[Event | State, None, None]:
     """Events, and the queue whenever it has caught up. The cursor passes an event only after the next is asked for."""
     saved = parse_versioned(Cursor, cursor.read_bytes(), cursor).bookmark if cursor and cursor.exists() else None
@@ -55,7 +57,10 @@ def follow(
                 for _ in wakeups(spool.log, stop):
                     tailer.look_again()
                     tailer.require_same_queue()
+                    is_first = from_now and not saved and not reader.tail
                     for event in reader.read(tailer):
+                        if is_first and event.event == "present":
+                            continue
                         if time.monotonic() > saved_at + _SAVE_SECONDS:
                             save()
                         yield event

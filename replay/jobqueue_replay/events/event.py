@@ -12,19 +12,30 @@ from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
+from jobqueue.model.job import Job
 from jobqueue.spool import provenance
 from jobqueue.text import to_text
 from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.times import format_duration, iso
 
-# What the schedd, shadow and starter keep up to date by themselves.
+# What the schedd, shadow, starter and store keep up to date by themselves. Users' own names start alike, as LastError.
 ROUTINE_NAMES = re.compile(
-    r"(?:last|num|total|recent|remote|cumulative|committed|block|bytes|startd|starter|shadow|machineattr|match_|dag_"
-    r"|dagman_|autocluster|activation|exit|stage|vacate|jobcurrent|jobmaterialize|scratch|stats|initial|orig|submit_"
-    r"|transfer(?:ring|queued|(?:in|out)(?:queued|started|finished)|(?:in|out)put(?:stats|filecounts))|publicclaim)"
-    r".*|.*(?:_raw|provisioned|usage|eventlogged)|currenthosts|imagesize|residentsetsize|jobruncount|jobstartdate"
-    r"|joblaststartdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint"
-    r"|firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus|jobqueuemoved.*"
+    r"""last(job(status|leaserenewal|failed)|(hold|release|vacate)reason((sub)?code)?|(match|suspension|vacate)time
+        |rejmatch\w+|publicclaimids?|remote(hosts?|pool|wallclocktime|statusupdate)|(checkpoint|ckpt)(time|platform|server))
+    |num(ckpts|holds(byreason)?|job(completions|cooldowns|matches|reconnects|starts)|restarts|systemholds|pids
+        |shadow(exceptions|starts)|vacates\w*|(in|out)puttransferstarts)
+    |(cumulative)?remote((sys|user)cpu|wallclocktime)|remote(hosts?|pool|slotid)|total(suspensions|jobreconnectattempts)
+    |(committed|cumulative)(slot|suspension|transfer)?time|(recent)?(block(read|write)(s|k?bytes)|stats(lifetime|tick|lastupdate)\w*)
+    |bytes(sent|recvd)|start(d|er)(ipaddr|principal|sendsalives)|shadowbday|machineattr\w+\d|match_\w+|submit_\w+
+    |dag(man)?_\w+|autocluster(id|attrs)|activation\w*duration|exit(bysignal|code|reason|signal|status)
+    |stage(in|out)(start|finish)|vacatereason((sub)?code)?|jobcurrent(start|finish|reconnect)\w*|jobmaterialize\w+
+    |scratchdirfilecount|initial(jobstatus|waitduration)|origmaxhosts|publicclaimids?|\w+(_raw|eventlogged)
+    |transfer(ring(in|out)put|queued|(in|out)(queued|started|finished)|(in|out)put(stats|filecounts))
+    |(cpus|disk|memory|gpus\w*)(provisioned|usage)|currenthosts|imagesize|(resident|proportional)setsize(kb)?|jobruncount
+    |job(last)?startdate|jobfinishedhookdone|jobpreparingtasks|enteredcurrentstatus|completiondate|wallclockcheckpoint
+    |firstjobmatchdate|terminationpending|spooledoutputfiles|executedirwasencrypted|iowait|toe|jobstatus
+    |jobqueue(moved\w+|claim|leaseend|leaving)""",
+    re.VERBOSE,
 )
 KINDS = """submitted present started placed evicted suspended resumed held released edited updated completed removed
 left recorded gap""".split()
@@ -56,6 +67,12 @@ class Event:
         return JobId(*keys.numbers(ad.key)) if ad else None
 
     @property
+    def ad(self) -> Job | None:
+        """The job just after the event, or as it left."""
+        ad = self._after or self._before
+        return Job(ad) if ad else None
+
+    @property
     def time(self) -> float | None:
         return self._time.seconds if self._time else None
 
@@ -74,6 +91,8 @@ class Event:
         job = self._after or self._before
         if job is None:
             return "some history is missing here, so what follows is a comparison"
+        if self.event == "evicted" and (job.integer("NumJobCompletions") or 0) >= (job.integer("NumJobStarts") or 1):
+            return ", ".join(filter(None, ["it ended by itself, and is to run again", _exit(job)]))
         if self.event in _REASONS:
             return job.string(_REASONS[self.event]) or ""
         if self.event in ("submitted", "present"):

@@ -21,7 +21,7 @@ from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import is_snapshot, open_source
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.sources.spool import SpoolSource
-from jobqueue_replay.times import parse_target
+from jobqueue_replay.times import When, as_target
 
 
 class SnapshotReport(BaseModel):
@@ -39,7 +39,7 @@ def snapshot(
     source: StrPath,
     file: StrPath | IO[bytes],
     *,
-    at: str | None = None,
+    at: When | None = None,
     files: bool = True,
     include: Iterable[StrPath] = (),
     key_file: StrPath | None = None,
@@ -51,7 +51,7 @@ def snapshot(
     path = Path(file) if isinstance(file, str | PathLike) else None
     if path and path.exists() and not (is_snapshot(path) or (path.is_file() and not path.stat().st_size)):
         raise RefusedError(f"{path} exists and is no snapshot, so it is not overwritten", code="destination-not-empty")
-    target, included = None if at is None else parse_target(at), paths_to_include(include)
+    target, included = as_target(at), paths_to_include(include)
     request = ImageRequest(target, log_timezone, with_files=files, leave_out=path, included=included)
     with using_key(key_file), open_source(source, log) as opened:
         if included and not (files and isinstance(opened, SpoolSource)):

@@ -80,6 +80,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # So that a service manager's stop also saves cursors and clears staging away.
     signal.signal(signal.SIGTERM, output.terminate)
+    jobqueue.allow_forking()
     # A replay makes millions of tuples and no cycles.
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)  # spares the last collection

@@ -13,8 +13,9 @@ from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import require_changeable
 from jobqueue.spool.settings import Configured
 from jobqueue.store import recovery
+from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions
 from jobqueue.store.pending import CommittedState, PendingChanges
-from jobqueue.store.store import KEEP_GENERATIONS, Store, has_long_line, raw_transaction, require_current, take_spool
+from jobqueue.store.store import Store, has_long_line, raw_transaction, require_current
 
 
 @dataclass(frozen=True)
@@ -61,4 +62,4 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
     require_current(target.spool)
     spool = locate(Configured(target.spool.directory, target.spool.settings.knobs), target.spool.log)
-    return take_spool(Store, spool, create, target.assume_stopped, None, keep, None)
+    return Store(spool, LogOptions(create, target.assume_stopped, keep=keep))

@@ -81,13 +81,13 @@ def events_of_interest(
 
 
 def watch(
-    spool: Spool, cursor: Path | None, index: Path | None, zone: tzinfo | None, warn: Warn
+    spool: Spool, cursor: Path | None, index: Path | None, zone: tzinfo | None, warn: Warn, *, from_now: bool
 ) -> Generator[Event | None, None, None]:
     """Events, and None whenever it has caught up, by which time the index has too."""
     from jobqueue_replay.events.cursor import follow
 
     indexed, latest = None, None
-    with closing(follow(spool, cursor, zone)) as news:
+    with closing(follow(spool, cursor, zone, from_now=from_now)) as news:
         for item in news:
             if isinstance(item, Event):
                 latest = item.position

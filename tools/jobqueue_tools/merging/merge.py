@@ -23,7 +23,7 @@ from jobqueue_replay.archive.manifest import Entry, with_parents
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import ImageRequest, Source
-from jobqueue_replay.times import parse_target
+from jobqueue_replay.times import When, as_target
 from jobqueue_tools.merging import journal, units
 from jobqueue_tools.merging.giving import Giving
 from jobqueue_tools.merging.journal import MergeReport
@@ -43,7 +43,7 @@ def merge(
     jobs: Iterable[str] = (),
     *,
     constraint: str | None = None,
-    at: str | None = None,
+    at: When | None = None,
     relocation: Relocation | None = None,
     retire_source: bool = False,
     keep_claims: bool | None = None,
@@ -144,11 +144,11 @@ class _Run:
         if self._origin:
             self._check_source(self._origin, held)
 
-    def merge(self, names: list[str], constraint: str | None, at: str | None, shell: tuple[str, str]) -> MergeReport:
+    def merge(self, names: list[str], constraint: str | None, at: When | None, shell: tuple[str, str]) -> MergeReport:
         origin, options = self._origin, self._options
         if at is not None and options.is_retiring:
             raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
-        image = self._source.read_image(ImageRequest(None if at is None else parse_target(at), queue=self._queue))
+        image = self._source.read_image(ImageRequest(as_target(at), queue=self._queue))
         self._queue = None
         image.end_is_known |= origin is not None  # it has been seen to be stopped
         resumed = journal.under_way(origin, Kind.GIVING) if origin else None

@@ -21,7 +21,7 @@ from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.lock import locked, require_changeable
 from jobqueue.store import recovery
-from jobqueue.store.store import keep_as_generation
+from jobqueue.store.open_log import keep_as_generation
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.manifest import Entry, Missing

@@ -16,7 +16,7 @@ from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_destination
 from jobqueue_replay.sources.opening import is_repository, open_source
 from jobqueue_replay.sources.source import ImageRequest
-from jobqueue_replay.times import parse_target
+from jobqueue_replay.times import When, as_target
 from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
@@ -33,7 +33,7 @@ def restore(
     source: StrPath | IO[bytes],
     destination: StrPath,
     *,
-    at: str | None = None,
+    at: When | None = None,
     relocation: Relocation | None = None,
     keep_claims: bool | None = None,
     rerun_finished: bool = False,
@@ -63,7 +63,7 @@ def restore(
         id_gap=id_gap,
         hold_unverified=hold_unverified,
     )
-    request = ImageRequest(None if at is None else parse_target(at), log_timezone, files, skip_bad_files)
+    request = ImageRequest(as_target(at), log_timezone, files, skip_bad_files)
     with using_key(key_file):
         return restore_with(source, destination, options, request, log)
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
-from jobqueue.store.store import KEEP_GENERATIONS
+from jobqueue.store.open_log import KEEP_GENERATIONS
 from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.editing import compact as compacting

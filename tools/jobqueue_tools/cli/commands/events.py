@@ -117,6 +117,7 @@ def watch(
         Path | None, Option(metavar="FILE", help="Keep the position here, and resume from it.", readable=False)
     ] = None,
     index: Annotated[Path | None, Option(metavar="DB", help="Keep this index up to date too.", readable=False)] = None,
+    from_now: Annotated[bool, Option("--from-now", help="Do not start with the jobs that are there.")] = False,
     everything: _All = False,
     as_json: _Lines = False,
     log: options.Log = None,
@@ -135,8 +136,10 @@ def watch(
 
     keep_off_the_results()
     watched = locate(*options.given_or_local(spool, log))
-    view = LiveView(str(watched.directory)) if sys.stdout.isatty() and not as_json and not cursor else None
-    with closing(workflow.watch(watched, cursor, index, options.zone(log_timezone), output.warn)) as events:
+    view = LiveView(str(watched.directory)) if sys.stdout.isatty() and not (as_json or cursor or from_now) else None
+    with closing(
+        workflow.watch(watched, cursor, index, options.zone(log_timezone), output.warn, from_now=from_now)
+    ) as events:
         try:
             for event in events:
                 if event is None:

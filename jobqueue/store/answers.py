@@ -1,0 +1,42 @@
+"""Answering from the indexes, for the committed state or for a transaction's view of it."""
+
+from collections import Counter
+from itertools import count
+
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model.factories import factory_of
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import Totals, count_by_key, totals_from_counts
+from jobqueue.query import Query
+from jobqueue.store.pending import PendingChanges
+
+
+def answer(view: PendingChanges, query: Query) -> JobTable:
+    """Only picking the candidates holds the lock. They are judged on a copy."""
+    committed, changed = view.committed, set(keys.jobs_among(view.changed_keys()))
+    names = {"jobstatus", *(name.lower() for name in committed.declared)}
+    is_narrow = query.limit is not None or any(name in names for name, _ in query.equalities())
+    indexes = committed.indexes() if is_narrow else None
+    for attempt in count():
+        with committed.lock:
+            some = indexes.candidates(query, ((query.limit or 0) + len(changed) + 1) * 4**attempt) if indexes else None
+            state = _with_clusters(view, {*some[0], *changed}) if some else view.as_state()
+        found = query.matching(JobTable(state))
+        if not some or some[1] or len(set(found.keys) - changed) >= (query.limit or 0):
+            break
+    return query.in_order(found)
+
+
+def totals(view: PendingChanges) -> Totals:
+    indexes, changed = view.committed.indexes(), view.changed_keys()
+    with view.committed.lock:
+        counts = indexes.counts - Counter(filter(None, map(indexes.count_key_of, changed)))
+        clusters = [view.ad(key) for key in {*indexes.factories, *keys.clusters_among(changed)}]
+    counts += count_by_key(JobTable(_with_clusters(view, set(keys.jobs_among(changed))))) if changed else Counter()
+    return totals_from_counts(counts, list(filter(None, map(factory_of, clusters))))
+
+
+def _with_clusters(view: PendingChanges, jobs: set[Key]) -> State:
+    return view.only([*jobs, *keys.clusters_of(jobs)])

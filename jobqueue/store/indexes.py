@@ -1,0 +1,285 @@
+"""What a store keeps up with each commit, so that a claim, the totals or a lookup need not scan the queue."""
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import lru_cache
+from itertools import islice, takewhile
+from math import inf
+from typing import Any, NamedTuple
+
+from sortedcontainers import SortedList
+
+from jobqueue.classad import evaluation, syntax, values
+from jobqueue.classad.types import Name, Value
+from jobqueue.classad.values import UNDEFINED
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import codes, lifecycle
+from jobqueue.model.ad import Ad
+from jobqueue.model.factories import factory_of
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey
+from jobqueue.query import Query, number_in
+
+SUBMIT_KEY = "JobQueueKey"
+_NAMES = (
+    *COUNT_KEY_ATTRIBUTES,
+    "JobPrio",
+    "QDate",
+    lifecycle.NOT_BEFORE,
+    "JobRunCount",
+    lifecycle.CLAIM,
+    lifecycle.LEASE_END,
+)
+_LOWER_NAMES = tuple(name.lower() for name in _NAMES)
+_BY_PRIORITY = (("jobprio", True),)
+_MOST_GROUPINGS, _FEW = 8, 32
+_COMPUTED = "computed"  # the group of the jobs whose declared attribute is an expression
+
+Attributes = tuple[tuple[Name, Value], ...]
+_count_key = lru_cache(maxsize=1024)(CountKey.of)
+_is_literal = lru_cache(maxsize=1024)(syntax.is_literal)
+_number = lru_cache(maxsize=1024)(number_in)
+
+
+class Row(NamedTuple):
+    count_key: CountKey
+    rank: tuple[float, float, int, int, Key]  # the best job has the lowest
+    cools_until: float | None
+    lease_end: float | None
+
+    @classmethod
+    def of(cls, key: Key, found: tuple[Value, ...], now: float) -> "Row":
+        priority, submitted, not_before, runs, token, lease_end = found[-6:]
+        count_key, cools_until = _count_key(found[:-6]), _number(not_before)
+        is_claimed = count_key.status == codes.RUNNING and lifecycle.is_of_run(token, runs)
+        first, second = _number(priority), _number(submitted)
+        return cls(
+            count_key,
+            (inf if first is None else -first, inf if second is None else second, *keys.numbers(key), key),
+            cools_until if count_key.status == codes.IDLE and cools_until and cools_until > now else None,
+            number_in(lease_end) or 0 if is_claimed else None,
+        )
+
+
+class _Groups:
+    """Jobs in groups. ``place`` gives a job's group and its entry there, which ends in its key; or None."""
+
+    def __init__(self, place: Callable[[Key, Row], tuple[Hashable, Any] | None], kind: type = SortedList) -> None:
+        self._place, self._kind = place, kind
+        self._places: dict[Key, tuple[Hashable, Any]] = {}
+        self.groups: dict[Hashable, Any] = {}
+
+    def fill(self, rows: dict[Key, Row]) -> "_Groups":
+        self._places = {key: place for key, row in rows.items() if (place := self._place(key, row))}
+        entries: dict[Hashable, list[Any]] = {}
+        for group, entry in self._places.values():
+            entries.setdefault(group, []).append(entry)
+        self.groups = {group: self._kind(members) for group, members in entries.items()}
+        return self
+
+    def move(self, key: Key, row: Row | None) -> None:
+        old, new = self._places.pop(key, None), row and self._place(key, row)
+        if old and old != new:
+            (members := self.groups[old[0]]).remove(old[1])
+            if not members:
+                del self.groups[old[0]]
+        if new:
+            self._places[key] = new
+            if old != new:
+                if (members := self.groups.get(new[0])) is None:
+                    members = self.groups[new[0]] = self._kind()
+                members.add(new[1])
+
+    def of(self, group: Hashable) -> Any:
+        return self.groups.get(group, ())
+
+
+class Indexes:
+    def __init__(self, state: State, declared: Collection[Name]) -> None:
+        self.state, table, now = state, JobTable(state), time.time()
+        found = zip(table.keys, zip(*table.values(*_NAMES), strict=True), strict=True)
+        self._rows = rows = {key: Row.of(key, row, now) for key, row in found}
+        self.counts = Counter(row.count_key for row in rows.values())
+        self._by_id = _Groups(lambda _, row: (row.count_key.status, row.rank[2:])).fill(rows)
+        self._by_rank = _Groups(lambda _, row: ((row.count_key.status, not row.cools_until), row.rank)).fill(rows)
+        self._timers = _Groups(_timer).fill(rows)
+        self._by_value = {name.lower(): self._by_value_of(name).fill(rows) for name in declared}
+        # The ready jobs by what a claim's constraint reads of them, like a schedd's autoclusters.
+        self._alike: dict[frozenset[Name] | None, _Groups] = {}
+        self.factories: set[Key] = set()
+        self.submissions: dict[Value, Key] = {}  # each key's cluster
+        self._key_of: dict[Key, Value] = {}
+        for cluster in state.cluster_keys():
+            self._note_cluster(cluster)
+
+    def update(self, changed: Iterable[Key], now: float) -> None:
+        state, jobs = self.state, set[Key]()
+        for key in changed:
+            if keys.is_job(key):
+                jobs.add(key)
+            elif keys.is_cluster(key):
+                self._note_cluster(key)
+                jobs.update(self._members(key) if key in state else ())
+        every = (self._by_id, self._by_rank, self._timers, *self._by_value.values(), *self._alike.values())
+        for key in jobs:
+            if old := self._rows.pop(key, None):
+                self.counts[old.count_key] -= 1
+                if not self.counts[old.count_key]:
+                    del self.counts[old.count_key]
+            row = row_of(state.job(key), now) if key in state else None
+            if row:
+                self._rows[key] = row
+                self.counts[row.count_key] += 1
+            for groups in every:
+                groups.move(key, row)
+
+    def count_key_of(self, key: Key) -> CountKey | None:
+        return row.count_key if (row := self._rows.get(key)) else None
+
+    def candidates(self, query: Query, at_least: int) -> tuple[list[Key], bool] | None:
+        """Jobs among which a query's answer lies, and True; or some with which the answer begins, and False.
+
+        None if a scan is the better way.
+        """
+        statuses: Collection[Hashable] = self._by_id.groups.keys()
+        for name, literal in query.equalities():
+            statuses = [_number(literal)] if name == "jobstatus" and _number(literal) is not None else statuses
+        fewest = min([[self._by_id.of(status) for status in statuses], *self._with_values(query)], key=_size)
+        if query.limit is not None and query.order in ((), _BY_PRIORITY) and _size(fewest) > at_least:
+            ranked = (self._by_rank.of((status, is_ready)) for status in statuses for is_ready in (True, False))
+            in_order = heapq.merge(*(ranked if query.order else map(self._by_id.of, statuses)))
+            return [entry[-1] for entry in islice(in_order, at_least)], False
+        if _size(fewest) > max(len(self._rows) // 8, _FEW):
+            return None
+        return [entry[-1] for group in fewest for entry in group], True
+
+    def lapsed(self, now: float) -> list[Key]:
+        """The claimed jobs whose leases have ended. Those that have cooled down are ready from now on."""
+        if cooled := self._due("cooling", now):
+            self.update(cooled, now)
+        return self._due("lease", now)
+
+    def claimed(self) -> list[Key]:
+        return [key for _, key in self._timers.of("lease")]
+
+    def next_timer(self) -> float:
+        return min((group[0][0] for group in self._timers.groups.values()), default=inf)
+
+    def has_ready(self) -> bool:
+        return (codes.IDLE, True) in self._by_rank.groups
+
+    def best(self, query: Query) -> Key | None:
+        """Among the ready jobs that fit."""
+        if not (ready := self._by_rank.of((codes.IDLE, True))):
+            return None
+        if not query.clauses:
+            return Key(ready[0][-1])
+        references = list(map(syntax.references, query.clauses))
+        names = None if None in references else frozenset().union(*filter(None, references))
+        if _fits(query.clauses, _what_is_read(self.state.job(ready[0][-1]), names)):
+            return Key(ready[0][-1])
+        if (few := min(self._with_values(query), key=_size, default=None)) and _size(few) <= _FEW:
+            rows = (self._rows[key] for group in few for (key,) in group)
+            heads = [(row.rank, _what_is_read(self.state.job(row.rank[-1]), names)) for row in rows if _is_ready(row)]
+        else:
+            heads = [(group[0], read) for read, group in self._ready_by(names).groups.items()]  # type: ignore[misc]
+        return next((rank[-1] for rank, read in sorted(heads) if _fits(query.clauses, read)), None)
+
+    def _ready_by(self, names: frozenset[Name] | None) -> _Groups:
+        def place(key: Key, row: Row) -> tuple[Hashable, Any] | None:
+            return (_what_is_read(self.state.job(key), names), row.rank) if _is_ready(row) else None
+
+        self._alike[names] = self._alike.pop(names) if names in self._alike else _Groups(place).fill(self._rows)
+        if len(self._alike) > _MOST_GROUPINGS:
+            del self._alike[next(iter(self._alike))]
+        return self._alike[names]
+
+    def _by_value_of(self, name: Name) -> _Groups:
+        return _Groups(lambda key, _: (_group_of(self.state.job(key).raw(name) or UNDEFINED), (key,)), set)
+
+    def _with_values(self, query: Query) -> Iterator[list[Any]]:
+        for name, literal in query.equalities():
+            if index := self._by_value.get(name):
+                yield [index.of(_group_of(literal)), index.of((_COMPUTED,))]
+
+    def _due(self, kind: str, now: float) -> list[Key]:
+        timers = self._timers.of(kind)
+        return (
+            [key for _, key in takewhile(lambda timer: timer[0] <= now, timers)]
+            if timers and timers[0][0] <= now
+            else []
+        )
+
+    def _members(self, cluster: Key) -> Iterator[Key]:
+        number = keys.cluster_number(cluster)
+        return (entry[-1] for group in self._by_id.groups.values() for entry in group.irange((number,), (number + 1,)))
+
+    def _note_cluster(self, key: Key) -> None:
+        if (old := self._key_of.pop(key, None)) and self.submissions.get(old) == key:
+            del self.submissions[old]
+        self.factories.discard(key)
+        cluster = self.state.ad(key)
+        if cluster and (found := cluster.picked((SUBMIT_KEY, "JobMaterializeDigestFile"))):
+            self.factories |= {key} if factory_of(cluster) else set()
+            if own := found.get(SUBMIT_KEY.lower()):
+                self._key_of[key], self.submissions[own[1]] = own[1], key
+
+
+def row_of(job: Ad, now: float) -> Row:
+    found = job.picked(_NAMES)
+    row = tuple([found[name][1] if name in found else UNDEFINED for name in _LOWER_NAMES])
+    return Row.of(job.key, row if all(map(_is_literal, row)) else tuple(map(job.value, _NAMES)), now)
+
+
+def _is_ready(row: Row) -> bool:
+    return row.count_key.status == codes.IDLE and not row.cools_until
+
+
+def _timer(key: Key, row: Row) -> tuple[Hashable, Any] | None:
+    if row.lease_end is not None:
+        return "lease", (row.lease_end, key)
+    return ("cooling", (row.cools_until, key)) if row.cools_until else None
+
+
+def _size(groups: list[Any]) -> int:
+    return sum(map(len, groups))
+
+
+def _group_of(value: Value) -> Hashable:
+    """Values that ``==`` or ``=?=`` can take for equal are in one group."""
+    if not syntax.is_literal(value):
+        return (_COMPUTED,)
+    number = number_in(value)
+    return value.lower() if number is None else float(number)
+
+
+def _what_is_read(job: Ad, names: frozenset[Name] | None) -> Attributes:
+    found = {name: value for name in sorted(names or ()) if (value := job.raw(name))}
+    if names is not None and not all(map(_is_literal, found.values())):
+        everything = Value(b"{%s}" % b",".join(map(syntax.reference, sorted(names))))
+        further = evaluation.names_read(everything, lambda name: filter(None, [job.raw(name)]))
+        names = None if further is None else frozenset(further)
+        found = {name: value for name in sorted(names or ()) if (value := job.raw(name))}
+    return tuple(job.attributes(with_secrets=True).values() if names is None else found.items())
+
+
+def _fits(clauses: tuple[Value, ...], read: Attributes) -> bool:
+    answer = _lasting_answer(clauses, read)
+    return _fits_now(clauses, read) if answer is None else answer
+
+
+def _fits_now(clauses: tuple[Value, ...], read: Attributes) -> bool:
+    return all(values.is_true(evaluation.evaluated(clause, read)) for clause in clauses)
+
+
+@lru_cache(maxsize=4096)
+def _lasting_answer(clauses: tuple[Value, ...], read: Attributes) -> bool | None:
+    """None if it can change with the clock, or by chance."""
+    expressions = (*clauses, *(value for _, value in read))
+    if any(evaluation.reads_the_clock(one) or syntax.references(one) is None for one in expressions):
+        return None
+    return _fits_now(clauses, read)

@@ -1,0 +1,327 @@
+"""A log that is open for writing, with its state: loading it, committing to it, compacting it, and sharing it."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobqueue import disk
+from jobqueue.classad.types import Name
+from jobqueue.disk import write_errors
+from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
+from jobqueue.log import keys, records
+from jobqueue.log.file import LogFile
+from jobqueue.log.position import Position
+from jobqueue.log.scanner import Scanner
+from jobqueue.model import lifecycle
+from jobqueue.spool.history_file import HistoryFile
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import lock_file, lock_stopped_spool
+from jobqueue.store import recovery
+from jobqueue.store.pending import CommittedState, PendingChanges
+from jobqueue.store.writer import LogWriter
+
+KEEP_GENERATIONS = 5
+_OUTGROWN = 4
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    create: bool = False
+    assume_stopped: bool = False
+    uid_domain: str | None = None
+    keep: int = KEEP_GENERATIONS
+    compact_above: int | None = None
+    shared: bool = False
+    declared: Collection[Name] = ()
+
+
+class OpenLog:
+    """To change it, a thread takes its turn. To read ``committed`` otherwise, it holds ``changed``."""
+
+    def __init__(self, spool: Spool, options: LogOptions) -> None:
+        """Also behind a fence that an administrator has put up to work in peace."""
+        if options.keep < 0:
+            raise InvalidValueError("the number of generations to keep cannot be negative")
+        self._options, self._next_size_check = options, options.compact_above
+        self._writing, self.changed = threading.Lock(), threading.Condition(threading.Lock())
+        self._writing_thread: int | None = None
+        self._process, self._closed, self._has_file_turn = os.getpid(), False, False
+        self.last_sweep = 0.0
+        with write_errors(spool.log), ExitStack() as held:
+            if options.create:
+                _ensure_directory(spool.directory)
+            else:
+                spool.open_log().close()
+            self.spool = spool = held.enter_context(
+                lock_stopped_spool(spool, assume_stopped=options.assume_stopped, shared=options.shared)
+            )
+            self._turn_file = held.enter_context(lock_file(spool.beside_log("turn"))) if options.shared else None
+            self._history = HistoryFile(spool.history)
+            held.callback(self._history.close)
+            self._prepare()
+            self._load()
+            self._held = held.pop_all()
+
+    @property
+    def position(self) -> Position:
+        with self.changed:
+            return self._file.position(self._writer.size)
+
+    @property
+    def has_long_line(self) -> bool:
+        """One that readers refuse. It goes only with a compaction."""
+        return self._file.has_long_line
+
+    def require_ours(self) -> None:
+        """Before any lock, which a forked child may find taken for good."""
+        if os.getpid() != self._process:
+            message = "this store was opened before a fork. Open one in this process, with shared=True in all"
+            raise JobQueueError(message, code="forked")
+
+    def require_usable(self) -> None:
+        if self._closed:
+            raise JobQueueError("the store is closed", code="closed")
+        # After a failed write, memory is ahead of the disk, so reads stop too.
+        self._writer.require_healthy()
+
+    def current(self) -> CommittedState:
+        """For reading. Catching up needs no turn, since a shared log is only ever appended to or replaced."""
+        self.require_ours()
+        with self.changed:
+            self.look_again()
+            return self.committed
+
+    def look_again(self) -> None:
+        """With ``changed`` held."""
+        self.require_usable()
+        if self._turn_file is not None and not self._has_file_turn:
+            self._catch_up()
+
+    def begin(self) -> PendingChanges:
+        """Take the turn, which ``commit`` or ``end_turn`` gives back."""
+        self._take_turn()
+        try:
+            self.require_usable()
+            self._take_file_turn()
+            # Before a transaction, not after: a failure here must not make a durable commit look failed.
+            if self._next_size_check is not None and self._writer.size > self._next_size_check:
+                self._compact_if_outgrown()
+            return PendingChanges(self.committed)
+        except BaseException:
+            self.end_turn()
+            raise
+
+    def commit(self, pending: PendingChanges, *, durable: bool, sweeps: bool = False) -> None:
+        """With ``sweeps``, departed jobs go to ``history``, and then out of the log."""
+        self.require_ours()
+        writer = self._writer
+        try:
+            end = self._enqueue(pending, durable=durable, sweeps=sweeps)
+            if self._has_file_turn:
+                writer.flush(end, durable=durable)
+        finally:
+            self.end_turn()
+        writer.flush(end, durable=durable)
+
+    def flush(self) -> None:
+        """So that the files have what other threads have committed."""
+        writer = self._writer
+        writer.flush(writer.size, durable=False)
+
+    def end_turn(self) -> None:
+        if os.getpid() == self._process:
+            if self._has_file_turn and self._turn_file is not None:
+                self._has_file_turn = False
+                fcntl.flock(self._turn_file, fcntl.LOCK_UN)
+            self._writing_thread = None
+            self._writing.release()
+
+    def compact(self) -> None:
+        self._take_turn()
+        try:
+            self.require_usable()
+            self._take_file_turn()
+            self._compact()
+        finally:
+            self.end_turn()
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self._take_turn()
+        with ExitStack() as closing:
+            if not self._closed:
+                closing.callback(self._held.close)
+            closing.callback(self.end_turn)
+            if not self._closed:
+                closing.callback(self._shut)
+            if not (self._closed or self._writer.failure):
+                if self.committed.departed:
+                    self._take_file_turn()
+                self._settle()
+
+    def _shut(self) -> None:
+        with self.changed:
+            self._closed = True
+            self.changed.notify_all()
+        self._writer.close()
+        self._file.close()
+
+    def _prepare(self) -> None:
+        spool = self.spool
+        if self._options.create and not (spool.log.exists() and spool.log.stat().st_size):
+            if self._turn_file is not None:
+                fcntl.flock(self._turn_file, fcntl.LOCK_EX)
+            if not (spool.log.exists() and spool.log.stat().st_size):
+                recovery.create_log(spool, self._options.uid_domain)
+            if self._turn_file is not None:
+                fcntl.flock(self._turn_file, fcntl.LOCK_UN)
+
+    def _load(self) -> None:
+        spool, options, log = self.spool, self._options, LogFile.open(self.spool.log)
+        state, end = recovery.load_for_writing(log)
+        if end < log.size and not options.shared:
+            recovery.set_tail_aside(spool, log, end)
+        # An earlier writer may have died between a rename and its sync.
+        disk.sync_directory(spool.log.parent)
+        committed = CommittedState(state, spool.settings, options.uid_domain, options.declared, self.changed)
+        committed.note(set(), keys.jobs_among(state.keys_mentioning(lifecycle.LEAVING.encode())), 0)
+        self._file, self.committed, self._writer = log, committed, LogWriter(spool.log, self._history, log.status, end)
+
+    def _take_turn(self) -> None:
+        self.require_ours()
+        if self._writing_thread == threading.get_ident():
+            raise JobQueueError(_why_no_turn(), code="nested")
+        self._writing.acquire()
+        self._writing_thread = threading.get_ident()
+
+    def _take_file_turn(self) -> None:
+        if self._turn_file is not None:
+            fcntl.flock(self._turn_file, fcntl.LOCK_EX)
+            with self.changed:
+                self._has_file_turn = True
+                is_torn = self._catch_up()
+            if is_torn:  # cutting the tail off could mislead a process that is reading it
+                self._compact(is_torn=True)
+
+    def _catch_up(self) -> bool:
+        """Returns whether something unfinished follows the last commit."""
+        with write_errors(self.spool.log):
+            status, writer = os.stat(self.spool.log), self._writer
+            if not os.path.samestat(status, self._file.status) or status.st_size < writer.size:
+                require_stopped(self.spool, assume_stopped=self._options.assume_stopped)
+                self._load()
+                writer.close()
+            elif status.st_size > writer.size:
+                self._file.refresh()
+                for batch in (scanner := Scanner(self._file, writer.size)).batches():
+                    self.committed.take_in(batch)
+                    writer.pass_over(scanner.offset)
+            else:
+                return False
+        self.changed.notify_all()
+        return self._writer.size < self._file.size
+
+    def _enqueue(self, pending: PendingChanges, *, durable: bool, sweeps: bool) -> int:
+        writer, committed = self._writer, self.committed
+        with self.changed:
+            # A cluster's ad must outlast its departed jobs, and its number must be free before it is given out again.
+            takes_all = pending.leaving or (pending.next_cluster and committed.numbering.last)
+            swept = list(committed.departed.values()) if takes_all or sweeps else []
+            swept = swept if takes_all else [one for one in swept if one.end <= writer.synced]
+            if not (pending.records or swept):
+                return writer.size
+            lines = [*(records.destroy(key) for one in swept for key in one.ads), *pending.records]
+            try:
+                leaving = [*(one.job for one in swept), *pending.leaving]
+                end = writer.enqueue(records.transaction(lines, durable=durable), leaving, needs_history=bool(swept))
+                for one in swept:
+                    del committed.departed[one.job.key]
+                pending.commit(end)
+            except BaseException as error:
+                writer.fail(error)
+                raise
+            self.last_sweep = time.monotonic() if swept else self.last_sweep
+            self.changed.notify_all()
+            return end
+
+    def _settle(self) -> None:
+        """Put all on disk, so that the log has what the state has."""
+        writer = self._writer
+        writer.flush(writer.size, durable=True)
+        if self.committed.departed:
+            writer.flush(self._enqueue(PendingChanges(self.committed), durable=True, sweeps=True), durable=True)
+
+    def _compact_if_outgrown(self) -> None:
+        live = sum(map(len, self.committed.state.compacted(0, 0)))
+        if self._writer.size > _OUTGROWN * live:
+            self._compact()
+        self._next_size_check = max(self._options.compact_above or 0, _OUTGROWN * live, self._writer.size + live)
+
+    def _compact(self, *, is_torn: bool = False) -> None:
+        spool, old, keep, generation = self.spool, self._writer, self._options.keep, self._file.generation
+        departed = list(self.committed.departed.values())
+
+        def keep_old_log(_: Path) -> None:
+            require_stopped(spool, assume_stopped=self._options.assume_stopped)
+            old.require_unchanged(self._file.size if is_torn else None)
+            if keep:
+                keep_as_generation(spool, generation)
+
+        try:
+            if not is_torn:
+                self._settle()
+            elif departed:
+                self._history.append([one.job for one in departed])
+            self._history.sync()
+            compacted = self.committed.state.compacted(generation + 1, self._file.birth)
+            disk.publish(spool.log, compacted, disk.Access.of(spool.log.stat()), before_rename=keep_old_log)
+            with self.changed:
+                self._file = log = LogFile.open(spool.log)
+                self._writer = LogWriter(spool.log, self._history, log.status, log.size)
+                self.committed.departed.clear()
+            old.close()
+            for number, path in spool.generations().items():
+                if number <= generation - keep and path == spool.beside_log(number):
+                    disk.remove(path)
+        except RefusedError:
+            raise
+        except BaseException as error:
+            self._writer.fail(error)
+            raise
+
+
+def _ensure_directory(path: Path) -> None:
+    """Several processes may make a shared spool at once."""
+    while not path.is_dir():
+        try:
+            disk.ensure_directory(path, 0o755)
+        except FileExistsError as error:
+            if not os.path.isdir(error.filename):
+                raise
+
+
+def _why_no_turn() -> str:
+    with suppress(KeyError, RuntimeError):
+        sys.modules["asyncio"].get_running_loop()
+        return (
+            "this task, or another asyncio task of this thread, is inside a transaction. Do not await in one: "
+            "put the whole of it into a function, and give that to asyncio.to_thread"
+        )
+    return "this thread is inside a transaction, and they do not nest"
+
+
+def keep_as_generation(spool: Spool, generation: int) -> None:
+    name = spool.beside_log(generation)
+    if os.path.lexists(name):
+        if name.exists() and name.samefile(spool.log):
+            return
+        disk.rename(name, spool.unused_beside_log(f"displaced-{generation}"))
+    disk.link(spool.log, name)

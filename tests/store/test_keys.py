@@ -1,0 +1,59 @@
+import pytest
+
+from jobqueue import NoSuchJobError, Status, Store
+from tests.support.spools import JOB, submit
+
+
+def test_a_key_is_exact_and_gives_the_same_ids_again(queue):
+    with queue.transaction() as tx:
+        ids = tx.submit(JOB, 3, key="order-17")
+        assert tx.submit(JOB, key="order-17") == ids
+    with queue.transaction() as tx:
+        tx.remove(ids[0])
+        assert tx.submit(JOB, key="order-17") == ids
+    assert submit(queue, "Order-17") == (2, 0)
+    assert (queue.submitted("order-17"), queue.submitted("order-18")) == (ids, None)
+
+
+def test_a_key_of_a_transaction_that_failed_is_free(queue):
+    with pytest.raises(ZeroDivisionError), queue.transaction() as tx:
+        tx.submit(JOB, key="k")
+        raise ZeroDivisionError
+    assert queue.submitted("k") is None
+
+
+@pytest.mark.parametrize("key", ["k", 'a "b" \\', "東京"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_key_outlives_its_job_by_the_stated_time(tmp_path, clock, key, restarts):
+    store = Store.open(tmp_path, create=True, keep_keys=100)
+    job = submit(store, key)
+    clock.advance(500)
+    store.claim("w").complete()
+    clock.advance(100)
+    if restarts:
+        store.close()
+        store = Store.open(tmp_path, keep_keys=100)
+    with store:
+        assert submit(store, key) == job
+        clock.advance(1)
+        assert submit(store, key) == (2, 0)
+        assert store.finished(job).status == Status.COMPLETED
+
+
+def test_finished_tells_waiting_from_removed_from_unknown(queue):
+    job = submit(queue)
+    assert queue.finished(job) is None
+    with queue.transaction() as tx:
+        tx.remove(job, "not needed")
+    assert (queue.finished(job).status, queue.finished(job)["RemoveReason"]) == (Status.REMOVED, "not needed")
+    with pytest.raises(NoSuchJobError):
+        queue.finished("9.0")
+
+
+def test_an_outcome_is_found_in_a_rotated_history(tmp_path):
+    with Store.open(tmp_path, create=True) as store:
+        job = submit(store, "k")
+        store.claim("w").complete(result=b"\0")
+    (tmp_path / "history").rename(tmp_path / "history.20261225T173000")
+    with Store.open(tmp_path) as store:
+        assert (store.finished(job).result, submit(store, "k")) == (b"\0", job)
