@@ -63,7 +63,9 @@ def test_output_that_is_shown(checkout):
         assert re.fullmatch("(?s:.*)".join(map(re.escape, expected.split("...\n"))), output), output
 
 
-@pytest.mark.parametrize("code", blocks((ROOT / "docs/python.md").read_text(), "python"), ids=lambda _: "")
+@pytest.mark.parametrize(
+    "code", [code for page in PAGES for code in blocks(page.read_text(), "python")], ids=lambda _: ""
+)
 def test_python(checkout, code):
     exec(code, {})
 

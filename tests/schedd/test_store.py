@@ -1,12 +1,18 @@
 """The store and a real schedd, turn about."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 import jobqueue
 from jobqueue import Expr, Store
-from tests.support import cli
+from tests.support import cli, workers
+from tests.support.manual import examples
 from tests.support.pool import INERT, WITH_SLOTS
 from tests.support.processes import eventually
+from tests.support.spools import ROOT
 
 STRINGS = [
     'say "hi"',
@@ -83,3 +89,64 @@ def test_an_open_store_notices_a_schedd_that_starts_on_its_log(pool):
         pool.start(*INERT)
         with pytest.raises(jobqueue.WriteError), store.transaction() as tx:
             tx.hold(job)
+
+
+def test_a_schedd_takes_over_half_way_from_workers_that_were_killed(pool):
+    ledger, job = (
+        pool.work / "ledger",
+        {"Owner": pool.user.pw_name, "Cmd": str(pool.work / "job"), "Iwd": str(pool.work)},
+    )
+    pool.write("job", '#!/bin/sh\necho "scheduled $1" >> ledger\n')
+    pool.write("ledger", "")
+    with Store.open(pool.spool, create=True) as store, store.transaction() as tx:
+        # The scheduler universe starts a job soonest. The last few need a slot.
+        ids = [
+            str(one)
+            for cluster in range(1, 501)
+            for one in tx.submit(
+                job | {"JobUniverse": 7 if cluster < 500 else 5},
+                procs=[{"Arguments": f"{cluster}.{proc}"} for proc in range(10)],
+                payload={"text": 'a "b" \\ $$(c)'},
+            )
+        ]
+    workers.work_under_kills(pool.spool, ledger, lambda: len(workers.noted(ledger, "completed")) >= 2500)
+    left = {str(one.id) for one in jobqueue.read(pool.spool).jobs("JobStatus != 4")}
+    assert len(left) > 1000
+
+    pool.start(WITH_SLOTS, "MAX_HISTORY_LOG = 1000000000")
+    eventually(lambda: len(workers.noted(ledger, "scheduled")) >= len(left) and not pool.ids(), patience=400)
+    pool.stop()
+    assert workers.noted(ledger, "scheduled") == dict.fromkeys(left, 1)
+    assert not workers.noted(ledger, "completed").keys() & left
+    assert workers.noted(ledger, "ran").keys() | left == set(ids) == set(pool.completed())
+    with Store.open(pool.spool) as store:
+        assert store.finished(ids[-1]).payload == {"text": 'a "b" \\ $$(c)'}
+
+
+def test_a_schedd_obeys_a_retrys_delay_and_runs_a_job_that_was_claimed(pool):
+    job = {"Owner": pool.user.pw_name, "Cmd": "/bin/true", "Iwd": str(pool.work)}
+    with Store.open(pool.spool, create=True) as store:
+        with store.transaction() as tx:
+            tx.submit(job, 2)
+        store.claim("w").retry(after=3600.5)
+        store.claim("w", lease=3600)
+    pool.start(WITH_SLOTS)
+    eventually(lambda: "1.1" in pool.completed())
+    assert {key: (ad["JobStatus"], ad["NumJobStarts"]) for key, ad in pool.ads().items()} == {"1.0": (1, 1)}
+
+
+def test_the_example_schedulers_queue_is_handed_over_as_its_guide_says(pool, tmp_path):
+    scheduler = [sys.executable, ROOT / "docs/examples/scheduler.py", tmp_path / "work"]
+    options = {"cwd": pool.work, "env": os.environ | {"LOGNAME": pool.user.pw_name}, "check": True}
+    pool.write("ledger", "")
+    subprocess.run([*scheduler, "submit", "a", "echo first >> ledger"], **options)
+    subprocess.run([*scheduler, "run"], **options)
+    subprocess.run([*scheduler, "submit", "b", """echo 'the  "second"' >> ledger"""], **options)
+    pool.start().stop()
+    words = examples((ROOT / "docs/scheduler.md").read_text())[0].command.split()[1:]
+    cli.run(*({"work": tmp_path / "work", "/var/lib/condor/spool": pool.spool}.get(word, word) for word in words))
+    with pytest.raises(jobqueue.RefusedError):
+        Store.open(tmp_path / "work", shared=True)
+    pool.start(WITH_SLOTS)
+    eventually(lambda: pool.completed() == ["1.0", "2.0"])
+    assert (pool.work / "ledger").read_text() == 'first\nthe  "second"\n'
