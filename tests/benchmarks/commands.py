@@ -20,7 +20,9 @@ from tests.benchmarks.measuring import LIST_ALL, into_page_cache, measure, sched
 from tests.support.cli import JOBQUEUE
 
 BEHIND = 1000  # transactions
-OPEN = "import jobqueue, sys\nwith jobqueue.Store.open(sys.argv[1]) as store: print(store.position.offset)"
+OPEN = """import jobqueue, sys
+jobqueue.allow_forking()
+with jobqueue.Store.open(sys.argv[1]) as store: print(store.position.offset)"""
 
 
 class Bench:
