@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from jobqueue import disk
@@ -53,7 +54,7 @@ class OpenLog:
         self._writing, self.changed = threading.Lock(), threading.Condition(threading.Lock())
         self._writing_thread: int | None = None
         self._process, self._closed, self._has_file_turn = os.getpid(), False, False
-        self.last_sweep = 0.0
+        self.last_sweep = -inf
         with write_errors(spool.log), ExitStack() as held:
             if options.create:
                 _ensure_directory(spool.directory)
@@ -163,7 +164,7 @@ class OpenLog:
             if not self._closed:
                 closing.callback(self._shut)
             if not (self._closed or self._writer.failure):
-                if self.committed.departed:
+                if self.committed.departed or self._writer.synced < self._writer.size:
                     self._take_file_turn()
                 self._settle()
 

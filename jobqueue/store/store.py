@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from math import inf
 from typing import Self
 
 from jobqueue.classad import evaluation, values
-from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError
+from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError, WriteError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
@@ -44,6 +44,7 @@ class Store(Readable):
         self._log, self._is_shared, self._max_retries = OpenLog(spool, options), options.shared, max_retries
         self._salt, self._claims = os.urandom(4).hex(), count()  # which tell a claim from any other
         self._outcomes = Outcomes(self._log.spool, keep_keys)
+        self._sweep_failure: WriteError | None = None
 
     @classmethod
     def open(
@@ -140,6 +141,9 @@ class Store(Readable):
 
     def close(self) -> None:
         self._log.close()
+        failure, self._sweep_failure = self._sweep_failure, None
+        if failure:
+            raise failure
 
     def __enter__(self) -> Self:
         return self
@@ -212,9 +216,12 @@ class Store(Readable):
         if pending.departing and (
             time.monotonic() > log.last_sweep + _SWEEP_SECONDS or not committed.indexes().has_ready()
         ):
-            # The completion is durable, so a failure here is for the next call to raise.
-            with suppress(JobQueueError):
+            try:
                 log.commit(log.begin(), durable=False, sweeps=True)
+            except WriteError as error:  # the completion is durable, so this is for a later call to raise
+                self._sweep_failure = error
+            except JobQueueError:  # closed, or refused: another thread or a later call finds that out too
+                pass
 
 
 class _Block:

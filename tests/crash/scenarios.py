@@ -127,6 +127,8 @@ class Claims:
                     tx.submit(JOB, key=key)
             promise(1)
             for number in range(3):
+                if number == len(stores):  # no sooner, since opening syncs the directory
+                    stores[0] = opened.enter_context(self.open(root))
                 claim = (store := stores[number % len(stores)]).claim("w", lease=3600)
                 promise(2 * number + 2)
                 if number:
@@ -138,7 +140,6 @@ class Claims:
                         promise(3)
                         store.compact()
                     store.close()
-                    stores[0] = opened.enter_context(self.open(root))
                 promise(2 * number + 3)
 
     def open(self, root):

@@ -28,6 +28,14 @@ def test_each_sees_the_others_commits_also_through_compactions(pair):
     assert (first.finished(job).result, submit(first, "k"), first.totals().jobs.idle) == (7, job, 1)
 
 
+def test_one_closes_with_commits_to_sync_after_the_other_has_written(pair, tmp_path):
+    with pair[0].transaction(durable=False) as tx:
+        tx.submit(JOB)
+    submit(pair[1])
+    pair[0].close()
+    assert len(jobqueue.read(tmp_path).jobs()) == 2
+
+
 def test_a_waiting_claim_gets_the_others_job(pair):
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(pair[0].claim, "w", timeout=None)
