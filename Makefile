@@ -20,7 +20,7 @@ test: .venv/.installed-dev
 	$(PYTEST) $(PYTEST_FLAGS)
 
 test-schedd: .venv/.installed-dev htcondor servers
-	$(PYTEST) tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
+	$(PYTEST) --numprocesses 4 tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jobqueue.classad import syntax, values
+from jobqueue.classad import payload, syntax, values
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
-from jobqueue.model import payload
 from jobqueue.model.ad import Ad
 from jobqueue.model.codes import STATUSES, Status
 

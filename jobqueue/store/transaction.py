@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 from jobqueue.classad import values
+from jobqueue.classad.payload import PAYLOAD, RESULT, packed
 from jobqueue.classad.types import Value
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
@@ -12,7 +13,6 @@ from jobqueue.model import cluster_counter, kinds, lifecycle, submission
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.lifecycle import Step
-from jobqueue.model.payload import PAYLOAD, RESULT, packed
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals

@@ -134,7 +134,7 @@ class Claims:
                 if number:
                     claim.complete(result=number)
                 else:  # it is killed as it makes the history file, and the next writer finds that there
-                    disk.kill_when = lambda name: name == "sync_directory"
+                    disk.kill_when = lambda name: name == "sync_directory" and not disk.failed
                     with contextlib.suppress(Killed):
                         claim.complete(result=number)
                         promise(3)

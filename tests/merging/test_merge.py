@@ -64,7 +64,8 @@ def test_q_and_log_find_a_job_by_its_old_id(a, b):
     run("rm", b, "1.0")
     run("merge", a, b)
     assert (list(cli.ads(b, "1.0")), list(cli.ads(b, "2"))) == (["5.0"], ["2.0", "6.0"])
-    last = events("log", b, "1.0")[-1]
+    *_, last, removed = events("log", b, "1.0")
+    assert (removed["job"], removed["event"]) == ("1.0", "recorded")
     assert (last["job"], "merged from cluster 1" in last["detail"]) == ("5.0", True)
 
 

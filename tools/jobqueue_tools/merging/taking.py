@@ -89,7 +89,7 @@ def settle(spool: Spool) -> Journal | None:
     if _is_published(spool, record):
         _finish(spool, record)
         return record
-    for path in map(Path, record.placed):
+    for path in map(spool.directory.joinpath, record.placed):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         elif os.path.lexists(path):
@@ -184,7 +184,9 @@ def _write(
         groups = {
             root / layout.group_of(entry.path) for root, entry in routes.targets.values() if layout.owner_of(entry.path)
         }
-        record.placed = sorted(str(path) for path in groups if not os.path.lexists(path))
+        # Relative, so that taking them back in a copy of this spool cannot touch this one.
+        home = f"{destination.path}/"
+        record.placed = sorted(str(path).removeprefix(home) for path in groups if not os.path.lexists(path))
         if not log:
             recovery.ensure_version_file(spool)
         journal.note(spool, Kind.TAKING, record)
