@@ -3,14 +3,16 @@
 import os
 import pickle
 import signal
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MOST_HELPERS = 8  # each may hold a whole queue
 _is_allowed = False
 
 
@@ -68,6 +70,21 @@ def shared_map(
             for number, item in enumerate(items):
                 given = [] if number % 2 else list(islice(theirs, 1))
                 yield given[0] if given else work(item)
+
+
+def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Like ``map``, for long work that changes nothing. A helper for each core takes the items by turns."""
+    cores = min(len(os.sched_getaffinity(0)), len(items), _MOST_HELPERS)
+
+    def share(first: int) -> Iterator[Result]:
+        allow_forking(False)  # every core is busy
+        return map(work, items[first::cores])
+
+    with ExitStack() as held:
+        shares = [held.enter_context(helper(partial(share, first), ())) for first in range(cores) if cores > 1]
+        for number, item in enumerate(items):
+            given = list(islice(shares[number % cores], 1)) if shares else []
+            yield given[0] if given else work(item)
 
 
 def _may_fork() -> bool:

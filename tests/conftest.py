@@ -4,6 +4,7 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.postgres import postgres_server
 from tests.support.spools import BUSY, CLEAN, ROTATED, new_key, spool_with, stopped_copy
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -15,7 +16,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ |= {"TZ": "UTC", "JOBQUEUE_TRACEBACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 # Other tests' pools run beside each one, and this machine may have an HTCondor of its own.
 os.environ["JOBQUEUE_CONFIGS"] = ""
-os.environ.pop("JOBQUEUE_KEY_FILE", None)
+for name in ("JOBQUEUE_KEY_FILE", *(name for name in os.environ if name.startswith("PG"))):
+    os.environ.pop(name, None)
 time.tzset()
 
 
@@ -56,3 +58,15 @@ def busy(tmp_path):
 @pytest.fixture
 def rotated(tmp_path):
     return stopped_copy(ROTATED, tmp_path / "rotated")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def url(postgres):
+    """Of an empty database, for its writer."""
+    return postgres.new_database()

@@ -78,6 +78,15 @@ class LogFile:
             os.utime(copy.fileno(), (modified, modified))
             return cls(os.dup(copy.fileno()), name, unpacked=True)
 
+    def extend(self, pieces: Iterable[bytes]) -> None:
+        """For one that ``unpack`` has made."""
+        with open(self.descriptor, "ab", closefd=False) as copy:
+            try:
+                copy.writelines(pieces)
+            finally:
+                copy.flush()
+                self.refresh()
+
     def __enter__(self) -> Self:
         return self
 

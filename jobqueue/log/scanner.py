@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jobqueue.classad import secrets
 from jobqueue.errors import DamagedLogError, UnreadableError
-from jobqueue.log import fast_scan, records
+from jobqueue.log import fast_scan, identity, records
 from jobqueue.log.file import LogFile, is_tar
 from jobqueue.log.records import Records
 
@@ -112,6 +112,15 @@ def base_end(log: LogFile) -> int:
             return offset + begin.start()
         offset += len(block)
     return offset
+
+
+def promotion_end(log: LogFile) -> int | None:
+    """In a standby's log, the end of the commit that promoted it. What comes before was copied from the primary."""
+    offset = base_end(log) if log.identity.copy else log.size
+    marking: bytes = identity.of_new_copy(log.identity.copy)
+    if any(marking in block for block in log.blocks(offset, log.size)):
+        return next((commit.end for commit in Scanner(log, offset).commits() if commit.records.count(marking)), None)
+    return None
 
 
 def require_log(log: LogFile) -> None:

@@ -17,6 +17,14 @@ def without_secrets(state: State, key: Key) -> StoredAd:
     return StoredAd(packed.deduplicated(packed.without_secrets(state._ads[key])))
 
 
+def is_alike(indexed: State, other: State, key: Key) -> bool:
+    """But for secrets, and for the order of the attributes."""
+    if key not in indexed or key not in other:
+        return False
+    one, two = indexed._ads[key], other._ads[key]
+    return one == two or set(one.split(b"\n")) == set(without_secrets(other, key).split(b"\n"))
+
+
 def load_into(state: State, ads: Iterable[tuple[Key, StoredAd]]) -> State:
     state._ads.update(ads)
     return state

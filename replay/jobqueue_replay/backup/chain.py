@@ -121,13 +121,14 @@ class Chain:
                 setattr(ends, name, value)
             self.vault.put_document(self.folder + END, ends)
 
-    def open_log(self) -> OpenedLog:
-        """As far as it is sound. The caller closes it."""
-        fault, seen, times = self.stock.fault, [], []
+    def open_log(self, earlier: OpenedLog | None = None) -> OpenedLog:
+        """As far as it is sound. The caller closes it. An ``earlier`` opening is extended, and is the same log."""
+        fault, times = self.stock.fault, earlier.times if earlier else []
+        seen = [earlier.first_seen, earlier.log.modified] if earlier else []
 
         def content() -> Iterator[bytes]:
             nonlocal fault
-            for start, found in self.stock.log.read():
+            for start, found in self.stock.log.read(earlier.log.size if earlier else 0):
                 if isinstance(found, BadPieceError):
                     fault = found
                     return
@@ -135,7 +136,10 @@ class Chain:
                 times.extend(found.times_from(start))
                 yield from found.content(start)
 
-        log = LogFile.unpack(content(), f"{self.vault.storage.location} ({self})", modified=0)
+        if earlier:
+            (log := earlier.log).extend(content())
+        else:
+            log = LogFile.unpack(content(), f"{self.vault.storage.location} ({self})", modified=0)
         log.modified = max(seen, default=0)
         if not log.size:
             fault = fault or self.vault.lost(f"{self.folder}/log")

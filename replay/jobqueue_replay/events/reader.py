@@ -7,7 +7,7 @@ from datetime import tzinfo
 from jobqueue.errors import DamagedLogError, JobQueueError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LineTooLongError
-from jobqueue.log.scanner import base_end
+from jobqueue.log.scanner import base_end, promotion_end
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import provenance
@@ -69,27 +69,30 @@ class EventReader:
         """Take up a generation, and tell how the queue that opens it differs from the last one known."""
         time = None
         if tail.continuity is not Continuity.RESUMED:
-            self._follow_renumbering(state := self._opening_state(tail))
+            # A standby's log repeats commits that have been told already.
+            promoted = promotion_end(tail.log) if self.tail or self._has_state else None
+            self._follow_renumbering(state := self._opening_state(tail, promoted))
             position, is_gap = tail.log.position(tail.offset), tail.continuity in (Continuity.GAP, Continuity.CHANGED)
             if is_gap:
                 yield Event("gap", position, None)
             else:
                 time = self.clock.latest
-            yield from compare(self._of_interest(self.state), self._of_interest(state), position, time, closely=is_gap)
+            old, new = self._of_interest(self.state), self._of_interest(state)
+            yield from compare(old, new, position, time, closely=is_gap or promoted is not None)
             self.state = state
         elif not self._has_state:
             self.state = TrackingState(replay(tail.log, tail.offset).state)
         self.tail, self.clock = tail, Clock(self._zone, tail.generation.observed_times)
         self.clock.latest = time._replace(exact=False) if time else None
 
-    def _opening_state(self, tail: Tail) -> TrackingState:
+    def _opening_state(self, tail: Tail, promoted: int | None) -> TrackingState:
         if self.tail is None:
             at_end = self._start_at_end and tail.continuity is Continuity.FIRST
         else:
             # A log that was swapped in without a compaction has no start that matches where we are.
             at_end = tail.continuity is Continuity.CHANGED
         state = TrackingState()
-        for batch in tail.batches(stop=None if at_end else base_end(tail.log)):
+        for batch in tail.batches(stop=None if at_end else promoted or base_end(tail.log)):
             state.apply(batch)
         return state
 

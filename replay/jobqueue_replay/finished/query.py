@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from jobqueue.text import to_text
 
 _ID = re.compile(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?")
 _SMALL_BLOCKS = 7  # a file's first, which are not worth a helper
+
+_SoundOnes = Callable[[list[Record]], list[Record]]
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,34 @@ class _Findings(NamedTuple):
 
 def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool = False) -> Iterator[HistoryTable]:
     """A table at a time, none of them empty. ``files`` are oldest first."""
-    to_show, to_scan = (inf if limit is None else limit for limit in (query.limit, query.scan_limit))
     in_order = files if query.forwards else files[::-1]
     parts = (block for file in in_order for block in blocks(file, forwards=query.forwards))
-    search = _searcher(query, with_secrets=with_secrets)
-    for found in (
-        shared_map(search, parts, [file.descriptor for file in files], alone=_SMALL_BLOCKS)
-        if to_show and to_scan
-        else ()
-    ):
+    clusters, choose = query.clusters(), _chooser(query, with_secrets=with_secrets)
+    named = clusters and re.compile(rb"ClusterId ?= ?(?:%s) " % b"|".join(b"%d" % number for number in clusters))
+
+    def search(block: Block) -> _Findings:
+        warnings = list[str]()
+        found = [] if named and not named.search(block.data) else records_in(block, warnings.append)
+        chosen = choose(
+            found if query.forwards else found[::-1], lambda kept: readable(kept, block.file, warnings.append)
+        )
+        return chosen._replace(warnings=warnings + chosen.warnings)
+
+    findings = shared_map(search, parts, [file.descriptor for file in files], alone=_SMALL_BLOCKS)
+    return _within_limits(findings, query, warn, with_secrets=with_secrets)
+
+
+def answer_among(batches: Iterable[list[Record]], query: Query, warn: Warn) -> Iterator[HistoryTable]:
+    """For records that are known to be sound, in the order that is asked for."""
+    choose = _chooser(query, with_secrets=False)
+    return _within_limits((choose(batch, list) for batch in batches), query, warn, with_secrets=False)
+
+
+def _within_limits(
+    findings: Iterator[_Findings], query: Query, warn: Warn, *, with_secrets: bool
+) -> Iterator[HistoryTable]:
+    to_show, to_scan = (inf if limit is None else limit for limit in (query.limit, query.scan_limit))
+    for found in findings if to_show and to_scan else ():
         shown = found.records[: int(min(to_show, bisect_left(found.places, to_scan)))]
         to_show, to_scan = to_show - len(shown), to_scan - found.scanned
         for warning in found.warnings:
@@ -90,27 +111,20 @@ def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool
             return
 
 
-def _searcher(query: Query, *, with_secrets: bool) -> Callable[[Block], _Findings]:
-    conditions, stop, clusters = query.conditions(), query.stop(), query.clusters()
-    named = clusters and re.compile(rb"ClusterId ?= ?(?:%s) " % b"|".join(b"%d" % number for number in clusters))
+def _chooser(query: Query, *, with_secrets: bool) -> Callable[[list[Record], _SoundOnes], _Findings]:
+    conditions, stop = query.conditions(), query.stop()
 
-    def search(block: Block) -> _Findings:
-        warnings = list[str]()
-        found = [] if named and not named.search(block.data) else records_in(block, warnings.append)
-        found = found if query.forwards else found[::-1]
+    def choose(found: list[Record], sound: _SoundOnes) -> _Findings:
         table, has_stopped = HistoryTable(found, with_secrets=with_secrets), False
         if stop and True in (stops := map_distinct(values.is_true, table.evaluate(stop)[0])):
             table, has_stopped = table.first(stops.index(True)), True
         for condition in conditions:
             table = table.where(condition)
         table = table.kept(query.keeps(table)) if query.keeps else table
-        places = {record.end: place for place, record in enumerate(found)}
-        kept = readable(table.records, block.file, warnings.append)
-        return _Findings(
-            kept, [places[record.end] for record in kept], len(found), has_stopped, warnings + table.warnings()
-        )
+        places, kept = {id(record): place for place, record in enumerate(found)}, sound(table.records)
+        return _Findings(kept, [places[id(record)] for record in kept], len(found), has_stopped, table.warnings())
 
-    return search
+    return choose
 
 
 def _condition_for(name: str) -> str:

@@ -1,1 +1,1 @@
-"""The SQLite index of a queue."""
+"""The index of a queue, in SQLite or in PostgreSQL."""

@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 from typing import IO
 
+from jobqueue.errors import InvalidValueError
 from jobqueue.log.file import ZSTD_MAGIC, LogFile, is_tar
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import LOG_NAME, StrPath
 from jobqueue.spool.settings import declared_with
 from jobqueue_replay.archive.encryption import AGE_MAGIC
 from jobqueue_replay.backup import REPOSITORY_MARKER, TIMELINES
+from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource
 
@@ -23,6 +25,8 @@ def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Sourc
         from jobqueue_replay.sources.snapshot import SnapshotSource
 
         return SnapshotSource(where, "on standard input")
+    if is_server(where):
+        raise InvalidValueError("a PostgreSQL index is a source only for q, history, status, fleet and sql")
     if is_repository(where):
         from jobqueue_replay.sources.repository import RepositorySource
 

@@ -20,8 +20,9 @@ from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_lines, staying
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing, Origin, with_parents
 from jobqueue_replay.backup import saved_files
-from jobqueue_replay.backup.chain import Chain
+from jobqueue_replay.backup.chain import Chain, OpenedLog
 from jobqueue_replay.backup.contents import Contents
+from jobqueue_replay.backup.lease import LEASE_SECONDS
 from jobqueue_replay.backup.listing import SavedFiles, Stored
 from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository
@@ -59,6 +60,21 @@ class RepositorySource(Source):
             self._opened = {kept: one for kept, one in self._opened.items() if kept == self.newest}
             self._opened[number] = generation_of(self._chains[number], list(self._chains.values()))
         return self._opened[number]
+
+    def lag(self) -> tuple[float, float]:
+        head = self._repository.current.head
+        return max(time.time() - (head.time if head and head.time else self.current.modified), 0), LEASE_SECONDS
+
+    def go_on_from(self, earlier: Source) -> None:
+        chain = self._chains[self.newest]
+        if isinstance(earlier, RepositorySource) and (had := earlier._opened.get(self.newest)) and not had.fault:
+            before = earlier._chains[self.newest]
+            if (before.vault.scope, before.folder) == (chain.vault.scope, chain.folder) and had.log.size <= chain.end:
+                opened = OpenedLog(had.log, had.began_by or 0, had.observed_times, None)
+                self._opened[self.newest] = generation_of(chain, list(self._chains.values()), opened)
+
+    def history_mark(self) -> object:
+        return self.newest, self._chains[self.newest].stock.listings.end
 
     def _recorded_knobs(self) -> Mapping[str, str]:
         if self._repository.old_marker:
@@ -214,8 +230,8 @@ class RepositorySource(Source):
         return []
 
 
-def generation_of(chain: Chain, history: list[Chain]) -> Generation:
-    log, first_seen, times, fault = chain.open_log()
+def generation_of(chain: Chain, history: list[Chain], earlier: OpenedLog | None = None) -> Generation:
+    log, first_seen, times, fault = chain.open_log(earlier)
     if fault:
         point = f"{chain.generation}:{log.size}" if log.size else _latest_sound_point(history[: history.index(chain)])
         way_out = f"The latest point that can be restored is {argument('at', point)}"

@@ -78,6 +78,17 @@ class Source(Generations):
         """What speaks against this being the whole queue, or the right one."""
         return []
 
+    def lag(self) -> tuple[float, float]:
+        """How many seconds this is behind the queue, and how many of those are usual."""
+        return 0, 0
+
+    def go_on_from(self, earlier: "Source") -> None:
+        """Take over what an earlier opening of this source has fetched, before that is closed."""
+
+    def history_mark(self) -> object:
+        """It changes when the history files may have."""
+        return None
+
     def position_in_queue(self, position: Position) -> Position:
         """Where in the queue's own log a position in this source's log lies."""
         return position

@@ -81,6 +81,13 @@ class SpoolSource(Source):
     def open_history(self, knob: str) -> list[LogFile]:
         return self._spool.open_history(knob)
 
+    def history_mark(self) -> object:
+        with suppress(OSError, JobQueueError):
+            return [
+                (found.st_ino, found.st_size, found.st_mtime_ns) for found in map(os.stat, self._spool.history_files())
+            ]
+        return object()
+
     def _recorded_knobs(self) -> Mapping[str, str]:
         return self._spool.settings.knobs
 

@@ -19,7 +19,7 @@ from jobqueue.model.replay import warnings_about
 from jobqueue_replay.sources.generations import KEPT_OPEN, Generation, Generations
 
 # Between two looks at a live log, only this much before the offset is compared. A bookmark covers all of it.
-_RECENT_BYTES = 4096
+RECENT_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Tail:
         self._note_recent_bytes()
 
     def _note_recent_bytes(self) -> None:
-        start = max(self.offset - _RECENT_BYTES, 0)
+        start = max(self.offset - RECENT_BYTES, 0)
         self._recent = (start, self.log.read(start, self.offset - start))
 
 

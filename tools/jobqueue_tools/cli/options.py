@@ -11,6 +11,7 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.log import keys
 from jobqueue.spool import host
 from jobqueue.spool.layout import LOG_NAME, StrPath
+from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.opening import is_repository
 from jobqueue_replay.times import ReplayTarget, parse_duration, parse_moment, parse_target, parse_zone
 
@@ -30,6 +31,14 @@ LocalSourceOrDump = Annotated[
         help=f"{_SOURCE[:-1]}; or ads as condor_q prints them. By default, the local HTCondor's.",
         show_default=False,
     ),
+]
+_OR_FLEET = "or a postgresql:// index. By default, the local HTCondor's."
+AnySource = Annotated[
+    str | None,
+    Argument(metavar="[SOURCE]", help=f"{_SOURCE[:-1]}; ads as condor_q prints them; {_OR_FLEET}", show_default=False),
+]
+AccessPoint = Annotated[
+    str | None, Option("--name", metavar="NAME", help="Only this access point of a PostgreSQL index.")
 ]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only from this time on; or 2h for two hours ago.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only up to this time, or so long ago.")]
@@ -106,6 +115,17 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
 def at_most_one(**given: object) -> None:
     if len(named := [as_flag(name, True) for name, value in given.items() if value]) > 1:
         raise InvalidValueError(f"{' and '.join(named)} cannot go together")
+
+
+def fleet_url(source: StrPath | None, name: str | None, **unfit: object) -> str | None:
+    """If the source is a PostgreSQL index. ``unfit`` are the flags that one cannot answer."""
+    if not is_server(source):
+        if name is not None:
+            raise InvalidValueError("--name picks an access point of a PostgreSQL index. On this host, --schedd does")
+        return None
+    for flag in (flag for flag, value in unfit.items() if value):
+        raise InvalidValueError(f"{as_flag(flag, True)} needs a spool or a backup, and not an index")
+    return str(source)
 
 
 def as_flag(name: str, value: object) -> str:

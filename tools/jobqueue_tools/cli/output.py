@@ -17,6 +17,7 @@ from jobqueue import arguments, progress
 from jobqueue.errors import ExpressionError, InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.spool import configuration
 from jobqueue.text import counted, printable, some_of
+from jobqueue_replay.servers import without_passwords
 from jobqueue_tools.cli.options import as_flag
 from jobqueue_tools.cli.progress_bar import progress_bar
 
@@ -77,7 +78,7 @@ def _report(error: Exception, *, as_json: bool) -> int:
     try:
         if as_json:
             # On one line, since a stream of events may have come before it.
-            lines([json.dumps({"error": {"code": error.code, "message": str(error)}})])
+            lines([json.dumps({"error": {"code": error.code, "message": without_passwords(str(error))}})])
         sys.stdout.flush()
     except OSError:
         _silence_stdout()
@@ -92,7 +93,7 @@ def _silence_stdout() -> None:
 
 
 def tell(message: str) -> None:
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    print("\n".join(map(printable, without_passwords(message).split("\n"))), file=sys.stderr, flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
-from jobqueue.log.identity import Identity
+from jobqueue.log.identity import Identity, of_new_copy
 from jobqueue.model import cluster_counter
 from jobqueue.model.state import RecordingState
 from jobqueue.spool import fence
@@ -143,6 +143,7 @@ class _Promotion:
         plan_counter(image, self._destination, None, options, report)
         report.leave_out_held()
         if not options.dry_run:
+            state.apply(of_new_copy(self._record.mark))  # again, which tells readers where its own history starts
             self._publish(records.transaction(state.applied, durable=True), outside, report)
         return report
 

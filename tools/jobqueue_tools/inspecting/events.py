@@ -15,12 +15,13 @@ from jobqueue_replay.events.event import KINDS, Event, sides
 from jobqueue_replay.events.reader import events_of
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
+from jobqueue_replay.nodes import runs_on
 from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.times import LAST_SECOND
 from jobqueue_tools.inspecting.indexing import caught_up
-from jobqueue_tools.listing.selection import is_owned_by, runs_on
+from jobqueue_tools.listing.selection import is_owned_by
 
 _ENDS_OF_A_RUN = ("completed", "evicted", "recorded")
 

@@ -8,6 +8,7 @@ from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import require_log
+from jobqueue.model import stored
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
 from jobqueue.model.totals import Totals, totals_of
@@ -40,7 +41,8 @@ class Status:
 def read_queue(source: Source, view: View) -> tuple[ReplayResult, ReachedPosition | None]:
     if view.index:
         with caught_up(source, view.index, view.zone) as (index, update):
-            return ReplayResult(index.state(), update.position, source.current.modified, update.warnings), None
+            state = stored.load_into(State(), index.ads())
+            return ReplayResult(state, update.position, source.current.modified, update.warnings), None
     if view.salvage:
         return _salvaged(source), None
     return source.replay(view.at, view.zone)

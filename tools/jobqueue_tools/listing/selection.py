@@ -1,7 +1,9 @@
 """Which jobs ``q`` shows."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
@@ -13,6 +15,34 @@ from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import provenance
+from jobqueue_replay.nodes import OF_A_QUEUED_JOB, runs_on
+from jobqueue_tools.listing.tables import Occasion
+
+
+@dataclass(frozen=True)
+class Selection:
+    names: list[str]
+    constraints: list[Value]
+    statuses: Collection[int]
+    host: str | None
+    with_nodes: bool  # of the DAGs that are named
+    factories: bool  # in place of jobs
+
+    def of(self, everyone: JobTable, warn: Callable[[list[str]], None]) -> JobTable:
+        renumbered, notes = former_ids(everyone.state, self.names)
+        warn(notes)
+        names = [*self.names, *renumbered]
+        names += clusters_under(everyone, names) if self.with_nodes else []
+        listed = of_factories(everyone) if self.factories else everyone
+        return selected(listed, names, self.constraints, self.statuses, self.host)
+
+
+class Share(NamedTuple):
+    """One queue's part of an answer."""
+
+    jobs: JobTable
+    occasion: Occasion
+    schedd: str | None = None  # if the answer has a column for it
 
 
 def selected(
@@ -26,7 +56,7 @@ def selected(
     for constraint in constraints:
         table = table.where(constraint)
     if host is not None:
-        table = table.kept(are_on(table, host, "RemoteHost", "RemoteHosts"))
+        table = table.kept(are_on(table, host, *OF_A_QUEUED_JOB))
     return table.sorted()
 
 
@@ -87,16 +117,3 @@ def _named(table: JobTable, names: list[str]) -> list[Key]:
         for key, cluster, is_owned in zip(table.keys, table.clusters, owned, strict=True)
         if is_owned or key in jobs or cluster in clusters or key in clusters
     ]
-
-
-def runs_on(named: tuple[Value, ...], wanted: str) -> bool:
-    slots = ",".join(filter(None, map(values.as_str, named))).split(",")
-    return any(_same_node(_node(slot), _node(wanted)) for slot in slots if slot)
-
-
-def _node(slot: str) -> str:
-    return slot.rpartition("@")[2].strip().rstrip(".").lower()
-
-
-def _same_node(one: str, other: str) -> bool:
-    return one == other or one.startswith(other + ".") or other.startswith(one + ".")

@@ -1,7 +1,7 @@
 """``condor_q``'s tables and its totals, column for column."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
-from jobqueue.model.totals import count_by_key, counts
+from jobqueue.model.totals import CountKey, counts
 from jobqueue_tools.listing import cells
 from jobqueue_tools.listing.cells import Cells
 
@@ -135,9 +135,9 @@ def history_rows(table: JobTable) -> Iterator[str]:
         )
 
 
-def totals_line(table: JobTable) -> str:
+def totals_line(counted: Mapping[CountKey, int]) -> str:
     """Like the schedd, it leaves the scheduler universe out."""
-    found = counts(item for item in count_by_key(table).items() if item[0].universe != codes.SCHEDULER)
+    found = counts(item for item in counted.items() if item[0].universe != codes.SCHEDULER)
     return (
         f"{found.total - found.other} jobs; {found.completed} completed, {found.removed} removed, {found.idle} idle, "
         f"{found.running} running, {found.held} held, {found.suspended} suspended"

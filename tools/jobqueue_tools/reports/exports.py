@@ -48,6 +48,16 @@ def prometheus_text(totals: Totals, position: Position, modified: float, fenced:
     return generate_latest(registry).decode()
 
 
+def staleness_text(is_stale: bool, age: float) -> str:
+    """For an answer from a fleet's index."""
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    registry = CollectorRegistry()
+    Gauge("jobqueue_index_stale", "1 if the index's follower has gone quiet", registry=registry).set(is_stale)
+    Gauge("jobqueue_index_age_seconds", "Since the index was last level with the queue", registry=registry).set(age)
+    return generate_latest(registry).decode()
+
+
 def collector_ads(totals: Totals, name: str | None, uid_domain: str | None, only: str | None) -> str:
     """``only`` is a lower-case ``MyType``."""
     name = name or os.uname().nodename

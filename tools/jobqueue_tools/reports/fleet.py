@@ -2,19 +2,27 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from jobqueue.errors import JobQueueError
+from jobqueue.errors import InvalidValueError, JobQueueError
 from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
+from jobqueue.second_core import parallel_map
 from jobqueue.spool.layout import StrPath
+from jobqueue_replay.schedd.exposure import Stake
+from jobqueue_replay.servers import is_server, without_passwords
 from jobqueue_replay.sources.opening import open_source
-from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.checking.findings import Problem
-from jobqueue_tools.shutdown.report import Outage, ShutdownTotals, unknown
-from jobqueue_tools.shutdown.verdict import verdict_on
+from jobqueue_tools.shutdown.assessment import why_safe, why_unsafe
+from jobqueue_tools.shutdown.report import Outage, ShutdownReport, ShutdownTotals, unknown
+
+if TYPE_CHECKING:
+    from jobqueue_replay.index.postgres.reading import Indexed
 
 
 class Member(BaseModel):
@@ -25,6 +33,10 @@ class Member(BaseModel):
     age_s: int | None
     warnings: list[str]
     error: Problem | None  # if it could not be read
+    # Of an access point in a PostgreSQL index:
+    schedd: str | None = None
+    stale: bool = False
+    heartbeat_age_s: int | None = None
 
 
 class FleetReport(BaseModel):
@@ -33,14 +45,34 @@ class FleetReport(BaseModel):
     unreadable: int
 
 
-def fleet(sources: Sequence[StrPath], downtime: float | None) -> FleetReport:
-    members = [_member(source, downtime) for source in sources]
+def fleet(sources: Sequence[StrPath], downtime: float | None, name: str | None = None) -> FleetReport:
+    """``name`` picks one access point of each index."""
+    on_disk = parallel_map(lambda source: _member(source, downtime), [one for one in sources if not is_server(one)])
+    members = [
+        member
+        for source in sources
+        for member in (_members_of_index(str(source), name, downtime) if is_server(source) else [next(on_disk)])
+    ]
     read = [member.totals for member in members if not member.error]
     totals = {name: sum(getattr(one, name) for one in read) for name in ShutdownTotals.model_fields if read}
     return FleetReport(sources=members, totals=ShutdownTotals(**totals), unreadable=len(members) - len(read))
 
 
+def sources_in(path: Path) -> list[str]:
+    """One a line. Blank lines and those that start with # are left out."""
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidValueError(f"{path} is not UTF-8 text") from None
+    if not (found := [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]):
+        raise InvalidValueError(f"{path} names no source")
+    return found
+
+
 def _member(name: StrPath, downtime: float | None) -> Member:
+    from jobqueue_tools.checking.check import check_start
+    from jobqueue_tools.shutdown.verdict import verdict_on
+
     age = None
     try:
         with open_source(name) as source:
@@ -51,13 +83,55 @@ def _member(name: StrPath, downtime: float | None) -> Member:
         report = unknown(error)
     except OSError as error:
         report = unknown(cannot_read(error.filename or name, error))
-    problem = report.error if report.totals.total is None else None
+    return _as_member(os.fspath(name), report, age)
+
+
+def _as_member(source: str, report: ShutdownReport, age: int | None) -> Member:
     return Member(
-        source=os.fspath(name),
+        source=source,
         verdict=report.verdict,
         reason=report.reason,
         totals=report.totals,
         age_s=age,
         warnings=report.warnings,
-        error=problem,
+        error=report.error if report.totals.total is None else None,
     )
+
+
+def _members_of_index(url: str, name: str | None, downtime: float | None) -> list[Member]:
+    try:
+        from jobqueue_replay.index.postgres.reading import open_fleet
+
+        with open_fleet(url, name) as index:
+            exposures = index.exposures(downtime)
+            return [
+                Member(
+                    source=one.schedd,
+                    schedd=one.schedd,
+                    **_verdict(one, *exposures[one.schedd], downtime),
+                    totals=ShutdownTotals.of(index.totals(one.schedd)),
+                    age_s=int(one.log_age_s),
+                    stale=one.stale,
+                    heartbeat_age_s=one.heartbeat_age_s,
+                    warnings=one.warnings,
+                    error=None,
+                )
+                for one in index.access_points
+            ]
+    except InvalidValueError:
+        raise
+    except JobQueueError as error:
+        return [_as_member(without_passwords(url), unknown(error), None)]
+
+
+def _verdict(
+    point: "Indexed", at_risk: Counter[Stake], surviving: Counter[Stake], downtime: float | None
+) -> dict[str, Any]:
+    """The view ``access_points`` decides in the same order."""
+    if point.stale:
+        return {"verdict": "unknown", "reason": point.staleness}
+    if point.fault:
+        return {"verdict": point.fault_verdict, "reason": point.fault}
+    if at_risk:
+        return {"verdict": "unsafe", "reason": why_unsafe(at_risk, downtime)}
+    return {"verdict": "unknown" if point.doubt else "safe", "reason": point.doubt or why_safe(surviving)}

@@ -13,9 +13,9 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.text import some_of
+from jobqueue_replay.schedd.exposure import Stake, exposed_jobs
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.restoring.options import RestoreReport
-from jobqueue_tools.shutdown.risks import Stake, exposed_jobs
 
 _LEASE_TO_RECONNECT_SECONDS = 600
 

@@ -7,8 +7,8 @@ from jobqueue.model import codes
 from jobqueue.model.factories import Factory
 from jobqueue.model.totals import CountKey
 from jobqueue.text import counted, some_of
+from jobqueue_replay.schedd.exposure import Exposed, Stake
 from jobqueue_replay.times import format_duration
-from jobqueue_tools.shutdown.risks import Exposed, Stake
 
 _STOP_STARTS = (
     "Stop new starts: set START_VANILLA_UNIVERSE, START_LOCAL_UNIVERSE and START_SCHEDULER_UNIVERSE to false, "

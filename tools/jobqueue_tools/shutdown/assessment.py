@@ -1,5 +1,6 @@
 """The verdict from the jobs alone."""
 
+from collections import Counter
 from math import inf
 
 from jobqueue.classad import values
@@ -11,10 +12,11 @@ from jobqueue.model.table import JobTable
 from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool import layout
 from jobqueue.text import counted, some_of
+from jobqueue_replay.schedd.exposure import Stake, exposed_jobs, missed_cron_runs
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.shutdown import advice
 from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, ShutdownTotals
-from jobqueue_tools.shutdown.risks import Exposed, Stake, exposed_jobs, missed_cron_runs, why_at_risk, why_it_stays
+from jobqueue_tools.shutdown.risks import why_at_risk, why_it_stays
 
 
 def assess(table: JobTable, outage: Outage, now: float, margin: float) -> ShutdownReport:
@@ -28,14 +30,8 @@ def assess(table: JobTable, outage: Outage, now: float, margin: float) -> Shutdo
     survivors = [job for job in exposed if job.key not in reasons and job.stake is not Stake.DEFERRED]
     report = ShutdownReport(
         verdict="safe",
-        reason=_why_safe(survivors),
-        totals=ShutdownTotals(
-            **{name: getattr(totals.jobs, name) for name in ("running", "idle", "held", "suspended", "total")},
-            local=totals.local.running,
-            scheduler=totals.scheduler.running,
-            flocked=totals.flocked,
-            unmaterialized=totals.unmaterialized,
-        ),
+        reason=why_safe(Counter(job.stake for job in survivors)),
+        totals=ShutdownTotals.of(totals),
         at_risk=[Risk(job=key.decode(), reason=reason) for key, reason in reasons.items()],
         survive=[job.key.decode() for job in survivors],
         max_downtime_s=None if shortest == inf else int(shortest),
@@ -45,7 +41,8 @@ def assess(table: JobTable, outage: Outage, now: float, margin: float) -> Shutdo
     if outage.require_empty:
         _require_empty(report, table, set(reasons))
     elif reasons:
-        report.verdict, report.reason = "unsafe", _why_unsafe([job for job in exposed if job.key in reasons], downtime)
+        at_risk = Counter(job.stake for job in exposed if job.key in reasons)
+        report.verdict, report.reason = "unsafe", why_unsafe(at_risk, downtime)
         report.advice = [
             *advice.stopping_starts(counts, all_factories),
             *advice.draining(exposed, report.max_downtime_s, downtime),
@@ -63,20 +60,20 @@ def assess(table: JobTable, outage: Outage, now: float, margin: float) -> Shutdo
     return report
 
 
-def _why_safe(survivors: list[Exposed]) -> str:
-    if here := sum(job.stake is not Stake.ELSEWHERE for job in survivors):
+def why_safe(survivors: Counter[Stake]) -> str:
+    if here := survivors.total() - survivors[Stake.ELSEWHERE]:
         reason = f"all {here:,} jobs with a process outlast the outage"
     else:
         reason = "no job has a process here" if survivors else "no job has a process"
     return f"{reason}. Idle and held jobs are kept by the spool"
 
 
-def _why_unsafe(at_risk: list[Exposed], downtime: float | None) -> str:
+def why_unsafe(at_risk: Counter[Stake], downtime: float | None) -> str:
+    jobs = counted(at_risk.total(), "job")
     if downtime is not None:
-        return f"{counted(len(at_risk), 'job')} would not outlast an outage of {format_duration(downtime)}"
-    has_limit = any(job.stake in (Stake.ELSEWHERE, Stake.DEFERRED) for job in at_risk)
-    what = "a process or a time limit" if has_limit else "a process"
-    return f"{counted(len(at_risk), 'job')} {'has' if len(at_risk) == 1 else 'have'} {what}"
+        return f"{jobs} would not outlast an outage of {format_duration(downtime)}"
+    what = "a process or a time limit" if at_risk[Stake.ELSEWHERE] or at_risk[Stake.DEFERRED] else "a process"
+    return f"{jobs} {'has' if at_risk.total() == 1 else 'have'} {what}"
 
 
 def _require_empty(report: ShutdownReport, table: JobTable, named: set[Key]) -> None:

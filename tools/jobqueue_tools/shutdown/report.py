@@ -1,11 +1,12 @@
 """What ``shutdown-check`` is asked, and what it answers."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
 from jobqueue.errors import JobQueueError
+from jobqueue.model.totals import Totals
 from jobqueue_tools.checking.findings import Problem
 
 
@@ -36,6 +37,16 @@ class ShutdownTotals(BaseModel):
     suspended: int | None = None
     unmaterialized: int | None = None
     total: int | None = None
+
+    @classmethod
+    def of(cls, totals: Totals) -> Self:
+        return cls(
+            **{name: getattr(totals.jobs, name) for name in ("running", "idle", "held", "suspended", "total")},
+            local=totals.local.running,
+            scheduler=totals.scheduler.running,
+            flocked=totals.flocked,
+            unmaterialized=totals.unmaterialized,
+        )
 
 
 class ShutdownReport(BaseModel):

@@ -2,21 +2,25 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain, islice
-from typing import Annotated, TypeVar
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Annotated
 
 from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
+from jobqueue.finished.table import HistoryTable
 from jobqueue.model.table import JobTable
 from jobqueue.text import to_text
 from jobqueue_replay.finished.files import history_files
 from jobqueue_replay.finished.query import Query, answer
+from jobqueue_replay.nodes import OF_A_FINISHED_JOB
 from jobqueue_replay.times import parse_moment
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.listing import formats, printf, tables
+from jobqueue_tools.listing import formats, labels, printf, tables
 from jobqueue_tools.listing.custom_table import custom_table
 from jobqueue_tools.listing.print_format import PrintFormat
 from jobqueue_tools.listing.selection import are_on
@@ -24,17 +28,14 @@ from jobqueue_tools.listing.selection import are_on
 _CONDOR_HISTORY = condor_flags.Dialect(
     "condor_history",
     flags="l|ong c|onstraint js|on jsonl xml at|tributes h|elp lim|it m|atch scan|limit forw|ards b|ackwards "
-    "com|pletedsince since e|pochs f|ile form|at pr|int-format w|ide",
-    lacking="n|ame p|ool local user|log startd search dir|ectory type extract stream|-results transfer-history aaf "
+    "com|pletedsince since e|pochs f|ile form|at pr|int-format w|ide n|ame",
+    lacking="p|ool local user|log startd search dir|ectory type extract stream|-results transfer-history aaf "
     "deb|ug v|ersion",
     other_names={"match": "--limit", "since": "--stop-at"},
     with_value="--constraint --attributes --limit --scanlimit --completedsince --stop-at --file --print-format "
-    "--schedd --knob".split(),
+    "--schedd --knob --name".split(),
 )
 _CSV_COLUMNS = ["Owner", "JobStatus", "QDate", "CompletionDate", "ExitCode", "LastRemoteHost", "Cmd"]
-_HOSTS = ("LastRemoteHost", "RemoteHost", "AllRemoteHosts")
-
-Row = TypeVar("Row")
 
 
 class Command(schedd_options.Command):
@@ -47,8 +48,8 @@ def history(
         str | None,
         Argument(
             metavar="[SOURCE]",
-            help="A spool, a history file (plain, .gz or .zst), a snapshot or a backup repository. By default, the "
-            "local HTCondor's.",
+            help="A spool, a history file (plain, .gz or .zst), a snapshot, a backup repository or a postgresql:// "
+            "index. By default, the local HTCondor's.",
             show_default=False,
         ),
     ] = None,
@@ -80,6 +81,7 @@ def history(
     attributes: condor_flags.Attributes = None,
     file: Annotated[str | None, Option(metavar="SOURCE", help="The source, as condor_history names it.")] = None,
     wide: condor_flags.Wide = False,
+    name: options.AccessPoint = None,
     log: options.Log = None,
 ) -> None:
     """List the jobs that have left the queue, as condor_history does.
@@ -111,30 +113,48 @@ def history(
         limit=limit if limit and limit > 0 else None,
         scan_limit=scanlimit,
         forwards=forwards,
-        keeps=None if host is None else lambda table: are_on(table, host, *_HOSTS),
+        keeps=None if host is None else lambda table: are_on(table, host, *OF_A_FINISHED_JOB),
     )
     query.require_valid()
-    with history_files(*options.given_or_local(where, log), epochs=epochs) as files:
-        found = answer(files, query, lambda warning: output.warn([warning]))
+    with ExitStack() as held:
+        width = 0
+        if url := options.fleet_url(where, name, epochs=epochs, log=log):
+            from jobqueue_replay.index.postgres.reading import open_fleet
+            from jobqueue_tools.indexing import asking
+
+            output.warn(asking.warnings_of(fleet := held.enter_context(open_fleet(url, name))))
+            found = asking.finished(fleet, query, host, output.warn, is_labelled=name is None)
+            width = 0 if name else max(len(one.schedd) for one in fleet.access_points)
+        else:
+            files = held.enter_context(history_files(*options.given_or_local(where, log), epochs=epochs))
+            found = answer(files, query, lambda warning: output.warn([warning]))
         if whole or long:
             output.lines(formats.whole_form(as_json, jsonl, xml)(found, only or typed, False))
         elif csv:
-            output.csv_rows(_joined(formats.csv_rows(table, typed or only or _CSV_COLUMNS) for table in found))
+            columns = typed or only or _CSV_COLUMNS
+            parts = _by_schedd(found) if width else ((None, table) for table in found)
+            output.csv_rows(labels.in_csv((schedd, formats.csv_rows(table, columns)) for schedd, table in parts))
         elif pairs:
             output.texts(chain.from_iterable(printf.formatted(table, pairs) for table in found))
         elif custom:
             output.texts(_by_print_format(found, custom))
         elif typed or modifiers:
             output.lines(formats.autoformat(found, typed, modifiers, is_measured=False))
+        elif width:
+            column = labels.ScheddColumn(width)
+            output.lines([column.row("SCHEDD", tables.HISTORY_HEADING)])
+            for table in found:
+                schedds = map(str, table.strings(labels.SCHEDD)[0])
+                output.cut_to_terminal(map(column.row, schedds, tables.history_rows(table)), wide=wide)
         else:
             rows = chain([tables.HISTORY_HEADING], chain.from_iterable(map(tables.history_rows, found)))
             output.cut_to_terminal(rows, wide=wide)
 
 
-def _joined(parts: Iterable[Iterable[Row]]) -> Iterator[Row]:
-    """With the headings of only the first."""
-    for number, rows in enumerate(parts):
-        yield from islice(rows, 1 if number else 0, None)
+def _by_schedd(found: Iterable[HistoryTable]) -> Iterator[tuple[str | None, HistoryTable]]:
+    for table in found:
+        for schedd, run in groupby(zip(*table.strings(labels.SCHEDD), table.records, strict=True), itemgetter(0)):
+            yield schedd, HistoryTable([record for _, record in run], with_secrets=False)
 
 
 def _by_print_format(found: Iterable[JobTable], form: PrintFormat) -> Iterator[str]:

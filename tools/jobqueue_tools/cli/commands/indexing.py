@@ -1,52 +1,85 @@
 """index and sql."""
 
+import json
 import sys
 from math import inf
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, to_text
-from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.servers import is_server
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.inspecting.indexing import build_index
 
-_DATABASE = Argument(metavar="DB", help="The index, an SQLite file.", readable=False, show_default=False)
+if TYPE_CHECKING:
+    from jobqueue_replay.index.catching_up import Update
+
+_DATABASE = Argument(metavar="DB", help="The index: an SQLite file, or a postgresql:// URL.", show_default=False)
 
 
 def index(
     source: options.LocalSource = None,
-    database: Annotated[Path | None, _DATABASE] = None,
+    database: Annotated[str | None, _DATABASE] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The access point's name in PostgreSQL.")] = None,
+    follow: Annotated[bool, Option("--follow", help="Keep it level, until stopped.")] = False,
+    keep: Annotated[
+        str | None,
+        Option(
+            metavar="DURATION",
+            help="From now on, PostgreSQL keeps all access points' events and finished jobs this long, or `forever`.",
+        ),
+    ] = None,
     rebuild: Annotated[bool, Option("--rebuild", help="Forget what the index holds, and start afresh.")] = False,
+    take_over: Annotated[
+        bool, Option("--take-over", help="Go on with another queue or an earlier copy, and keep the past.")
+    ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
     log_timezone: options.Zone = None,
 ) -> None:
-    """Build an SQLite index of jobs and events, or catch it up.
+    """Build an index of jobs and events in SQLite or PostgreSQL, or catch it up.
 
     \b
     Example:
       jobqueue index /var/lib/condor/spool queue.db
+      jobqueue index /var/lib/condor/spool postgresql://db.example.org/jobs --name ap1 --follow
     """
-    where, database = options.source_and_file(source, database, "the index")
-    with open_source(*options.given_or_local(where, log)) as opened:
-        update, jobs = build_index(opened, database, options.zone(log_timezone), rebuild=rebuild, dry_run=dry_run)
-    output.warn(update.warnings)
-    if as_json:
-        output.document(
-            {"position": update.position.to_json(), "jobs": jobs, "new_events": update.events, "dry_run": dry_run}
-        )
+    from jobqueue_tools.indexing import following
+    from jobqueue_tools.indexing.writer import Order, Writer, index_once
+
+    def tell(update: "Update", writer: Writer) -> None:
+        if as_json:
+            counts = {"jobs": writer.jobs, "new_events": update.events, "dry_run": dry_run}
+            print(json.dumps({"position": update.position.to_json(), **counts}, indent=None if follow else 2))
+        else:
+            jobs, events = counted(writer.jobs, "job"), counted(update.events, "new event")
+            holds = "would hold" if dry_run else "holds"
+            output.say(f"{writer.name} {holds} {jobs} at position {update.position}, and {events}.")
+        sys.stdout.flush()
+
+    at_most_one(follow=follow, dry_run=dry_run)
+    at_most_one(rebuild=rebuild, take_over=take_over)
+    if database is None and is_server(source):
+        source, database = None, source
+    where, file = options.source_and_file(source, None if database is None else Path(database), "the index")
+    seconds = inf if keep == "forever" else options.duration(keep)
+    where, log = options.given_or_local(where, log)
+    target = database if database and is_server(database) else str(file)
+    order = Order(where, log, target, options.zone(log_timezone), name, seconds, rebuild, take_over, dry_run)
+    if follow:
+        following.follow(order, tell, output.warn)
     else:
-        news = f"{counted(jobs, 'job')} at position {update.position}, and {counted(update.events, 'new event')}"
-        output.say(f"{database} {'would hold' if dry_run else 'holds'} {news}.")
+        update, writer = index_once(order)
+        output.warn(update.warnings)
+        tell(update, writer)
 
 
 def sql(
-    database: Annotated[Path, _DATABASE],
+    database: Annotated[str, _DATABASE],
     query: Annotated[str, Argument(metavar="QUERY", help="Over jobs, job_attributes, finished_jobs, events and more.")],
     as_json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -57,11 +90,17 @@ def sql(
     Example:
       jobqueue sql queue.db 'select Owner, count(*) from jobs group by 1'
     """
-    from jobqueue_replay.index.query import answer
-
     at_most_one(json=as_json, csv=csv)
-    with answer(database, query) as (columns, found):
-        rows = [[to_text(cell) if isinstance(cell, bytes) else cell for cell in row] for row in found]
+    if is_server(database):
+        from jobqueue_replay.index.postgres import query as postgres
+
+        answer = postgres.answer(database, query, output.warn)
+    else:
+        from jobqueue_replay.index.sqlite import query as sqlite
+
+        answer = sqlite.answer(Path(database), query)
+    with answer as (columns, found):
+        rows = [[_cell(cell, as_json=as_json) for cell in row] for row in found]
     if as_json:
         if len(set(columns)) < len(columns):
             raise InvalidValueError(
@@ -74,3 +113,9 @@ def sql(
     else:
         texts = ([None if cell is None else str(cell) for cell in row] for row in rows)
         output.table(columns, texts, align="<" * len(columns), fitted=sys.stdout.isatty())
+
+
+def _cell(cell: object, *, as_json: bool) -> object:
+    if isinstance(cell, dict | list) and not as_json:
+        return json.dumps(cell, ensure_ascii=False, default=to_text)
+    return to_text(cell) if isinstance(cell, bytes) else cell

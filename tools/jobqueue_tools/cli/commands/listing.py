@@ -1,9 +1,14 @@
 """q."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
@@ -11,25 +16,29 @@ from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
+from jobqueue.model.totals import CountKey, count_by_key
 from jobqueue.text import printable
 from jobqueue_replay.sources.opening import open_source_or_dump
+from jobqueue_replay.sources.source import Source
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.inspecting.queue import View, read_queue
-from jobqueue_tools.listing import formats, printf, selection, tables
+from jobqueue_tools.listing import formats, labels, printf, tables
 from jobqueue_tools.listing.batches import batch_table, batches
 from jobqueue_tools.listing.custom_table import custom_table
+from jobqueue_tools.listing.print_format import PrintFormat
+from jobqueue_tools.listing.selection import Selection, Share
 
 _CONDOR_Q = condor_flags.Dialect(
     "condor_q",
     flags="l|ong c|onstraint js|on jsonl x|ml at|tributes tot|als nob|atch ba|tch pro|gress da|g fact|ory gr|id "
-    "f|ormat pr|int-format ho|ld hel|d r|un idl|e lim|it al|lusers all-users h|elp w|ide",
-    lacking="an|alyze an|alyse be|tter-analyze be|tter-analyse rev|erse-analyze unmat|chable p|ool n|ame d|irect "
+    "f|ormat pr|int-format ho|ld hel|d r|un idl|e lim|it al|lusers all-users h|elp w|ide n|ame",
+    lacking="an|alyze an|alyse be|tter-analyze be|tter-analyse rev|erse-analyze unmat|chable p|ool d|irect "
     "g|lobal a|ddress s|ubmitter sched|d-constraint j|obads jobs|et u|serlog slotc|onstraint sl|otads ma|chine "
     "au|tocluster group-by aaf cp|utime cur|rentrun cum|ulative-time io e|xpert hold-c|odes holdc|odes verb|ose "
     "userp|rios nouserp|rios st|ream-results deb|ug dry|-run v|ersion",
     other_names={"held": "--hold", "progress": "--batch", "all-users": "--allusers"},
-    with_value=("--constraint", "--attributes", "--limit", "--print-format", "--schedd", "--knob"),
+    with_value=("--constraint", "--attributes", "--limit", "--print-format", "--schedd", "--knob", "--name"),
 )
 _VIEWS = {
     "hold": ((codes.HELD,), tables.held_table),
@@ -39,13 +48,24 @@ _VIEWS = {
 _IN_THE_GRID = syntax.expression(f"JobUniverse == {codes.GRID}")
 
 
+Table = Callable[[JobTable, tables.Occasion], Iterator[str]]
+
+
+class _Answer(NamedTuple):
+    title: str
+    now: float
+    shares: Iterable[Share]
+    everyone: Callable[[], Counter[CountKey]]
+    name_width: int = 0
+
+
 class Command(schedd_options.Command):
     def respelled(self, args: list[str]) -> list[str]:
         return list(_CONDOR_Q.with_two_dashes(args))
 
 
 def q(
-    source: options.LocalSourceOrDump = None,
+    source: options.AnySource = None,
     names: options.Selection = None,
     constraint: condor_flags.Constraints = None,
     af: condor_flags.Autoformat = None,
@@ -76,6 +96,7 @@ def q(
     nobatch: Annotated[bool, Option("--nobatch", help="One row a job, which is the default.")] = False,
     allusers: Annotated[bool, Option("--allusers", help="All users, which is the default.")] = False,
     wide: condor_flags.Wide = False,
+    name: options.AccessPoint = None,
     at: options.At = None,
     index: options.Index = None,
     salvage: options.Salvage = False,
@@ -106,49 +127,91 @@ def q(
     machine = _target_ad(target) if target else None
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
     where, names = options.source_and_names(source, names)
-    with open_source_or_dump(*options.given_or_local(where, log)) as opened:
-        queue, reached = read_queue(opened, view)
-        now = view.at if isinstance(view.at, float) else opened.clock() or time.time()
-        occasion = tables.Occasion(now, opened.host() if run or custom else None)
+    table: Table
+    statuses, table = next((_VIEWS[word] for word, is_set in chosen.items() if is_set), ((), tables.queue_table))
+    asked = Selection(names, [*constraints, *([_IN_THE_GRID] if grid else ())], statuses, host, batch or dag, factory)
+    url = options.fleet_url(where, name, at=at, index=index, salvage=salvage, log=log, show_secrets=show_secrets)
+    with ExitStack() as held:
+        if url:
+            answer = _from_fleet(held, url, name, asked, machine)
+        else:
+            with open_source_or_dump(*options.given_or_local(where, log)) as opened:
+                answer = _from_queue(opened, view, asked, machine, show_secrets, needs_host=bool(run or custom))
+        shares = _limited(answer.shares, limit)
+        found = (share.jobs for share in shares)
+        if csv:
+            columns = typed or only or formats.CSV_COLUMNS
+            output.csv_rows(labels.in_csv((share.schedd, formats.csv_rows(share.jobs, columns)) for share in shares))
+        elif whole or long:
+            output.lines(formats.whole_form(as_json, jsonl, xml)(found, only or typed, show_secrets))
+        elif pairs:
+            output.texts(chain.from_iterable(printf.formatted(jobs, pairs) for jobs in found))
+        elif af_modifiers is not None or typed:
+            output.lines(formats.autoformat(found, typed, modifiers, is_measured=True))
+        else:
+            if batch and not hold:
+                is_part = bool(constraints or statuses or host or limit) or any(
+                    "." in word for word in names if word[:1].isdigit()
+                )
+                table = partial(_batch_table, has_whole_clusters=not is_part)
+            else:
+                special = {tables.factory_table: factory, tables.grid_table: grid, tables.dag_table: dag and not hold}
+                table = next(filter(special.get, special), table)
+            is_summed = custom.has_totals if custom else not (factory or grid) and (batch or dag or not (run or idle))
+            _print_table(answer._replace(shares=shares), None if totals else table, custom, totals or is_summed, wide)
+
+
+def _from_queue(
+    source: Source, view: View, asked: Selection, target: Any, show_secrets: bool, *, needs_host: bool
+) -> _Answer:
+    queue, reached = read_queue(source, view)
     output.about_reading(queue.warnings, reached)
-    statuses, table = next((_VIEWS[name] for name, is_set in chosen.items() if is_set), ((), tables.queue_table))
-    everyone = JobTable(queue.state, with_secrets=show_secrets, target=machine)
-    renumbered, notes = selection.former_ids(queue.state, names)
-    output.warn(notes)
-    names = [*names, *renumbered]
-    names += selection.clusters_under(everyone, names) if batch or dag else []
-    listed = selection.of_factories(everyone) if factory else everyone
-    jobs = selection.selected(listed, names, [*constraints, *([_IN_THE_GRID] if grid else ())], statuses, host)
-    jobs = jobs if limit is None else jobs.only(jobs.keys[:limit])
-    if csv:
-        output.csv_rows(formats.csv_rows(jobs, typed or only or formats.CSV_COLUMNS))
-    elif whole or long:
-        output.lines(formats.whole_form(as_json, jsonl, xml)([jobs], only or typed, show_secrets))
-    elif pairs:
-        output.texts(printf.formatted(jobs, pairs))
-    elif af_modifiers is not None or typed:
-        output.lines(formats.autoformat([jobs], typed, modifiers, is_measured=True))
-    else:
-        if not custom or custom.has_title:
-            print(f"\n\n-- Spool: {printable(opened.name)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(now))}")
-        if custom and not totals:
-            output.texts(custom_table(jobs, custom, occasion))
-        elif batch and not (hold or totals):
-            is_part = bool(constraints or statuses or host or limit) or any(
-                "." in name for name in names if name[:1].isdigit()
-            )
-            output.cut_to_terminal(batch_table(batches(jobs, has_whole_clusters=not is_part)), wide=wide)
-        elif not totals:
-            special = {tables.factory_table: factory, tables.grid_table: grid, tables.dag_table: dag and not hold}
-            output.cut_to_terminal(next(filter(special.get, special), table)(jobs, occasion), wide=wide)
-        if totals or (custom.has_totals if custom else not (factory or grid) and (batch or dag or not (run or idle))):
-            output.lines(_totals(jobs, everyone, is_alone=totals))
-    output.warn(jobs.warnings())
+    now = view.at if isinstance(view.at, float) else source.clock() or time.time()
+    everyone = JobTable(queue.state, with_secrets=show_secrets, target=target)
+    share = Share(asked.of(everyone, output.warn), tables.Occasion(now, source.host() if needs_host else None))
+    return _Answer(f"Spool: {source.name}", now, [share], lambda: count_by_key(everyone))
 
 
-def _totals(jobs: JobTable, everyone: JobTable, *, is_alone: bool) -> Iterator[str]:
-    yield ("" if is_alone else "\n") + f"Total for query: {tables.totals_line(jobs)} "
-    yield f"Total for all users: {tables.totals_line(everyone)}\n"
+def _from_fleet(held: ExitStack, url: str, name: str | None, asked: Selection, target: Any) -> _Answer:
+    from jobqueue_replay.index.postgres.reading import open_fleet
+    from jobqueue_tools.indexing import asking
+
+    fleet = held.enter_context(open_fleet(url, name))
+    output.warn(asking.warnings_of(fleet))
+    shares = asking.shares(fleet, asked, target, output.warn, is_labelled=name is None)
+    width = max(len(one.schedd) for one in fleet.access_points)
+    return _Answer(f"Index: {f'{name} in ' if name else ''}{fleet.name}", time.time(), shares, fleet.counted, width)
+
+
+def _limited(shares: Iterable[Share], limit: int | None) -> Iterator[Share]:
+    """It also tells each share's warnings, once that has been shown."""
+    for share in shares:
+        jobs = share.jobs if limit is None else share.jobs.only(share.jobs.keys[:limit])
+        yield share._replace(jobs=jobs)
+        output.warn(jobs.warnings())
+        if limit is not None and not (limit := limit - len(jobs)):
+            return
+
+
+def _batch_table(jobs: JobTable, _: tables.Occasion, *, has_whole_clusters: bool) -> Iterator[str]:
+    return batch_table(batches(jobs, has_whole_clusters=has_whole_clusters))
+
+
+def _print_table(answer: _Answer, table: Table | None, custom: PrintFormat | None, is_summed: bool, wide: bool) -> None:
+    """Without a ``table``, only the totals."""
+    if not custom or custom.has_title:
+        print(f"\n\n-- {printable(answer.title)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(answer.now))}")
+    shown, column = Counter[CountKey](), labels.ScheddColumn(answer.name_width)
+    for number, (jobs, occasion, schedd) in enumerate(answer.shares):
+        if table and custom:
+            form = replace(custom, has_headings=custom.has_headings and not number)
+            output.texts(custom_table(jobs, form, occasion))
+        elif table and (jobs or not schedd):
+            output.cut_to_terminal(column.added(schedd, table(jobs, occasion)), wide=wide)
+        shown.update(count_by_key(jobs) if is_summed else ())
+    if is_summed:
+        print(("\n" if table else "") + f"Total for query: {tables.totals_line(shown)} ")
+        print(f"Total for all users: {tables.totals_line(answer.everyone())}\n")
 
 
 def _target_ad(path: Path) -> Any:

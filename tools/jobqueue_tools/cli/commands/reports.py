@@ -20,6 +20,7 @@ from jobqueue.spool.host import locate
 from jobqueue.text import printable, size_in_words, some_of
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
+from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration, parse_duration
@@ -105,23 +106,31 @@ def fleet(
     sources: Annotated[
         list[str] | None,
         Argument(
-            metavar="[SOURCE]...", help="Spools, snapshots or backup repositories. By default, this host's schedds."
+            metavar="[SOURCE]...",
+            help="Spools, snapshots, backup repositories or postgresql:// indexes. By default, this host's schedds.",
         ),
     ] = None,
+    sources_from: Annotated[
+        Path | None, Option(metavar="FILE", help="Also the sources in this file, one a line.", readable=False)
+    ] = None,
+    name: options.AccessPoint = None,
     downtime: options.Downtime = None,
     as_json: options.Json = False,
 ) -> None:
     """Show several access points in one table.
 
-    A backup is the past, so its verdict is unknown. Exits 3 if a source cannot be read.
+    A backup is the past, so its verdict is unknown, and so is that of an access point whose index is stale. Exits 3
+    if a source cannot be read.
 
     \b
     Example:
       jobqueue fleet /mnt/ap1/spool /mnt/ap2/spool s3://backups/ap3
     """
-    from jobqueue_tools.reports.fleet import fleet
+    from jobqueue_tools.reports.fleet import fleet, sources_in
 
-    report = fleet(sources or host.local_sources(), options.duration(downtime))
+    named = [*(sources or ()), *(sources_in(sources_from) if sources_from else ())]
+    options.fleet_url(next(filter(is_server, named), None), name)
+    report = fleet(named or host.local_sources(), options.duration(downtime), name)
     for member in report.sources:
         output.warn(f"{member.source}: {warning}" for warning in member.warnings)
         if member.error:
@@ -136,8 +145,8 @@ def fleet(
             [
                 name,
                 *(getattr(one.totals, name) for name in five),
-                None if one.age_s is None else format_duration(one.age_s),
-                one.verdict,
+                None if (age := one.heartbeat_age_s if one.stale else one.age_s) is None else format_duration(age),
+                "stale" if one.stale else one.verdict,
             ]
             for name, one in zip(names, report.sources, strict=True)
         ]

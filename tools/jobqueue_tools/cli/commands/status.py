@@ -1,5 +1,6 @@
 """schedds and status."""
 
+import time
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated, Any
@@ -8,7 +9,7 @@ from typer import Option
 
 from jobqueue.errors import InvalidValueError
 from jobqueue.model.totals import Totals
-from jobqueue.text import counted
+from jobqueue.text import counted, printable
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import options, output
@@ -42,7 +43,7 @@ def schedds(as_json: options.Json = False) -> None:
 
 
 def status(
-    source: options.LocalSourceOrDump = None,
+    source: options.AnySource = None,
     at: options.At = None,
     index: options.Index = None,
     salvage: options.Salvage = False,
@@ -51,7 +52,9 @@ def status(
     ad_type: Annotated[
         AdType | None, Option(help="With --ads, only this type: condor_advertise sends one type at a time.")
     ] = None,
-    name: Annotated[str | None, Option(metavar="NAME", help="The schedd's name in --ads.")] = None,
+    name: Annotated[
+        str | None, Option(metavar="NAME", help="The schedd's name: in --ads, or in a PostgreSQL index.")
+    ] = None,
     prometheus: Annotated[bool, Option("--prometheus", help="Print metrics, for node_exporter.")] = False,
     log: options.Log = None,
     log_timezone: options.Zone = None,
@@ -64,6 +67,9 @@ def status(
     """
     at_most_one(json=as_json, ads=ads, prometheus=prometheus)
     at_most_one(at=at, index=index, salvage=salvage)
+    if url := options.fleet_url(source, None, at=at, index=index, salvage=salvage, log=log, ads=ads, ad_type=ad_type):
+        _fleet_status(url, name, as_json=as_json, prometheus=prometheus)
+        return
     if (ad_type or name) and not ads:
         raise InvalidValueError("--ad-type and --name need --ads")
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
@@ -83,6 +89,46 @@ def status(
         if standby := fenced.get("standby"):
             _render_lag(standby)
         _render(found.totals)
+
+
+def _fleet_status(url: str, name: str | None, *, as_json: bool, prometheus: bool) -> None:
+    from jobqueue_replay.index.postgres.reading import open_fleet
+    from jobqueue_tools.indexing.asking import warnings_of
+
+    if prometheus and name is None:
+        raise InvalidValueError("--prometheus tells of one access point; pick it with --name")
+    with open_fleet(url, name) as fleet:
+        totals, each = fleet.totals(), {one.schedd: fleet.jobs(one.schedd) for one in fleet.access_points}
+    output.warn(warnings_of(fleet))
+    first = fleet.access_points[0]
+    if as_json:
+        points = [
+            {
+                "schedd": one.schedd,
+                "position": one.position.to_json(),
+                "stale": one.stale,
+                "heartbeat_age_s": one.heartbeat_age_s,
+                "jobs": asdict(each[one.schedd]),
+            }
+            for one in fleet.access_points
+        ]
+        output.document({"position": name and first.position.to_json(), **asdict(totals), "access_points": points})
+    elif prometheus:
+        print(exports.prometheus_text(totals, first.position, time.time() - first.log_age_s, {}), end="")
+        print(exports.staleness_text(first.stale, first.heartbeat_age_s), end="")
+    else:
+        print(f"{printable(fleet.name)}\n")
+        rows = [
+            [
+                one.schedd,
+                *(getattr(each[one.schedd], column) for column in ("total", "running", "idle", "held")),
+                str(one.position),
+                f"{format_duration(one.heartbeat_age_s)} ago{', stale' if one.stale else ''}",
+            ]
+            for one in fleet.access_points
+        ]
+        output.table(["SCHEDD", "TOTAL", "RUNNING", "IDLE", "HELD", "POSITION", "LEVEL"], rows, align="<>>>><<")
+        _render(totals)
 
 
 def _render_lag(standby: dict[str, Any]) -> None:

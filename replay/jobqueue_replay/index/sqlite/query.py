@@ -9,7 +9,7 @@ from typing import Any
 import sqlite_utils
 
 from jobqueue.errors import InvalidValueError, RefusedError, UnreadableError
-from jobqueue_replay.index.database import database_errors, require_index
+from jobqueue_replay.index.sqlite.tables import database_errors, require_index
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _DESCRIBING = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list")

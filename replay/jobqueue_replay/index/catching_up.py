@@ -1,0 +1,192 @@
+"""Keeping an index level with its log, in either engine. Rows and position change in one transaction."""
+
+import os
+import time
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import tzinfo
+from itertools import islice
+from typing import NamedTuple
+
+from jobqueue import progress
+from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.log import keys
+from jobqueue.log.file import LogFile
+from jobqueue.log.keys import Key
+from jobqueue.log.position import Position
+from jobqueue.model import stored
+from jobqueue.model.state import State
+from jobqueue_replay.events.builder import TrackingState
+from jobqueue_replay.events.event import Event
+from jobqueue_replay.events.reader import EventReader
+from jobqueue_replay.finished.following import news_in
+from jobqueue_replay.index import rows
+from jobqueue_replay.index.backed_state import IndexBackedState
+from jobqueue_replay.index.tables import Progress, Tables
+from jobqueue_replay.sources.source import Source
+from jobqueue_replay.sources.tailer import RECENT_BYTES, Bookmark, Continuity, Tail, Tailer
+
+_BATCH = 5000
+_PROOF_SECONDS = 30  # a follower reads the whole log again this often, to find a change in place
+
+
+@dataclass
+class Update:
+    position: Position
+    events: int
+    warnings: list[str]
+
+
+class _Proof(NamedTuple):
+    """That a bookmark fitted a file a moment ago."""
+
+    bookmark: Bookmark
+    file: os.stat_result
+    recent: bytes
+    until: float
+
+
+class Index:
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self._proof: _Proof | None = None
+
+    def catch_up(
+        self, source: Source, zone: tzinfo | None, *, rebuild: bool = False, take_over: bool = False
+    ) -> Update:
+        """With ``take_over``, another queue goes on from the events and finished jobs that are there."""
+        tables = self.tables
+        is_other_copy = tables.admit(source, take_over=take_over or rebuild)
+        if rebuild or (reached := tables.progress()) is None:
+            tables.forget_events(0)
+            tables.forget_finished()
+            return self._rewrite(zone, Tailer(source))
+        bookmark = reached.bookmark
+        if not source.current.is_of_queue(bookmark.position):
+            if not take_over:
+                message = f"{source.current.name} is another queue's log than {tables.name} was made from. "
+                message += "`jobqueue index --rebuild` starts it afresh, and --take-over keeps its past"
+                raise RefusedError(message, code="other-queue")
+            return self._go_on_after_a_gap(source, zone)
+        if bookmark.generation < source.newest:
+            return self._cross_compactions(source, zone, reached)
+        if is_other_copy:
+            return self._go_on_after_a_gap(source, zone)
+        if bookmark.generation == source.newest and (update := self._extend(source, zone, reached)):
+            return update
+        # Events of generations that have been rotated away stay; the others are told again.
+        tables.forget_events(source.numbers()[0])
+        update = self._rewrite(zone, Tailer(source))
+        update.warnings.append(
+            f"{source.current.name} was changed in place, or is an older copy, so the index was built again"
+        )
+        return update
+
+    def take_finished(self, source: Source, update: Update) -> bool:
+        """After ``catch_up``, which has found the source to be of this queue. False if it could not be read."""
+        known = self.tables.history_places()
+        try:
+            for table in news_in(source.open_history("HISTORY"), places := dict(known), update.warnings.append):
+                self.tables.write_finished(table)
+        except (JobQueueError, OSError) as error:
+            update.warnings.append(f"finished_jobs is not up to date: {error}")
+            return False
+        if known and places and known.keys().isdisjoint(places):
+            update.warnings.append("the history files were all rotated away, so finished_jobs may lack some")
+        if places != known:
+            self.tables.save_history_places(places)
+        return True
+
+    def _extend(self, source: Source, zone: tzinfo | None, reached: Progress) -> Update | None:
+        """Within one generation, only the rows that changed. None, with nothing changed, for another log."""
+        tailer, state = Tailer(source, since=source.newest), IndexBackedState(self.tables)
+        tail, bookmark = tailer.tail, reached.bookmark
+        tail.move_to(bookmark.offset, bookmark.checksum)
+        tail.continuity = Continuity.RESUMED
+        reached.restore(tail)
+        proof = self._proof_of(bookmark, tail.log)
+        self.tables.execute("savepoint unproven")
+        # Checking the old part of the log needs no Python, so it runs beside the reading of the new part.
+        with ThreadPoolExecutor(1) as pool:
+            fits = pool.submit(lambda: proof is not None or bookmark.fits(tail.log))
+            try:
+                state.read_ahead(tail.log, bookmark.offset)
+                events = self._write_events(EventReader(zone, state).read_history(tailer))
+                self._write_ads(state, state.changed())
+            except Exception:
+                if fits.result():
+                    raise
+        if not fits.result():
+            self.tables.execute("rollback to unproven")
+            return None
+        return self._moved(tail, events, proof)
+
+    def _cross_compactions(self, source: Source, zone: tzinfo | None, reached: Progress) -> Update:
+        tailer, warnings = Tailer(source, reached.bookmark), []
+        if tailer.tail.continuity is Continuity.RESUMED:
+            reached.restore(tailer.tail)
+        else:
+            if tailer.tail.continuity is Continuity.CHANGED:
+                tailer.advance()
+            number = reached.bookmark.generation
+            warnings = [f"generation {number} is gone or was changed, so some events are missing from the index"]
+        update = self._go_on(zone, tailer)
+        update.warnings += warnings
+        return update
+
+    def _go_on_after_a_gap(self, source: Source, zone: tzinfo | None) -> Update:
+        tailer = Tailer(source, since=source.newest)
+        tailer.tail.continuity = Continuity.GAP
+        return self._go_on(zone, tailer)
+
+    def _go_on(self, zone: tzinfo | None, tailer: Tailer) -> Update:
+        """A compaction changes few ads, though a schedd's puts their attributes in another order."""
+        before = stored.load_into(State(), self.tables.ads())
+        events = self._write_events((reader := EventReader(zone, TrackingState(before))).read_history(tailer))
+        now = reader.state
+        changed = {key for key in {*before.all_keys(), *now.all_keys()} if not stored.is_alike(before, now, key)}
+        jobs = now.job_keys()
+        changed.update(job for job, cluster in zip(jobs, keys.clusters_of(jobs), strict=True) if cluster in changed)
+        self._write_ads(now, changed)
+        return self._moved(tailer.tail, events)
+
+    def _rewrite(self, zone: tzinfo | None, tailer: Tailer) -> Update:
+        events = self._write_events((reader := EventReader(zone)).read_history(tailer))
+        self.tables.forget_ads()
+        self._write_ads(reader.state, reader.state.all_keys())
+        return self._moved(tailer.tail, events)
+
+    def _write_events(self, events: Iterable[Event]) -> int:
+        remaining, written = rows.of_events(events), 0
+        while batch := list(islice(remaining, _BATCH)):
+            self.tables.write_events(batch)
+            written += len(batch)
+        return written
+
+    def _write_ads(self, state: State, changed: Collection[Key]) -> None:
+        with progress.task("Writing the index", len(changed)) as advance:
+            remaining = (key for key in changed if keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
+            while batch := list(islice(remaining, _BATCH)):
+                present = {key: stored.without_secrets(state, key) for key in batch if key in state}
+                self.tables.write_ads(state, present, [key for key in batch if key not in present])
+                advance(len(batch))
+
+    def _proof_of(self, bookmark: Bookmark, log: LogFile) -> _Proof | None:
+        proof = self._proof
+        if proof and proof.bookmark == bookmark and time.monotonic() < proof.until:
+            is_same = os.path.samestat(proof.file, log.status) and proof.recent == _recent(log, bookmark.offset)
+            return proof if is_same else None
+        return None
+
+    def _moved(self, tail: Tail, events: int, relied_on: _Proof | None = None) -> Update:
+        bookmark = tail.bookmark
+        if (reached := Progress(bookmark, tail.saw_transaction, tail.editor_marks)) != self.tables.progress():
+            self.tables.save_progress(reached)
+        until = relied_on.until if relied_on else time.monotonic() + _PROOF_SECONDS
+        self._proof = _Proof(bookmark, tail.log.status, _recent(tail.log, bookmark.offset), until)
+        return Update(bookmark.position, events, tail.warnings)
+
+
+def _recent(log: LogFile, offset: int) -> bytes:
+    return log.read(max(offset - RECENT_BYTES, 0), min(offset, RECENT_BYTES))

@@ -1,0 +1,268 @@
+"""Writing one access point's rows into PostgreSQL, with COPY."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain, islice
+from math import inf
+from typing import Any
+
+import psycopg
+
+from jobqueue.classad import values
+from jobqueue.classad.types import Value
+from jobqueue.finished.table import HistoryTable
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.memo import map_distinct
+from jobqueue.model import codes
+from jobqueue.model.state import State
+from jobqueue.model.stored import StoredAd
+from jobqueue.model.table import JobTable
+from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey
+from jobqueue.text import printable
+from jobqueue_replay import nodes
+from jobqueue_replay.finished.following import Place
+from jobqueue_replay.index import rows
+from jobqueue_replay.index.columns import FINISHED_COLUMNS, JOB_COLUMNS
+from jobqueue_replay.index.postgres import partitions, schema
+from jobqueue_replay.index.postgres.access_point import AccessPoint
+from jobqueue_replay.index.postgres.server import Server
+from jobqueue_replay.index.rows import Row
+from jobqueue_replay.index.tables import Progress, Tables
+from jobqueue_replay.schedd import exposure
+from jobqueue_replay.sources.source import Source
+
+LONGEST_TEXT = 600  # characters in a typed column, since an entry of a B-tree holds 2,700 bytes
+_CENTURY = 100 * 365 * 86400
+# The server gives up on a writer that has vanished or hangs, so that its lock comes free.
+_SESSION = """
+set tcp_keepalives_idle = 10; set tcp_keepalives_interval = 5; set tcp_keepalives_count = 3;
+set idle_session_timeout = '2min'; set idle_in_transaction_session_timeout = '15min';
+set default_transaction_isolation = 'read committed';
+select set_config(name, 'lz4', false) from pg_settings
+where name = 'default_toast_compression' and 'lz4' = any(enumvals)
+"""
+
+
+class PostgresTables(Tables):
+    """On one connection, which holds the access point's lock from the first transaction on."""
+
+    def __init__(self, server: Server, schedd: str) -> None:
+        self.name, self._server, self._schedd = f"{schedd} in {server.name}", server, schedd
+        self._connection = server.connect()
+        self.access_point = AccessPoint(self._connection, schedd)
+        self._is_empty = False
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def lock(self, source: Source, *, dry_run: bool = False) -> None:
+        with self._server.errors():
+            self._connection.execute(_SESSION)
+            if not dry_run:
+                with self._connection.transaction():
+                    schema.ensure(self._connection, self._server.name)
+            self.access_point.lock(source.current, may_succeed=not dry_run)
+
+    def keep_for(self, seconds: float) -> None:
+        """For the whole database."""
+        keep = None if seconds == inf else min(seconds, _CENTURY)
+        self._connection.execute("update _jobqueue set keep = make_interval(secs => %s)", [keep])
+
+    def tidy(self, *, has_loaded: bool) -> None:
+        """Outside a transaction. The planner needs to know of a first load sooner than the server would tell it."""
+        with self._server.errors():
+            partitions.drop_expired(self._connection)
+            if has_loaded:
+                self.execute(
+                    "set default_statistics_target = 20; analyze (skip_locked) _ads (schedd, id), clusters (schedd), "
+                    'jobs (schedd, id, clusterid, owner, "user", jobstatus, stake)'
+                )
+
+    @contextmanager
+    def transaction(self, *, dry_run: bool = False) -> Iterator[None]:
+        connection = self._connection
+        with self._server.errors(), connection.transaction(force_rollback=dry_run):
+            (schema.ensure if dry_run else schema.require_known)(connection, self._server.name)
+            self._partitions = partitions.Partitions(
+                connection, lambda: nullcontext(connection) if dry_run else closing(self._server.connect())
+            )
+            ((now,),) = connection.execute("select extract(epoch from now())")
+            self._server_ahead, self._is_empty = float(now) - time.time(), False
+            yield
+
+    def execute(self, statement: str) -> None:
+        self._connection.execute(statement)
+
+    def admit(self, source: Source, *, take_over: bool) -> bool:
+        self._margin, self._log_written = exposure.usual_margin(source.settings), source.current.modified
+        return self.access_point.admit(source.current, take_over=take_over)
+
+    def progress(self) -> Progress | None:
+        return self.access_point.progress()
+
+    def save_progress(self, progress: Progress) -> None:
+        self.access_point.save_progress(progress)
+
+    def history_places(self) -> dict[int, Place]:
+        return self.access_point.history_places()
+
+    def save_history_places(self, places: dict[int, Place]) -> None:
+        self.access_point.save_history_places(places)
+
+    def ads(self, wanted: Collection[Key] | None = None) -> Iterable[tuple[Key, StoredAd]]:
+        query = "select id::bytea, ad from _ads where schedd = %s"
+        return self._rows(query) if wanted is None else self._rows(f"{query} and id = any(%s::text[])", _array(wanted))
+
+    def jobs_of(self, clusters: Collection[int]) -> Iterable[Key]:
+        query = "select id::bytea from jobs where schedd = %s and clusterid = any(%s::bigint[])"
+        return [job for (job,) in self._rows(query, _array(b"%d" % number for number in clusters))]
+
+    def job_count(self) -> int:
+        return int(self._rows("select coalesce(sum(jobs), 0) from job_counts where schedd = %s")[0][0])
+
+    def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
+        jobs, lines = rows.queued(state, present)
+        typed = rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)
+        kinds = dict(
+            zip(jobs.keys, map_distinct(_kind, zip(*jobs.values(*COUNT_KEY_ATTRIBUTES), strict=True)), strict=True)
+        )
+        changes = Counter(kinds.values())
+        changes.subtract(() if self._is_empty else self._delete([*present, *gone]))
+        self._copy("_ads", ((key.decode(), kinds.get(key), ad) for key, ad in present.items()))
+        more = zip(_nodes(jobs, nodes.OF_A_QUEUED_JOB), self._exposures(jobs), strict=True)
+        self._copy("jobs", ((*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)))
+        self._copy("clusters", rows.of_clusters(present, _text))
+        self._copy("users", rows.of_users(present, _text))
+        self._count({kind: change for kind, change in changes.items() if change})
+
+    def forget_ads(self) -> None:
+        for table in ("_ads", "jobs", "clusters", "users", "job_counts"):
+            self._rows(f"delete from {table} where schedd = %s")
+        self._is_empty = True
+
+    def write_events(self, events: list[rows.EventRow]) -> None:
+        weeks, latest = defaultdict(list), time.time() + 86400
+        for job, event, seconds, *rest in events:
+            # An estimate comes from attributes, which their owner can set to anything.
+            when = partitions.believable(seconds if seconds and seconds < latest else self._log_written)
+            weeks[partitions.week_of(when)].append((job, event, _timestamp(when), *rest))
+        for week, found in weeks.items():
+            if name := self._partitions.name_for("events", week):
+                columns = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
+                self._copy(f"{name} ({columns})", found)
+
+    def forget_events(self, from_generation: int) -> None:
+        self._rows("delete from events where schedd = %s and generation >= %s", from_generation)
+
+    def write_finished(self, table: HistoryTable) -> None:
+        weeks, records = defaultdict(list), list(table.attribute_lines())
+        ((last,),) = self._rows("select coalesce(max(_order), 0) from finished_jobs where schedd = %s")
+        typed, hosts = rows.of_jobs(table, FINISHED_COLUMNS, _text, records), _nodes(table, nodes.OF_A_FINISHED_JOB)
+        times = table.integers("EnteredCurrentStatus", "CompletionDate")
+        for order, (row, on, lines, entered, completed) in enumerate(
+            zip(typed, hosts, records, *times, strict=True), last + 1
+        ):
+            when = partitions.believable(completed if entered is None else entered)
+            weeks[partitions.week_of(when)].append((*row, on, _timestamp(when), b"\n".join([b"", *lines]), order))
+        for week, found in weeks.items():
+            if name := self._partitions.name_for("finished_jobs", week):
+                self._copy_what_is_new(name, found)
+
+    def forget_finished(self) -> None:
+        self._rows("delete from finished_jobs where schedd = %s")
+        self.save_history_places({})
+
+    def _exposures(self, jobs: JobTable) -> Iterator[tuple[str | None, datetime | None, datetime | None]]:
+        def end(job: exposure.Exposed | None) -> datetime | None:
+            is_limited = job is not None and job.tolerates < inf
+            return _timestamp(now + self._server_ahead + min(job.tolerates, _CENTURY)) if job and is_limited else None
+
+        now = time.time()
+        active, deferred = exposure.active(jobs, now, self._margin), {j.key: j for j in exposure.deferred(jobs, now)}
+        for job, waiting in zip(map(active.get, jobs.keys), map(deferred.get, jobs.keys), strict=True):
+            yield (job and job.stake.name.lower(), end(job), end(waiting)) if job or waiting else (None, None, None)
+
+    def _delete(self, ads: list[Key]) -> list[str]:
+        """Returns the kinds of the jobs that were there."""
+        found = self._rows(
+            "delete from _ads where schedd = %s and id = any(%s::text[]) returning id::bytea, kind", _array(ads)
+        )
+        if jobs := [key for key, kind in found if kind]:
+            self._rows("delete from jobs where schedd = %s and id = any(%s::text[])", _array(jobs))
+        for table, column, is_one, part in (
+            ("clusters", "clusterid", keys.is_cluster, 0),
+            ("users", "id", keys.is_user, 1),
+        ):
+            if numbers := [b"%d" % keys.numbers(key)[part] for key, _ in found if is_one(key)]:
+                self._rows(f"delete from {table} where schedd = %s and {column} = any(%s::bigint[])", _array(numbers))
+        return [kind for _, kind in found if kind]
+
+    def _count(self, changes: dict[str, int]) -> None:
+        if changes:
+            counted = [CountKey(*json.loads(kind)) for kind in changes]
+            self._rows(
+                "insert into job_counts select %s, *, md5(kind) from unnest(%s::text[], %s::text[], %s::bigint[], "
+                "%s::text[]) as t (owner, status, jobs, kind) "
+                "on conflict (schedd, _hash) do update set jobs = job_counts.jobs + excluded.jobs",
+                [key.owner and printable(key.owner) for key in counted],
+                [codes.STATUS_NAMES.get(key.status or 0) for key in counted],
+                list(changes.values()),
+                list(changes),
+            )
+            self._rows("delete from job_counts where schedd = %s and jobs = 0")
+
+    def _copy_what_is_new(self, table: str, found: list[Row]) -> None:
+        """Records come twice only when a history file has been changed, or restored."""
+        try:
+            with self._connection.transaction():
+                self._copy(table, found)
+        except psycopg.errors.UniqueViolation:
+            self.execute("create temporary table arriving (like finished_jobs)")
+            self._copy("arriving", found)
+            self.execute(f"insert into {table} select * from arriving on conflict do nothing; drop table arriving")
+
+    def _copy(self, target: str, found: Iterable[Row]) -> None:
+        remaining = iter(found)
+        for first in islice(remaining, 1):
+            with self._connection.cursor().copy(f"copy {target} from stdin") as copy:
+                for row in chain([first], remaining):
+                    copy.write_row((self._schedd, *row))
+
+    def _rows(self, statement: str, *values: object) -> list[Any]:
+        """The first parameter is the access point."""
+        cursor = self._connection.execute(statement, [self._schedd, *values], binary=True, prepare=False)
+        return cursor.fetchall() if cursor.description else []
+
+
+def _array(items: Iterable[bytes]) -> str:
+    """Keys and numbers need no quoting, and psycopg would look at each."""
+    return "{" + b",".join(items).decode() + "}"
+
+
+def _text(value: Value) -> str | None:
+    text = values.as_str(value)
+    return text and printable(text)[:LONGEST_TEXT]
+
+
+def _kind(row: tuple[Value, ...]) -> str:
+    """What a job is counted as. JSON can hold the bytes that the other columns spell out."""
+    return json.dumps(CountKey.of(row))
+
+
+def _nodes(table: JobTable, attributes: tuple[str, ...]) -> list[str | None]:
+    def array(named: tuple[Value, ...]) -> str | None:
+        names = sorted({printable(nodes.short_name(node))[:LONGEST_TEXT] for node in nodes.nodes_in(named)})
+        return "{" + json.dumps(names, ensure_ascii=False)[1:-1] + "}" if names else None
+
+    return map_distinct(array, zip(*table.values(*attributes), strict=True))
+
+
+@lru_cache(maxsize=1024)
+def _timestamp(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,1 @@
+"""The index of one queue in a file."""

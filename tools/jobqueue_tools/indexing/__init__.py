@@ -1,0 +1,1 @@
+"""``index``: building one, following a queue into one, and asking a fleet's."""
