@@ -18,9 +18,10 @@ LEASE, RETRY_AFTER, MAX_RETRIES = 5, 1, 2
 
 
 def submit(spool: str, name: str, script: str) -> None:
-    # Cmd, Arguments and Iwd are all that a real schedd needs to run the job too.
+    # With these a real schedd can run the job too, and in the same folder.
     quoted = script.replace("'", "''")
     ad = {"Owner": getpass.getuser(), "Cmd": "/bin/sh", "Arguments": f"-c '{quoted}'", "Iwd": os.getcwd()}
+    ad["ShouldTransferFiles"] = "NO"
     with jobqueue.Store.open(spool, create=True, shared=True) as store, store.transaction() as tx:
         print(*tx.submit(ad, key=name, payload=script))
 

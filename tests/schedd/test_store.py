@@ -96,7 +96,7 @@ def test_a_schedd_takes_over_half_way_from_workers_that_were_killed(pool):
         pool.work / "ledger",
         {"Owner": pool.user.pw_name, "Cmd": str(pool.work / "job"), "Iwd": str(pool.work)},
     )
-    pool.write("job", '#!/bin/sh\necho "scheduled $1" >> ledger\n')
+    pool.write("job", f'#!/bin/sh\necho "scheduled $1" >> {ledger}\n')
     pool.write("ledger", "")
     with Store.open(pool.spool, create=True) as store, store.transaction() as tx:
         # The scheduler universe starts a job soonest. The last few need a slot.
