@@ -8,7 +8,7 @@ import pytest
 from tests.support.spools import ROOT
 
 SOURCES = sorted(path for folder in ("jobqueue", "replay", "tools") for path in (ROOT / folder).rglob("*.py"))
-INDEX_COLUMNS = "replay/jobqueue_replay/index/schema.py"
+INDEX_COLUMNS = "replay/jobqueue_replay/index/columns.py"
 
 
 @pytest.mark.parametrize(

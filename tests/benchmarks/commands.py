@@ -16,7 +16,7 @@ from pathlib import Path
 
 import jobqueue
 from tests.benchmarks.make_spool import Traffic, make_spool
-from tests.benchmarks.measuring import LIST_ALL, into_page_cache, measure, schedd_on
+from tests.benchmarks.measuring import LIST_ALL, as_installed, into_page_cache, measure, schedd_on
 from tests.support.cli import JOBQUEUE
 
 BEHIND = 1000  # transactions
@@ -145,7 +145,7 @@ class Bench:
 
 
 def main(jobs, rounds=3, *names):
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its byte code
+    as_installed()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         bench, runs, listings, starts = Bench(Path(home), int(jobs)), defaultdict(list), [], []
         cases = {name: case for name, case in bench.cases().items() if name in names or not names}

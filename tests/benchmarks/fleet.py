@@ -4,7 +4,6 @@ python -m tests.benchmarks.fleet [ACCESS_POINTS [JOBS]]
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from pathlib import Path
 import psycopg
 
 from tests.benchmarks.make_spool import Traffic
-from tests.benchmarks.measuring import into_page_cache, measure, peak_megabytes
+from tests.benchmarks.measuring import as_installed, into_page_cache, measure, peak_megabytes
 from tests.support import cli
 from tests.support.cli import JOBQUEUE
 from tests.support.postgres import execute, postgres_server
@@ -82,14 +81,14 @@ def under_traffic(traffic, spool, url):
         logged = (execute(url, "select pg_current_wal_lsn() - '0/0'")[0][0] - log_before) / SECONDS
         print(
             f"At {RATE:,} transactions a second, a commit is visible in {statistics.median(lags):.2f} s, and at most "
-            f"{max(lags):.2f} s. The follower takes {ours:.0%} of a core and {peak_megabytes(follower.pid):.0f} MB, its "
-            f"server process {theirs:.0%}, and the server logs {float(logged) / 1e6:.1f} MB a second."
+            f"{max(lags):.2f} s. The follower takes {ours:.0%} of a core and {peak_megabytes(follower.pid):.0f} MB, "
+            f"its server process {theirs:.0%}, and the server logs {float(logged) / 1e6:.1f} MB a second."
         )
     assert cli.document("status", url, "--name", spool.name)["jobs"]["total"] == len(traffic.status)
 
 
 def main(points=20, jobs=50_000):
-    os.environ["JOBQUEUE_CONFIGS"] = ""
+    as_installed()
     with (
         tempfile.TemporaryDirectory(dir="/var/tmp") as home,
         postgres_server(shared_buffers="2GB", max_wal_size="8GB") as server,
@@ -112,16 +111,16 @@ def main(points=20, jobs=50_000):
         assert json.loads(ours.output)["totals"] == json.loads(theirs.output)["totals"]
         print(f"| `fleet` | {theirs.seconds:.1f} | {ours.seconds:.2f} | {theirs.seconds / ours.seconds:.0f} |")
         seconds = sum(median("q", spool, owner, rounds=1).seconds for spool in spools)
-        assert (ours := median("q", url, owner)).output.count(f" {owner} ") == expected
+        ours = median("q", url, owner)
+        assert ours.output.count(f" {owner} ") == expected
         print(f"| `q OWNER`, {expected:,} jobs | {seconds:.1f} | {ours.seconds:.2f} | {seconds / ours.seconds:.0f} |\n")
         ((events, events_size, all_size),) = execute(
             url,
             "select (select count(*) from events), sum(pg_total_relation_size(relid))::bigint, "
             "pg_database_size(current_database()) from pg_partition_tree('events')",
         )
-        print(
-            f"A queued job takes {(all_size - events_size) / owners.total():,.0f} bytes, an event {events_size / events:,.0f}."
-        )
+        of_a_job, of_an_event = (all_size - events_size) / owners.total(), events_size / events
+        print(f"A queued job takes {of_a_job:,.0f} bytes, and an event {of_an_event:,.0f}.")
         under_traffic(traffics[0], spools[0], url)
 
 

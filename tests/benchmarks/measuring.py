@@ -23,6 +23,12 @@ class Measured(NamedTuple):
     output: str = ""
 
 
+def as_installed():
+    """With its byte code, and beside no other HTCondor."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["JOBQUEUE_CONFIGS"] = ""
+
+
 def peak_megabytes(pid):
     with contextlib.suppress(OSError, IndexError):
         return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024

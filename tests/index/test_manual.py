@@ -22,6 +22,7 @@ def test_setting_up_and_asking(busy):
 
     with changing(busy) as tx:
         failing, removed = tx.submit(JOB | {"Project": "higgs"}, 3)[:2]
+    with changing(busy) as tx:
         tx.start(failing, host="slot1@node17.example.org")
         tx.complete(failing, exit_code=1)
         tx.remove(removed)
