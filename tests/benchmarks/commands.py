@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.commands JOBS [ROUNDS [NAME...]]
 
-The cases with --index need "first index".
+A name is that of a case or of a shape. The cases with --index need "first index".
 """
 
 import json
@@ -12,10 +12,12 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import jobqueue
 from tests.benchmarks.make_spool import Traffic, make_spool
+from tests.benchmarks.make_workflow_spool import make_workflow_spool
 from tests.benchmarks.measuring import LIST_ALL, as_installed, into_page_cache, measure, schedd_on
 from tests.support.cli import JOBQUEUE
 
@@ -24,13 +26,20 @@ OPEN = """import jobqueue, sys
 jobqueue.allow_forking()
 with jobqueue.Store.open(sys.argv[1]) as store: print(store.position.offset)"""
 
+# Each with its generator, and the cases for it if not all.
+SHAPES = {
+    "large clusters": (make_spool, None),
+    "workflow": (make_workflow_spool, ("status", "check")),
+    "workflow, 4,000 forms": (partial(make_workflow_spool, shapes=4000), ("status", "check")),
+}
+
 
 class Bench:
     """Each case prepares its files, and gives a command and a test of that command's output."""
 
-    def __init__(self, home, jobs):
+    def __init__(self, home, jobs, make):
         self.home, self.spool, self.work = home, home / "spool", home / "work"
-        self.truth = make_spool(self.spool, jobs)
+        self.truth = make(self.spool, jobs)
         self.log, self.behind = self.spool / "job_queue.log", home / "behind.db"
 
     def copy(self):
@@ -62,6 +71,11 @@ class Bench:
         return {
             "status": lambda: (["status", self.spool, "--json"], self.counts_are_right),
             "q -constraint -af": self.constraint,
+            "q": lambda: (["q", self.spool], lambda output: output.count(" run.sh") == self.truth["jobs"]),
+            "q -json": lambda: (
+                ["q", self.spool, "-json"],
+                lambda output: output.count('"ProcId"') == self.truth["jobs"],
+            ),
             "check": lambda: (["check", self.spool, "--json"], self.forecast_is_right),
             "shutdown-check": lambda: (["shutdown-check", self.spool, "--json"], self.verdict_is_right),
             "compact": lambda: (["compact", copy := self.copy()], lambda _: self.holds_all(copy)),
@@ -77,6 +91,12 @@ class Bench:
             "restore": self.restore,
             "migrate": lambda: (["migrate", self.spool, self.work / "new", "--allow-missing-accounts"], self.arrived),
             "log": lambda: (["log", self.spool], self.events_add_up),
+            "log JOB": lambda: (
+                ["log", self.spool, "1.0"],
+                lambda output: "  1.0  " in output and "  2.0  " not in output,
+            ),
+            "stats --by host": lambda: (["stats", self.spool, "--by", "host", "--json"], self.runs_add_up),
+            "report": self.report,
             "status, few jobs": self.few_jobs,
         }
 
@@ -96,6 +116,14 @@ class Bench:
         return (
             output.count("  present  ") + output.count("  submitted  ") - output.count("  left  ") == self.truth["jobs"]
         )
+
+    def runs_add_up(self, output):
+        finished = self.log.read_bytes().count(b" JobStatus 4\n")
+        return sum(row["overall"]["count"] for row in json.loads(output)["rows"]) == finished
+
+    def report(self):
+        page = self.work / "report.html"
+        return ["report", self.spool, page], lambda _: f"{self.truth['idle']:,}" in page.read_text()
 
     def constraint(self):
         query = ["-constraint", "JobStatus == 5 && RequestMemory > 256", "-af:j", "Owner", "HoldReason"]
@@ -144,20 +172,19 @@ class Bench:
         return result._replace(output="")
 
 
-def main(jobs, rounds=3, *names):
-    as_installed()
+def compare(shape, jobs, rounds, names):
+    make, usual = SHAPES[shape]
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
-        bench, runs, listings, starts = Bench(Path(home), int(jobs)), defaultdict(list), [], []
-        cases = {name: case for name, case in bench.cases().items() if name in names or not names}
-        measure([JOBQUEUE, "--help"])
+        bench, runs, listings, starts = Bench(Path(home), jobs, make), defaultdict(list), [], []
+        cases = {name: case for name, case in bench.cases().items() if name in (names or usual or [name])}
         # In turns, so that a machine that speeds up or slows down treats all alike.
-        for _ in range(int(rounds)):
+        for _ in range(rounds):
             start, listing = schedd_on(bench.spool)
             starts.append(start)
             listings.append(listing)
             for name, case in cases.items():
                 runs[name].append(bench.run(case))
-        print(f"{bench.truth['jobs']:,} jobs, {bench.log.stat().st_size / 1e6:,.0f} MB of log\n")
+        print(f"\n{shape}: {bench.truth['jobs']:,} jobs, {bench.log.stat().st_size / 1e6:,.0f} MB of log\n")
     start, listing = sorted(starts)[len(starts) // 2], statistics.median(listings)
     print("| Command | Seconds | Times as fast | Peak MB |\n|---|--:|--:|--:|")
     print(f"| schedd, to its first answer | {start.seconds:.2f} | | {start.megabytes:,.0f} |")
@@ -168,6 +195,13 @@ def main(jobs, rounds=3, *names):
             listing if name == "q -af:j --index" else start.seconds,
         )
         print(f"| `{name}` | {seconds:.2f} | {rival / seconds:.1f} | {max(run.megabytes for run in runs[name]):,.0f} |")
+
+
+def main(jobs, rounds=3, *names):
+    as_installed()
+    measure([JOBQUEUE, "--help"])
+    for shape in [name for name in SHAPES if name in names] or SHAPES:
+        compare(shape, int(jobs), int(rounds), [name for name in names if name not in SHAPES])
 
 
 if __name__ == "__main__":
