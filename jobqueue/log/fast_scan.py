@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from jobqueue import progress, second_core
-from jobqueue.classad import syntax
+from jobqueue.classad import shapes, syntax
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
 
@@ -50,20 +50,15 @@ def pieces(log: LogFile, start: int, stop: int) -> Iterator[Piece]:
 
 
 def _all_canonical(block: bytes) -> bool:
-    return all(_is_canonical_value(value) for value in set(_NEEDS_A_LOOK.findall(b"\n" + block)))
-
-
-def _is_canonical_value(value: bytes | None) -> bool:
-    """One that only some schedds can read is given a closer look, so that ``check`` can tell of it."""
-    if not (value and syntax.is_valid(value)):
-        return False
-    return not (syntax.is_too_deep(value) or syntax.is_too_long_a_chain(value))
+    """A value that only some schedds can read is given a closer look, so that ``check`` can tell of it."""
+    values = set(_NEEDS_A_LOOK.findall(b"\n" + block))
+    return b"" not in values and shapes.are_sound(values)
 
 
 def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
     done = 0
     for line in _NEEDS_A_LOOK.finditer(b"\n" + block):
-        if _is_canonical_value(line[1]):
+        if line[1] and shapes.are_sound([line[1]]):
             continue
         start = line.start()
         if done < start:
