@@ -1,5 +1,6 @@
 """The one scanner: a log's committed records, in their canonical spelling. It stops at damage."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from jobqueue.log import fast_scan, identity, records
 from jobqueue.log.file import LogFile, is_tar
 from jobqueue.log.records import Records
 
-_MARKER = records.pattern(rb"\n(<begin-or-commit>) .*")
 _ANY_RECORD = records.pattern(rb"(?m)^\s*<any-change>\s+-?\d+\.-?\d+\s")
 _ANY_BEGIN = records.pattern(rb"(?m)^[ \t]*<begin>[ \t\r]*$")
 _BEGIN = bytes(records.BEGIN)
@@ -25,6 +25,7 @@ class Commit(NamedTuple):
     end: int
     records: Records
     enclosed: bool
+    may_be_wanted: bool = True  # if not, it can be several
 
 
 class Scanner:
@@ -53,28 +54,41 @@ class Scanner:
             if closed < len(data):
                 pending.append(Records(data[closed:]))
 
-    def commits(self) -> Iterator[Commit]:
-        """Committed records, one transaction at a time."""
+    def commits(self, wanted: re.Pattern[bytes] | None = None) -> Iterator[Commit]:
+        """Committed records, one transaction at a time.
+
+        Transactions in which ``wanted`` finds nothing may come many at a time, as one. It starts with a newline.
+        """
         pending: list[bytes] = []
         for start, end, data in self._lines():
-            done = 0
-            for marker in _MARKER.finditer(b"\n" + data):
-                if marker[1] == records.BEGIN_TRANSACTION and not pending:
-                    if done < marker.start():
-                        yield self._commit(start + marker.start(), data[done : marker.start()], enclosed=False)
-                    done, pending = marker.start(), [b""]
-                elif marker[1] == records.END_TRANSACTION and pending:
-                    whole = b"".join([*pending, data[done : marker.end()]])
-                    done, pending = marker.end(), []
-                    yield self._commit(end if done == len(data) else start + done, whole, enclosed=True)
-            if pending:
-                pending.append(data[done:])
-            elif self.offset < end:
-                yield self._commit(end, data[done:], enclosed=False)
+            # So a line that starts at an offset in the data has its newline at the same offset in the text.
+            text, done, next_wanted = b"\n" + data, 0, -1
+            while True:
+                if not pending:
+                    if wanted and next_wanted < done:
+                        next_wanted = found.start() if (found := wanted.search(text, done)) else len(text)
+                        if (last := text.rfind(COMMIT_LINE_START, done, next_wanted)) >= 0:
+                            stop = data.index(b"\n", last) + 1
+                            yield self._commit(end if stop == len(data) else start + stop, data[done:stop], True, False)
+                            done = stop
+                    if (begin := text.find(_BEGIN_LINE, done)) < 0:
+                        break
+                    if done < begin:
+                        yield self._commit(start + begin, data[done:begin], False)
+                    done = begin
+                if (last := text.find(COMMIT_LINE_START, done)) < 0:
+                    pending.append(data[done:])
+                    break
+                stop = data.index(b"\n", last) + 1
+                whole = b"".join([*pending, data[:stop]]) if pending else data[done:stop]
+                done, pending = stop, []
+                yield self._commit(end if done == len(data) else start + done, whole, True)
+            if not pending and self.offset < end:
+                yield self._commit(end, data[done:], False)
 
-    def _commit(self, end: int, committed: bytes, *, enclosed: bool) -> Commit:
+    def _commit(self, end: int, committed: bytes, enclosed: bool, may_be_wanted: bool = True) -> Commit:
         start, self.offset = self.offset, end
-        return Commit(start, end, Records(committed), enclosed)
+        return tuple.__new__(Commit, (start, end, committed, enclosed, may_be_wanted))  # a third of the usual cost
 
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
         if self.start == 0:

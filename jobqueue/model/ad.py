@@ -8,16 +8,20 @@ from jobqueue.log import records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
 from jobqueue.model import packed
+from jobqueue.text import to_text
+
+_QUOTE = ord('"')
 
 
 class Ad:
     """Get one from a state. It does not change when the state does."""
 
-    __slots__ = ("_lowered_own", "_lowered_shared", "_own", "_shared", "key")
+    __slots__ = ("_lowered_own", "_lowered_shared", "_own", "_shared", "_status", "key")
 
     def __init__(self, key: Key, own: bytes, shared: bytes = b"") -> None:
         self.key, self._own, self._shared = key, own, shared
         self._lowered_own = self._lowered_shared = b""  # made when they are first needed
+        self._status: int | None = None
 
     def over(self, cluster: "Ad | None") -> "Ad":
         return Ad(self.key, self._own, cluster._own if cluster else b"")
@@ -26,7 +30,11 @@ class Ad:
         """An attribute as it is written."""
         if not self._lowered_own:
             self._lowered_own = self._own.lower()
-        return packed.lookup(self._own, self._lowered_own, name) or self.inherited(name)
+        if value := packed.lookup(self._own, self._lowered_own, name):
+            return value
+        if not self._lowered_shared:
+            self._lowered_shared = self._shared.lower()
+        return packed.lookup(self._shared, self._lowered_shared, name)
 
     def inherited(self, name: Name) -> Value | None:
         """The cluster's value, whether or not the job's own hides it."""
@@ -46,6 +54,10 @@ class Ad:
         return int(raw) if raw.isdigit() and len(raw) < 19 else values.as_int(self.value(name))
 
     def string(self, name: Name) -> str | None:
+        if (raw := self.raw(name)) is None:
+            return None
+        if raw[0] == raw[-1] == _QUOTE and raw.count(_QUOTE) == 2:
+            return to_text(raw[1:-1])
         return values.as_str(self.value(name))
 
     def is_true(self, name: Name) -> bool:
@@ -53,7 +65,9 @@ class Ad:
 
     @property
     def status(self) -> int | None:
-        return self.integer("JobStatus")
+        if self._status is None:
+            self._status = self.integer("JobStatus")
+        return self._status
 
     def attributes(self, *, with_secrets: bool = False) -> Attributes:
         own, shared = self._own, self._shared

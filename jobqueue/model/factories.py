@@ -54,7 +54,8 @@ def factory_of(cluster: Ad | None) -> Factory | None:
 
 
 def factories(state: State) -> list[Factory]:
-    return sorted(filter(None, map(factory_of, map(state.ad, state.cluster_keys()))))
+    clusters = state.keys_setting("JobMaterializeDigestFile", state.cluster_keys())
+    return sorted(filter(None, map(factory_of, map(state.ad, clusters))))
 
 
 def unfinished_factories(state: State) -> list[Factory]:

@@ -14,6 +14,7 @@ from jobqueue.classad.types import Attributes, Name, Value
 from jobqueue.log import records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
+from jobqueue.memo import Memo
 from jobqueue.text import in_any_case, to_bytes, to_text
 
 # An ad has these by its types, unless they are set or deleted.
@@ -25,6 +26,12 @@ _NAME = re.compile(rb"\n[^ ]*+")
 _SECRET = re.compile(rb"\n%s.*" % secrets.ATTRIBUTE_PATTERN, re.IGNORECASE)
 _SETTING_OF_NOTHING = records.pattern(rb"(?m)^<set>( \S+ \S+) $")
 _BLANK = ord(" ")
+_LINE_STARTS = Memo[Name, bytes](lambda name: b"\n" + to_bytes(name).lower() + b" ", most=4096)
+
+
+def line_start(name: Name) -> bytes:
+    """In lower case."""
+    return _LINE_STARTS[name]
 
 
 def types(ad: bytes) -> bytes:
@@ -33,7 +40,7 @@ def types(ad: bytes) -> bytes:
 
 def lookup(ad: bytes, lowered: bytes, name: Name) -> Value | None:
     """``lowered`` is the ad in lower case."""
-    start = _line_start(name)
+    start = _LINE_STARTS[name]
     if (found := lowered.rfind(start)) >= 0:
         end = ad.find(b"\n", found := found + len(start))
         return (ad[found:end] if end >= 0 else ad[found:]) or None  # type: ignore[return-value]
@@ -137,8 +144,3 @@ def _folded(changes: list[bytes]) -> Attributes:
 @lru_cache(maxsize=4096)
 def _names(spelled: bytes) -> tuple[Name, Name]:
     return to_text(spelled.lower()), to_text(spelled)
-
-
-@lru_cache(maxsize=4096)
-def _line_start(name: Name) -> bytes:
-    return b"\n" + to_bytes(name).lower() + b" "

@@ -89,6 +89,11 @@ class State:
         mentions = re.compile(b"|".join(map(re.escape, texts))).search
         return [key for key, ad in self._ads.items() if mentions(ad)]
 
+    def keys_setting(self, name: Name, among: list[Key]) -> list[Key]:
+        """A quick first cut too."""
+        start, ads = packed.line_start(name), self._ads
+        return [key for key in among if ads[key].lower().find(start) >= 0]
+
     def ad(self, key: Key) -> Ad | None:
         """An ad of any kind, by itself."""
         own = self._ads.get(key)

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import re
 from contextlib import closing
 from datetime import datetime
 
@@ -11,8 +12,11 @@ import jobqueue_tools
 from jobqueue.spool.layout import Spool
 from jobqueue_replay import Event
 from jobqueue_replay.events.cursor import follow
+from jobqueue_replay.events.event import NOTABLE, OF_STATUS
+from jobqueue_replay.events.reader import History
+from jobqueue_replay.sources.opening import open_source
 from tests.support import cli
-from tests.support.cli import run
+from tests.support.cli import events, run
 from tests.support.spools import BEFORE_ACCIDENT, BUSY, CLEAN, JOB, ROTATED, append, spool_with, transaction
 
 HOLD = transaction("103 1.0 JobStatus 5", '103 1.0 HoldReason "why"')
@@ -191,3 +195,25 @@ def test_every_at_takes_the_same_types(tmp_path):
         jobs = len(jobqueue_replay.read(ROTATED, at=at).jobs())
         assert jobqueue_tools.snapshot(ROTATED, tmp_path / f"{number}.tar.zst", at=at).jobs == jobs > 10
         assert jobqueue_tools.restore(ROTATED, tmp_path / "new", at=at, dry_run=True).jobs == jobs
+
+
+@pytest.mark.parametrize("kinds", [NOTABLE, OF_STATUS, ["held"], ["edited"], ["placed", "left"]], ids=len)
+@pytest.mark.parametrize("is_stamped", [True, False])
+def test_selecting_before_events_are_built_changes_none(busy, kinds, is_stamped):
+    append(
+        busy, transaction("103 02.-1 JobPrio 3") + transaction("103 2.0 jobstatus 5") + transaction("104 2.0 JobStatus")
+    )
+    if not is_stamped:
+        spool_with(busy, re.sub(rb"(?m)^106 .*", b"106 ", (busy / "job_queue.log").read_bytes()))
+    everything = events("log", busy)
+    assert events("log", busy, *(f"--event={kind}" for kind in kinds)) == [
+        one for one in everything if one["event"] in kinds
+    ]
+    of_two = [one for one in events("log", busy, "2") if one["event"] != "recorded"]
+    assert of_two == [one for one in everything if one["job"].startswith("2.")]
+
+
+def test_a_clusters_edits_make_no_event_for_each_job_unless_asked(clean):
+    append(clean, transaction("103 02.-1 JobPrio 3"))
+    with open_source(clean) as source:
+        assert [event.event for event in History(source, None, kinds=OF_STATUS)] == ["submitted"] * 6

@@ -205,7 +205,7 @@ def test_a_new_process_knows_htcondors_own_names_and_functions():
     ],
 )
 def test_a_flag_that_we_lack_is_named(flag, said):
-    assert said in run("q", BUSY, flag, *["%s"] * (flag == "-format"), code=2).stderr
+    assert said in run("q", BUSY, flag, *["%s"] * (flag in ("-format", "-name")), code=2).stderr
 
 
 def test_batches_dags_and_factories():

@@ -3,22 +3,29 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from jobqueue.classad.types import Name
 from jobqueue.log import keys, records
+from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.log.records import Records
+from jobqueue.log.scanner import Commit
+from jobqueue.memo import Memo
 from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import Observer, State
 from jobqueue.model.table import JobTable
 from jobqueue.text import to_text
-from jobqueue_replay.events.event import ROUTINE_NAMES, Event, changed_values
+from jobqueue_replay.events.event import KINDS, ROUTINE_NAMES, Event, changed_values
 from jobqueue_replay.sources.clock import Time
 
 _RECORD = records.pattern(rb"\n(?:<set-or-delete> ([^ ]++) ([^ \n]++)|<new-or-destroy> ([^ \n]++))")
-_as_name = lru_cache(maxsize=4096)(to_text)
+_OF_ONE_JOB = records.pattern(
+    rb"<begin> \n<set-or-delete> ([1-9]\d*+\.\d++) .*+\n(?:<set-or-delete> \1 .*+\n)*+<commit> .*+\n"
+)
+_NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
 _INTO: dict[int | None, str] = {
     codes.HELD: "held",
     codes.REMOVED: "removed",
@@ -69,12 +76,52 @@ class TrackingState(State, Observer):
                 del self._members[cluster]
 
 
-def build_events(state: TrackingState, committed: Records, position: Position, time: Time | None) -> list[Event]:
-    """Apply one commit, and say what it did."""
-    touched = _names_by_ad(committed)
+class Change(NamedTuple):
+    """What the names alone tell of the attributes that a commit changes in one ad."""
+
+    names: list[Name]
+    has_status: bool
+    has_host: bool
+    notable: list[Name]  # those that are not routine
+    may_be_report: bool  # a running job's reports can hold any name, but always some of the usual ones too
+    kinds: frozenset[str]  # of which its event can be
+
+    @classmethod
+    def of(cls, given: Iterable[Name]) -> "Change":
+        names = list(dict.fromkeys(given))
+        lower, notable = {name.lower() for name in names}, [name for name in names if not is_routine(name)]
+        may_be_report = len(notable) < len(names)
+        if lifecycle.LEASE_END in names:  # a worker's renewal
+            notable, may_be_report = [name for name in notable if name != "JobLeaseDuration"], False
+        has_status, has_host = "jobstatus" in lower, "remotehost" in lower
+        kinds = {"updated", *["placed"] * has_host, *["edited"] * bool(notable), *(KINDS if has_status else ())}
+        return cls(names, has_status, has_host, notable, may_be_report, frozenset(kinds))
+
+
+_CHANGES = Memo[tuple[bytes, ...], Change](lambda names: Change.of(map(to_text, names)), most=1024)
+
+
+def build_events(
+    state: TrackingState, commit: Commit, log: LogFile, time: Time | None, kinds: frozenset[str]
+) -> list[Event]:
+    """Apply one commit, and say what it did. Events that cannot be of these ``kinds`` may be left out."""
+    committed = commit.records
+    # Most commits only change some attributes of one job.
+    if one := _OF_ONE_JOB.fullmatch(committed):
+        change, key = _CHANGES[tuple(_NAME.findall(committed))], Key(one[1])
+        state.prepare((key,))
+        if change.kinds.isdisjoint(kinds) or key not in state:
+            state.apply(committed)
+            return []
+        was = state.job(key)
+        state.apply(committed)
+        now = state.job(key)
+        return [Event(_kind(was, now, change), log.position(commit.end), time, was, now, change.names)]
+    touched, position = _names_by_ad(committed), log.position(commit.end)
     state.prepare(touched)
-    for key, names in list(touched.items()):
-        if keys.is_cluster(key) and key in state and (shared := [name for name in names if not is_routine(name)]):
+    for key in keys.clusters_among(touched):
+        shared = tuple(name for name in touched[key] if not is_routine(to_text(name))) if key in state else ()
+        if shared and not _CHANGES[shared].kinds.isdisjoint(kinds):
             for job in sorted(state.jobs_of(key), key=keys.numbers):
                 touched.setdefault(job, []).extend(shared)
     before = {key: state.job(key) if key in state else None for key in keys.jobs_among(touched)}
@@ -88,40 +135,43 @@ def build_events(state: TrackingState, committed: Records, position: Position, t
             events.append(Event("submitted", position, time, None, new, None))
             if is_in_queue:
                 state.joined(key)
-        elif names := list(dict.fromkeys(touched[key])):
-            events.append(Event(_kind(old, new, names), position, time, old, new, names))
+        elif names := touched[key]:
+            change = _CHANGES[tuple(names)]
+            events.append(Event(_kind(old, new, change), position, time, old, new, change.names))
         if not is_in_queue:
             events.append(Event("left", position, time, new))
     return events
 
 
-def _names_by_ad(committed: Records) -> dict[Key, list[Name]]:
+def _names_by_ad(committed: Records) -> dict[Key, list[bytes]]:
     """Each ad that a commit names, with the attributes that it sets or deletes there."""
-    touched: dict[Key, list[Name]] = {}
+    touched: dict[Key, list[bytes]] = {}
     for key, name, created_or_destroyed in _RECORD.findall(b"\n" + committed):
         if created_or_destroyed:
             touched.setdefault(created_or_destroyed, [])
         elif key in touched:
-            touched[key].append(_as_name(name))
+            touched[key].append(name)
         else:
-            touched[key] = [_as_name(name)]
+            touched[key] = [name]
     return touched
 
 
 def compare(old: State, new: State, position: Position, time: Time | None, *, closely: bool) -> Iterator[Event]:
     """What a new generation changed. A compaction changes nothing; after a gap, look at every attribute."""
-    before, after = (
-        dict(zip(table.keys, table.integers("JobStatus")[0], strict=True)) for table in map(JobTable, (old, new))
-    )
-    for key in sorted(before.keys() | after.keys(), key=keys.numbers):
-        if key not in after:
+    had, has = old.job_keys(), new.job_keys()
+    both = [key for key in has if key in old] if had else []
+    statuses = (JobTable(state, both).integers("JobStatus")[0] for state in (old, new))
+    moved = set(both) if closely else {key for key, one, other in zip(both, *statuses, strict=True) if one != other}
+    gone, come = [key for key in had if key not in new], [key for key in has if key not in old] if had else has
+    for key in sorted([*gone, *come, *moved], key=keys.numbers):
+        if key not in new:
             yield Event("left", position, time, old.job(key))
-        elif key not in before:
+        elif key not in old:
             yield Event("present", position, time, None, new.job(key), None)
-        elif closely or before[key] != after[key]:
+        else:
             was, now = old.job(key), new.job(key)
             if not was.has_same_records_as(now) and (names := list(changed_values(was, now))):
-                yield Event(_kind(was, now, names), position, time, was, now, names)
+                yield Event(_kind(was, now, Change.of(names)), position, time, was, now, names)
 
 
 @lru_cache(maxsize=4096)
@@ -129,20 +179,14 @@ def is_routine(name: Name) -> bool:
     return ROUTINE_NAMES.fullmatch(name.lower()) is not None
 
 
-def _kind(old: Ad, new: Ad, names: list[Name]) -> str:
-    lower = " ".join(names).lower().split(" ")  # one call for all names, since this runs for every event
-    if "jobstatus" in lower and old.status != new.status:
+def _kind(old: Ad, new: Ad, change: Change) -> str:
+    if change.has_status and old.status != new.status:
         return _transition(old.status, new.status)
-    if "remotehost" in lower and new.raw("RemoteHost") not in (None, old.raw("RemoteHost")):
+    if change.has_host and (host := new.raw("RemoteHost")) and host != old.raw("RemoteHost"):
         return "placed"
-    others = [name for name in names if not is_routine(name)]
-    # A running job's reports can hold any name, but always some of the usual ones too.
-    is_report = len(others) < len(names) and new.status in (*codes.WITH_PROCESS, *codes.FINISHED)
-    if lifecycle.LEASE_END in names:  # a worker's renewal
-        others, is_report = [name for name in others if name != "JobLeaseDuration"], False
-    if not others or is_report:
+    if not change.notable or (change.may_be_report and new.status in (*codes.WITH_PROCESS, *codes.FINISHED)):
         return "updated"
-    return "edited" if changed_values(old, new, others) else "updated"
+    return "edited" if changed_values(old, new, change.notable) else "updated"
 
 
 def _transition(old: int | None, new: int | None) -> str:

@@ -39,6 +39,8 @@ ROUTINE_NAMES = re.compile(
 )
 KINDS = """submitted present started placed evicted suspended resumed held released edited updated completed removed
 left recorded gap""".split()
+NOTABLE = [kind for kind in KINDS if kind != "updated"]
+OF_STATUS = [kind for kind in NOTABLE if kind not in ("placed", "edited")]
 _REASONS = {"held": "HoldReason", "released": "ReleaseReason", "removed": "RemoveReason", "evicted": "VacateReason"}
 
 Changed = dict[Name, tuple[Value | None, Value | None]]
@@ -151,6 +153,12 @@ def _as_recorded(job: Ad) -> str:
     run = f"ran {format_duration(seconds)}" if seconds else None
     parts = [codes.status_name(job.status), how, run, host and f"last on {host}", owner_and_command(job, "by ")]
     return f"in history: {', '.join(filter(None, parts))}"
+
+
+def job_id(event: Event) -> str | None:
+    """``str(event.job)``, in a fifth of the time."""
+    ad = event._after or event._before
+    return ad.key.decode() if ad else None
 
 
 def sides(event: Event) -> tuple[Ad | None, Ad | None]:

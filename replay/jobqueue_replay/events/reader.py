@@ -1,7 +1,6 @@
 """A queue's events across its generations."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import tzinfo
 
 from jobqueue.errors import DamagedLogError, JobQueueError
@@ -11,11 +10,16 @@ from jobqueue.log.scanner import base_end, promotion_end
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import provenance
+from jobqueue.text import in_any_case
 from jobqueue_replay.events.builder import TrackingState, build_events, compare
-from jobqueue_replay.events.event import Event
-from jobqueue_replay.sources.clock import Clock
+from jobqueue_replay.events.event import KINDS, OF_STATUS, Event
+from jobqueue_replay.sources.clock import Clock, Time
 from jobqueue_replay.sources.generations import Generations
 from jobqueue_replay.sources.tailer import Continuity, Tail, Tailer
+
+_COMINGS_AND_GOINGS = records.pattern(
+    rb"\n(?:<set-or-delete> [^ ]++ %s\b|<new-or-destroy> )" % in_any_case(b"JobStatus")
+)
 
 
 class EventReader:
@@ -27,17 +31,21 @@ class EventReader:
         state: TrackingState | None = None,
         *,
         cluster: int | None = None,
+        kinds: Collection[str] = KINDS,
         start_at_end: bool = False,
     ) -> None:
         """``state`` is the queue at the tailer's bookmark, if the caller has it. With ``cluster``, other clusters'
-        commits are passed over. With ``start_at_end``, the first log's jobs are ``present``, whatever their past."""
+        commits are passed over. With ``start_at_end``, the first log's jobs are ``present``, whatever their past.
+
+        Events of other ``kinds`` may be left out, but for those in which a job's status changes."""
         self.state = TrackingState() if state is None else state
         self.tail: Tail | None = None
         self.clock = Clock(zone)
         self._zone, self._has_state, self._start_at_end = zone, state is not None, start_at_end
         self._cluster = cluster
         self.clusters: set[int] = set()  # that one, and those that had its number before a merge
-        self._mentions: re.Pattern[bytes] | None = None
+        self._kinds = frozenset(kinds)
+        self._wanted = _COMINGS_AND_GOINGS if self._kinds.issubset(OF_STATUS) else None
         self._follow_renumbering(self.state)
 
     def read(self, tailer: Tailer) -> Iterator[Event]:
@@ -59,10 +67,16 @@ class EventReader:
     def _events_in(self, tail: Tail) -> Iterator[Event]:
         if tail is not self.tail:
             yield from self._enter(tail)
-        for commit in tail.commits():
-            time = self.clock.time_of(commit) or self.clock.estimate()
-            if self._mentions is None or self._mentions.search(commit.records):
-                yield from build_events(self.state, commit.records, tail.log.position(commit.end), time)
+        state, clock, wanted = self.state, self.clock, self._wanted
+        for commit in tail.commits(wanted):
+            time = clock.time_of(commit) or clock.estimate()
+            if self._cluster is not None:
+                if commit.may_be_wanted and wanted and wanted.search(b"\n" + commit.records):
+                    yield from build_events(state, commit, tail.log, time, self._kinds)
+            elif commit.may_be_wanted:
+                yield from build_events(state, commit, tail.log, time, self._kinds)
+            else:
+                state.apply(commit.records)
         tail.generation.whole()
 
     def _enter(self, tail: Tail) -> Iterator[Event]:
@@ -105,23 +119,43 @@ class EventReader:
         """A merge starts a generation."""
         if self._cluster is not None:
             self.clusters |= {self._cluster, *provenance.renumbered_from(state, {self._cluster})}
-            self._mentions = records.pattern(rb"<any-change> 0?(?:%s)\." % "|".join(map(str, self.clusters)).encode())
+            self._wanted = records.pattern(rb"\n<any-change> 0?(?:%s)\." % "|".join(map(str, self.clusters)).encode())
 
 
-def events_of(
-    source: Generations, zone: tzinfo | None, job: str | None = None, warnings: list[str] | None = None
-) -> Iterator[Event]:
-    """``job`` is ``CLUSTER`` or ``CLUSTER.PROC``."""
-    cluster, proc = (None, None) if job is None else keys.parse_job_or_cluster(job)
-    reader, tailer = EventReader(zone, cluster=cluster), Tailer(source)
-    for event in reader.read_history(tailer):
-        if event.event == "gap" and warnings is not None:
-            warnings.append(f"history is missing or damaged before position {event.position}, so events are left out")
-        if (
-            job is None
-            or (found := event.job) is None
-            or (found.cluster in reader.clusters and proc in (None, found.proc))
-        ):
-            yield event
-    if warnings is not None:
-        warnings += filter(None, [*tailer.tail.warnings, reader.clock.zone_warning])
+class History:
+    """All of a source's events, to be gone through once."""
+
+    def __init__(
+        self,
+        source: Generations,
+        zone: tzinfo | None,
+        job: str | None = None,
+        warnings: list[str] | None = None,
+        kinds: Collection[str] = KINDS,
+    ) -> None:
+        """``job`` is ``CLUSTER`` or ``CLUSTER.PROC``."""
+        cluster, proc = (None, None) if job is None else keys.parse_job_or_cluster(job)
+        self._cluster, self._proc = cluster, proc
+        self._source, self._reader = source, EventReader(zone, cluster=self._cluster, kinds=kinds)
+        self._warnings = [] if warnings is None else warnings
+
+    @property
+    def latest(self) -> Time | None:
+        """Of the last commit that has been read, whether or not it made an event."""
+        return self._reader.clock.latest
+
+    def __iter__(self) -> Iterator[Event]:
+        reader, tailer, is_of_all = self._reader, Tailer(self._source), self._cluster is None
+        for event in reader.read_history(tailer):
+            if event.event == "gap":
+                position = event.position
+                self._warnings.append(
+                    f"history is missing or damaged before position {position}, so events are left out"
+                )
+            if (
+                is_of_all
+                or not (job := event.job)
+                or (job.cluster in reader.clusters and self._proc in (None, job.proc))
+            ):
+                yield event
+        self._warnings += filter(None, [*tailer.tail.warnings, reader.clock.zone_warning])

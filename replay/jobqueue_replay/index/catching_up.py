@@ -18,7 +18,7 @@ from jobqueue.log.position import Position
 from jobqueue.model import stored
 from jobqueue.model.state import State
 from jobqueue_replay.events.builder import TrackingState
-from jobqueue_replay.events.event import Event
+from jobqueue_replay.events.event import NOTABLE, Event
 from jobqueue_replay.events.reader import EventReader
 from jobqueue_replay.finished.following import news_in
 from jobqueue_replay.index import rows
@@ -112,7 +112,7 @@ class Index:
             fits = pool.submit(lambda: proof is not None or bookmark.fits(tail.log))
             try:
                 state.read_ahead(tail.log, bookmark.offset)
-                events = self._write_events(EventReader(zone, state).read_history(tailer))
+                events = self._write_events(EventReader(zone, state, kinds=NOTABLE).read_history(tailer))
                 self._write_ads(state, state.changed())
             except Exception:
                 if fits.result():
@@ -143,7 +143,9 @@ class Index:
     def _go_on(self, zone: tzinfo | None, tailer: Tailer) -> Update:
         """A compaction changes few ads, though a schedd's puts their attributes in another order."""
         before = stored.load_into(State(), self.tables.ads())
-        events = self._write_events((reader := EventReader(zone, TrackingState(before))).read_history(tailer))
+        events = self._write_events(
+            (reader := EventReader(zone, TrackingState(before), kinds=NOTABLE)).read_history(tailer)
+        )
         now = reader.state
         changed = {key for key in {*before.all_keys(), *now.all_keys()} if not stored.is_alike(before, now, key)}
         jobs = now.job_keys()
@@ -152,7 +154,7 @@ class Index:
         return self._moved(tailer.tail, events)
 
     def _rewrite(self, zone: tzinfo | None, tailer: Tailer) -> Update:
-        events = self._write_events((reader := EventReader(zone)).read_history(tailer))
+        events = self._write_events((reader := EventReader(zone, kinds=NOTABLE)).read_history(tailer))
         self.tables.forget_ads()
         self._write_ads(reader.state, reader.state.all_keys())
         return self._moved(tailer.tail, events)

@@ -6,20 +6,23 @@ from typing import NamedTuple
 
 from jobqueue.arguments import argument
 from jobqueue.log import records
+from jobqueue.log.records import Records
 from jobqueue.log.scanner import COMMIT_LINE_START, Commit
+from jobqueue.memo import Memo
 from jobqueue_replay.times import format_duration
 
 ESTIMATE_NOTE = (
     "this log has no time stamps, so times are estimates from its time attributes. "
     "Set SCHEDD_JOB_QUEUE_TIMESTAMPS = true for exact ones"
 )
-_STAMP = records.pattern(rb"<commit> # ?(<stamp>)")
+_STAMP = records.pattern(rb"<commit> # ?(?=<stamp>)(.{19})(\.\d{1,6})?")
 _TIME_ATTRIBUTE = records.pattern(
     rb"<set> [^ ]+ (?:EnteredCurrentStatus|QDate|CompletionDate|JobFinishedHookDone|LastJobLeaseRenewal"
     rb"|LastRejMatchTime|LastMatchTime|LastVacateTime|ShadowBday|JobCurrentStartDate|JobCurrentStartExecutingDate"
     rb"|JobMaterializeDate|StageInFinish|StageOutFinish|DAG_AdUpdateTime) ([1-9][0-9]{8,9})\n"
 )
 _STATUS_TIME = records.pattern(rb"\n<set> [1-9][^ ]+ EnteredCurrentStatus ([1-9][0-9]{8,9})\n")
+_STAMPED = COMMIT_LINE_START + b"#"
 _ZONE_SLACK = 1500
 
 
@@ -35,9 +38,14 @@ class Clock:
         self.saw_exact = False
         self.zone_warning: str | None = None
         self._zone_checked = False
+        self._seconds = Memo(self._readings, most=64)
 
     def time_of(self, commit: Commit) -> Time | None:
         """The commit's own time, if it tells one. Ask in the order of the log."""
+        if not commit.may_be_wanted and (stamped := commit.records.rfind(_STAMPED)) >= 0:
+            if (end := commit.records.index(b"\n", stamped + 1) + 1) < len(commit.records):  # a log that has both kinds
+                self.time_of(commit._replace(records=Records(commit.records[:end])))
+                commit = commit._replace(records=Records(commit.records[end:]))
         exact = self._stamp(commit) or self._observed_time(commit)
         if exact is not None:
             self.latest, self.saw_exact = Time(exact, True), True
@@ -53,17 +61,14 @@ class Clock:
 
     def _stamp(self, commit: Commit) -> float | None:
         found = commit.enclosed and _STAMP.match(commit.records, commit.records.rfind(COMMIT_LINE_START) + 1)
-        try:
-            local = datetime.fromisoformat(found[1].decode()).replace(tzinfo=self._zone) if found else None
-            if local is None:
-                return None
-            seconds, repeated = local.timestamp(), local.replace(fold=1).timestamp()
-        except (ValueError, OverflowError):
+        if not found or (both := self._seconds[found[1]]) is None:
             return None
+        fraction = float(found[2] or 0)
+        seconds, repeated = both[0] + fraction, both[1] + fraction
         if repeated > seconds:  # the hour that the end of summer time repeats
             hints = [*map(int, _TIME_ATTRIBUTE.findall(commit.records)), self.latest.seconds if self.latest else 0]
             seconds = repeated if max(hints) > seconds + 5 else seconds
-        if not self._zone_checked and (entered := _STATUS_TIME.search(commit.records)):
+        if not self._zone_checked and commit.may_be_wanted and (entered := _STATUS_TIME.search(commit.records)):
             self._zone_checked = True
             if (apart := abs(int(entered[1]) - seconds)) > _ZONE_SLACK:
                 self.zone_warning = (
@@ -71,6 +76,14 @@ class Clock:
                     f"so they were probably written in another time zone. Name it with {argument('log_timezone')}"
                 )
         return seconds
+
+    def _readings(self, stamp: bytes) -> tuple[float, float] | None:
+        """They differ in an hour that is repeated."""
+        try:
+            local = datetime.fromisoformat(stamp.decode()).replace(tzinfo=self._zone)
+            return local.timestamp(), local.replace(fold=1).timestamp()
+        except (ValueError, OverflowError):
+            return None
 
     def _observed_time(self, commit: Commit) -> float | None:
         index = bisect_left(self._observed_times, commit.end, key=lambda observed: observed[1])

@@ -4,6 +4,7 @@ It also says how each log continues what was read before, so that no reader take
 Watch, backup and the index all catch up through it.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -88,10 +89,10 @@ class Tail:
         cut_short = self.offset < self.log.size and not self.saw_transaction
         return warnings_about(self.log.name, self.editor_marks, cut_short=cut_short)
 
-    def commits(self) -> Iterator[Commit]:
+    def commits(self, wanted: re.Pattern[bytes] | None = None) -> Iterator[Commit]:
         """What has been committed since the last call. The offset passes a commit when the next is asked for."""
         scanner, self.is_read_whole = Scanner(self.log, self.offset), False
-        for commit in scanner.commits():
+        for commit in scanner.commits(wanted):
             yield commit
             self.offset = commit.end
         self._finish(scanner)

@@ -109,9 +109,13 @@ def about_reading(warnings: Iterable[str], reached: object) -> None:
 
 def lines(safe: Iterable[str]) -> None:
     """Lines that are printable already."""
-    remaining = iter(safe)
-    while batch := list(islice(remaining, 500)):
-        sys.stdout.write("\n".join(batch) + "\n")
+    remaining, batch = iter(safe), [""]
+    while batch:
+        batch = []
+        try:
+            batch += islice(remaining, 500)
+        finally:  # what came before an error is shown too
+            sys.stdout.write("\n".join([*batch, ""]))
 
 
 def texts(safe: Iterable[str]) -> None:

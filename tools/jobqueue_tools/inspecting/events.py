@@ -12,7 +12,7 @@ from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.events.event import KINDS, Event, sides
-from jobqueue_replay.events.reader import events_of
+from jobqueue_replay.events.reader import History
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
 from jobqueue_replay.nodes import runs_on
@@ -44,8 +44,9 @@ class EventFilter:
             raise InvalidValueError(f"there is no event {min(unknown)!r}; there are {', '.join(KINDS)}")
 
     def keeps(self, event: Event) -> bool:
-        when = event.time or 0
-        if (self.since is not None and when < self.since) or (self.until is not None and when > self.until):
+        if self.since is not None and (event.time or 0) < self.since:
+            return False
+        if self.until is not None and (event.time or 0) > self.until:
             return False
         if self.kinds and event.event not in self.kinds:
             return False
@@ -66,9 +67,9 @@ def events_of_interest(
 ) -> Iterator[Event]:
     """A gap is told whenever it was. A job's or a cluster's events end with its records in ``history``."""
     warnings, last = list[str](), None
-    for event in events_of(source, zone, job, warnings):
-        last = last if event.job is None else event.position
-        if event.job is None or wanted.keeps(event):
+    for event in History(source, zone, job, warnings, KINDS if job else wanted.kinds or KINDS):
+        last = last if (is_gap := event.event == "gap") else event.position
+        if is_gap or wanted.keeps(event):
             yield event
     for table in finished_in(source, Query([job], forwards=True), warnings.append) if job else ():
         last = last or source.generation(source.numbers()[0]).log.position(0)

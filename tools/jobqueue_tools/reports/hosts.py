@@ -12,6 +12,7 @@ from jobqueue.log.keys import Key
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue_replay.events.event import Event, sides
+from jobqueue_replay.events.reader import History
 
 _ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host
 _FAR_FASTER = 10
@@ -51,13 +52,13 @@ class HostStats:
     black_hole: bool
 
 
-def host_stats(events: Iterable[Event], records: Iterable[JobTable], recent: float) -> list[HostStats]:
+def host_stats(events: History, records: Iterable[JobTable], recent: float) -> list[HostStats]:
     """The recent window ends at the last event or record, so it means the same in an old copy."""
-    runs, latest = [], 0.0
+    runs = []
     for event in events:
-        latest = max(latest, event.time or 0)
         if event.event in _ENDINGS and (run := _run(event)):
             runs.append(run)
+    latest = max(events.latest.seconds if events.latest else 0, *(run.ended for run in runs), 0)
     known = {run.name for run in runs}
     for run in (run for table in records for run in _recorded_runs(table) if run.name not in known):
         runs.append(run)

@@ -18,8 +18,8 @@ from jobqueue.model import codes
 from jobqueue.model.totals import totals_of
 from jobqueue.spool.layout import StrPath
 from jobqueue.text import printable, size_in_words, some_of
-from jobqueue_replay.events.event import Event, sides
-from jobqueue_replay.events.reader import events_of
+from jobqueue_replay.events.event import OF_STATUS, Event, sides
+from jobqueue_replay.events.reader import History
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
 from jobqueue_replay.sources.opening import open_source
@@ -91,7 +91,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         disk_by_owner=usage and [row for row in usage.report("owner").rows if row.bytes and row.name[0] != "("],
         holds=hold_stats(state),
         check=examined.report,
-        chart=_chart(events_of(source, zone, None, gaps)),
+        chart=_chart(History(source, zone, None, gaps, OF_STATUS)),
         gaps=gaps,
     )
 

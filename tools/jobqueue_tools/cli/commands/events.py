@@ -4,8 +4,9 @@ import json
 import sys
 import time
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -16,14 +17,12 @@ from jobqueue.model import codes
 from jobqueue.model.ad import Ad
 from jobqueue.spool.host import locate
 from jobqueue.text import printable
+from jobqueue_replay.events.event import NOTABLE, Event, changes_as_json, describe, job_id
 from jobqueue_replay.sources.opening import open_source, open_source_or_dump
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
 from jobqueue_tools.inspecting import events as workflow
 from jobqueue_tools.inspecting.queue import View, read_queue
-
-if TYPE_CHECKING:
-    from jobqueue_replay.events.event import Event
 
 _Lines = Annotated[bool, Option("--json", help="Print a line of JSON for each event, routine updates included.")]
 _All = Annotated[bool, Option("--all", help="Show routine updates too, such as a running job's usage.")]
@@ -53,7 +52,10 @@ def log(
     Example:
       jobqueue log /var/lib/condor/spool 12.0
     """
-    kinds, condition = event or [], None if constraint is None else syntax.expression(constraint)
+    kinds, condition = (
+        event or ([] if as_json or everything else NOTABLE),
+        None if constraint is None else syntax.expression(constraint),
+    )
     wanted = workflow.EventFilter(options.moment(since), options.moment(until), kinds, owner, host, condition)
     wanted.require_valid()
     where, names = options.source_and_names(source, [job] if job else [])
@@ -62,9 +64,8 @@ def log(
     job = names[0] if names else None
     keep_off_the_results()
     with open_source(*options.given_or_local(where, log)) as opened:
-        for one in workflow.events_of_interest(opened, job, wanted, options.zone(log_timezone), output.warn):
-            if as_json or everything or kinds or one.event != "updated":
-                sys.stdout.write((json.dumps(one.to_json()) if as_json else event_line(one)) + "\n")
+        found = workflow.events_of_interest(opened, job, wanted, options.zone(log_timezone), output.warn)
+        output.lines((json.dumps(one.to_json()) for one in found) if as_json else map(event_line, found))
 
 
 def diff(
@@ -86,7 +87,6 @@ def diff(
       jobqueue diff /var/lib/condor/spool --from 2026-12-25T17:30:00Z
     """
     from jobqueue_replay.events.diff import difference
-    from jobqueue_replay.events.event import changes_as_json, describe
 
     if other is None and start is None:
         raise InvalidValueError("name a second source, or an earlier moment with --from")
@@ -156,11 +156,16 @@ def watch(
                 view.close()
 
 
-def event_line(event: "Event") -> str:
-    when = "" if event.time is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+def event_line(event: Event) -> str:
+    seconds, job = event.time, job_id(event)
+    when = "" if seconds is None else _local_time(int(seconds))
     mark = "~" if when and event.estimated else " "
-    line = f"{when:19}{mark} {event.position!s:10} {event.job or ''!s:>7}  {event.event:9}  {printable(event.detail)}"
-    return line.rstrip()
+    return f"{when:19}{mark} {event.position!s:10} {job or '':>7}  {event.event:9}  {printable(event.detail)}".rstrip()
+
+
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 def _summary(job: Ad) -> str:

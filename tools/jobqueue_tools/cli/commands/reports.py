@@ -239,7 +239,8 @@ def _by_hold_reason(queue: ReplayResult) -> _Table:
 
 
 def _by_host(source: Source, window: float, zone: str | None) -> _Table:
-    from jobqueue_replay.events.reader import events_of
+    from jobqueue_replay.events.event import OF_STATUS
+    from jobqueue_replay.events.reader import History
     from jobqueue_tools.reports.hosts import Durations, host_stats
 
     def cells(runs: Durations) -> list[object]:
@@ -250,7 +251,7 @@ def _by_host(source: Source, window: float, zone: str | None) -> _Table:
 
     warnings: list[str] = []
     found = host_stats(
-        events_of(source, options.zone(zone), None, warnings),
+        History(source, options.zone(zone), None, warnings, OF_STATUS),
         chain(_finished(source, epochs=True), _finished(source)),
         window,
     )
