@@ -59,4 +59,7 @@ def execute(claim: jobqueue.Claim) -> None:
 
 
 if __name__ == "__main__":
-    {"submit": submit, "run": run}[sys.argv[2]](sys.argv[1], *sys.argv[3:])
+    try:
+        {"submit": submit, "run": run}[sys.argv[2]](sys.argv[1], *sys.argv[3:])
+    except jobqueue.JobQueueError as error:
+        sys.exit(f"error: {error}")

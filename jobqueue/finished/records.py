@@ -140,7 +140,9 @@ def _larger(size: int, file: LogFile, offset: int) -> int:
 def _is_clean(text: bytes) -> bool:
     """Is each line an attribute or a banner? Its punctuation alone tells, which is far shorter."""
     marks = text.translate(None, _NO_PUNCTUATION)
-    if b"\0" in marks or b"\r" in marks or marks.count(b"\n") != marks.count(b"\n = ") + marks.count(b"\n*** "):
+    if b"\r" in marks and (b"\r\n" in text or text.endswith(b"\r")):  # inside a string, it is the job's own
+        return False
+    if b"\0" in marks or marks.count(b"\n") != marks.count(b"\n = ") + marks.count(b"\n*** "):
         return False
     return b" \n" not in text[:_FIRST_LINES_BYTES]  # an editor that adds blanks does so everywhere
 

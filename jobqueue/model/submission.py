@@ -109,7 +109,7 @@ def cluster_ad(given: NewAd, cluster: int, size: int, now: int, uid_domain: str 
     lower = {name.lower(): value for name, value in given.items()}
     if "owner" not in lower:
         raise InvalidValueError("a job needs an Owner")
-    defaults = _ENCODED_DEFAULTS | {"Iwd": encode(os.getcwd()), "QDate": encode(now)}
+    defaults = _ENCODED_DEFAULTS | {"Iwd": lower.get("iwd") or encode(os.getcwd()), "QDate": encode(now)}
     if int(lower.get("jobuniverse", codes.VANILLA)) not in (codes.LOCAL, codes.SCHEDULER, codes.GRID):
         defaults |= _ON_A_SLOT
     # HTCondor 23 passes over a job without a User until its second start. To one without a domain, it adds its own.

@@ -32,7 +32,11 @@ class HistoryFile:
         if self._path is None:
             return
         entries, is_there = [_entry(job) for job in jobs], set[bytes]()
+        if self._descriptor is not None and not _is_at(self._descriptor, self._path):  # it has been rotated
+            self.sync()
+            self.close()
         if self._descriptor is None:
+            self._size = self._last_banner = self._ours_from = 0
             self._descriptor = forks.keep_from_children(self._open(self._path))
         if os.fstat(self._descriptor).st_size != self._size:
             is_there = self._read_end(self._descriptor, sum(len(lines) + 200 for lines, _ in entries))
@@ -61,6 +65,7 @@ class HistoryFile:
     def close(self) -> None:
         if self._descriptor is not None:
             forks.close(self._descriptor)
+            self._descriptor = None
 
     def _open(self, path: Path) -> int:
         if not path.exists():
@@ -86,6 +91,13 @@ class HistoryFile:
             end[before + 1 : banner.start() + 1]
             for before, banner in zip([-1, *(one.end() for one in banners)], banners, strict=False)
         }
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 def _entry(job: Ad) -> tuple[bytes, bytes]:

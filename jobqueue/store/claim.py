@@ -51,12 +51,12 @@ class Claim:
         with self.transaction() as tx:
             tx.complete(self.job.id, exit_code, result=result)
 
-    def retry(self, after: float = 0, reason: str = "its worker has put it back") -> None:
+    def retry(self, after: float = 0, reason: object = "its worker has put it back") -> None:
         """Make the job idle, not to be claimed for ``after`` seconds. After its last try it is held."""
         after = checked_seconds("after", after, may_be_zero=True)
         with self.transaction() as tx:
             now, job = time.time(), tx._job_ad(self.job.id)
-            tx._change(job.key, lifecycle.retry(job, now, int(now), after, reason, self._max_retries))
+            tx._change(job.key, lifecycle.retry(job, now, int(now), after, str(reason), self._max_retries))
 
     def hold(self, reason: str = "via jobqueue", code: int = 1, subcode: int = 0) -> None:
         with self.transaction() as tx:

@@ -25,6 +25,7 @@ from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey
 from jobqueue.query import Query, number_in
 
 SUBMIT_KEY = "JobQueueKey"
+NOT_LAST = "JobQueueNotLast"  # in the record of a job that left while others of its key stayed
 _NAMES = (
     *COUNT_KEY_ATTRIBUTES,
     "JobPrio",
@@ -149,7 +150,9 @@ class Indexes:
         for name, literal in query.equalities():
             statuses = [_number(literal)] if name == "jobstatus" and _number(literal) is not None else statuses
         fewest = min([[self._by_id.of(status) for status in statuses], *self._with_values(query)], key=_size)
-        if query.limit is not None and query.order in ((), _BY_PRIORITY) and _size(fewest) > at_least:
+        # A priority that is no number ranks last for a claim, but a string comes first in a descending order.
+        is_ranked = query.order == _BY_PRIORITY and all(group[-1][0] < inf for group in self._by_rank.groups.values())
+        if query.limit is not None and (is_ranked or not query.order) and _size(fewest) > at_least:
             ranked = (self._by_rank.of((status, is_ready)) for status in statuses for is_ready in (True, False))
             in_order = heapq.merge(*(ranked if query.order else map(self._by_id.of, statuses)))
             return [entry[-1] for entry in islice(in_order, at_least)], False

@@ -30,6 +30,8 @@ from jobqueue.store.writer import LogWriter
 
 KEEP_GENERATIONS = 5
 _OUTGROWN = 4
+# Each a log, a process and a thread. Two shared stores of one thread would wait for each other for ever.
+_turns: set[tuple[str, int, int]] = set()
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class OpenLog:
             raise InvalidValueError("the number of generations to keep cannot be negative")
         self._options, self._next_size_check = options, options.compact_above
         self._writing, self.changed = threading.Lock(), threading.Condition(threading.Lock())
-        self._writing_thread: int | None = None
+        self._identity = os.path.realpath(spool.log)
         self._process, self._closed, self._has_file_turn = os.getpid(), False, False
         self.last_sweep = -inf
         with write_errors(spool.log), ExitStack() as held:
@@ -141,7 +143,7 @@ class OpenLog:
             if self._has_file_turn and self._turn_file is not None:
                 self._has_file_turn = False
                 fcntl.flock(self._turn_file, fcntl.LOCK_UN)
-            self._writing_thread = None
+            _turns.discard(self._turn)
             self._writing.release()
 
     def compact(self) -> None:
@@ -198,10 +200,11 @@ class OpenLog:
 
     def _take_turn(self) -> None:
         self.require_ours()
-        if self._writing_thread == threading.get_ident():
+        if (turn := (self._identity, self._process, threading.get_ident())) in _turns:
             raise JobQueueError(_why_no_turn(), code="nested")
         self._writing.acquire()
-        self._writing_thread = threading.get_ident()
+        _turns.add(turn)
+        self._turn = turn
 
     def _take_file_turn(self) -> None:
         if self._turn_file is not None:

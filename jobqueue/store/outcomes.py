@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections import OrderedDict
+from pathlib import Path
 from typing import NamedTuple
 
 from jobqueue.classad import values
@@ -15,7 +16,7 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.keys import JobId, Key
 from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool
-from jobqueue.store.indexes import SUBMIT_KEY
+from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
 
 _MOST_PLACES = 200_000
 
@@ -32,12 +33,13 @@ class Outcomes:
         self._lock = threading.Lock()
         self._files: list[LogFile] | None = None  # oldest first
         self._read_to = 0  # in the newest
+        self._rotated: list[Path] | None = None  # those that were read while there was no current file
         self._submissions: OrderedDict[Value, _Submission] = OrderedDict()
         self._places: OrderedDict[Key, tuple[LogFile, int, int]] = OrderedDict()
 
     def note(self, job: Ad) -> None:
         """A job is leaving, and may not be in the file yet."""
-        if key := job.inherited(SUBMIT_KEY):
+        if (key := job.inherited(SUBMIT_KEY)) and not job.raw(NOT_LAST):
             with self._lock:
                 self._remember(key, job.key, job.integer("TotalSubmitProcs"), job.integer("EnteredCurrentStatus"))
 
@@ -64,16 +66,18 @@ class Outcomes:
         return next((ad for record in found for ad in HistoryTable([record], with_secrets=True)), None)
 
     def _catch_up(self) -> None:
-        if not (path := self._spool.history) or not os.path.exists(path):
-            if self._files is None:
+        path = self._spool.history
+        status = os.stat(path) if path and os.path.exists(path) else None
+        rotated = None if status else self._spool.history_files()
+        if status is None:  # not made yet, or just rotated
+            if rotated != self._rotated:
                 self._load()
-            return
-        status = os.stat(path)
-        if not self._files or not os.path.samestat(status, self._files[-1].status) or status.st_size < self._read_to:
+        elif not self._files or not os.path.samestat(status, self._files[-1].status) or status.st_size < self._read_to:
             self._load()
         elif status.st_size > self._read_to:
             self._files[-1].refresh()
             self._read(self._files[-1], self._read_to)
+        self._rotated = rotated
 
     def _load(self) -> None:
         """From as far back as keys are remembered."""
@@ -96,7 +100,9 @@ class Outcomes:
             while len(self._places) > _MOST_PLACES:
                 self._places.popitem(last=False)
             if SUBMIT_KEY.encode() in block.data:
+                # A copy's history can be ahead of its log, and one job's record does not prove that the others ran.
                 table = HistoryTable(found, with_secrets=False)
+                table = table.kept(mark == values.UNDEFINED for mark in table.raw(NOT_LAST)[0])
                 sizes, times = table.integers("TotalSubmitProcs", "EnteredCurrentStatus")
                 for job, key, size, left in zip(table.keys, table.raw(SUBMIT_KEY)[0], sizes, times, strict=True):
                     self._remember(key, job, size, left)

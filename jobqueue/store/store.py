@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from itertools import count
 from math import inf
 from typing import Self
@@ -68,6 +69,7 @@ class Store(Readable):
         if not (isinstance(max_retries, int) and max_retries >= 0):
             raise InvalidValueError("max_retries must be a whole number, 0 or more")
         layout = locate(spool, log)
+        layout = replace(layout, directory=layout.directory.absolute(), log=layout.log.absolute())  # for os.chdir
         require_current(layout, named=log is not None)
         if fence := layout.fence:  # a scheduler must not start there either
             raise fence.refusal(layout.directory)

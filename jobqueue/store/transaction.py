@@ -19,7 +19,7 @@ from jobqueue.model.totals import Totals
 from jobqueue.query import Query
 from jobqueue.queue import Readable
 from jobqueue.store import answers
-from jobqueue.store.indexes import SUBMIT_KEY
+from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
 from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges, spent_ads
 
@@ -47,7 +47,10 @@ class Transaction(Readable):
         With a ``key`` that is still remembered it adds nothing, and gives the ids that it gave then.
         """
         pending, now = self._pending, _now()
-        shared = submission.encoded_ad(ad)
+        # A copy of a job's attributes must not take its key along.
+        shared = {
+            name: value for name, value in submission.encoded_ad(ad).items() if name.lower() != SUBMIT_KEY.lower()
+        }
         if payload is not None:
             shared[PAYLOAD] = submission.checked(PAYLOAD, packed(payload))
         own = [{}] * count if procs is None else [submission.encoded_ad(proc) for proc in procs]
@@ -122,6 +125,8 @@ class Transaction(Readable):
 
     def complete(self, job: JobId | str, exit_code: int = 0, *, result: object = None) -> None:
         """A negative exit code is a signal, as ``subprocess`` gives it."""
+        if not isinstance(exit_code, int):
+            raise InvalidValueError(f"an exit code is a whole number, not {exit_code!r}")
         ad, pending = self._job_ad(job), self._pending
         changes = lifecycle.complete(ad, _now(), exit_code)
         if result is not None:
@@ -130,6 +135,7 @@ class Transaction(Readable):
         if self._offline or not lifecycle.claim_on(ad):
             self._leave_if_finished(ad.key)
         elif lifecycle.may_leave(completed := self._job_ad(job)):
+            completed = self._as_it_leaves(completed)
             # It was claimed. Its record follows the commit, so that no kill leaves one of a job that then runs again.
             self._change(ad.key, {lifecycle.LEAVING: values.encode(True)})
             pending.departing.append(completed)
@@ -200,10 +206,19 @@ class Transaction(Readable):
     def _leave_if_finished(self, key: Key) -> None:
         finished = self._job_ad(key.decode())
         if lifecycle.may_leave(finished):
-            self._pending.leaving.append(finished)
+            self._pending.leaving.append(self._as_it_leaves(finished))
             self._pending.add(key, records.destroy(key))
             cluster = keys.cluster_of(key)
             self._drop_if_spent(cluster, self._pending.grow(cluster, -1))
+
+    def _as_it_leaves(self, job: Ad) -> Ad:
+        if not job.inherited(SUBMIT_KEY):
+            return job
+        pending, cluster = self._pending, keys.cluster_of(job.key)
+        others = pending.grow(cluster, 0) - 1 - sum(keys.cluster_of(one.key) == cluster for one in pending.departing)
+        if bool(others) != bool(job.raw(NOT_LAST)):
+            self._change(job.key, {NOT_LAST: values.encode(True) if others else None})
+        return self._job_ad(job.key.decode())
 
     def _drop_if_spent(self, cluster: Key, jobs_left: int) -> None:
         for key in () if jobs_left else spent_ads(cluster, self._pending):

@@ -96,3 +96,24 @@ def test_two_tasks_in_one_thread_are_told_so(queue):
 
     with pytest.raises(JobQueueError, match="another asyncio task"):
         asyncio.run(both())
+
+
+def test_a_store_outlasts_its_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Store.open("work", create=True) as store:
+        (tmp_path / "gone").mkdir()
+        monkeypatch.chdir("gone")
+        (tmp_path / "gone").rmdir()
+        job = submit(store)
+        claim = store.claim("w")
+        with pytest.raises(jobqueue.InvalidValueError):
+            claim.complete(1.5)
+        claim.complete()
+        assert store.finished(job)["ExitCode"] == 0
+
+
+def test_two_shared_stores_of_one_thread_do_not_wait_for_each_other(tmp_path):
+    with Store.open(tmp_path, create=True, shared=True) as one, Store.open(tmp_path, shared=True) as other:
+        with one.transaction(), pytest.raises(jobqueue.JobQueueError, match="do not nest"):
+            submit(other)
+        submit(other)

@@ -57,3 +57,43 @@ def test_an_outcome_is_found_in_a_rotated_history(tmp_path):
     (tmp_path / "history").rename(tmp_path / "history.20261225T173000")
     with Store.open(tmp_path) as store:
         assert (store.finished(job).result, submit(store, "k")) == (b"\0", job)
+
+
+@pytest.mark.parametrize("text", ["503\r\nRetry-After: 1", "50%\r", "\r = "])
+def test_a_carriage_return_hides_no_finished_job(tmp_path, text):
+    with Store.open(tmp_path, create=True) as store:
+        job = submit(store, "k", Note=text.replace("\n", ""))
+        store.claim("w").retry(reason=OSError(text))
+        store.claim("w").complete()
+    with Store.open(tmp_path) as store:
+        assert (store.finished(job)["Note"], store.submitted("k")) == (text.replace("\n", ""), [job])
+
+
+@pytest.mark.parametrize("finished", [1, 2, 3])
+def test_a_history_that_is_ahead_of_its_log_keeps_a_key_only_if_all_its_jobs_ended(tmp_path, finished):
+    with Store.open(tmp_path, create=True) as store:
+        before = (tmp_path / "job_queue.log").read_bytes()
+        with store.transaction() as tx:
+            ids = tx.submit(JOB, 3, key="k")
+        first, *others = [store.claim("w") for _ in range(finished)]
+        with first.transaction() as tx:
+            for claim in (first, *others):
+                tx.complete(claim.job.id)
+    (tmp_path / "job_queue.log").write_bytes(before)
+    with Store.open(tmp_path) as store:
+        assert store.submitted("k") == (ids if finished == 3 else None)
+
+
+def test_history_can_be_rotated_under_open_stores(tmp_path):
+    with Store.open(tmp_path, create=True, shared=True) as one, Store.open(tmp_path, shared=True) as other:
+        for number in range(3):
+            job = submit(one, f"k{number}")
+            one.claim("w").complete()
+            (tmp_path / "history").rename(tmp_path / f"history.2026122{number}T100000")
+            assert (other.submitted(f"k{number}"), other.finished(job).id, one.finished(job).id) == ([job], job, job)
+
+
+def test_a_copy_of_a_job_does_not_take_its_key(queue):
+    first = submit(queue, "k")
+    submit(queue, JobQueueKey=queue.job(first)["JobQueueKey"])
+    assert queue.submitted("k") == [first]

@@ -69,3 +69,9 @@ def test_a_long_query_does_not_block_a_writer(queue, monkeypatch):
 def test_a_bad_query_is_refused(queue, options):
     with pytest.raises(ValueError):
         queue.jobs("Size == x", **options)
+
+
+def test_a_limit_does_not_change_the_order(queue):
+    with queue.transaction() as tx:
+        tx.submit(JOB, procs=[{"JobPrio": priority} for priority in (*range(200), "high")])
+    assert [job.id for job in queue.jobs(order_by="-JobPrio", limit=2)] == [(1, 200), (1, 199)]

@@ -27,7 +27,12 @@ class Running:
         """``is_here`` if the schedd will see this host's paths."""
         self.jobs, self.is_here = kinds.with_process_here(JobTable(state)), is_here
         exposed = exposed_jobs(self.jobs, time.time(), margin=0)
-        self.lease_left = {job.key: job.tolerates for job in exposed if job.stake is Stake.LEASED}
+        of_workers = set(self.jobs.having(lifecycle.CLAIM).keys)  # a schedd cannot reconnect to those
+        self.lease_left = {
+            job.key: job.tolerates
+            for job in exposed
+            if job.stake is Stake.LEASED and not (job.key in of_workers and lifecycle.claim_on(state.job(job.key)))
+        }
         self.dags = {job.key for job in exposed if job.stake is Stake.DAG}
 
     @cached_property
