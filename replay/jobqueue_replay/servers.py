@@ -2,8 +2,9 @@
 
 import re
 
-_URL = re.compile(r"postgres(?:ql)?:/", re.IGNORECASE)  # a Path has made one slash of the two
-_PASSWORD = re.compile(r"(postgres(?:ql)?:/+[^:/\s]*):\S*(?=@)|(?<=[?&])((?:ssl)?password=)[^&\s]*", re.IGNORECASE)
+# Also what is only meant for one, so that it never becomes a file's name. A Path has made one slash of the two.
+_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/|jdbc:|(?:\w+=\S* +)*(?:host|dbname|password)=", re.IGNORECASE)
+_PASSWORD = re.compile(r"(postgres[\w+]*:/+[^:/\s]*):\S*(?=@)|\b((?:ssl)?password=)(?:'[^']*'|[^&\s]*)", re.IGNORECASE)
 
 
 def is_server(where: object) -> bool:

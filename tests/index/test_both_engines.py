@@ -181,3 +181,19 @@ def test_following_through_compactions_and_a_source_that_is_away(tmp_path, index
         eventually(lambda: index.rows("select id from finished_jobs") == [["1.1"]] and "left" in index.words())
     assert index.words() == ["submitted"] * 3 + ["held", "completed", "left"]
     index.require_answers_of(source)
+
+
+def test_a_lost_end_of_the_log_takes_no_event_away(clean, index):
+    run("hold", clean, "1.0")
+    index.update(clean)
+    index.update(spool_with(clean, CLEAN))
+    assert index.words() == ["submitted"] * 6 + ["held", "gap", "released"]
+
+
+def test_one_jobs_attribute_does_not_date_anothers_event_back(clean, index):
+    run("hold", clean, "1.0")
+    index.update(clean)
+    append(clean, transaction("103 2.0 LastMatchTime 1000000000") + transaction("103 3.0 Mine 1"))
+    index.update(clean)
+    (held,), (edited,) = index.rows("select time from events where event in ('held', 'edited') order by id")
+    assert edited == held

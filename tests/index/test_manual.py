@@ -39,9 +39,7 @@ def test_setting_up_and_asking(busy):
             assert b"holds 31 jobs" in follower.stdout.readline()
             assert all(cli.run(*words(example.command)).stdout for example in asking)
             reader = server.url("jobs", "jobqueue_reader")
-            mine, holds, nodes, removals, project = (
-                cli.document("sql", reader, f" {one}") for one in queries.split("\n\n")
-            )
+            mine, holds, nodes, removals, project = (cli.document("sql", reader, one) for one in queries.split("\n\n"))
     assert sum(row["count"] for row in mine) == len(cli.ads(busy, "physics1"))
     assert sum(row["count"] for row in holds) == len(cli.ads(busy, "-hold"))
     assert nodes[0] == {"node": "node17", "failed": 1, "ended": 1}

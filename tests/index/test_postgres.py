@@ -113,8 +113,43 @@ def test_a_restored_spool_goes_on_under_the_name_and_the_old_one_cannot_come_bac
     for _ in range(5):
         run("compact", clean)
     assert refusal("index", clean, fleet.where, "--name", "ap1")["code"] == "superseded"
-    fleet.update(clean, "--take-over")
+    with fleet.following(new) as ousted:
+        fleet.update(clean, "--take-over")
+        assert ousted.wait() == 3
+    assert fleet.words()[9:] == ["gap", "held"]
     fleet.require_answers_of(clean)
+
+
+def test_a_trial_restore_does_not_oust_the_follower_of_a_running_schedd(clean, fleet, tmp_path):
+    run("backup", clean, tmp_path / "repository")
+    run("restore", tmp_path / "repository", tmp_path / "trial", code=None)
+    (clean / ".schedd_address").touch()
+    with fleet.following(clean) as follower:
+        assert str(clean) in refusal("index", tmp_path / "trial", fleet.where, "--name", "ap1")["message"]
+        eventually(lambda: verdict(fleet.where) == "safe")
+        assert "until an idle job starts" in member(fleet.where)["warnings"][0]
+        assert follower.poll() is None
+
+
+@pytest.mark.parametrize("compacts", [False, True])
+def test_a_backup_that_is_behind_takes_nothing_away(clean, fleet, tmp_path, compacts):
+    run("backup", clean, tmp_path / "repository")
+    run("rm", clean, "1.0")
+    if compacts:
+        run("compact", clean)
+    fleet.update(clean)
+    told = fleet.words()
+    assert refusal("index", tmp_path / "repository", fleet.where, "--name", "ap1")["code"] == "behind-index"
+    fleet.update(tmp_path / "repository", "--take-over")
+    assert fleet.words() == [*told, "gap", "present"]
+
+
+def test_an_access_point_that_is_forgotten_under_its_follower_comes_back_whole(busy, fleet):
+    with fleet.following(busy):
+        finished = fleet.rows("select id from finished_jobs order by 1")
+        execute(fleet.where, "call forget_access_point('ap1')")
+        eventually(lambda: execute(fleet.where, "select 1 from access_points"))
+        assert fleet.rows("select id from finished_jobs order by 1") == finished != []
 
 
 def test_a_standbys_follower_waits_for_the_promotion(clean, fleet, tmp_path):
@@ -238,7 +273,12 @@ def test_passwords_come_from_the_usual_places(clean, fleet, tmp_path, monkeypatc
 def test_no_message_has_a_password(clean, fleet, password):
     fleet.update(clean)
     guarded = fleet.where.replace("jobqueue_writer", "guarded")
-    for url in (guarded.replace("@", f":{password}@"), f"{guarded}?password={password}"):
+    for url in (
+        guarded.replace("@", f":{password}@"),
+        f"{guarded}?password={password}",
+        guarded.replace(":", "+psycopg:", 1).replace("@", ":horse@"),
+        f"host=127.0.0.1 password='{password}'",
+    ):
         for words in (
             *([command, url] for command in ("q", "status", "history", "fleet", "log", "check", "shutdown-check")),
             ["fleet", url, "--json"],

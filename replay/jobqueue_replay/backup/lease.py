@@ -1,5 +1,6 @@
 """The lock that keeps two backups, or two prunes, apart. It works on S3, and outlives no holder for long."""
 
+import contextvars
 import os
 import secrets
 import threading
@@ -74,7 +75,7 @@ class Lease:
                         self._renew()
 
         self._beat = beat
-        threading.Thread(target=keep_up, daemon=True).start()
+        threading.Thread(target=contextvars.copy_context().run, args=[keep_up], daemon=True).start()
         try:
             yield
         except RepositoryUnavailableError:

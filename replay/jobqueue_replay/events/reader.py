@@ -94,14 +94,16 @@ class EventReader:
             old, new = self._of_interest(self.state), self._of_interest(state)
             yield from compare(old, new, position, time, closely=is_gap or promoted is not None)
             self.state = state
-        elif not self._has_state:
+        elif self._has_state:
+            time = self.clock.latest
+        else:
             self.state = TrackingState(replay(tail.log, tail.offset).state)
         self.tail, self.clock = tail, Clock(self._zone, tail.generation.observed_times)
         self.clock.latest = time._replace(exact=False) if time else None
 
     def _opening_state(self, tail: Tail, promoted: int | None) -> TrackingState:
         if self.tail is None:
-            at_end = self._start_at_end and tail.continuity is Continuity.FIRST
+            at_end = self._start_at_end and (self._has_state or tail.continuity is Continuity.FIRST)
         else:
             # A log that was swapped in without a compaction has no start that matches where we are.
             at_end = tail.continuity is Continuity.CHANGED

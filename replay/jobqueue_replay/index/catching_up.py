@@ -24,6 +24,7 @@ from jobqueue_replay.finished.following import news_in
 from jobqueue_replay.index import rows
 from jobqueue_replay.index.backed_state import IndexBackedState
 from jobqueue_replay.index.tables import Progress, Tables
+from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.tailer import RECENT_BYTES, Bookmark, Continuity, Tail, Tailer
 
@@ -58,28 +59,31 @@ class Index:
         """With ``take_over``, another queue goes on from the events and finished jobs that are there."""
         tables = self.tables
         is_other_copy = tables.admit(source, take_over=take_over or rebuild)
-        if rebuild or (reached := tables.progress()) is None:
+        if rebuild:
             tables.forget_events(0)
             tables.forget_finished()
+        if rebuild or (reached := tables.progress()) is None:
             return self._rewrite(zone, Tailer(source))
         bookmark = reached.bookmark
-        if not source.current.is_of_queue(bookmark.position):
-            if not take_over:
-                message = f"{source.current.name} is another queue's log than {tables.name} was made from. "
-                message += "`jobqueue index --rebuild` starts it afresh, and --take-over keeps its past"
-                raise RefusedError(message, code="other-queue")
+        is_other_queue = not source.current.is_of_queue(bookmark.position)
+        if is_other_queue and not take_over:
+            message = f"{source.current.name} is another queue's log than {tables.name} was made from. "
+            message += "`jobqueue index --rebuild` starts it afresh, and --take-over keeps its past"
+            raise RefusedError(message, code="other-queue")
+        if is_other_queue or (is_other_copy and (take_over or bookmark.generation >= source.newest)):
             return self._go_on_after_a_gap(source, zone)
         if bookmark.generation < source.newest:
-            return self._cross_compactions(source, zone, reached)
-        if is_other_copy:
-            return self._go_on_after_a_gap(source, zone)
-        if bookmark.generation == source.newest and (update := self._extend(source, zone, reached)):
-            return update
-        # Events of generations that have been rotated away stay; the others are told again.
-        tables.forget_events(source.numbers()[0])
-        update = self._rewrite(zone, Tailer(source))
+            return self._cross_compactions(source, zone, reached, is_other_copy=is_other_copy)
+        if bookmark.generation == source.newest:
+            if update := self._extend(source, zone, reached):
+                return update
+            update, outcome = self._go_on_after_a_gap(source, zone), "goes on from a comparison"
+        else:
+            # Events of generations that have been rotated away stay; the others are told again.
+            tables.forget_events(source.numbers()[0])
+            update, outcome = self._rewrite(zone, Tailer(source)), "was built again"
         update.warnings.append(
-            f"{source.current.name} was changed in place, or is an older copy, so the index was built again"
+            f"{source.current.name} was changed in place, or is an older copy, so the index {outcome}"
         )
         return update
 
@@ -105,14 +109,15 @@ class Index:
         tail.move_to(bookmark.offset, bookmark.checksum)
         tail.continuity = Continuity.RESUMED
         reached.restore(tail)
-        proof = self._proof_of(bookmark, tail.log)
+        reader, proof = EventReader(zone, state, kinds=NOTABLE), self._proof_of(bookmark, tail.log)
+        reader.clock.latest = None if reached.latest is None else Time(reached.latest, False)
         self.tables.execute("savepoint unproven")
         # Checking the old part of the log needs no Python, so it runs beside the reading of the new part.
         with ThreadPoolExecutor(1) as pool:
             fits = pool.submit(lambda: proof is not None or bookmark.fits(tail.log))
             try:
                 state.read_ahead(tail.log, bookmark.offset)
-                events = self._write_events(EventReader(zone, state, kinds=NOTABLE).read_history(tailer))
+                events = self._write_events(reader.read_history(tailer))
                 self._write_ads(state, state.changed())
             except Exception:
                 if fits.result():
@@ -120,9 +125,11 @@ class Index:
         if not fits.result():
             self.tables.execute("rollback to unproven")
             return None
-        return self._moved(tail, events, proof)
+        return self._moved(tail, reader, events, proof)
 
-    def _cross_compactions(self, source: Source, zone: tzinfo | None, reached: Progress) -> Update:
+    def _cross_compactions(
+        self, source: Source, zone: tzinfo | None, reached: Progress, *, is_other_copy: bool
+    ) -> Update:
         tailer, warnings = Tailer(source, reached.bookmark), []
         if tailer.tail.continuity is Continuity.RESUMED:
             reached.restore(tailer.tail)
@@ -130,34 +137,38 @@ class Index:
             if tailer.tail.continuity is Continuity.CHANGED:
                 tailer.advance()
             number = reached.bookmark.generation
-            warnings = [f"generation {number} is gone or was changed, so some events are missing from the index"]
+            if not is_other_copy:  # which does not have the generations of the one before it
+                warnings = [f"generation {number} is gone or was changed, so some events are missing from the index"]
         update = self._go_on(zone, tailer)
         update.warnings += warnings
         return update
 
     def _go_on_after_a_gap(self, source: Source, zone: tzinfo | None) -> Update:
+        """From its end, since any of its events may have been told already."""
         tailer = Tailer(source, since=source.newest)
         tailer.tail.continuity = Continuity.GAP
-        return self._go_on(zone, tailer)
+        return self._go_on(zone, tailer, at_end=True)
 
-    def _go_on(self, zone: tzinfo | None, tailer: Tailer) -> Update:
+    def _go_on(self, zone: tzinfo | None, tailer: Tailer, *, at_end: bool = False) -> Update:
         """A compaction changes few ads, though a schedd's puts their attributes in another order."""
         before = stored.load_into(State(), self.tables.ads())
         events = self._write_events(
-            (reader := EventReader(zone, TrackingState(before), kinds=NOTABLE)).read_history(tailer)
+            (reader := EventReader(zone, TrackingState(before), kinds=NOTABLE, start_at_end=at_end)).read_history(
+                tailer
+            )
         )
         now = reader.state
         changed = {key for key in {*before.all_keys(), *now.all_keys()} if not stored.is_alike(before, now, key)}
         jobs = now.job_keys()
         changed.update(job for job, cluster in zip(jobs, keys.clusters_of(jobs), strict=True) if cluster in changed)
         self._write_ads(now, changed)
-        return self._moved(tailer.tail, events)
+        return self._moved(tailer.tail, reader, events)
 
     def _rewrite(self, zone: tzinfo | None, tailer: Tailer) -> Update:
         events = self._write_events((reader := EventReader(zone, kinds=NOTABLE)).read_history(tailer))
         self.tables.forget_ads()
         self._write_ads(reader.state, reader.state.all_keys())
-        return self._moved(tailer.tail, events)
+        return self._moved(tailer.tail, reader, events)
 
     def _write_events(self, events: Iterable[Event]) -> int:
         remaining, written = rows.of_events(events), 0
@@ -181,9 +192,10 @@ class Index:
             return proof if is_same else None
         return None
 
-    def _moved(self, tail: Tail, events: int, relied_on: _Proof | None = None) -> Update:
+    def _moved(self, tail: Tail, reader: EventReader, events: int, relied_on: _Proof | None = None) -> Update:
         bookmark = tail.bookmark
-        if (reached := Progress(bookmark, tail.saw_transaction, tail.editor_marks)) != self.tables.progress():
+        latest = reader.clock.latest.seconds if reader.clock.latest else None
+        if (reached := Progress(bookmark, tail.saw_transaction, tail.editor_marks, latest)) != self.tables.progress():
             self.tables.save_progress(reached)
         until = relied_on.until if relied_on else time.monotonic() + _PROOF_SECONDS
         self._proof = _Proof(bookmark, tail.log.status, _recent(tail.log, bookmark.offset), until)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jobqueue.finished.table import HistoryTable
 from jobqueue.log.keys import Key
@@ -22,6 +22,7 @@ class Progress:
     bookmark: Bookmark
     saw_transaction: bool
     editor_marks: set[str]
+    latest: float | None = field(default=None, compare=False)  # no later commit is estimated to be earlier
 
     def restore(self, tail: Tail) -> None:
         tail.saw_transaction, tail.editor_marks = self.saw_transaction, set(self.editor_marks)

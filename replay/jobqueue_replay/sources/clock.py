@@ -42,10 +42,11 @@ class Clock:
 
     def time_of(self, commit: Commit) -> Time | None:
         """The commit's own time, if it tells one. Ask in the order of the log."""
-        if not commit.may_be_wanted and (stamped := commit.records.rfind(_STAMPED)) >= 0:
-            if (end := commit.records.index(b"\n", stamped + 1) + 1) < len(commit.records):  # a log that has both kinds
-                self.time_of(commit._replace(records=Records(commit.records[:end])))
-                commit = commit._replace(records=Records(commit.records[end:]))
+        stamped = -1 if commit.may_be_wanted else commit.records.rfind(_STAMPED)
+        if stamped >= 0 and (end := commit.records.index(b"\n", stamped + 1) + 1) < len(commit.records):
+            # Several commits, of which the last have no stamps.
+            self.time_of(commit._replace(records=Records(commit.records[:end])))
+            commit = commit._replace(records=Records(commit.records[end:]))
         exact = self._stamp(commit) or self._observed_time(commit)
         if exact is not None:
             self.latest, self.saw_exact = Time(exact, True), True

@@ -70,7 +70,10 @@ def build_app(only: str | None = None) -> typer.Typer:
                 parser = getattr(module, "Command", schedd_options.Command)
                 app.command(name, cls=parser)(output.guarded(key_option.added_to(schedd_options.added_to(command))))
             else:
-                app.command(name)(output.guarded(key_option.added_to(command)))
+                # A query can start with a comment, which looks like a flag.
+                app.command(name, context_settings={"ignore_unknown_options": name == "sql"})(
+                    output.guarded(key_option.added_to(command))
+                )
     return app
 
 

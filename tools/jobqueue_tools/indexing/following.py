@@ -84,7 +84,11 @@ def follow(order: Order, tell: Callable[[Update, Writer], None], warn: Callable[
                 if error.code in _FINAL or not (has_started or error.code == "fenced"):
                     raise
                 follower.disconnect(error)
-                warnings, has_started, delay = [f"{error}. Trying again"], True, min(2 * delay + 0.5, _LONGEST_RETRY)
+                warnings, has_started, delay = (
+                    [f"{str(error).rstrip('.')}. Trying again"],
+                    True,
+                    min(2 * delay + 0.5, _LONGEST_RETRY),
+                )
             else:
                 if update and follower.writer and (delay or not has_started):
                     tell(update, follower.writer)

@@ -71,6 +71,8 @@ class Writer:
         with tables.transaction(dry_run=order.dry_run):
             if self.server and is_first and order.keep is not None:
                 self.server.keep_for(order.keep)
+            if tables.progress() is None:  # as after `forget_access_point`
+                self._history_mark = object()
             update = self._index.catch_up(
                 source, order.zone, rebuild=is_first and order.rebuild, take_over=is_first and order.take_over
             )
@@ -125,7 +127,7 @@ def _connected(order: Order, source: Source) -> "PostgresTables":
     require_unfenced(source)
     tables = PostgresTables(Server(order.database), name)
     try:
-        tables.lock(source, dry_run=order.dry_run)
+        tables.lock(source, take_over=order.take_over or order.rebuild, dry_run=order.dry_run)
     except BaseException:
         tables.close()
         raise

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
@@ -18,6 +18,7 @@ from jobqueue_replay.schedd.exposure import Stake
 from jobqueue_replay.servers import is_server, without_passwords
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.checking.findings import Problem
+from jobqueue_tools.shutdown.advice import until_a_start
 from jobqueue_tools.shutdown.assessment import why_safe, why_unsafe
 from jobqueue_tools.shutdown.report import Outage, ShutdownReport, ShutdownTotals, unknown
 
@@ -105,33 +106,43 @@ def _members_of_index(url: str, name: str | None, downtime: float | None) -> lis
         with open_fleet(url, name) as index:
             exposures = index.exposures(downtime)
             return [
-                Member(
-                    source=one.schedd,
-                    schedd=one.schedd,
-                    **_verdict(one, *exposures[one.schedd], downtime),
-                    totals=ShutdownTotals.of(index.totals(one.schedd)),
-                    age_s=int(one.log_age_s),
-                    stale=one.stale,
-                    heartbeat_age_s=one.heartbeat_age_s,
-                    warnings=one.warnings,
-                    error=None,
-                )
+                _indexed_member(one, ShutdownTotals.of(index.totals(one.schedd)), exposures[one.schedd], downtime)
                 for one in index.access_points
             ]
     except InvalidValueError:
         raise
     except JobQueueError as error:
-        return [_as_member(without_passwords(url), unknown(error), None)]
+        return [_as_member(without_passwords(url).partition("?")[0], unknown(error), None)]
+
+
+def _indexed_member(
+    point: "Indexed", totals: ShutdownTotals, jobs: tuple[Counter[Stake], Counter[Stake]], downtime: float | None
+) -> Member:
+    (verdict, reason), warnings = _verdict(point, *jobs, downtime), point.warnings
+    if verdict == "safe" and point.in_use and (totals.idle or totals.unmaterialized):
+        warnings.append(until_a_start(totals.idle, point.log_age_s))
+    return Member(
+        source=point.schedd,
+        schedd=point.schedd,
+        verdict=verdict,
+        reason=reason,
+        totals=totals,
+        age_s=int(point.log_age_s),
+        stale=point.stale,
+        heartbeat_age_s=point.heartbeat_age_s,
+        warnings=warnings,
+        error=None,
+    )
 
 
 def _verdict(
     point: "Indexed", at_risk: Counter[Stake], surviving: Counter[Stake], downtime: float | None
-) -> dict[str, Any]:
+) -> tuple[str, str]:
     """The view ``access_points`` decides in the same order."""
     if point.stale:
-        return {"verdict": "unknown", "reason": point.staleness}
-    if point.fault:
-        return {"verdict": point.fault_verdict, "reason": point.fault}
+        return "unknown", point.staleness
+    if point.fault and point.fault_verdict:
+        return point.fault_verdict, point.fault
     if at_risk:
-        return {"verdict": "unsafe", "reason": why_unsafe(at_risk, downtime)}
-    return {"verdict": "unknown" if point.doubt else "safe", "reason": point.doubt or why_safe(surviving)}
+        return "unsafe", why_unsafe(at_risk, downtime)
+    return ("unknown", point.doubt) if point.doubt else ("safe", why_safe(surviving))

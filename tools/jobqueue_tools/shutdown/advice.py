@@ -63,3 +63,10 @@ def emptying(jobs: int, outputs: int, has_dag: bool) -> Iterator[str]:
         yield "To drain it, stop submissions with MAX_JOBS_SUBMITTED = 0, and release or remove what is held."
     if outputs:
         yield f"Have the owners fetch the output of {counted(outputs, 'job')} with condor_transfer_data."
+
+
+def until_a_start(idle: int | None, log_age: float) -> str:
+    return (
+        f"if the schedd is running, this lasts only until an idle job starts ({idle:,} are idle). "
+        f"The log was last written {format_duration(log_age)} ago"
+    )

@@ -16,7 +16,6 @@ from jobqueue.spool.liveness import may_be_running
 from jobqueue.text import some_of
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking import dropped
 from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.checking.findings import Finding
@@ -139,8 +138,5 @@ def _add_caveat(report: ShutdownReport, spool: Spool, table: JobTable) -> None:
     all_factories = factories(table.state)
     may_start = report.totals.idle or any(factory.is_making_jobs for factory in all_factories)
     if may_start and may_be_running(spool):
-        report.warnings.append(
-            f"if the schedd is running, this lasts only until an idle job starts ({report.totals.idle:,} are idle). "
-            f"The log was last written {format_duration(report.log_age_s or 0)} ago"
-        )
+        report.warnings.append(advice.until_a_start(report.totals.idle, report.log_age_s or 0))
         report.advice += advice.stopping_starts(count_by_key(table), all_factories)

@@ -58,11 +58,12 @@ def drop_expired(connection: Connection) -> None:
     """Outside a transaction. While a table is in use it stays, since waiting for it would hold up all writers."""
     oldest = _oldest_kept(connection)
     query = "select relname from pg_class join pg_inherits on oid = inhrelid where pg_table_is_visible(oid)"
-    for (name,) in connection.execute(query).fetchall() if oldest else ():
-        start = (dated := _NAME.fullmatch(name)) and datetime.strptime(dated[1], "%Y%m%d").replace(tzinfo=UTC)
-        if start and start.timestamp() <= oldest - _WEEK:
-            with suppress(psycopg.errors.LockNotAvailable), connection.transaction():
-                connection.execute(f"set local lock_timeout = '200ms'; drop table if exists {name}")
+    with suppress(psycopg.errors.LockNotAvailable):
+        for (name,) in connection.execute(query).fetchall() if oldest else ():
+            start = (dated := _NAME.fullmatch(name)) and datetime.strptime(dated[1], "%Y%m%d").replace(tzinfo=UTC)
+            if start and start.timestamp() <= oldest - _WEEK:
+                with connection.transaction():
+                    connection.execute(f"set local lock_timeout = '200ms'; drop table if exists {name}")
 
 
 def _oldest_kept(connection: Connection) -> float:

@@ -43,6 +43,7 @@ class Indexed:
     fault: str | None
     doubt: str | None
     own_warnings: list[str]
+    in_use: bool  # by a schedd, as far as its writer can tell
 
     @property
     def staleness(self) -> str:
@@ -61,7 +62,8 @@ class Fleet:
             'select schedd, own.host, birth, own.generation, own."offset", queue, '
             "extract(epoch from now() - own.log_written)::float, "
             "greatest(extract(epoch from now() - own.heartbeat), 0)::bigint, stale, fault_verdict, own.fault, "
-            "own.doubt, own.warnings from access_points join _access_points as own using (schedd) order by schedd"
+            "own.doubt, own.warnings, in_use "
+            "from access_points join _access_points as own using (schedd) order by schedd"
         )
         known = [Indexed(row[0], row[1], Position(*row[2:6]), *row[6:]) for row in found]
         self.access_points = [one for one in known if schedd in (None, one.schedd)]

@@ -24,7 +24,8 @@ insert into _jobqueue values ({VERSION});
 create table _access_points (
     schedd {_TEXT} primary key, source text, host text,
     birth bigint, queue text, generation bigint, "offset" bigint, checksum bigint,
-    saw_transaction boolean, editor_marks text[],
+    saw_transaction boolean, editor_marks text[], latest float, last_order bigint not null default 0,
+    in_use boolean not null default false,
     copy text, former_copies text[] not null default '{{}}', history_files jsonb not null default '{{}}',
     log_written timestamptz, heartbeat timestamptz, fresh_until timestamptz, follower integer,
     fault_verdict text, fault text, doubt text, warnings text[] not null default '{{}}'

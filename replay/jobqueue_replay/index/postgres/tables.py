@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from math import inf
 from typing import Any
 
@@ -61,13 +61,13 @@ class PostgresTables(Tables):
     def close(self) -> None:
         self._connection.close()
 
-    def lock(self, source: Source, *, dry_run: bool = False) -> None:
+    def lock(self, source: Source, *, take_over: bool, dry_run: bool) -> None:
         with self._server.errors():
             self._connection.execute(_SESSION)
             if not dry_run:
                 with self._connection.transaction():
                     schema.ensure(self._connection, self._server.name)
-            self.access_point.lock(source.current, may_succeed=not dry_run)
+            self.access_point.lock(source, take_over=take_over, dry_run=dry_run)
 
     def keep_for(self, seconds: float) -> None:
         """For the whole database."""
@@ -101,7 +101,7 @@ class PostgresTables(Tables):
 
     def admit(self, source: Source, *, take_over: bool) -> bool:
         self._margin, self._log_written = exposure.usual_margin(source.settings), source.current.modified
-        return self.access_point.admit(source.current, take_over=take_over)
+        return self.access_point.admit(source, take_over=take_over)
 
     def progress(self) -> Progress | None:
         return self.access_point.progress()
@@ -147,26 +147,24 @@ class PostgresTables(Tables):
         self._is_empty = True
 
     def write_events(self, events: list[rows.EventRow]) -> None:
-        weeks, latest = defaultdict(list), time.time() + 86400
-        for job, event, seconds, *rest in events:
-            # An estimate comes from attributes, which their owner can set to anything.
-            when = partitions.believable(seconds if seconds and seconds < latest else self._log_written)
-            weeks[partitions.week_of(when)].append((job, event, _timestamp(when), *rest))
-        for week, found in weeks.items():
+        # An estimate comes from attributes, which their owner can set to anything.
+        latest, written = time.time() + 86400, self._log_written
+        times = [partitions.believable(one.time if one.time and one.time < latest else written) for one in events]
+        for week, run in groupby(zip(times, events, strict=True), lambda pair: partitions.week_of(pair[0])):
             if name := self._partitions.name_for("events", week):
                 columns = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
-                self._copy(f"{name} ({columns})", found)
+                self._copy(f"{name} ({columns})", ((*one[:2], _timestamp(when), *one[3:]) for when, one in run))
 
     def forget_events(self, from_generation: int) -> None:
         self._rows("delete from events where schedd = %s and generation >= %s", from_generation)
 
     def write_finished(self, table: HistoryTable) -> None:
         weeks, records = defaultdict(list), list(table.attribute_lines())
-        ((last,),) = self._rows("select coalesce(max(_order), 0) from finished_jobs where schedd = %s")
+        first = self.access_point.next_in_order(len(records))
         typed, hosts = rows.of_jobs(table, FINISHED_COLUMNS, _text, records), _nodes(table, nodes.OF_A_FINISHED_JOB)
         times = table.integers("EnteredCurrentStatus", "CompletionDate")
         for order, (row, on, lines, entered, completed) in enumerate(
-            zip(typed, hosts, records, *times, strict=True), last + 1
+            zip(typed, hosts, records, *times, strict=True), first
         ):
             when = partitions.believable(completed if entered is None else entered)
             weeks[partitions.week_of(when)].append((*row, on, _timestamp(when), b"\n".join([b"", *lines]), order))

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import astuple
+from datetime import datetime
 from pathlib import Path
 
 from jobqueue.classad import syntax, values
@@ -66,7 +67,9 @@ class SqliteTables(Tables):
             return None
         birth, generation, offset, checksum, saw_transaction, editor_marks, queue = row
         bookmark = Bookmark(birth, generation, offset, checksum, queue)
-        return Progress(bookmark, bool(saw_transaction), set(editor_marks.splitlines()))
+        last = self._connection.execute("select time from events order by id desc limit 1").fetchone()
+        latest = datetime.fromisoformat(last[0]).timestamp() if last and last[0] else None
+        return Progress(bookmark, bool(saw_transaction), set(editor_marks.splitlines()), latest)
 
     def save_progress(self, progress: Progress) -> None:
         *place, queue = astuple(progress.bookmark)

@@ -128,7 +128,8 @@ def fleet(
     """
     from jobqueue_tools.reports.fleet import fleet, sources_in
 
-    named = [*(sources or ()), *(sources_in(sources_from) if sources_from else ())]
+    named = list(sources or ())
+    named += (one for one in dict.fromkeys(sources_in(sources_from) if sources_from else ()) if one not in named)
     options.fleet_url(next(filter(is_server, named), None), name)
     report = fleet(named or host.local_sources(), options.duration(downtime), name)
     for member in report.sources:
