@@ -23,6 +23,17 @@ def allow_forking(allowed: bool = True) -> None:
 
 
 @contextmanager
+def alone() -> Iterator[None]:
+    """Without helpers meanwhile."""
+    was_allowed = _is_allowed
+    allow_forking(False)
+    try:
+        yield
+    finally:
+        allow_forking(was_allowed)
+
+
+@contextmanager
 def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Iterator[Result]]:
     """As many of the results as the helper gives. Of the open files it keeps only ``descriptors``."""
     if not _may_fork():

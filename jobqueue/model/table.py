@@ -52,7 +52,9 @@ class JobTable:
 
     def kept(self, wanted: Iterable[object]) -> Self:
         """The jobs whose item in ``wanted`` is true."""
-        return self.only(compress(self.keys, wanted))
+        part = self.only(compress(self.keys, marks := list(wanted)))
+        part._columns = {name: list(compress(column, marks)) for name, column in self._columns.items()}
+        return part
 
     def where(self, constraint: Value) -> Self:
         """Clause by clause, since each has fewer distinct inputs than the whole, and leaves fewer jobs."""
@@ -71,7 +73,8 @@ class JobTable:
         return self.kept(value != UNDEFINED for value in self.raw(name)[0])
 
     def sorted(self) -> "JobTable":
-        return self.only(sorted(self.keys, key=keys.numbers))
+        in_order = sorted(self.keys, key=keys.numbers)
+        return self if in_order == self.keys else self.only(in_order)
 
     def raw(self, *names: Name) -> list[Column]:
         """For each name, every job's value as it is written, or ``undefined``."""

@@ -13,7 +13,6 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
-from jobqueue.model import stored
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import fence, layout, provenance
@@ -33,7 +32,7 @@ from jobqueue_tools.restoring.holding import hold_jobs_without_files
 from jobqueue_tools.restoring.options import require_all, run_check
 from jobqueue_tools.restoring.placing import Accounts, move_in, place
 from jobqueue_tools.restoring.writing import staging_areas
-from jobqueue_tools.staging import Moves, require_unchanged
+from jobqueue_tools.staging import Moves, prove_log, require_unchanged
 
 _UNFINISHED = Fence(Kind.TAKING, "a merge or split into it is under way. If that was interrupted, run it again")
 
@@ -210,11 +209,7 @@ def _publish_log(plan: Plan, destination: Destination, log: LogFile | None, merg
     state.apply(records.setting(keys.HEADER, provenance.LAST_MERGE, values.encode(merge_id)))
 
     def prove(staged: Path) -> None:
-        meant = stored.digest(state)
-        State().take_in(state, lambda key: key)  # which frees its memory for the replay
-        with LogFile.open(staged) as written:
-            if stored.digest(replay(written).state) != meant:
-                raise WriteError(f"{staged} does not read back as written", code="proof-failed")
+        prove_log(staged, state)
         destination.require_stopped()
         if log:
             require_unchanged(spool.log, log)

@@ -24,10 +24,11 @@ class FallbackCopy(DeletedAds):
 
 
 def fallback_copies(
-    source: Source, backup: Source | None, damaged: LogFile, wanted: set[Key]
+    source: Source, backup: Source | None, damaged: LogFile, wanted: set[Key], *, with_own_past: bool
 ) -> Iterator[FallbackCopy]:
     """The damaged log's own past first, then the newest of the others first."""
-    yield FallbackCopy(damaged, wanted.__contains__).read()
+    if with_own_past:
+        yield FallbackCopy(damaged, wanted.__contains__).read()
     others = [(number, False, source) for number in source.numbers() if number < damaged.generation]
     if backup:
         others += [(number, True, backup) for number in backup.numbers()]

@@ -78,7 +78,11 @@ def _take_from_copies(plan: RepairPlan, suspects: dict[Key, str], source: Source
     wanted |= {keys.cluster_of(key) for key in plan.inventory.faults}
     may_hide_ads = any(damage.may_hide_records for damage in salvage.damage)
     highest = 0
-    for copy in fallback_copies(source, backup, salvage.log, wanted) if wanted or may_hide_ads else ():
+    # The log's own past has more than its end only where it has deleted something that a job needs.
+    deleted = {name for ad in filter(None, map(state.ad, wanted)) for name in ad.deleted_names()}
+    has_past = plan.inventory.faults or plan.inventory.ignored or wanted & salvage.destroyed or deleted & _NEVER_DELETED
+    copies = fallback_copies(source, backup, salvage.log, wanted, with_own_past=bool(has_past))
+    for copy in copies if wanted or may_hide_ads else ():
         highest = max(highest, cluster_counter.next_unused(copy.state, source.settings.numbering))
         for key in sorted(wanted, key=keys.numbers):
             if (known := copy.last_known(key)) and (_fill(plan, known, copy) or copy.log is not salvage.log):

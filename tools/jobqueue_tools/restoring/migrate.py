@@ -11,7 +11,7 @@ from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.model.factories import unfinished_factories
-from jobqueue.model.replay import ReplayResult
+from jobqueue.model.replay import ReplayResult, warnings_about
 from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
@@ -81,9 +81,10 @@ def migrate(
             require_stopped(origin, assume_stopped=assume_stopped)
             require_unchanged(origin.log, source.current)
 
+        read: list[ReplayResult] = []  # for the first attempt, which changes it
         checks = [
             run_check("the source's schedd is stopped", require_no_writer),
-            run_check("the log is sound", lambda: require_sound(source)),
+            run_check("the log is sound", lambda: read.append(require_sound(source))),
         ]
         if (
             (earlier := origin.fence)
@@ -110,7 +111,7 @@ def migrate(
                 retirement.fence()
 
         def move(options: RestoreOptions) -> tuple[SpoolImage, RestoreReport]:
-            image = _image_to_move(source, included, dry_run)
+            image = _image_to_move(source, read.pop() if read else None, included, dry_run)
             with retirement.undone_if_refused(
                 None if remote else Destination(destination, new_log, assume_stopped=False)
             ):
@@ -209,13 +210,13 @@ def require_sound(source: Source) -> ReplayResult:
                 f"the log is not sound{where}: {finding.message}. See `jobqueue check`", code="damaged-log"
             )
     salvage = examined.salvage
-    return ReplayResult(
-        salvage.state, log.position(salvage.end), log.modified, source.warnings(lambda: len(examined.jobs))
-    )
+    warnings = warnings_about(log.name, set(salvage.editor_marks), cut_short=False)
+    warnings += source.warnings(lambda: len(examined.jobs))
+    return ReplayResult(salvage.state, log.position(salvage.end), log.modified, warnings)
 
 
-def _image_to_move(source: Source, included: list[str], dry_run: bool) -> SpoolImage:
-    image = source.read_image(ImageRequest(included=included))
+def _image_to_move(source: Source, queue: ReplayResult | None, included: list[str], dry_run: bool) -> SpoolImage:
+    image = source.read_image(ImageRequest(included=included, queue=queue))
     image.manifest.time = source.current.modified
     if dry_run:  # the plan needs no other file's content
         image.contents = ((entry, content) for entry, content in image.contents if is_digest(entry))

@@ -22,6 +22,7 @@ from jobqueue.text import some_of
 CREDENTIAL_FILES = """X509UserProxy ScitokensFile EC2AccessKeyId EC2SecretAccessKey EC2SessionToken EC2UserDataFile
 GceAuthFile GceMetadataFile GceJsonFile AzureAuthFile""".split()
 _FILES = ("In", "UserLog", "DAGManNodesLog", *CREDENTIAL_FILES)
+ABOUT_PATHS = ("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)
 _NO_FILE = "FROM INSTANCE"  # in place of an EC2 key
 
 
@@ -90,8 +91,8 @@ def account_id(name: str) -> int | None:
 def outside_paths(everyone: JobTable, spool: str) -> list[str]:
     state, waiting = everyone.state, everyone.without_status(*codes.FINISHED)
     unfinished = unfinished_factories(state)
-    table = JobTable(state, [*waiting.keys, *(factory.ad.key for factory in unfinished)])
-    table.raw("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)  # one pass for all
+    table = waiting.only([*waiting.keys, *(factory.ad.key for factory in unfinished)]) if unfinished else waiting
+    table.raw(*ABOUT_PATHS)  # one pass for all
     directories, commands, inputs, *files = table.strings("Iwd", "Cmd", "TransferInput", *_FILES)
     transfers, universes = table.integers("TransferExecutable", "JobUniverse")
     named = {pair for column in files if any(column) for pair in set(zip(directories, column, strict=True))}

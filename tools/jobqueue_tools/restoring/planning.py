@@ -25,7 +25,7 @@ _BLOCK_BYTES = 4096
 def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, report: RestoreReport) -> None:
     state, table = image.state, JobTable(image.state)
     # One pass over the ads, for the questions that follow.
-    table.raw("User", "Owner", "JobStatus", "JobUniverse", "ClusterId", "OAuthServicesNeeded", "SendCredential")
+    table.raw("User", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *needs.ABOUT_PATHS)
     report.missing_accounts = needs.missing_accounts(table)
     credentials, warnings = needs.credentials(table, destination.settings_with(image.manifest.origin))
     report.needed_paths = sorted({*needs.outside_paths(table, new_spool), *credentials})
