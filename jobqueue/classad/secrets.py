@@ -1,6 +1,7 @@
 """Which attributes are secrets. A claim id lets its holder take over an execute slot."""
 
 import re
+from functools import lru_cache
 
 from jobqueue.classad.types import Name, Value
 from jobqueue.text import printable, to_text
@@ -15,6 +16,7 @@ _IN_DAMAGE = re.compile(rb"(?:%s)\s|\d\.-2\s+\S+\s|>#\d|#\[|(?=[0-9a-f]{16})" % 
 _SHOWN_BYTES = 200
 
 
+@lru_cache(maxsize=4096)
 def is_secret(name: Name) -> bool:
     return _NAME.fullmatch(name) is not None
 

@@ -1,12 +1,13 @@
 """One ad as it is at one moment. A job's lies over its cluster's."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
 from jobqueue.classad import evaluation, syntax, values
 from jobqueue.classad.types import Attributes, Name, Value
 from jobqueue.log import records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
+from jobqueue.memo import Memo
 from jobqueue.model import packed
 from jobqueue.text import to_text
 
@@ -116,3 +117,30 @@ class Ad:
     def as_records(self) -> Records:
         """The records that build this ad, without its cluster's part."""
         return packed.as_records(self.key, packed.deduplicated(self._own))
+
+
+def renderer(render: Callable[[Name, Value], str], *, with_secrets: bool) -> Callable[[Ad], Iterable[str]]:
+    """For the texts of whole ads, in the order of their names. ``render`` gives none for what is to be left out.
+
+    Each distinct line is rendered once, and so is each cluster.
+    """
+
+    def line(change: bytes) -> tuple[Name, str]:
+        name, _, value = change.partition(b" ")
+        is_shown = value and (with_secrets or not packed.is_secret(change))
+        return to_text(name.lower()), render(to_text(name), Value(value)) if is_shown else ""
+
+    def part(ad: bytes) -> dict[Name, str]:
+        return packed.rendered(ad, lines)
+
+    lines, clusters, orders = (
+        Memo(line, most=20_000),
+        Memo(part, most=16),
+        Memo[tuple[Name, ...], list[Name]](sorted, most=256),
+    )
+
+    def texts(job: Ad) -> Iterable[str]:
+        found = clusters[job._shared] | part(job._own)
+        return map(found.__getitem__, orders[tuple(found)])
+
+    return texts

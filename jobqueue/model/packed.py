@@ -5,7 +5,7 @@ it is asked for. That is what makes a replay faster than a schedd's. Nothing out
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import filterfalse
 
@@ -60,6 +60,18 @@ def long_lines(ad: bytes) -> dict[bytes, bytes]:
     """``NAME = VALUE`` and a newline for each attribute but the secrets, by its name in lower case."""
     lines = dict(map(_long_line, _with_implied(ad))) if ad else {}
     return {name: line for name, line in lines.items() if line} if b"" in lines.values() else lines
+
+
+def rendered(ad: bytes, lines: Mapping[bytes, tuple[Name, str]]) -> dict[Name, str]:
+    """What ``lines`` makes of each attribute's ``NAME VALUE``: its name in lower case, and a text or none."""
+    changes = _with_implied(ad) if ad else []
+    if len(found := dict(map(lines.__getitem__, changes))) < len(changes):  # the first spelling of a name stays
+        found = dict(lines[to_bytes(name) + b" " + value] for name, value in _folded(changes).values())
+    return found if all(found.values()) else {name: text for name, text in found.items() if text}
+
+
+def is_secret(change: bytes) -> bool:
+    return _SECRET.match(b"\n" + change) is not None
 
 
 def deleted_names(ad: bytes) -> set[Name]:
@@ -125,7 +137,7 @@ def _with_implied(ad: bytes) -> list[bytes]:
 @lru_cache(maxsize=1024)
 def _long_line(change: bytes) -> tuple[bytes, bytes]:
     name, _, value = change.partition(b" ")
-    return name.lower(), b"%s = %s\n" % (name, value) if value and not _SECRET.match(b"\n" + change) else b""
+    return name.lower(), b"%s = %s\n" % (name, value) if value and not is_secret(change) else b""
 
 
 def _folded(changes: list[bytes]) -> Attributes:

@@ -11,6 +11,7 @@ from jobqueue.classad.jsonform import json_string, json_text
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.xmlform import xml_text
 from jobqueue.memo import map_distinct
+from jobqueue.model.ad import renderer
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
 
@@ -18,6 +19,7 @@ MODIFIERS = "jhlrtVgn,"
 CSV_COLUMNS = ["Owner", "JobStatus", "JobUniverse", "QDate", "RemoteHost", "Cmd", "HoldReason"]
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _WIDTH_OF_A_REAL = 21  # condor_q measures one in a longer spelling than it prints
+_json_name = lru_cache(maxsize=4096)(json_string)
 
 
 def autoformat(tables: Iterable[JobTable], typed: list[str], modifiers: str, *, is_measured: bool) -> Iterator[str]:
@@ -51,27 +53,26 @@ def whole_form(as_json: bool, jsonl: bool, xml: bool) -> Callable[[Iterable[JobT
 
 
 def long_form(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
-    for attributes in _attributes(tables, only, with_secrets):
-        yield "".join(map(_long_line, attributes))
+    return map("".join, _members(tables, _long_line, only, with_secrets))
 
 
 def json_form(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
     is_first = True
-    for attributes in _attributes(tables, only, with_secrets):
-        yield ("[" if is_first else ",") + "\n{\n" + ",\n".join(map(_json_member, attributes)) + "\n}"
+    for members in map(",\n".join, _members(tables, _json_member, only, with_secrets)):
+        yield f"{'[' if is_first else ','}\n{{\n{members}\n}}"
         is_first = False
     yield "[]" if is_first else "]"
 
 
 def json_lines(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
-    for attributes in _attributes(tables, only, with_secrets):
-        yield "{" + ",".join(map(_json_member_in_line, attributes)) + "}"
+    for members in _members(tables, _json_member_in_line, only, with_secrets):
+        yield "{" + ",".join(members) + "}"
 
 
 def xml_form(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[str]:
     yield '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>'
-    for attributes in _attributes(tables, only, with_secrets):
-        yield "<c>\n" + "".join(map(_xml_member, attributes)) + "</c>"
+    for members in _members(tables, _xml_member, only, with_secrets):
+        yield "<c>\n" + "".join(members) + "</c>"
     yield "</classads>"
 
 
@@ -82,33 +83,30 @@ def csv_rows(table: JobTable, typed: list[str]) -> Iterator[Sequence[object]]:
     yield from zip(map(bytes.decode, table.keys), *(map_distinct(_cell, column) for column in columns), strict=True)
 
 
-def _attributes(tables: Iterable[JobTable], only: list[str], with_secrets: bool) -> Iterator[list[tuple[Name, Value]]]:
+def _members(
+    tables: Iterable[JobTable], render: Callable[[Name, Value], str], only: list[str], with_secrets: bool
+) -> Iterator[Iterable[str]]:
+    def if_wanted(name: Name, value: Value) -> str:
+        return render(wanted[name.lower()], value) if name.lower() in wanted else ""
+
     wanted = {name.lower(): name for name in only}
-    for job in chain.from_iterable(tables):
-        found = job.attributes(with_secrets=with_secrets)
-        yield [
-            (wanted.get(name) or found[name][0], found[name][1]) for name in sorted(found) if not only or name in wanted
-        ]
+    return map(renderer(if_wanted if only else render, with_secrets=with_secrets), chain.from_iterable(tables))
 
 
-@lru_cache(maxsize=8192)
-def _long_line(attribute: tuple[Name, Value]) -> str:
-    return printable(f"{attribute[0]} = {to_text(values.tidy(attribute[1]))}") + "\n"
+def _long_line(name: Name, value: Value) -> str:
+    return printable(f"{name} = {to_text(values.tidy(value))}") + "\n"
 
 
-@lru_cache(maxsize=8192)
-def _json_member(attribute: tuple[Name, Value]) -> str:
-    return f"  {json_string(attribute[0])}: {json_text(attribute[1])}"
+def _json_member(name: Name, value: Value) -> str:
+    return f"  {_json_name(name)}: {json_text(value)}"
 
 
-@lru_cache(maxsize=8192)
-def _json_member_in_line(attribute: tuple[Name, Value]) -> str:
-    return re.sub(r"\n *", "", f"{json_string(attribute[0])}:{json_text(attribute[1])}")
+def _json_member_in_line(name: Name, value: Value) -> str:
+    return re.sub(r"\n *", "", f"{_json_name(name)}:{json_text(value)}")
 
 
-@lru_cache(maxsize=8192)
-def _xml_member(attribute: tuple[Name, Value]) -> str:
-    return f'    <a n="{printable(escape(attribute[0]))}">{xml_text(attribute[1])}</a>\n'
+def _xml_member(name: Name, value: Value) -> str:
+    return f'    <a n="{printable(escape(name))}">{xml_text(value)}</a>\n'
 
 
 def is_a_name(expression: Value) -> bool:

@@ -11,9 +11,13 @@ from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
-from jobqueue.model.totals import CountKey, counts
+from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey, counts
 from jobqueue_tools.listing import cells
 from jobqueue_tools.listing.cells import Cells
+
+_USUAL = """QDate LastRemoteWallClockTime ShadowBday TransferringInput TransferringOutput TransferQueued
+JobCoolDownExpiration JobPrio MemoryUsage ResidentSetSize ImageSize MATCH_EXP_JobDescription JobDescription Cmd Args
+Arguments""".split()
 
 
 class Occasion(NamedTuple):
@@ -32,6 +36,7 @@ class Column(NamedTuple):
 
 
 def queue_table(table: JobTable, at: Occasion) -> Iterator[str]:
+    table.raw(*_USUAL, *COUNT_KEY_ATTRIBUTES)  # one pass over the ads, for the totals too
     return aligned(_ids(table), _owners(table), *_usual_columns(table, at))
 
 
