@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from jobqueue.classad import secrets
 from jobqueue.errors import DamagedLogError, UnreadableError
@@ -16,6 +16,12 @@ _BEGIN = bytes(records.BEGIN)
 _BEGIN_LINE = b"\n" + _BEGIN
 _STRIPPED_BEGIN = records.BEGIN_TRANSACTION + b"\n"
 COMMIT_LINE_START = b"\n" + records.END_TRANSACTION + b" "
+
+
+class Finder(Protocol):
+    """A regular expression is one."""
+
+    def search(self, text: bytes, start: int, /) -> re.Match[bytes] | None: ...
 
 
 class Commit(NamedTuple):
@@ -54,7 +60,7 @@ class Scanner:
             if closed < len(data):
                 pending.append(Records(data[closed:]))
 
-    def commits(self, wanted: re.Pattern[bytes] | None = None) -> Iterator[Commit]:
+    def commits(self, wanted: Finder | None = None) -> Iterator[Commit]:
         """Committed records, one transaction at a time.
 
         Transactions in which ``wanted`` finds nothing may come many at a time, as one. It starts with a newline.

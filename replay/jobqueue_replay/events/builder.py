@@ -25,6 +25,7 @@ _RECORD = records.pattern(rb"\n(?:<set-or-delete> ([^ ]++) ([^ \n]++)|<new-or-de
 _OF_ONE_JOB = records.pattern(
     rb"<begin> \n<set-or-delete> ([1-9]\d*+\.\d++) .*+\n(?:<set-or-delete> \1 .*+\n)*+<commit> .*+\n"
 )
+_COMES_OR_GOES = records.pattern(rb"\n<new-or-destroy> ")
 _NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
 _INTO: dict[int | None, str] = {
     codes.HELD: "held",
@@ -48,6 +49,12 @@ class TrackingState(State, Observer):
     def apply_commit(self, committed: Records) -> None:
         self._destroyed.clear()
         self.apply(committed, self)
+
+    def apply_in_bulk(self, committed: Records) -> None:
+        """Commits of which no event is made."""
+        self.apply(committed)
+        if self._members is not None and _COMES_OR_GOES.search(b"\n" + committed):
+            self._members = None
 
     def last_form(self, job: Key) -> Ad | None:
         """As it is now, or as it was when the last commit destroyed it."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from jobqueue.classad import secrets, values
@@ -155,6 +156,10 @@ def _as_recorded(job: Ad) -> str:
     return f"in history: {', '.join(filter(None, parts))}"
 
 
+def changed_in(event: Event) -> Changed:
+    return changed_values(event._before, event._after, event._names)
+
+
 def job_id(event: Event) -> str | None:
     """``str(event.job)``, in a fifth of the time."""
     ad = event._after or event._before
@@ -174,13 +179,13 @@ def changed_values(before: Ad | None, after: Ad | None, names: Collection[Name] 
             name: (old[lower][1] if lower in old else None, new[lower][1] if lower in new else None)
             for lower, (name, _) in (old | new).items()
         }
-    else:
-        pairs = {
-            name: (before.raw(name) if before else None, after.raw(name) if after else None)
-            for name in names
-            if not secrets.is_secret(name)
-        }
-    return {name: pair for name, pair in pairs.items() if _differ(*pair) and not any(map(secrets.is_claim_id, pair))}
+        return {name: pair for name, pair in pairs.items() if _is_change(*pair)}
+    changed: Changed = {}
+    for name in names:
+        was, now = before.raw(name) if before else None, after.raw(name) if after else None
+        if was != now and not secrets.is_secret(name) and _is_change(was, now):
+            changed[name] = was, now
+    return changed
 
 
 def describe(changed: Changed) -> str:
@@ -195,7 +200,11 @@ def _shown(value: Value | None) -> str:
     return to_text(value) if value else "(none)"
 
 
-def _differ(old: Value | None, new: Value | None) -> bool:
+@lru_cache(maxsize=4096)
+def _is_change(old: Value | None, new: Value | None) -> bool:
+    """One that can be told."""
+    if secrets.is_claim_id(old) or secrets.is_claim_id(new):
+        return False
     if old is None or new is None or old == new:
         return old != new
     # A schedd's compaction respells values: 3.000000 as 3.0, a+b as a + b.

@@ -10,16 +10,12 @@ from jobqueue.log.scanner import base_end, promotion_end
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import provenance
-from jobqueue.text import in_any_case
 from jobqueue_replay.events.builder import TrackingState, build_events, compare
-from jobqueue_replay.events.event import KINDS, OF_STATUS, Event
+from jobqueue_replay.events.event import KINDS, Event
+from jobqueue_replay.events.selecting import finder_for
 from jobqueue_replay.sources.clock import Clock, Time
 from jobqueue_replay.sources.generations import Generations
 from jobqueue_replay.sources.tailer import Continuity, Tail, Tailer
-
-_COMINGS_AND_GOINGS = records.pattern(
-    rb"\n(?:<set-or-delete> [^ ]++ %s\b|<new-or-destroy> )" % in_any_case(b"JobStatus")
-)
 
 
 class EventReader:
@@ -45,7 +41,7 @@ class EventReader:
         self._cluster = cluster
         self.clusters: set[int] = set()  # that one, and those that had its number before a merge
         self._kinds = frozenset(kinds)
-        self._wanted = _COMINGS_AND_GOINGS if self._kinds.issubset(OF_STATUS) else None
+        self._wanted = finder_for(self._kinds)
         self._follow_renumbering(self.state)
 
     def read(self, tailer: Tailer) -> Iterator[Event]:
@@ -71,12 +67,12 @@ class EventReader:
         for commit in tail.commits(wanted):
             time = clock.time_of(commit) or clock.estimate()
             if self._cluster is not None:
-                if commit.may_be_wanted and wanted and wanted.search(b"\n" + commit.records):
+                if commit.may_be_wanted and wanted and wanted.search(b"\n" + commit.records, 0):
                     yield from build_events(state, commit, tail.log, time, self._kinds)
             elif commit.may_be_wanted:
                 yield from build_events(state, commit, tail.log, time, self._kinds)
             else:
-                state.apply(commit.records)
+                state.apply_in_bulk(commit.records)
         tail.generation.whole()
 
     def _enter(self, tail: Tail) -> Iterator[Event]:
@@ -92,7 +88,8 @@ class EventReader:
             else:
                 time = self.clock.latest
             old, new = self._of_interest(self.state), self._of_interest(state)
-            yield from compare(old, new, position, time, closely=is_gap or promoted is not None)
+            if self.tail or self._has_state or "present" in self._kinds:
+                yield from compare(old, new, position, time, closely=is_gap or promoted is not None)
             self.state = state
         elif self._has_state:
             time = self.clock.latest

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
 from jobqueue.model import stored
 from jobqueue.model.state import State
 from jobqueue_replay.events.builder import TrackingState
@@ -32,6 +33,10 @@ class IndexBackedState(TrackingState):
     def prepare(self, touched: Iterable[Key]) -> None:
         self._touched.update(wanted := set(touched))
         self._load(wanted)
+
+    def apply_in_bulk(self, committed: Records) -> None:
+        self.prepare(_KEY.findall(b"\n" + committed))
+        super().apply_in_bulk(committed)
 
     def jobs_of(self, cluster: Key) -> Collection[Key]:
         self._look_up_jobs([cluster])

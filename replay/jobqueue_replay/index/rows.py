@@ -3,22 +3,21 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from jobqueue.classad import values
 from jobqueue.classad.jsonform import json_string, json_text
-from jobqueue.classad.types import Value
+from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.memo import map_distinct
+from jobqueue.memo import Memo, map_distinct
 from jobqueue.model import codes, stored
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
 from jobqueue.model.stored import StoredAd
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
-from jobqueue_replay.events.event import Event
+from jobqueue_replay.events.event import Event, changed_in, job_id
 
 _SAME_IN_JSON = re.compile(rb'\w++ (?:0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]*+")')
 _ESCAPE = re.compile(r"\\\\|\\u(d[89ab]..)\\u(d[c-f]..)|\\u(?!00(?:0[^0]|[1-7].))(....)")
@@ -28,32 +27,17 @@ Row = tuple[Any, ...]
 AsText = Callable[[Value], object]  # each engine has its own way with bytes that are not UTF-8
 
 
-class EventRow(NamedTuple):
-    job: str | None
-    event: str
-    time: float | None
-    estimated: bool
-    generation: int
-    offset: int
-    detail: str
-    changes: str
+# The job, the event, its time, whether that is estimated, the generation, the offset, the detail and the changes.
+EventRow = tuple[str | None, str, float | None, bool, int, int, str, str]
 
 
 def of_events(events: Iterable[Event]) -> Iterator[EventRow]:
     """Routine updates are left out, and a new job's attributes are in `jobs`."""
     for event in events:
-        if event.event != "updated":
-            job, position, is_new = event.job, event.position, event.event in ("submitted", "present")
-            yield EventRow(
-                job and str(job),
-                event.event,
-                event.time,
-                event.estimated,
-                position.generation,
-                position.offset,
-                printable(event.detail),
-                "{}" if is_new else _fit_for_sql(json.dumps(event.changes)),
-            )
+        if (kind := event.event) != "updated":
+            position, changes = event.position, "{}" if kind in ("submitted", "present") else _changes(event)
+            place = position.generation, position.offset
+            yield job_id(event), kind, event.time, event.estimated, *place, printable(event.detail), changes
 
 
 def of_jobs(table: JobTable, kinds: dict[str, type], text: AsText, lines: Iterable[list[bytes]]) -> Iterator[Row]:
@@ -85,6 +69,21 @@ def of_users(ads: dict[Key, StoredAd], text: AsText) -> Iterator[Row]:
         yield keys.numbers(ad.key)[1], text(ad.value("User")), text(ad.value("Owner")), attributes
 
 
+def _changes(event: Event) -> str:
+    """``event.changes`` as JSON."""
+    return "{" + ", ".join(map(_CHANGES.__getitem__, changed_in(event).items())) + "}"
+
+
+def _change(item: tuple[Name, tuple[Value | None, Value | None]]) -> str:
+    name, pair = item
+    old, new = (json_text(value) if value else "null" for value in pair)
+    text = f'{json_string(name)}: {{"old": {old}, "new": {new}}}'
+    return _fit_for_sql(json.dumps(json.loads(f"{{{text}}}"))[1:-1] if "\n" in text else text)
+
+
+_CHANGES = Memo(_change, most=4096)
+
+
 def _integer(value: Value) -> int | None:
     """A real can be too large for a column."""
     number = values.as_int(value)
@@ -92,16 +91,18 @@ def _integer(value: Value) -> int | None:
 
 
 def _json(lines: list[bytes]) -> str:
-    text = "{" + ",".join(map(_member, lines)) + "}"
+    text = "{" + ",".join(map(_MEMBERS.__getitem__, lines)) + "}"
     return text if len(text) < _LONGEST_JSON else _json(sorted(lines, key=len)[:-1])
 
 
-@lru_cache(maxsize=4096)
 def _member(line: bytes) -> str:
     name, _, value = line.partition(b" ")
     if _SAME_IN_JSON.fullmatch(line):
         return (b'"%s":%s' % (name, value)).decode()
     return _fit_for_sql(f"{json_string(to_text(name))}:{json_text(Value(value))}")
+
+
+_MEMBERS = Memo(_member, most=20_000)
 
 
 def _fit_for_sql(json_form: str) -> str:

@@ -4,7 +4,6 @@ It also says how each log continues what was read before, so that no reader take
 Watch, backup and the index all catch up through it.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from jobqueue.errors import RefusedError
 from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.records import Records
-from jobqueue.log.scanner import Commit, Scanner
+from jobqueue.log.scanner import Commit, Finder, Scanner
 from jobqueue.model.replay import warnings_about
 from jobqueue_replay.sources.generations import KEPT_OPEN, Generation, Generations
 
@@ -89,7 +88,7 @@ class Tail:
         cut_short = self.offset < self.log.size and not self.saw_transaction
         return warnings_about(self.log.name, self.editor_marks, cut_short=cut_short)
 
-    def commits(self, wanted: re.Pattern[bytes] | None = None) -> Iterator[Commit]:
+    def commits(self, wanted: Finder | None = None) -> Iterator[Commit]:
         """What has been committed since the last call. The offset passes a commit when the next is asked for."""
         scanner, self.is_read_whole = Scanner(self.log, self.offset), False
         for commit in scanner.commits(wanted):

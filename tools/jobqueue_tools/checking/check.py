@@ -41,7 +41,11 @@ def check_start(source: Source) -> Examined:
 
 
 def check_all(source: Source) -> Examined:
-    examined = check_start(source)
+    return check_the_rest(source, check_start(source))
+
+
+def check_the_rest(source: Source, examined: Examined) -> Examined:
+    """Add to what ``check_start`` has found."""
     report = examined.report
     if spool := source.live_spool:
         report.findings += spool_checks.beside_the_log(spool, source.current, len(examined.jobs))

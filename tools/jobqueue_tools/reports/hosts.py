@@ -14,7 +14,7 @@ from jobqueue.model.table import JobTable
 from jobqueue_replay.events.event import Event, sides
 from jobqueue_replay.events.reader import History
 
-_ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host
+ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host
 _FAR_FASTER = 10
 _FEWEST_RUNS = 5
 _SHORT_SHARE = 0.8
@@ -56,7 +56,7 @@ def host_stats(events: History, records: Iterable[JobTable], recent: float) -> l
     """The recent window ends at the last event or record, so it means the same in an old copy."""
     runs = []
     for event in events:
-        if event.event in _ENDINGS and (run := _run(event)):
+        if event.event in ENDINGS and (run := _run(event)):
             runs.append(run)
     latest = max(events.latest.seconds if events.latest else 0, *(run.ended for run in runs), 0)
     known = {run.name for run in runs}

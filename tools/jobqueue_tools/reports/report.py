@@ -15,7 +15,8 @@ from jobqueue import disk
 from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.scanner import require_log
 from jobqueue.model import codes
-from jobqueue.model.totals import totals_of
+from jobqueue.model.factories import factories
+from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool.layout import StrPath
 from jobqueue.text import printable, size_in_words, some_of
 from jobqueue_replay.events.event import OF_STATUS, Event, sides
@@ -25,7 +26,7 @@ from jobqueue_replay.finished.query import Query
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
-from jobqueue_tools.checking.check import check_all, check_start
+from jobqueue_tools.checking.check import check_start, check_the_rest
 from jobqueue_tools.reports.dags import dag_progress
 from jobqueue_tools.reports.stats import finished_by_owner, hold_stats
 from jobqueue_tools.reports.usage import Usage
@@ -61,7 +62,10 @@ def write_report(
 
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
     require_log(source.current)
-    verdict, examined = verdict_on(source, check_start(source), Outage(downtime)), check_all(source)
+    gaps: list[str] = []
+    chart = _chart(History(source, zone, None, gaps, OF_STATUS))  # first, so that its state is freed for the next
+    verdict = verdict_on(source, examined := check_start(source), Outage(downtime))
+    check_the_rest(source, examined)
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -70,10 +74,12 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
     )
     environment.filters |= {"some_of": some_of, "format_duration": format_duration, "size": size_in_words}
     risks: dict[str, list[str]] = {}
-    gaps: list[str] = []
     for risk in verdict.at_risk:
         risks.setdefault(risk.reason, []).append(risk.job)
-    state, totals = examined.salvage.state, totals_of(examined.salvage.state)
+    state, totals = (
+        examined.salvage.state,
+        totals_from_counts(count_by_key(examined.jobs), factories(examined.salvage.state)),
+    )
     finished = finished_by_owner(finished_in(source, Query(forwards=True), gaps.append))
     usage = Usage(spool, examined) if (spool := source.live_spool) and not spool.copy_warning else None
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
@@ -91,7 +97,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         disk_by_owner=usage and [row for row in usage.report("owner").rows if row.bytes and row.name[0] != "("],
         holds=hold_stats(state),
         check=examined.report,
-        chart=_chart(History(source, zone, None, gaps, OF_STATUS)),
+        chart=chart,
         gaps=gaps,
     )
 
@@ -106,15 +112,20 @@ def _shown(value: object) -> object:
 def _chart(events: Iterable[Event]) -> Chart | None:
     depth, samples, exact = Counter[int | None](), dict[int, list[int]](), False
     latest = 0
+
+    def take_sample() -> None:
+        if latest:
+            samples[latest] = [sum(depth[status] for status in statuses) for statuses in _LINES.values()]
+
     with suppress(DamagedLogError):  # the findings tell of it
         for event in events:
-            if event.event not in ("updated", "placed", "gap") or (event.event == "updated" and _moves(event)):
-                before, after = sides(event)
-                depth[before.status if before else -1] -= 1
-                depth[after.status if after else -1] += 1
-            if event.time is not None:
-                latest, exact = max(latest, int(event.time)), exact or not event.estimated
-                samples[latest] = [sum(depth[status] for status in statuses) for statuses in _LINES.values()]
+            if (seconds := event.time) is not None and int(seconds) > latest:
+                take_sample()
+                latest, exact = int(seconds), exact or not event.estimated
+            before, after = sides(event)
+            depth[before.status if before else -1] -= 1
+            depth[after.status if after else -1] += 1
+    take_sample()
     if len(samples) < 2:
         return None
     first, most = min(samples), max(1, *map(max, samples.values()))
@@ -124,11 +135,6 @@ def _chart(events: Iterable[Event]) -> Chart | None:
         heights = {x: round(_HEIGHT - depths[index] / most * _HEIGHT, 1) for x, depths in columns.items()}
         paths[name] = f"M0 {heights[0]}" + "".join(f"H{x}V{y}" for x, y in heights.items())
     return Chart(paths, most, _clock(first), _clock(latest), not exact)
-
-
-def _moves(event: Event) -> bool:
-    before, after = sides(event)
-    return bool(before and after and before.raw("JobStatus") != after.raw("JobStatus"))
 
 
 def _clock(seconds: float) -> str:

@@ -149,7 +149,7 @@ class PostgresTables(Tables):
     def write_events(self, events: list[rows.EventRow]) -> None:
         # An estimate comes from attributes, which their owner can set to anything.
         latest, written = time.time() + 86400, self._log_written
-        times = [partitions.believable(one.time if one.time and one.time < latest else written) for one in events]
+        times = [partitions.believable(when if when and when < latest else written) for _, _, when, *_ in events]
         for week, run in groupby(zip(times, events, strict=True), lambda pair: partitions.week_of(pair[0])):
             if name := self._partitions.name_for("events", week):
                 columns = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
