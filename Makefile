@@ -6,7 +6,7 @@ export JOBQUEUE_TEST_TOOLS ?= /var/tmp/jobqueue-test-tools
 JOBS ?= 100000
 ROUNDS ?= 3
 
-.PHONY: demo quick test test-schedd lint bench docs wheel htcondor servers
+.PHONY: demo quick test test-schedd lint bench docs wheel bundle htcondor servers
 
 demo: .venv/.installed
 	$(BIN)/jobqueue status sample_spools/busy-25/spool
@@ -45,6 +45,9 @@ docs: .venv/.installed
 
 wheel: .venv/.installed-dev
 	$(BIN)/python -m build --wheel
+
+bundle: .venv/.installed
+	tools/bundle/build $(BIN)/python dist $(ARCH)
 
 htcondor:
 	tests/support/install-htcondor trixie $(JOBQUEUE_TEST_TOOLS)/htcondor-23
