@@ -6,31 +6,50 @@ import io
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import jobqueue
 from jobqueue_tools.cli import key_option, output, schedd_options
 
-# The module of each group of commands, in the order of --help.
-GROUPS = {
-    "status": ["schedds", "status"],
-    "listing": ["q"],
-    "finished": ["history"],
-    "shutdown": ["shutdown-check"],
-    "checking": ["check"],
-    "repairing": ["repair"],
-    "events": ["log", "diff", "watch"],
-    "indexing": ["index", "sql"],
-    "reports": ["stats", "usage", "fleet", "report"],
-    "editing": ["submit", "hold", "release", "rm", "edit", "compact"],
-    "undeleting": ["undelete"],
-    "restoring": ["snapshot", "restore", "migrate"],
-    "merging": ["merge", "split"],
-    "backups": ["backup", "backups"],
-    "failover": ["standby", "promote", "guard", "fence", "unfence"],
+# What the user wants to do, and for that each module with its commands.
+PURPOSES = {
+    "Look at jobs": {
+        "status": ["schedds", "status"],
+        "listing": ["q"],
+        "finished": ["history"],
+        "events": ["log", "diff", "watch"],
+    },
+    "Sum up one access point, or many": {
+        "reports": ["stats", "usage", "fleet", "report"],
+        "indexing": ["index", "sql"],
+    },
+    "Stop a schedd safely, and mend its queue": {
+        "shutdown": ["shutdown-check"],
+        "checking": ["check"],
+        "repairing": ["repair"],
+        "undeleting": ["undelete"],
+    },
+    "Change a stopped spool": {"editing": ["submit", "hold", "release", "rm", "edit", "compact"]},
+    "Back up, restore and move": {
+        "backups": ["backup", "backups"],
+        "restoring": ["snapshot", "restore", "migrate"],
+        "merging": ["merge", "split"],
+    },
+    "Fail over to another host": {"failover": ["standby", "promote", "guard", "fence", "unfence"]},
 }
+GROUPS = {module: names for modules in PURPOSES.values() for module, names in modules.items()}
+
+
+class _ByPurpose(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for purpose, modules in PURPOSES.items():
+            commands = ((name, self.commands[name]) for names in modules.values() for name in names)
+            with formatter.section(purpose):
+                formatter.write_dl([(name.ljust(width), one.get_short_help_str(200)) for name, one in commands])
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,7 +76,9 @@ def _root(
 
 def build_app(only: str | None = None) -> typer.Typer:
     """With ``only``, just that command is built, so that it starts sooner."""
-    app = typer.Typer(name="jobqueue", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        name="jobqueue", cls=_ByPurpose, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
     app.callback()(_root)
     is_known = any(only in names for names in GROUPS.values())
     for module_name, names in GROUPS.items():

@@ -116,7 +116,8 @@ def watch(
     cursor: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the position here, and resume from it.", readable=False)
     ] = None,
-    index: Annotated[Path | None, Option(metavar="DB", help="Keep this index up to date too.", readable=False)] = None,
+    # Kept for old scripts. `index --follow` does this.
+    index: Annotated[Path | None, Option(metavar="DB", hidden=True, readable=False)] = None,
     from_now: Annotated[bool, Option("--from-now", help="Do not start with the jobs that are there.")] = False,
     everything: _All = False,
     as_json: _Lines = False,
