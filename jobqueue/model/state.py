@@ -32,7 +32,7 @@ class Observer:
         """A schedd ignores the changes."""
 
 
-_NOBODY = Observer()
+NOBODY = Observer()
 
 
 class State:
@@ -42,7 +42,7 @@ class State:
         self._ads: dict[Key, bytes] = {} if copy_of is None else dict(copy_of._ads)
         self._deduplicate_above: dict[Key, int] = {}
 
-    def apply(self, committed: Records, observer: Observer = _NOBODY) -> None:
+    def apply(self, committed: Records, observer: Observer = NOBODY) -> None:
         """Every record of every replay passes through this loop, so it makes no call that it can do without."""
         ads = self._ads
         for prefix, key, rest in _RUN.findall(b"\n" + committed):
@@ -155,6 +155,6 @@ class RecordingState(State):
         super().__init__(copy_of)
         self.applied: list[Records] = []
 
-    def apply(self, committed: Records, observer: Observer = _NOBODY) -> None:
+    def apply(self, committed: Records, observer: Observer = NOBODY) -> None:
         self.applied.append(committed)
         super().apply(committed, observer)

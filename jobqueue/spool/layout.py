@@ -81,7 +81,7 @@ class Spool:
         """From the paths alone: a spool directory or its log. ``log`` names a log that lives elsewhere."""
         path = Path(path)
         try:
-            is_log = not path.is_dir() and (path.exists() or path.name == LOG_NAME)
+            is_log = not path.is_dir() if path.exists() else path.name == LOG_NAME  # another may be making it
         except OSError as error:
             raise cannot_read(path, error) from error
         if is_log and log is not None:

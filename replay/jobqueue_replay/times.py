@@ -4,6 +4,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobqueue.errors import InvalidValueError, RefusedError
@@ -92,7 +93,13 @@ def parse_zone(text: str) -> tzinfo:
 
 
 def iso(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+    whole, micro = divmod(round(seconds * 1e6), 1_000_000)
+    return f"{_iso_second(whole)}.{micro:06}Z" if micro else f"{_iso_second(whole)}Z"
+
+
+@lru_cache(maxsize=16)
+def _iso_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
 def format_duration(seconds: float) -> str:

@@ -15,9 +15,9 @@ from jobqueue.log.scanner import Commit
 from jobqueue.memo import Memo
 from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
-from jobqueue.model.state import Observer, State
+from jobqueue.model.state import NOBODY, Observer, State
 from jobqueue.model.table import JobTable
-from jobqueue.text import to_text
+from jobqueue.text import in_any_case, to_text
 from jobqueue_replay.events.event import KINDS, ROUTINE_NAMES, Event, changed_values
 from jobqueue_replay.sources.clock import Time
 
@@ -26,6 +26,7 @@ _OF_ONE_JOB = records.pattern(
     rb"<begin> \n<set-or-delete> ([1-9]\d*+\.\d++) .*+\n(?:<set-or-delete> \1 .*+\n)*+<commit> .*+\n"
 )
 _COMES_OR_GOES = records.pattern(rb"\n<new-or-destroy> ")
+_OF_STATUS = records.pattern(rb"\n(?:<set-or-delete> [^ ]++ %s\b|<new-or-destroy> ).*+" % in_any_case(b"JobStatus"))
 _NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
 _INTO: dict[int | None, str] = {
     codes.HELD: "held",
@@ -81,6 +82,13 @@ class TrackingState(State, Observer):
             members.discard(key)
             if not members:
                 del self._members[cluster]
+
+
+class StatusState(TrackingState):
+    """Of each ad it keeps only the status, which makes it small and quick."""
+
+    def apply(self, committed: Records, observer: Observer = NOBODY) -> None:
+        super().apply(Records(b"".join([*_OF_STATUS.findall(b"\n" + committed), b"\n"])[1:]), observer)
 
 
 class Change(NamedTuple):

@@ -10,7 +10,7 @@ from jobqueue.log.scanner import base_end, promotion_end
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import provenance
-from jobqueue_replay.events.builder import TrackingState, build_events, compare
+from jobqueue_replay.events.builder import StatusState, TrackingState, build_events, compare
 from jobqueue_replay.events.event import KINDS, Event
 from jobqueue_replay.events.selecting import finder_for
 from jobqueue_replay.sources.clock import Clock, Time
@@ -29,11 +29,14 @@ class EventReader:
         cluster: int | None = None,
         kinds: Collection[str] = KINDS,
         start_at_end: bool = False,
+        only_status: bool = False,
     ) -> None:
         """``state`` is the queue at the tailer's bookmark, if the caller has it. With ``cluster``, other clusters'
         commits are passed over. With ``start_at_end``, the first log's jobs are ``present``, whatever their past.
 
-        Events of other ``kinds`` may be left out, but for those in which a job's status changes."""
+        Events of other ``kinds`` may be left out, but for those in which a job's status changes. With
+        ``only_status``, their ads have no other attribute."""
+        self._new_state = StatusState if only_status else TrackingState
         self.state = TrackingState() if state is None else state
         self.tail: Tail | None = None
         self.clock = Clock(zone)
@@ -104,7 +107,7 @@ class EventReader:
         else:
             # A log that was swapped in without a compaction has no start that matches where we are.
             at_end = tail.continuity is Continuity.CHANGED
-        state = TrackingState()
+        state = self._new_state()
         for batch in tail.batches(stop=None if at_end else promoted or base_end(tail.log)):
             state.apply(batch)
         return state
@@ -131,11 +134,13 @@ class History:
         job: str | None = None,
         warnings: list[str] | None = None,
         kinds: Collection[str] = KINDS,
+        *,
+        only_status: bool = False,
     ) -> None:
         """``job`` is ``CLUSTER`` or ``CLUSTER.PROC``."""
         cluster, proc = (None, None) if job is None else keys.parse_job_or_cluster(job)
         self._cluster, self._proc = cluster, proc
-        self._source, self._reader = source, EventReader(zone, cluster=self._cluster, kinds=kinds)
+        self._source, self._reader = source, EventReader(zone, cluster=cluster, kinds=kinds, only_status=only_status)
         self._warnings = [] if warnings is None else warnings
 
     @property

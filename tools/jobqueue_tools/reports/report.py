@@ -63,7 +63,7 @@ def write_report(
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
     require_log(source.current)
     gaps: list[str] = []
-    chart = _chart(History(source, zone, None, gaps, OF_STATUS))  # first, so that its state is freed for the next
+    chart = _chart(History(source, zone, None, gaps, OF_STATUS, only_status=True))
     verdict = verdict_on(source, examined := check_start(source), Outage(downtime))
     check_the_rest(source, examined)
     environment = jinja2.Environment(
