@@ -4,10 +4,11 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import chain, groupby, islice
+from itertools import groupby
 from math import inf
 from typing import Any
 
@@ -36,6 +37,7 @@ from jobqueue_replay.index.rows import Row
 from jobqueue_replay.index.tables import Progress, Tables
 from jobqueue_replay.schedd import exposure
 from jobqueue_replay.sources.source import Source
+from jobqueue_replay.times import iso
 
 LONGEST_TEXT = 600  # characters in a typed column, since an entry of a B-tree holds 2,700 bytes
 _CENTURY = 100 * 365 * 86400
@@ -57,6 +59,7 @@ class PostgresTables(Tables):
         self._connection = server.connect()
         self.access_point = AccessPoint(self._connection, schedd)
         self._is_empty = False
+        self._sending: Future[None] | None = None
 
     def close(self) -> None:
         self._connection.close()
@@ -94,9 +97,14 @@ class PostgresTables(Tables):
             )
             ((now,),) = connection.execute("select extract(epoch from now())")
             self._server_ahead, self._is_empty = float(now) - time.time(), False
-            yield
+            with ThreadPoolExecutor(1) as self._sender:
+                try:
+                    yield
+                finally:
+                    self._await_sent()
 
     def execute(self, statement: str) -> None:
+        self._await_sent()
         self._connection.execute(statement)
 
     def admit(self, source: Source, *, take_over: bool) -> bool:
@@ -134,12 +142,16 @@ class PostgresTables(Tables):
         )
         changes = Counter(kinds.values())
         changes.subtract(() if self._is_empty else self._delete([*present, *gone]))
-        self._copy("_ads", ((key.decode(), kinds.get(key), ad) for key, ad in present.items()))
         more = zip(_nodes(jobs, nodes.OF_A_QUEUED_JOB), self._exposures(jobs), strict=True)
-        self._copy("jobs", ((*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)))
-        self._copy("clusters", rows.of_clusters(present, _text))
-        self._copy("users", rows.of_users(present, _text))
-        self._count({kind: change for kind, change in changes.items() if change})
+        self._send(
+            {
+                "_ads": [(key.decode(), kinds.get(key), ad) for key, ad in present.items()],
+                "jobs": [(*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)],
+                "clusters": list(rows.of_clusters(present, _text)),
+                "users": list(rows.of_users(present, _text)),
+            },
+            {kind: change for kind, change in changes.items() if change},
+        )
 
     def forget_ads(self) -> None:
         for table in ("_ads", "jobs", "clusters", "users", "job_counts"):
@@ -153,12 +165,13 @@ class PostgresTables(Tables):
         for week, run in groupby(zip(times, events, strict=True), lambda pair: partitions.week_of(pair[0])):
             if name := self._partitions.name_for("events", week):
                 columns = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
-                self._copy(f"{name} ({columns})", ((*one[:2], _timestamp(when), *one[3:]) for when, one in run))
+                self._send({f"{name} ({columns})": [(*one[:2], iso(when), *one[3:]) for when, one in run]}, {})
 
     def forget_events(self, from_generation: int) -> None:
         self._rows("delete from events where schedd = %s and generation >= %s", from_generation)
 
     def write_finished(self, table: HistoryTable) -> None:
+        self._await_sent()
         weeks, records = defaultdict(list), list(table.attribute_lines())
         first = self.access_point.next_in_order(len(records))
         typed, hosts = rows.of_jobs(table, FINISHED_COLUMNS, _text, records), _nodes(table, nodes.OF_A_FINISHED_JOB)
@@ -201,19 +214,34 @@ class PostgresTables(Tables):
                 self._rows(f"delete from {table} where schedd = %s and {column} = any(%s::bigint[])", _array(numbers))
         return [kind for _, kind in found if kind]
 
+    def _send(self, tables: dict[str, list[Row]], counts: dict[str, int]) -> None:
+        """On a thread, so that the next rows are made while the server takes these in."""
+
+        def send() -> None:
+            for target, found in tables.items():
+                self._copy(target, found)
+            if counts:
+                self._count(counts)
+
+        self._await_sent()
+        self._sending = self._sender.submit(send)
+
+    def _await_sent(self) -> None:
+        sending, self._sending = self._sending, None
+        if sending:
+            sending.result()
+
     def _count(self, changes: dict[str, int]) -> None:
-        if changes:
-            counted = [CountKey(*json.loads(kind)) for kind in changes]
-            self._rows(
-                "insert into job_counts select %s, *, md5(kind) from unnest(%s::text[], %s::text[], %s::bigint[], "
-                "%s::text[]) as t (owner, status, jobs, kind) "
-                "on conflict (schedd, _hash) do update set jobs = job_counts.jobs + excluded.jobs",
-                [key.owner and printable(key.owner) for key in counted],
-                [codes.STATUS_NAMES.get(key.status or 0) for key in counted],
-                list(changes.values()),
-                list(changes),
-            )
-            self._rows("delete from job_counts where schedd = %s and jobs = 0")
+        counted = [CountKey(*json.loads(kind)) for kind in changes]
+        owners = [key.owner and printable(key.owner) for key in counted]
+        statuses = [codes.STATUS_NAMES.get(key.status or 0) for key in counted]
+        self._connection.execute(
+            "insert into job_counts select %s, *, md5(kind) from unnest(%s::text[], %s::text[], %s::bigint[], "
+            "%s::text[]) as t (owner, status, jobs, kind) "
+            "on conflict (schedd, _hash) do update set jobs = job_counts.jobs + excluded.jobs",
+            [self._schedd, owners, statuses, list(changes.values()), list(changes)],
+        )
+        self._connection.execute("delete from job_counts where schedd = %s and jobs = 0", [self._schedd])
 
     def _copy_what_is_new(self, table: str, found: list[Row]) -> None:
         """Records come twice only when a history file has been changed, or restored."""
@@ -225,15 +253,15 @@ class PostgresTables(Tables):
             self._copy("arriving", found)
             self.execute(f"insert into {table} select * from arriving on conflict do nothing; drop table arriving")
 
-    def _copy(self, target: str, found: Iterable[Row]) -> None:
-        remaining = iter(found)
-        for first in islice(remaining, 1):
+    def _copy(self, target: str, found: list[Row]) -> None:
+        if found:
             with self._connection.cursor().copy(f"copy {target} from stdin") as copy:
-                for row in chain([first], remaining):
+                for row in found:
                     copy.write_row((self._schedd, *row))
 
     def _rows(self, statement: str, *values: object) -> list[Any]:
         """The first parameter is the access point."""
+        self._await_sent()
         cursor = self._connection.execute(statement, [self._schedd, *values], binary=True, prepare=False)
         return cursor.fetchall() if cursor.description else []
 
