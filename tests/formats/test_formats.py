@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import shutil
+import subprocess
 import tarfile
 import threading
 from pathlib import Path
@@ -19,11 +20,17 @@ import jobqueue_replay
 from jobqueue.zstd import zstd
 from tests.support import cli
 from tests.support.cli import document, run
+from tests.support.postgres import PROGRAMS
 from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROTATED, append, transaction, tree
 
-pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+
+def having(name):
+    """Each folder has the formats that were new with it."""
+    folders = sorted(path.parent for path in Path(__file__).parent.glob(f"[0-9]*/{name}"))
+    return pytest.mark.parametrize("stored", folders, ids=lambda path: path.name)
 
 
+@having("snapshot.tar.zst")
 def test_snapshot(stored, tmp_path):
     assert cli.ads(stored / "snapshot.tar.zst", "--show-secrets") == cli.ads(BUSY, "--show-secrets")
     run("restore", stored / "snapshot.tar.zst", tmp_path / "back", "--new-spool", "/srv/ap1/spool", "--keep-claims")
@@ -32,6 +39,7 @@ def test_snapshot(stored, tmp_path):
         assert tree(tmp_path / "back" / folder) == tree(BUSY / folder)
 
 
+@having("repository")
 def test_repository(stored, rotated, tmp_path):
     repository = shutil.copytree(stored / "repository", tmp_path / "repository")
     assert document("backups", "verify", repository)["jobs"] == 10
@@ -47,12 +55,14 @@ def test_repository(stored, rotated, tmp_path):
     assert cli.ads(repository)["7.0"]["Later"] is True
 
 
+@having("repository")
 def test_a_chain_can_be_read_without_jobqueue(stored):
     pieces = "chains/0000000003/*-s*.zst" if stored.name == "1" else "timelines/000001/0000000003/log-*.zst"
     parts = sorted(stored.glob(f"repository/{pieces}"))
     assert b"".join(zstd.decompress(part.read_bytes()) for part in parts) == (ROTATED / "job_queue.log.3").read_bytes()
 
 
+@having("index.db.gz")
 def test_index(stored, tmp_path):
     (index := tmp_path / "index.db").write_bytes(gzip.decompress((stored / "index.db.gz").read_bytes()))
     assert document("sql", index, "select count(*) as n from events where event = 'removed'") == [{"n": 7}]
@@ -62,6 +72,7 @@ def test_index(stored, tmp_path):
     assert document("sql", index, query) == [{"jobs": 8, "n": 7}]
 
 
+@having("cursor.json")
 def test_cursor(stored, tmp_path):
     (stop := threading.Event()).set()
     watched = jobqueue_replay.watch(ROTATED, cursor=shutil.copy(stored / "cursor.json", tmp_path), stop=stop)
@@ -70,6 +81,7 @@ def test_cursor(stored, tmp_path):
     assert [event.to_json() for event in watched] == expected
 
 
+@having("snapshot.tar.zst")
 def test_the_digest_and_the_indexed_ads_are_as_the_manual_defines_them(stored, tmp_path):
     run("snapshot", stored / "snapshot.tar.zst", again := tmp_path / "again.tar.zst")
     for snapshot in (stored / "snapshot.tar.zst", again):
@@ -83,3 +95,17 @@ def test_the_digest_and_the_indexed_ads_are_as_the_manual_defines_them(stored, t
     run("index", again, tmp_path / "index.db")
     (row,) = document("sql", tmp_path / "index.db", "select ad from _ads where key = cast('2.0' as blob)")
     assert row["ad"].encode() == ads[b"2.0"]
+
+
+@pytest.mark.slow
+@having("postgres.sql.gz")
+def test_postgres(stored, url):
+    dump = gzip.decompress((stored / "postgres.sql.gz").read_bytes())
+    subprocess.run(
+        [PROGRAMS / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url], input=dump, check=True, capture_output=True
+    )
+    assert cli.ads(url, "--name", "ap1") == cli.ads(ROTATED / "job_queue.log.4")
+    assert run("index", ROTATED, url, "--name", "ap1").stderr == ""
+    for command in ("q", "history"):
+        assert document(command, url, "--name", "ap1") == document(command, ROTATED)
+    assert document("sql", url, "select count(*) as n from events where event = 'removed'") == [{"n": 7}]
