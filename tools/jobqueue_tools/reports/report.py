@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -19,7 +18,7 @@ from jobqueue.model.factories import factories
 from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool.layout import StrPath
 from jobqueue.text import printable, size_in_words, some_of
-from jobqueue_replay.events.event import OF_STATUS, Event, sides
+from jobqueue_replay.events.event import OF_STATUS, sides
 from jobqueue_replay.events.reader import History
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
@@ -109,7 +108,7 @@ def _shown(value: object) -> object:
     return f"{value:,}" if type(value) is int else printable(str(value).replace("\n", " "))
 
 
-def _chart(events: Iterable[Event]) -> Chart | None:
+def _chart(events: History) -> Chart | None:
     depth, samples, exact = Counter[int | None](), dict[int, list[int]](), False
     latest = 0
 
@@ -126,6 +125,9 @@ def _chart(events: Iterable[Event]) -> Chart | None:
             depth[before.status if before else -1] -= 1
             depth[after.status if after else -1] += 1
     take_sample()
+    if events.latest:  # the lines go on to the last commit
+        latest = max(latest, int(events.latest.seconds))
+        take_sample()
     if len(samples) < 2:
         return None
     first, most = min(samples), max(1, *map(max, samples.values()))
