@@ -168,3 +168,9 @@ def test_jobqueue_missing_on_the_other_side(busy, there):
     error = refusal("migrate", busy, f"ap2:{there}", *through('sh -c "$2"')[:2], "--remote-jobqueue", "/no/jobqueue")
     assert error["code"] == "remote-jobqueue-missing"
     run("migrate", busy, "--rsh", "false", "--", "-oProxyCommand=x:/y", code=2)
+
+
+def test_a_dry_run_does_not_call_a_waived_check_ok(clean, tmp_path):
+    append(clean, transaction('103 01.-1 Owner "nobody-here"', '103 01.-1 User "nobody-here@example.org"'))
+    plan = run("migrate", clean, tmp_path / "new", "--dry-run", "--allow-missing-accounts").stdout
+    assert "waived  every owner has an account there" in plan

@@ -80,7 +80,9 @@ Include = Annotated[
     ),
 ]
 Selection = Annotated[list[str] | None, Argument(metavar="[CLUSTER | JOB | OWNER]...", help="Only these.")]
-Constraint = Annotated[str | None, Option(metavar="EXPR", help="Only jobs for which this is true.")]
+Constraint = Annotated[
+    str | None, Option("--constraint", "-constraint", metavar="EXPR", help="Only jobs for which this is true.")
+]
 Backup = Annotated[
     str | None, Option("--from", metavar="BACKUP", help="Also look in this repository, snapshot or copy of the spool.")
 ]

@@ -32,7 +32,7 @@ RerunFinished = Annotated[
 Pool = Annotated[str | None, Option(metavar="COLLECTOR", help="Ask this collector which jobs its slots are running.")]
 IdGap = Annotated[int | None, Option(metavar="N", help="Skip this many cluster numbers; by default by the copy's age.")]
 HoldUnverified = Annotated[
-    bool, Option("--hold-unverified", help="Also hold the jobs of which nothing tells whether they have run since.")
+    bool, Option("--hold-unverified", help="Also hold the jobs that may have run since, for all that is known.")
 ]
 AllowOverlap = Annotated[
     bool, Option("--allow-overlap", help="Let jobs that lose their claims start while their old processes may live.")
@@ -63,6 +63,7 @@ def finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> None
 
 
 def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> None:
+
     failed = [check for check in report.checks if not check.ok]
     if report.missing_accounts and not failed:
         output.warn(
@@ -95,10 +96,12 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
 
 
 def _render_plan(report: "RestoreReport") -> None:
+    from jobqueue_tools.restoring.options import HAS_ACCOUNTS
+
     for check in report.checks if report.dry_run else ():
-        output.say(
-            check.name if check.ok else f"{check.name}: {check.message}", first="ok      " if check.ok else "FAILED  "
-        )
+        is_waived = check.name == HAS_ACCOUNTS and report.missing_accounts
+        mark = "FAILED" if not check.ok else "waived" if is_waived else "ok"
+        output.say(check.name if check.ok else f"{check.name}: {check.message}", first=f"{mark:8}")
     for change in report.changes:
         output.say(f"{change.kind}: {counted(change.count, 'change')}, such as {change.example}", rest="  ")
     if report.reconnecting:

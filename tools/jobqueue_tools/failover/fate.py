@@ -43,7 +43,7 @@ def require_source_down(record: Record, *, assumed: bool) -> tuple[Timeline, boo
         time.sleep(0.2)
     if not assumed:
         seen = (
-            f"{format_duration(max(now - head.beat, 0))} ago it was {head.schedd}"
+            f"{format_duration(max(now - head.beat, 0))} ago its state was {head.schedd}"
             if head and head.beat
             else "it has left no word"
         )

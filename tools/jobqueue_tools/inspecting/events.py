@@ -23,7 +23,7 @@ from jobqueue_replay.times import LAST_SECOND
 from jobqueue_tools.inspecting.indexing import caught_up
 from jobqueue_tools.listing.selection import is_owned_by
 
-_ENDS_OF_A_RUN = ("completed", "evicted", "recorded")
+_ENDS_OF_A_RUN = ("completed", "evicted", "left", "recorded")
 
 Warn = Callable[[list[str]], None]
 

@@ -24,7 +24,7 @@ from jobqueue_tools.merging.units import links
 from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
-from jobqueue_tools.restoring.options import RestoreOptions, run_check
+from jobqueue_tools.restoring.options import HAS_ACCOUNTS, RestoreOptions, run_check
 from jobqueue_tools.restoring.planning import plan_needs, require_accounts, require_room
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
@@ -70,9 +70,7 @@ class Plan:
         self.routes = self._route()
         report.checks.append(run_check("the destination has room", self._require_room))
         if options.is_retiring:
-            report.checks.append(
-                run_check("every owner has an account there", lambda: require_accounts(report, options))
-            )
+            report.checks.append(run_check(HAS_ACCOUNTS, lambda: require_accounts(report, options)))
         report.changes = list(self._changes.kinds.values())
 
     def newly_missing(self) -> list[Missing]:

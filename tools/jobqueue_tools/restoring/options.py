@@ -81,6 +81,9 @@ class RestoreOptions:
             raise InvalidValueError("the gap in cluster numbers cannot be negative")
 
 
+HAS_ACCOUNTS = "every owner has an account there"  # the name of a check
+
+
 def run_check(name: str, test: Callable[[], object]) -> Precondition:
     try:
         test()

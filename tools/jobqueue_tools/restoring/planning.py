@@ -17,7 +17,7 @@ from jobqueue_replay.schedd import startup
 from jobqueue_tools.lost_window.id_gap import after_gap
 from jobqueue_tools.restoring import needs
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport, run_check
+from jobqueue_tools.restoring.options import HAS_ACCOUNTS, RestoreOptions, RestoreReport, run_check
 
 _BLOCK_BYTES = 4096
 
@@ -96,7 +96,7 @@ def plan_checks(
     if not destination.is_log_placed and not (placed := run_check("the log has its place", require_place_for_log)).ok:
         report.checks.append(placed)
     if options.is_move:
-        report.checks.append(run_check("every owner has an account there", lambda: require_accounts(report, options)))
+        report.checks.append(run_check(HAS_ACCOUNTS, lambda: require_accounts(report, options)))
 
 
 def require_accounts(report: RestoreReport, options: RestoreOptions) -> None:

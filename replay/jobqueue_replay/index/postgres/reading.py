@@ -48,7 +48,7 @@ class Indexed:
     @property
     def staleness(self) -> str:
         trouble = f" Its writer last said: {self.fault}" if self.fault else ""
-        return f"stale: the index was last level with it {format_duration(self.heartbeat_age_s)} ago.{trouble}"
+        return f"stale: the index was last in sync with it {format_duration(self.heartbeat_age_s)} ago.{trouble}"
 
     @property
     def warnings(self) -> list[str]:

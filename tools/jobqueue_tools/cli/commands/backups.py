@@ -201,6 +201,7 @@ def prune(
     if as_json:
         output.document({"dry_run": dry_run, **asdict(done)})
     else:
-        dropped = f"generation {some_of(list(map(str, done.dropped)))}" if done.dropped else "no chain"
+        dropped = f"generation {some_of(list(map(str, done.dropped)))}" if done.dropped else "no generation"
         unused = f"{counted(done.objects, 'unused piece')} of files"
-        output.say(f"{'Would drop' if dry_run else 'Dropped'} {dropped}, and {unused}; {len(done.kept):,} left.")
+        left = counted(len(done.kept), "generation")
+        output.say(f"{'Would drop' if dry_run else 'Dropped'} {dropped}, and {unused}, which leaves {left}.")

@@ -1,7 +1,7 @@
 """The commands that change a stopped spool."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -16,13 +16,7 @@ from jobqueue_tools.editing import jobs as editing
 from jobqueue_tools.editing import submit as submitting
 from jobqueue_tools.editing.target import Outcome, Target
 
-if TYPE_CHECKING:
-    pass
-
 _Jobs = Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Jobs (12.0) or clusters (12).")]
-_Constraint = Annotated[
-    str | None, Option("--constraint", "-constraint", metavar="EXPR", help="Only jobs for which this is true.")
-]
 _Reason = Annotated[str, Option(metavar="TEXT", help="The reason, which is kept with each job.")]
 
 
@@ -65,7 +59,7 @@ def submit(
 def hold(
     spool: options.Spool,
     jobs: _Jobs = None,
-    constraint: _Constraint = None,
+    constraint: options.Constraint = None,
     reason: _Reason = "via jobqueue hold",
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
@@ -87,7 +81,7 @@ def hold(
 def release(
     spool: options.Spool,
     jobs: _Jobs = None,
-    constraint: _Constraint = None,
+    constraint: options.Constraint = None,
     reason: _Reason = "via jobqueue release",
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
@@ -109,7 +103,7 @@ def release(
 def rm(
     spool: options.Spool,
     jobs: _Jobs = None,
-    constraint: _Constraint = None,
+    constraint: options.Constraint = None,
     reason: _Reason = "via jobqueue rm",
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
@@ -136,7 +130,7 @@ def edit(
         Option("--set", metavar="NAME=VALUE", help="The value is an expression, so a string needs its double quotes."),
     ] = None,
     deletions: Annotated[list[str] | None, Option("--delete", metavar="NAME", help="Delete a job's own value.")] = None,
-    constraint: _Constraint = None,
+    constraint: options.Constraint = None,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,

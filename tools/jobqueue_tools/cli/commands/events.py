@@ -17,7 +17,7 @@ from jobqueue.model import codes
 from jobqueue.model.ad import Ad
 from jobqueue.spool.host import locate
 from jobqueue.text import printable
-from jobqueue_replay.events.event import NOTABLE, Event, changes_as_json, describe, job_id
+from jobqueue_replay.events.event import KINDS, NOTABLE, Event, changes_as_json, describe, job_id
 from jobqueue_replay.sources.opening import open_source, open_source_or_dump
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
@@ -37,7 +37,7 @@ def log(
     host: Annotated[str | None, Option(metavar="NAME", help="Only what happened on this execute node.")] = None,
     constraint: options.Constraint = None,
     event: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this kind of event, such as held. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help=f"Only this kind of event: {', '.join(KINDS)}. Repeatable.")
     ] = None,
     everything: _All = False,
     as_json: _Lines = False,

@@ -93,7 +93,7 @@ def standby(
         Option("--new-log", "--log", metavar="FILE", help="The log, if it goes outside the spool.", readable=False),
     ] = None,
 ) -> None:
-    """Keep a fenced spool level with a backup repository, until it is promoted.
+    """Keep a fenced spool in sync with a backup repository.
 
     With --once it exits 1 if files are missing, or if a former primary had changes that the repository lacks.
 

@@ -24,7 +24,7 @@ def index(
     source: options.LocalSource = None,
     database: Annotated[str | None, _DATABASE] = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="The access point's name in PostgreSQL.")] = None,
-    follow: Annotated[bool, Option("--follow", help="Keep it level, until stopped.")] = False,
+    follow: Annotated[bool, Option("--follow", help="Keep it up to date, until stopped.")] = False,
     keep: Annotated[
         str | None,
         Option(

@@ -259,5 +259,5 @@ def _by_host(source: Source, window: float, zone: str | None) -> _Table:
     rows = [
         [one.host, *cells(one.overall), *cells(one.recent)[:2], "BLACK HOLE" if one.black_hole else ""] for one in found
     ]
-    headings = ["HOST", "RUNS", "MEAN", "MIN", "MAX", "RECENT", "MEAN", ""]
+    headings = ["HOST", "RUNS", "MEAN", "MIN", "MAX", "RECENT", "RECENT MEAN", ""]
     return _Table(found, headings, "<>>>>>><", rows)

@@ -127,7 +127,7 @@ def _fleet_status(url: str, name: str | None, *, as_json: bool, prometheus: bool
             ]
             for one in fleet.access_points
         ]
-        output.table(["SCHEDD", "TOTAL", "RUNNING", "IDLE", "HELD", "POSITION", "LEVEL"], rows, align="<>>>><<")
+        output.table(["SCHEDD", "TOTAL", "RUNNING", "IDLE", "HELD", "POSITION", "IN SYNC"], rows, align="<>>>><<")
         _render(totals)
 
 
