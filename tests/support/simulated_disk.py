@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobqueue import disk
+from jobqueue.store.open_log import OpenLog
 
 SYNCS = ("sync", "sync_whole", "sync_directory")
 STEPS = ("create", "write", "truncate", "rename", "link", "remove", "make_directory", "remove_directory", *SYNCS)
@@ -64,7 +65,7 @@ class SimulatedDisk:
             if self.kill_when and self.kill_when(name):
                 self.kill_when = None
                 raise Killed
-            attempt = (name, site, id(caller.f_locals.get("self")))  # another writer of a shared spool may go on
+            attempt = (name, site, _writer_of(caller))  # another writer of a shared spool may go on
             self.retried_sync |= name in SYNCS and self.failed == attempt
             if self.steps == self.fail_at:
                 self.failed = attempt
@@ -168,3 +169,10 @@ def laid_out(image, parent):
 
     write(image, path := parent / f"image-{next(_numbers)}")
     return path
+
+
+def _writer_of(frame):
+    """The store's open log on whose behalf a frame runs, if any."""
+    while frame and not isinstance(frame.f_locals.get("self"), OpenLog):
+        frame = frame.f_back
+    return frame and id(frame.f_locals["self"])

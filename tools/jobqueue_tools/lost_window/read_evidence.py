@@ -10,6 +10,7 @@ import os
 import pwd
 import stat
 import sys
+import tempfile
 from contextlib import suppress
 from typing import Any
 
@@ -41,7 +42,7 @@ def main() -> None:
     for path, uid, gid in request.get("logs", ()):
         with suppress(OSError, ValueError, htcondor2.HTCondorException):
             content = _read_as(path, uid, gid)
-            with open(os.memfd_create("events"), "wb") as copy:  # the library opens files by their names
+            with tempfile.TemporaryFile() as copy:  # the library opens files by their names
                 copy.write(content)
                 copy.flush()
                 jobs, events = _jobs_in(htcondor2.JobEventLog(f"/proc/self/fd/{copy.fileno()}"))
