@@ -32,7 +32,7 @@ def test_every_reader_takes_the_key_and_nothing_shows_without_it(spool, tmp_path
     run(way, spool, copy := out / "copy", "--key-file", key)
     for content in filter(None, tree(out).values()):
         assert content.startswith((b"age-encryption.org/v1", b'{"format":"jobqueue-repository"'))
-        assert os.uname().nodename.encode() not in content[:200]
+        assert f'"{os.uname().nodename}"'.encode() not in content[:200]  # a short name alone can come by chance
     readers = [["status"], ["q"], ["check"], ["log"], ["stats"], ["fleet"], ["diff", spool], ["index", tmp_path / "db"]]
     for command, *rest in [*readers, ["restore", tmp_path / "back"]]:
         assert "is encrypted" in run(command, copy, *rest, code=3).output
