@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from s3fs import S3FileSystem
 
 from tests.support.network import inside
 from tests.support.pool import TOOLS
@@ -72,6 +73,7 @@ def s3_server(home, namespace=None, address="127.0.0.1"):
     ):
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
+        S3FileSystem.clear_instance_cache()  # a client keeps the address of this process's last server
         try:
             eventually(bucket_is_made)
             yield process
