@@ -42,13 +42,13 @@ def log(
     log_timezone: tzinfo | None = None,
 ) -> Iterator[Event]:
     """What has happened, oldest first, to all jobs, to a cluster (``"12"``) or to one job (``"12.0"``)."""
-    from jobqueue_replay.events.reader import History
+    from jobqueue_replay.events.reader import EventStream
     from jobqueue_replay.sources.opening import open_source
 
     with using_key(key_file):
         opened = open_source(source, log)
     with opened:
-        yield from History(opened, log_timezone, None if job is None else str(job))
+        yield from EventStream(opened, log_timezone, None if job is None else str(job))
 
 
 def history(

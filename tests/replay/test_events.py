@@ -13,7 +13,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue_replay import Event
 from jobqueue_replay.events.cursor import follow
 from jobqueue_replay.events.event import NOTABLE, OF_STATUS
-from jobqueue_replay.events.reader import History
+from jobqueue_replay.events.reader import EventStream
 from jobqueue_replay.sources.opening import open_source
 from tests.support import cli
 from tests.support.cli import events, run
@@ -216,4 +216,4 @@ def test_selecting_before_events_are_built_changes_none(busy, kinds, is_stamped)
 def test_a_clusters_edits_make_no_event_for_each_job_unless_asked(clean):
     append(clean, transaction("103 02.-1 JobPrio 3"))
     with open_source(clean) as source:
-        assert [event.event for event in History(source, None, kinds=OF_STATUS)] == ["submitted"] * 6
+        assert [event.event for event in EventStream(source, None, kinds=OF_STATUS)] == ["submitted"] * 6

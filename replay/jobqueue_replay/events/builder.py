@@ -27,7 +27,7 @@ _OF_ONE_JOB = records.pattern(
 )
 _COMES_OR_GOES = records.pattern(rb"\n<new-or-destroy> ")
 _OF_STATUS = records.pattern(rb"\n(?:<set-or-delete> [^ ]++ %s\b|<new-or-destroy> ).*+" % in_any_case(b"JobStatus"))
-_NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
+CHANGED_NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
 _INTO: dict[int | None, str] = {
     codes.HELD: "held",
     codes.REMOVED: "removed",
@@ -123,7 +123,7 @@ def build_events(
     committed = commit.records
     # Most commits only change some attributes of one job.
     if one := _OF_ONE_JOB.fullmatch(committed):
-        change, key = _CHANGES[tuple(_NAME.findall(committed))], Key(one[1])
+        change, key = _CHANGES[tuple(CHANGED_NAME.findall(committed))], Key(one[1])
         state.prepare((key,))
         if change.kinds.isdisjoint(kinds) or key not in state:
             state.apply(committed)

@@ -86,7 +86,7 @@ class Event:
     @property
     def changes(self) -> dict[str, dict[str, Any]]:
         """``{name: {"old", "new"}}``, with values as in ``condor_q -json``. Secrets are left out."""
-        return changes_as_json(changed_values(self._before, self._after, self._names))
+        return changes_as_json(changed_in(self))
 
     @property
     def detail(self) -> str:
@@ -119,7 +119,7 @@ class Event:
             return f"moved to {place}" + (f", as {number}.{keys.numbers(job.key)[1]}" if number else "")
         if self.event == "left":
             return f"left the queue, {codes.status_name(job.status)}"
-        return describe(changed_values(self._before, self._after, self._names))
+        return describe(changed_in(self))
 
     def to_json(self) -> dict[str, Any]:
         return {

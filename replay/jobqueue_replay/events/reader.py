@@ -124,7 +124,7 @@ class EventReader:
             self._wanted = records.pattern(rb"\n<any-change> 0?(?:%s)\." % "|".join(map(str, self.clusters)).encode())
 
 
-class History:
+class EventStream:
     """All of a source's events, to be gone through once."""
 
     def __init__(

@@ -6,13 +6,12 @@ from functools import lru_cache
 from jobqueue.log import records
 from jobqueue.log.scanner import Finder
 from jobqueue.text import in_any_case
-from jobqueue_replay.events.builder import is_routine
+from jobqueue_replay.events.builder import CHANGED_NAME, is_routine
 from jobqueue_replay.events.event import OF_STATUS
 
 _STATUS = rb"<set-or-delete> [^ ]++ %s\b" % in_any_case(b"JobStatus")
 _ONLY_BY_A_CHANGE = frozenset(OF_STATUS) - {"submitted", "left"}
 _MOST_NAMES = 300
-_NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
 
 
 def finder_for(kinds: frozenset[str]) -> Finder | None:
@@ -38,7 +37,7 @@ class _NotableLines:
             if not _is_silent(found[1]):
                 break
             # With the rest of this stretch, so that the pattern is not compiled for each.
-            names = set(filter(_is_silent, set(_NAME.findall(text, start))))
+            names = set(filter(_is_silent, set(CHANGED_NAME.findall(text, start))))
             self._routine += sorted(names.difference(self._routine))[:_MOST_NAMES]
             self._compile()
         return found

@@ -12,7 +12,7 @@ from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.events.event import KINDS, Event, sides
-from jobqueue_replay.events.reader import History
+from jobqueue_replay.events.reader import EventStream
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
 from jobqueue_replay.nodes import runs_on
@@ -67,7 +67,7 @@ def events_of_interest(
 ) -> Iterator[Event]:
     """A gap is told whenever it was. A job's or a cluster's events end with its records in ``history``."""
     warnings, last = list[str](), None
-    for event in History(source, zone, job, warnings, KINDS if job else wanted.kinds or KINDS):
+    for event in EventStream(source, zone, job, warnings, KINDS if job else wanted.kinds or KINDS):
         last = last if (is_gap := event.event == "gap") else event.position
         if is_gap or wanted.keeps(event):
             yield event

@@ -12,7 +12,7 @@ from jobqueue.log.keys import Key
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue_replay.events.event import Event, sides
-from jobqueue_replay.events.reader import History
+from jobqueue_replay.events.reader import EventStream
 
 ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host
 _FAR_FASTER = 10
@@ -52,7 +52,7 @@ class HostStats:
     black_hole: bool
 
 
-def host_stats(events: History, records: Iterable[JobTable], recent: float) -> list[HostStats]:
+def host_stats(events: EventStream, records: Iterable[JobTable], recent: float) -> list[HostStats]:
     """The recent window ends at the last event or record, so it means the same in an old copy."""
     runs = []
     for event in events:

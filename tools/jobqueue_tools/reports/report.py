@@ -19,7 +19,7 @@ from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool.layout import StrPath
 from jobqueue.text import printable, size_in_words, some_of
 from jobqueue_replay.events.event import OF_STATUS, sides
-from jobqueue_replay.events.reader import History
+from jobqueue_replay.events.reader import EventStream
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
 from jobqueue_replay.sources.opening import open_source
@@ -62,7 +62,7 @@ def write_report(
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
     require_log(source.current)
     gaps: list[str] = []
-    chart = _chart(History(source, zone, None, gaps, OF_STATUS, only_status=True))
+    chart = _chart(EventStream(source, zone, None, gaps, OF_STATUS, only_status=True))
     verdict = verdict_on(source, examined := check_start(source), Outage(downtime))
     check_the_rest(source, examined)
     environment = jinja2.Environment(
@@ -108,7 +108,7 @@ def _shown(value: object) -> object:
     return f"{value:,}" if type(value) is int else printable(str(value).replace("\n", " "))
 
 
-def _chart(events: History) -> Chart | None:
+def _chart(events: EventStream) -> Chart | None:
     depth, samples, exact = Counter[int | None](), dict[int, list[int]](), False
     latest = 0
 

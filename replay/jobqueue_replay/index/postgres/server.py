@@ -19,12 +19,6 @@ _URL = re.compile(r"(postgres(?:ql)?://)(?:([^:/@]*)(?::[^/@]*)?@)?([^@?]*)(?:\?
 _PATIENCE = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 25_000}
 
 
-class ServerAwayError(UnreadableError):
-    """Trying again may help."""
-
-    code = "server-away"
-
-
 class Server:
     def __init__(self, url: str) -> None:
         try:
@@ -66,5 +60,5 @@ class Server:
         if isinstance(error, psycopg.errors.InsufficientPrivilege | psycopg.errors.ReadOnlySqlTransaction):
             return UnreadableError(f"{self.name} lacks a right: {cause}", code="permission-denied")
         if isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout):
-            return ServerAwayError(f"cannot use {self.name}: {cause}")
+            return UnreadableError(f"cannot use {self.name}: {cause}", code="server-away")
         return UnreadableError(f"cannot use the index {self.name}: {cause}", code="bad-index")

@@ -52,7 +52,7 @@ where name = 'default_toast_compression' and 'lz4' = any(enumvals)
 
 
 class PostgresTables(Tables):
-    """On one connection, which holds the access point's lock from the first transaction on."""
+    """On one connection, which holds the access point's lock from ``lock()`` until it is closed."""
 
     def __init__(self, server: Server, schedd: str) -> None:
         self.name, self._server, self._schedd = f"{schedd} in {server.name}", server, schedd

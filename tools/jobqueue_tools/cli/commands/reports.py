@@ -240,7 +240,7 @@ def _by_hold_reason(queue: ReplayResult) -> _Table:
 
 
 def _by_host(source: Source, window: float, zone: str | None) -> _Table:
-    from jobqueue_replay.events.reader import History
+    from jobqueue_replay.events.reader import EventStream
     from jobqueue_tools.reports.hosts import ENDINGS, Durations, host_stats
 
     def cells(runs: Durations) -> list[object]:
@@ -251,7 +251,7 @@ def _by_host(source: Source, window: float, zone: str | None) -> _Table:
 
     warnings: list[str] = []
     found = host_stats(
-        History(source, options.zone(zone), None, warnings, ENDINGS),
+        EventStream(source, options.zone(zone), None, warnings, ENDINGS),
         chain(_finished(source, epochs=True), _finished(source)),
         window,
     )
