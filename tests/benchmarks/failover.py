@@ -42,7 +42,7 @@ def is_level(standby):
 
 
 def lags(primary, standby, job):
-    """Of commits; of a new file of 10 MB; and of the first commit after a compaction."""
+    """Of commits; of a new file of 10 MB; and of the commits in the ten seconds after each of some compactions."""
 
     def commit(mark):
         append(primary, transaction(line := f"103 {job} Step {mark}"))
@@ -55,9 +55,13 @@ def lags(primary, standby, job):
     (primary / (name := f"{sandbox_of(*job)}/output")).write_bytes(os.urandom(10_000_000))
     append(primary, transaction(f"103 {job} StageInFinish 1"))
     file = seconds_until((standby / name).exists)
-    subprocess.run([JOBQUEUE, "compact", primary], check=True, stdout=subprocess.DEVNULL)
-    append(primary, transaction("101 999999.0 Job Machine", "103 999999.0 Last true"))
-    return commits, file, seconds_until(lambda: ends_with(standby / "job_queue.log", b"999999.0 Last"))
+    after_compactions = []
+    for round_ in range(ROUNDS):
+        subprocess.run([JOBQUEUE, "compact", primary], check=True, stdout=subprocess.DEVNULL)
+        ends = time.monotonic() + 10
+        while time.monotonic() < ends:
+            after_compactions.append(commit(f"{round_ + 1}{len(after_compactions):06}"))
+    return commits, file, max(after_compactions)
 
 
 def main(home, jobs, gigabytes):
@@ -86,7 +90,7 @@ def main(home, jobs, gigabytes):
         promotion = measure(words)
     assert json.loads(promotion.output)["timeline"] == 2
     print(f"It trails by {statistics.median(commits):.2f} s, and at most {max(commits):.2f} s;")
-    print(f"by {file:.2f} s for a file of 10 MB; and by {compaction:.1f} s just after a compaction.")
+    print(f"by {file:.2f} s for a file of 10 MB; and by at most {compaction:.1f} s after a compaction.")
     print(f"The schedd starts in {start:.1f} s. A promotion after a crash takes {promotion.seconds:.1f} s")
     print(f"({promotion.seconds / start:.2f} times); a dry run, {statistics.median(rehearsed):.1f} s.\n")
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -6,8 +7,9 @@ import subprocess
 
 import pytest
 
+from jobqueue.model.state import State
 from jobqueue.spool.layout import sandbox_of
-from jobqueue_tools.failover import units
+from jobqueue_tools.failover import log_mirror, units
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
@@ -211,3 +213,80 @@ def test_files_go_outside_the_spool_only_at_the_promotion(tmp_path, repo):
         "longer history",
     )
     assert [path.read_text() for path in old.glob("job_queue.log.replaced-*/done")] == ["history"]
+
+
+class Rebuilding:
+    """Calls a function whenever a standby has written a piece of its new log."""
+
+    def __init__(self, monkeypatch):
+        self.meanwhile, real = lambda: None, State.compacted
+
+        def compacted(state, *arguments):
+            for piece in real(state, *arguments):
+                self.meanwhile()
+                yield piece
+
+        monkeypatch.setattr(log_mirror, "State", type("State", (State,), {"compacted": compacted}))
+        monkeypatch.setattr(log_mirror, "PAUSE_SECONDS", 0)
+
+    def break_off(self, repo, b):
+        def fail():
+            raise OSError(errno.ENOSPC, "full")
+
+        self.meanwhile = fail
+        assert refusal("standby", repo, b, "--once")["code"] == "write-failed"
+        self.meanwhile = lambda: None
+
+
+@pytest.fixture
+def rebuilding(monkeypatch):
+    return Rebuilding(monkeypatch)
+
+
+def test_commits_arrive_while_a_compaction_is_rebuilt(a, b, repo, rebuilding):
+    def commit():
+        seen.append(cli.ads(b)["1.0"].get("Out"))
+        append(a, transaction(f'103 1.0 Out "{a}/out{len(seen)}"'))
+        run("backup", a, repo)
+
+    seen, rebuilding.meanwhile = [], commit
+    run("compact", a)
+    commit()
+    run("standby", repo, b, "--once")
+    assert seen == ["/dev/null", f"{b}/out1"]
+    assert cli.ads(b)["1.0"]["Out"] == f"{b}/out2"
+    commit()
+    run("standby", repo, b, "--once", code=0)
+    assert cli.ads(b)["1.0"]["Out"] == f"{b}/out3"
+
+
+@pytest.mark.parametrize("compactions_since", [0, 1])
+def test_a_rebuild_that_breaks_off_keeps_those_commits(a, b, repo, rebuilding, tmp_path, compactions_since):
+    run("compact", a)
+    with changing(a) as tx:
+        tx.submit(JOB)
+        finish(tx, "2.0")
+    run("backup", a, repo)
+    rebuilding.break_off(repo, b)
+    repo.rename(tmp_path / "away")
+    words = ["promote", b, "--assume-source-down", "--allow-unreachable", "--dry-run"]
+    assert (document(*words)["jobs"], list(cli.ads(b))) == (3, ["1.0", "3.0", "4.0"])
+    (tmp_path / "away").rename(repo)
+    for _ in range(compactions_since):
+        run("compact", a)
+        run("backup", a, repo)
+    assert document("standby", repo, b, "--once")["warnings"] == []
+    assert list(cli.ads(b)) == ["1.0", "3.0", "4.0"]
+
+
+def test_a_compaction_that_differs_is_taken_as_it_comes(a, b, repo, rebuilding):
+    run("compact", a)
+    log = a / "job_queue.log"
+    log.write_bytes(log.read_bytes().replace(b" 3.0 ", b" 3.1 ").replace(b"3.1 ProcId 0", b"3.1 ProcId 1"))
+    append(a, transaction("103 3.1 Step 1", "103 1.0 Step 1"))
+    run("backup", a, repo, code=None)
+    rebuilding.break_off(repo, b)
+    assert "Step" not in cli.ads(b)["1.0"]
+    (warning,) = document("standby", repo, b, "--once", code=1)["warnings"]
+    assert "where they went: 3.0" in warning
+    assert {job: ad.get("Step") for job, ad in cli.ads(b).items()} == {"1.0": 1, "2.0": None, "3.1": 1}

@@ -25,6 +25,7 @@ class Ends(BaseModel):
     version: Literal[1] = 1
     log: int = 0
     checksum: int = 0  # of the log up to there
+    base: int = 0  # where the compacted queue that opens it ends
     seen: float = 0
     closed: bool = False  # the schedd left the generation there
     listings: int = 0

@@ -94,6 +94,7 @@ class LogShipper:
         self._take_up(tail, chain)
         if not chain.end:
             self._read_sound_base(tail)
+            chain.stock.ends.base = tail.offset
             self._send(chain, tail, seen if is_prompt else tail.log.modified, is_watched=is_prompt)
             self._writer.newest = max(self._writer.newest, tail.number)
         if not is_prompt:

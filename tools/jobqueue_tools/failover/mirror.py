@@ -6,10 +6,9 @@ from jobqueue.errors import RefusedError
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_tools.failover.file_mirror import FileMirror
-from jobqueue_tools.failover.log_mirror import LogMirror
+from jobqueue_tools.failover.log_mirror import PAUSE_SECONDS, LogMirror
 from jobqueue_tools.failover.record import Record, read_record, write_record
 
-PAUSE_SECONDS = 0.25
 _RECORD_SECONDS, _MOST_IN_HAND = 1.0, 1000
 
 
@@ -19,7 +18,7 @@ class Mirror:
     def __init__(self, spool: Spool, record: Record) -> None:
         self.spool, self.record = spool, record
         self.stored = read_record(spool) or record
-        self.log = LogMirror(spool, record)
+        self.log = LogMirror(spool, record, self._store)
         self.files = FileMirror(spool, record, self.log, self._keep_log_level)
         self._looked = 0.0
 

@@ -55,6 +55,7 @@ class Record(BaseModel):
     timeline_id: str = ""
     generation: int = 0
     offset: int = 0
+    ahead: int = 0  # until the next generation is rebuilt: the offset there up to which it has the transactions too
     log_size: int = 0
     log_checksum: int = 0
     old_spools: list[str] = []

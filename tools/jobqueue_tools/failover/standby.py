@@ -17,7 +17,8 @@ from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_tools.failover.becoming import become_standby, plan_standby
-from jobqueue_tools.failover.mirror import PAUSE_SECONDS, Mirror
+from jobqueue_tools.failover.log_mirror import PAUSE_SECONDS
+from jobqueue_tools.failover.mirror import Mirror
 from jobqueue_tools.failover.record import Diverged, Record, read_record, record_file, write_record
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.relocation import Relocation
