@@ -65,14 +65,14 @@ def test_fail_over_and_back_by_the_runbook(two, versions):
         a.start()
     assert document("status", a.spool)["fence"]["kind"] == "superseded"
 
-    if versions[0] == versions[1]:  # going to an older HTCondor can make a DAG run a node twice
-        a.follow(RUNBOOK["Fail back"])
-        eventually(lambda: "2.0" not in b.statuses())
-        b.follow(RUNBOOK["Replace or upgrade an access point without draining"])
-        a.follow(RUNBOOK["Take over"])
-        assert b.services["backup"].wait(60) == 3
-        eventually(lambda: a.reconnected() >= len(RUNNING) - 1)
-    site.assert_each_ran_once(a if versions[0] == versions[1] else b)
+    a.follow(RUNBOOK["Fail back"])
+    eventually(lambda: "2.0" not in b.statuses())
+    eventually(lambda: "Bootstrapping" in (site.users / "d.dag.dagman.out").read_text().rpartition("STARTING UP")[2])
+    b.follow(RUNBOOK["Replace or upgrade an access point without draining"])
+    a.follow(RUNBOOK["Take over"])
+    assert b.services["backup"].wait(60) == 3
+    eventually(lambda: a.reconnected() >= len(RUNNING) - 1)
+    site.assert_each_ran_once(a)
 
 
 def test_a_move_keeps_claims_and_the_old_host_does_not_start(two):
@@ -101,6 +101,7 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     (dag,) = (job for job, ad in a.pool.ads().items() if ad["JobUniverse"] == 7)
     a.wait_for_backup()
     a.services["backup"].kill()
+    stopped = time.time()
     if way == "promote":
         run("standby", site.repository, b.spool, "--once", *b.relocation)
 
@@ -110,6 +111,7 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     site.let_end("node2")
     site.wait_until_running("starts", "unlogged", "late", "node3")
     last = max(ad["ClusterId"] for ad in a.pool.ads().values())
+    time.sleep(max(stopped + 60 - time.time(), 0))
     a.lose()
 
     words = ["promote", b.spool, "--assume-source-down"]
@@ -118,6 +120,7 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     without_pool = document(*words, "--dry-run", code=1)
     assert without_pool["unverified"] == [f"{ids['unlogged']}.0"]
     report = document(*words, "--pool", site.collector, code=1)
+    assert report["window_s"] >= 60
     assert report["lost"] == [f"{late}.0", f"{last}.0"]
     assert report["reconnecting"] == [f"{ids['plain']}.0"]
     assert {*report["held"]} > {dag, *(f"{ids[name]}.0" for name in ("finishes", "starts", "unlogged"))}
