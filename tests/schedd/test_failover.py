@@ -1,5 +1,6 @@
 """Taking running jobs over, held against a ledger in which the jobs write each start."""
 
+import re
 import os
 import shutil
 import time
@@ -73,6 +74,31 @@ def test_fail_over_and_back_by_the_runbook(two, versions):
     assert b.services["backup"].wait(60) == 3
     eventually(lambda: a.reconnected() >= len(RUNNING) - 1)
     site.assert_each_ran_once(a)
+
+
+def test_a_dag_that_a_newer_htcondor_has_run_is_held_on_the_way_back(two):
+    site, a, b = two(23, 25)
+    site.submit_dag(a)
+    site.wait_until_running("node2")
+    a.pool.stop()
+    run("backup", a.spool, site.repository)
+    run("standby", site.repository, b.spool, "--once", *b.relocation)
+    assert parsed(b.jobqueue("promote", b.spool, "--json"))["held"] == []
+    b.start()
+    site.let_end("node2")
+    site.wait_until_running("node3")
+    b.pool.stop()
+    run("backup", b.spool, site.repository)
+
+    run("standby", site.repository, a.spool, "--once", *a.relocation)
+    assert parsed(a.jobqueue("promote", a.spool, "--json"))["held"] == ["1.0"]
+    (log,) = re.findall(r"(/\S+nodes\.log),", cli.ads(a.spool)["1.0"]["HoldReason"])
+    a.follow(RUNBOOK["Go to an older HTCondor"], NODES_LOG=log, DAG="1.0")
+    a.start()
+    site.let_end()
+    eventually(lambda: not a.statuses())
+    assert "EXITING WITH STATUS 0" in (site.users / "d.dag.dagman.out").read_text()
+    assert site.starts() == Counter(["node1", "node2", "node3"])
 
 
 def test_a_move_keeps_claims_and_the_old_host_does_not_start(two):

@@ -134,7 +134,7 @@ class _Promotion:
             )
         outside.rewrite_log(self._mirror.log.changes)
         running = Running(state, is_here=options.relocation.new_spool in (None, str(self._destination.path)))
-        plan_jobs(image, options, running, report)
+        plan_jobs(image, self._spool, options, running, report)
         lacking = [*image.missing, *outside.routes.in_the_way, *absent_files(image, options)]
         hold_jobs_without_files(image, lacking, options, report)
         plan_claims(image.state, running, report)

@@ -29,6 +29,7 @@ class Seen(NamedTuple):
     stopped: int = 0  # when a run last ended
     submits: int = 0  # a DAG's empty nodes all have one id
     is_mixed: bool = False  # two jobs, as of two schedds, had this id at once
+    has_ad_as_notes: bool = False  # as HTCondor writes a submission since 25.11
 
 
 class Slot(NamedTuple):

@@ -73,6 +73,14 @@ def find_stale_dags(state: State) -> Findings:
     return found
 
 
+def find_dags_with_ads_as_notes(state: State) -> dict[Key, str]:
+    """Each with its nodes' log. An older DAGMan does not know its nodes in such a log, and runs them all again."""
+    dags = list(_dags(JobTable(state).without_status(*codes.FINISHED)))
+    logs = read_event_logs(_nodes_logs(dags, state))[0]
+    new = {path for path, seen in logs.items() if any(one.has_ad_as_notes for one in seen.values())}
+    return {dag.job.key: min(dag.logs & new) for dag in dags if dag.logs & new}
+
+
 def _nodes_logs(dags: list[_Dag], state: State) -> dict[str, str | None]:
     accounts = JobAccounts(state)
     return {path: accounts.of(dag.job) for dag in dags for path in dag.logs}

@@ -77,6 +77,7 @@ def _jobs_in(log: Any) -> tuple[dict[str, dict[str, Any]], int]:
                 before = jobs.get(job, {"last": "ended"})
                 jobs[job] = {"submitted": event.timestamp, "last": "idle", "time": event.timestamp}
                 jobs[job] |= {"submits": before.get("submits", 0) + 1, "is_mixed": before["last"] != "ended"}
+                jobs[job]["has_ad_as_notes"] = event.get("LogNotes", "").startswith("[")
             elif (kind := _KINDS.get(name)) and event.proc >= 0:
                 seen = jobs.setdefault(job, {})
                 if kind == "started":

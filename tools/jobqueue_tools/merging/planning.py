@@ -89,7 +89,7 @@ class Plan:
         )
         relocator.rewrite_log()
         running = Running(image.state, is_here=relocator.new_spool == place)
-        plan_jobs(image, options, running, report)
+        plan_jobs(image, self._destination.spool, options, running, report)
         hold_jobs_without_files(image, lacking, options, report)
         plan_claims(image.state, running, report)
         plan_needs(image, self._destination, relocator.new_spool, report)

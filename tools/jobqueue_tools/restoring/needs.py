@@ -2,19 +2,13 @@
 
 import os
 import pwd
-import re
-import subprocess
-from contextlib import suppress
 
-from jobqueue.classad import syntax, values
-from jobqueue.log import keys
+from jobqueue.classad import syntax
 from jobqueue.memo import Memo
 from jobqueue.model import codes, kinds
 from jobqueue.model.factories import unfinished_factories
-from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.accounts import JobAccounts
-from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
 from jobqueue.text import some_of
 
@@ -49,36 +43,6 @@ def credentials(table: JobTable, settings: Settings) -> tuple[list[str], list[st
         elif owners:
             warnings.append(f"the jobs of {some_of(owners)} need their credentials in {knob}, which are not copied")
     return sorted(paths), warnings
-
-
-def version_warnings(state: State, destination: Spool) -> list[str]:
-    """Only where the schedd there is known to be of an older series than the one that a DAG was submitted to."""
-    there = _series(values.as_str(destination.last_advertised("CondorVersion")) or _installed_version(destination))
-    if there is None:
-        return []
-    newer = [
-        job.key
-        for job in JobTable(state).having("OtherJobRemoveRequirements")
-        if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
-        and (_series(job.string("CondorVersion")) or 0) > there
-    ]
-    message = f"HTCondor {there} there is older than these DAGs', which can make one run a node twice: "
-    return [message + some_of(keys.ids(newer))] if newer else []
-
-
-def _installed_version(spool: Spool) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        if (programs := spool.settings.path("BIN")) and (program := programs / "condor_version").stat().st_uid in (
-            0,
-            os.geteuid(),
-        ):
-            return subprocess.run([program], capture_output=True, text=True, timeout=10).stdout
-    return None
-
-
-def _series(version: str | None) -> int | None:
-    found = re.search(r"(\d{1,4})\.\d+\.\d+", version or "")
-    return int(found[1]) if found else None
 
 
 def account_id(name: str) -> int | None:

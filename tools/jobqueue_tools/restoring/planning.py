@@ -23,13 +23,13 @@ _BLOCK_BYTES = 4096
 
 
 def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, report: RestoreReport) -> None:
-    state, table = image.state, JobTable(image.state)
+    table = JobTable(image.state)
     # One pass over the ads, for the questions that follow.
     table.raw("User", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *needs.ABOUT_PATHS)
     report.missing_accounts = needs.missing_accounts(table)
     credentials, warnings = needs.credentials(table, destination.settings_with(image.manifest.origin))
     report.needed_paths = sorted({*needs.outside_paths(table, new_spool), *credentials})
-    report.warnings += warnings + needs.version_warnings(state, destination.spool)
+    report.warnings += warnings
     report.missing_paths = needs.missing_among(report.needed_paths)
     if faults := startup.unloadable(table):
         report.warnings.append(f"a schedd will not load {some_of(keys.ids(faults))}: run `jobqueue repair` first")

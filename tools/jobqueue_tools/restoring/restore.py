@@ -117,7 +117,7 @@ def restore_image(
     if not options.is_move:
         report.warnings += learn_from_destination(manifest, state, replace(destination.spool, settings=routes.settings))
     running = Running(state, is_here=relocator.new_spool == str(destination.path))
-    plan_jobs(image, options, running, report)
+    plan_jobs(image, destination.spool, options, running, report)
     lacking = [*image.missing, *routes.in_the_way, *absent_files(image, options)]
     hold_jobs_without_files(image, lacking, options, report)
     plan_claims(image.state, running, report)

@@ -10,11 +10,13 @@ from jobqueue.model.factories import factories
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
+from jobqueue.spool.layout import Spool
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_ids
 from jobqueue_tools.lost_window.evidence import read_slots
 from jobqueue_tools.lost_window.findings import Findings, find, find_stale_dags
+from jobqueue_tools.restoring import versions
 from jobqueue_tools.restoring.claims import Running
 from jobqueue_tools.restoring.holding import pause_factory, time_of_plan
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
@@ -27,12 +29,17 @@ _UNVERIFIED = "nothing tells whether this job ran after the moment restored"
 _NO_IWD = "this job was running, and its Iwd is not on this host"
 
 
-def plan_jobs(image: SpoolImage, options: RestoreOptions, running: Running, report: RestoreReport) -> None:
+def plan_jobs(
+    image: SpoolImage, destination: Spool, options: RestoreOptions, running: Running, report: RestoreReport
+) -> None:
     manifest, state = image.manifest, image.state
     now = time_of_plan(image, options)
     in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
     keeps_claims = in_place if options.keep_claims is None else options.keep_claims
     found = Findings() if options.is_move or options.is_trial else _look_into_window(image, options, report)
+    if not options.is_trial and (there := versions.version_at(destination)):
+        found.dags = versions.dags_that_would_start_over(state, there) | found.dags
+        report.warnings += versions.warnings(state, there)
     report.rerun = [job for job in manifest.left_since if keys.of_job(job) in state]
     homeless = running.without_directory if keeps_claims and not options.is_move else set()
     reasons = {
