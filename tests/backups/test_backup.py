@@ -136,7 +136,8 @@ def test_a_bad_segment_is_named_with_the_latest_point_that_can_be_restored(clean
     assert message.endswith(f"--at 1:{offsets[0]}")
     assert not (tmp_path / "back").exists()
     assert not document("backups", "verify", repo, code=1)["ok"]
-    assert document("restore", repo, tmp_path / "back", "--at", message.split()[-1])["next_cluster"] == 12
+    report = document("restore", repo, tmp_path / "back", "--at", message.split()[-1], "--id-gap", 0)
+    assert report["next_cluster"] == 12
     assert step_of(tmp_path / "back") == 0
 
 

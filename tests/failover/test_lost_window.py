@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from jobqueue.model.cluster_counter import Numbering
+from jobqueue_tools.lost_window.id_gap import after_gap
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.pool import account
@@ -17,6 +19,7 @@ TEXTS = {
     "submit": ("000", "Job submitted from host: <127.0.0.1:9618>"),
     "execute": ("001", "Job executing on host: <127.0.0.1:9618>"),
     "abort": ("009", "Job was aborted.\n\tvia condor_rm"),
+    "exception": ("007", "Shadow exception!\n\tgone\n\t0  -  Run Bytes Sent By Job\n\t0  -  Run Bytes Received By Job"),
     "hold": ("012", "Job was held.\n\tvia condor_hold\n\tCode 1 Subcode 0"),
 }
 RUNNING = {"JobLeaseDuration": 2400, "StartdIpAddr": "<127.0.0.1:9618>", "ClaimId": "secret"}
@@ -90,7 +93,8 @@ def test_a_log_in_a_sandbox_vouches_for_nothing(tmp_path):
     assert document("promote", tmp_path / "b", "--assume-source-down")["unverified"] == ["1.0"]
 
 
-def test_a_factory_whose_job_has_finished_is_paused(copy, events, tmp_path):
+@pytest.mark.parametrize("since", [["abort"], ["execute", "exception"]], ids=["finished", "evicted"])
+def test_a_factory_whose_job_has_gone_on_is_paused(copy, events, tmp_path, since):
     (digest := tmp_path / "spool/2/condor_submit.2.digest").parent.mkdir()
     digest.write_text("log = events.$(Process)\nQueue 9\n")
     append(
@@ -100,8 +104,26 @@ def test_a_factory_whose_job_has_finished_is_paused(copy, events, tmp_path):
     run("snapshot", tmp_path / "spool", copy)
     assert "whether these factories went on" in run("restore", copy, tmp_path / "unsure").stderr
     assert document("restore", copy, tmp_path / "careful", "--hold-unverified", code=1)["paused_factories"] == [2]
-    events.write_text(event("submit", 2) + event("abort", 2))
+    events.write_text("".join(event(name, 2) for name in ["submit", *since]))
     assert document("restore", copy, tmp_path / "new", code=1)["paused_factories"] == [2]
+
+
+@pytest.mark.parametrize(("program", "lost"), [("/bin/sleep", []), ("/bin/condor_dagman", ["2.0"])])
+def test_a_job_of_the_scheduler_universe_that_has_started_since(tmp_path, events, program, lost):
+    job = {"Cmd": program, "JobUniverse": 7, "Arguments": "-Dag d.dag", "UserLog": str(events)}
+    with changing(tmp_path / "spool") as tx:
+        tx.submit(JOB | job | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)})
+    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    events.write_text(event("submit", 1) + event("execute", 1))
+    (tmp_path / "d.dag.nodes.log").write_text(event("submit", 2))
+    report = document("restore", tmp_path / "copy", tmp_path / "new", code=1)
+    assert (report["held"], report["lost"]) == (["1.0"], lost)
+
+
+def test_the_gap_never_stops_growing():
+    gaps = [after_gap(0, seconds, Numbering(), None) for seconds in (0, 60, 86400, 172800, 172860, 10**8)]
+    assert gaps[:3] == [1000, 1600, 865000]
+    assert gaps == sorted(set(gaps))
 
 
 @pytest.mark.parametrize(

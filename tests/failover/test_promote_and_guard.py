@@ -1,4 +1,5 @@
 import shutil
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,10 @@ def is_fenced(spool):
 
 
 def test_after_a_clean_stop_it_needs_no_flag_and_leaves_no_gap(a, b, repo):
+    with cli.running("backup", a, repo, "--follow"):
+        eventually(lambda: document("promote", b, "--dry-run")["window_s"] is None)
+    run("fence", a)
+    run("backup", a, repo)
     assert document("promote", b, "--dry-run")["timeline"] is None
     assert is_fenced(b)
     report = document("promote", b)
@@ -37,6 +42,58 @@ def test_after_a_clean_stop_it_needs_no_flag_and_leaves_no_gap(a, b, repo):
     assert document("backup", b, repo)["timeline"] == 2
     assert refusal("backup", a, repo)["code"] == "superseded"
     run("backups", "verify", repo)
+
+
+@pytest.mark.parametrize("way", ["promote", "restore"])
+def test_a_clean_stop_that_nobody_vouches_for_leaves_a_window(a, b, repo, tmp_path, way):
+    report = document("promote", b) if way == "promote" else document("restore", repo, tmp_path / "new")
+    assert (report["next_cluster"] > 1000, report["unverified"]) == (True, ["1.0", "2.0", "3.0"])
+
+
+def test_the_guard_takes_a_clean_stop_back(a, b, repo):
+    assert guard(a, repo) == 7
+    assert refusal("promote", b)["code"] == "source-unknown"
+    run("backups", "verify", repo, code=0)
+
+
+def test_a_repository_that_is_put_back_to_before_a_promotion(a, b, repo, tmp_path):
+    shutil.copytree(repo, old := tmp_path / "old")
+    run("promote", b)
+    run("backup", b, repo)
+    shutil.copytree(repo / "timelines/000002", old / "timelines/000002")  # as a follower would still write
+    shutil.rmtree(repo)
+    old.rename(repo)
+    assert guard(b, repo) == 3
+    assert "the repository was put back" in document("status", b)["fence"]["reason"]
+    assert document("backup", b, repo)["timeline"] == 3
+    run("unfence", b)
+    assert (guard(b, repo), guard(a, repo)) == (7, 3)
+    run("backups", "verify", repo, code=0)
+
+
+def test_a_follower_mends_a_repository_that_is_put_back(a, repo, tmp_path):
+    def arrives(step):
+        append(a, transaction(f"103 1.0 Step {step}"))
+        eventually(lambda: f"Step = {step}" in run("q", repo, "-long", code=None).stdout)
+
+    with cli.running("backup", a, repo, "--follow", stderr=subprocess.PIPE) as follower:
+        arrives(1)
+        follower.send_signal(signal.SIGSTOP)
+        shutil.copytree(repo, old := tmp_path / "old")
+        follower.send_signal(signal.SIGCONT)
+        arrives(2)
+        beat = (head := repo / "timelines/000001.head").read_bytes()
+        eventually(lambda: head.read_bytes() != beat)
+        follower.send_signal(signal.SIGSTOP)
+        repo.rename(tmp_path / "new")
+        old.rename(repo)
+        follower.send_signal(signal.SIGCONT)
+        arrives(3)
+        assert b"has gone back" in follower.stderr.readline()
+    run("restore", repo, tmp_path / "back", code=0)
+    assert cli.ads(tmp_path / "back")["1.0"]["Step"] == 3
+    # Only the files as they were at the lost points cannot be had again.
+    assert all("of listings" in fault for fault in document("backups", "verify", repo, code=None)["faults"])
 
 
 def test_an_old_clean_stop_counts_only_behind_a_fence(a, b, repo, monkeypatch):

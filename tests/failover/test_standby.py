@@ -152,7 +152,7 @@ def test_what_cannot_become_one(a, repo, clean, tmp_path):
 
 
 def test_a_former_primary_names_and_keeps_what_diverged(a, b, repo):
-    run("promote", b)
+    run("promote", b, "--id-gap", 0)
     run("backup", b, repo)
     with changing(a) as tx:
         finish(tx, "1.0")
@@ -171,14 +171,14 @@ def test_a_former_primary_names_and_keeps_what_diverged(a, b, repo):
     kept = tree(next(a.glob("job_queue.log.diverged-*")))
     assert (kept["job_queue.log"], kept[sandbox_of(4, 0) + "/input"], "history" in kept) == (log, b"of 4.0", True)
     assert (list(cli.ads(a)), files_of(a)) == (["1.0", "2.0", "3.0"], files_of(b))
-    report = document("promote", a)
+    report = document("promote", a, "--id-gap", 0)
     assert (report["timeline"], report["next_cluster"]) == (3, 6)
     assert cli.ads(a)["1.0"]["Iwd"] == str(sandbox(a, 1))
 
 
 def test_a_second_standby_follows_to_the_next_timeline(a, b, repo, tmp_path):
     run("standby", repo, c := tmp_path / "c", "--once")
-    run("promote", b)
+    run("promote", b, "--id-gap", 0)
     with changing(b) as tx:
         submit_spooled(tx, b)
     run("backup", b, repo)

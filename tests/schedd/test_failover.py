@@ -1,7 +1,7 @@
 """Taking running jobs over, held against a ledger in which the jobs write each start."""
 
-import re
 import os
+import re
 import shutil
 import time
 from collections import Counter

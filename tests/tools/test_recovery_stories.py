@@ -111,7 +111,7 @@ def test_undelete_raises_the_cluster_counter(spool, repo, tmp_path):
 
 
 def test_undelete_does_not_put_old_jobs_into_a_new_cluster_of_the_same_number(spool, repo, tmp_path):
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--id-gap", 0)
     for place, date, count in ((spool, 1000, 2), (tmp_path / "back", 2000, 1)):
         with changing(place) as tx:
             tx.submit(JOB | {"QDate": date}, count)

@@ -119,7 +119,8 @@ class Lease:
             if self._names() != [self._name] and (names := self._vault.storage.children()):
                 self._require_no_other()
                 if self._name not in names:
-                    raise InUseError(f"another jobqueue has written to {self._vault.storage.location}", code="locked")
+                    where = self._vault.storage.location
+                    raise InUseError(f"another jobqueue has written to {where}, or it was put back", code="locked")
             self._me.time, began = time.time(), time.monotonic()
             self._vault.put_document(self._name, self._me)
             if self._beat:

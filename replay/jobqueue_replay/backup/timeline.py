@@ -15,10 +15,12 @@ from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.manifest import Missing, Origin
 from jobqueue_replay.backup import TIMELINES, version1
 from jobqueue_replay.backup.chain import DROPPED, END, Chain
+from jobqueue_replay.backup.lease import RENEW_SECONDS
 from jobqueue_replay.backup.vault import BadPieceError, Vault
 
 CLAIM, HEAD = ".claim", ".head"
 CLEAN_STOP_SECONDS = 600
+SILENCE_SECONDS = 3 * RENEW_SECONDS
 _IN_TIMELINE = re.compile(r"(\d{10})(\.end|\.dropped)?")
 
 
@@ -85,9 +87,14 @@ class Head(BaseModel):
     is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
 
     def shows_clean_stop(self, now: float) -> bool:
-        """A schedd that is not fenced may have been started again since, with nobody there to say so."""
+        """A recent one. The schedd may have been started again since, with nobody there to say so."""
         is_recent = self.schedd is Activity.FENCED or now - self.beat < CLEAN_STOP_SECONDS
         return self.is_final and is_recent and not self.trouble
+
+    def proves_clean_stop(self, now: float) -> bool:
+        """A fence has kept the schedd from starting again, or a follower would have seen it."""
+        is_watched = self.following and now - self.beat < SILENCE_SECONDS
+        return self.shows_clean_stop(now) and (is_watched or self.schedd is Activity.FENCED)
 
 
 class Timeline:
@@ -178,3 +185,11 @@ def folder_of(number: int) -> str:
 def numbers_in(vault: Vault) -> list[int]:
     names = (name.partition(".") for name in vault.storage.children(TIMELINES))
     return sorted({int(number) for number, dot, kind in names if number.isdigit() and dot + kind in (CLAIM, HEAD)})
+
+
+def first_unused_number(vault: Vault, after: int) -> int:
+    """It passes over pieces that no claim vouches for, as a follower leaves in a repository that was put back."""
+    number = after + 1
+    while vault.storage.names(folder_of(number)) and number not in numbers_in(vault):
+        number += 1
+    return number

@@ -109,7 +109,7 @@ class RepositorySource(Source):
             imaging.learn_later_changes(image, self, self._readable_since(queue.position))
         self._learn_from_other_timelines(image)
         head = self._repository.all_timelines[-1].head
-        image.end_is_known = head is not None and head.shows_clean_stop(time.time())
+        image.end_is_known = head is not None and head.proves_clean_stop(time.time())
         return image
 
     def _learn_from_other_timelines(self, image: SpoolImage) -> None:

@@ -20,7 +20,7 @@ from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.parallel import started
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
-from jobqueue_tools.backups.lineage import SupersededError
+from jobqueue_tools.backups.lineage import SupersededError, WentBackError
 from jobqueue_tools.backups.log_shipping import NewCopyError
 from jobqueue_tools.backups.shipping import Shipper
 
@@ -56,12 +56,16 @@ def follow(
         while _is_standby(spool) and not stopping.wait(PAUSE_SECONDS):
             pass
         while not stopping.is_set():
-            with (
-                suppress(NewCopyError),
-                Shipper(spool, location, include=include, supersede=supersede and is_first, following=True) as shipper,
-            ):
-                is_first = False
-                _Follower(spool, shipper, report, stopping).run()
+            try:
+                with Shipper(
+                    spool, location, include=include, supersede=supersede and is_first, following=True
+                ) as shipper:
+                    is_first = False
+                    _Follower(spool, shipper, report, stopping).run()
+            except NewCopyError:
+                pass
+            except WentBackError as error:
+                report(f"warning: {error}. What it lacks is sent again")
 
     work = started(partial(contextvars.copy_context().run, run))
     try:

@@ -12,7 +12,7 @@ from jobqueue_replay.archive.manifest import Origin
 from jobqueue_replay.backup import saved_files
 from jobqueue_replay.backup.lease import Lease, lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.timeline import CLAIM, HEAD, Claim, Copy, Head, Timeline, folder_of
+from jobqueue_replay.backup.timeline import CLAIM, HEAD, Claim, Copy, Head, Timeline, first_unused_number, folder_of
 from jobqueue_replay.sources.generations import Generations
 from jobqueue_replay.sources.tailer import Bookmark
 from jobqueue_replay.times import iso
@@ -32,7 +32,7 @@ def timeline_for(
         time=time.time(),
     )
     if not repository.timelines:
-        return claim_timeline(repository, 1, claim), None
+        return claim_timeline(repository, 0, claim), None
     last = repository.timelines[-1]
     require_same_queue(repository, last.claim, log)
     if repository.old_marker:
@@ -48,15 +48,16 @@ def timeline_for(
     if is_own:
         last.claim = last.claim.model_copy(update={"writer": copy, "origin": origin})
         return last, None
-    warning = (
-        f"this spool starts timeline {last.number + 1}. Timeline {last.number}, of {last.claim.writer}, "
+    claim.superseding = supersede
+    timeline = claim_timeline(repository, last.number, claim)
+    return timeline, (
+        f"this spool starts timeline {timeline.number}. Timeline {last.number}, of {last.claim.writer}, "
         f"can be read as {repository.location}@{last.number}, and takes no more backups"
     )
-    claim.superseding = supersede
-    return claim_timeline(repository, last.number + 1, claim), warning
 
 
-def claim_timeline(repository: Repository, number: int, claim: Claim) -> Timeline:
+def claim_timeline(repository: Repository, after: int, claim: Claim) -> Timeline:
+    number = first_unused_number(repository.vault, after)
     if not repository.vault.put_new_document(folder_of(number) + CLAIM, claim):
         raise InUseError(f"another jobqueue has just started timeline {number} of {repository.location}", code="locked")
     return Timeline(repository.vault, number, claim, None, [])
@@ -82,6 +83,15 @@ class SupersededError(RefusedError):
             f"If this is the copy that counts, back it up with {argument('supersede', True)}"
         )
         self.fence = Fence(Kind.SUPERSEDED, reason, went_to=writer)
+
+
+class WentBackError(RefusedError):
+    """What a writer knows of its timeline no longer holds, so it must take stock again."""
+
+    code = "log-diverged"
+
+    def __init__(self, repository: Repository) -> None:
+        super().__init__(f"{repository.location} has gone back to an older state, as if a copy of it was put back")
 
 
 def diverged(log: LogFile) -> UnreadableError:

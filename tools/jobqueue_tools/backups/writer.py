@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import Activity, activity_on
@@ -11,7 +11,8 @@ from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.timeline import CLAIM, HEAD, Head, Timeline, numbers_in
-from jobqueue_tools.backups.lineage import SupersededError
+from jobqueue_replay.backup.vault import BadPieceError
+from jobqueue_tools.backups.lineage import SupersededError, WentBackError
 
 
 class TimelineWriter:
@@ -23,7 +24,7 @@ class TimelineWriter:
         self.lease = lease_of_timeline(repository.vault, timeline.number)
         self.newest = 0  # generation
         self._chains: dict[int, Chain] = {}
-        self._beating = threading.Lock()
+        self._beating, self._stored_beat = threading.Lock(), 0.0
 
     @contextmanager
     def in_charge(self, *, following: bool, dry_run: bool) -> Iterator[None]:
@@ -47,10 +48,20 @@ class TimelineWriter:
         with self._beating:
             if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
                 raise SupersededError(self.repository, Timeline.read(self.repository.vault, last))
+            self._require_last_beat()
             self.look_at_schedd()
             head, since = self.head, self._stopped_since
             head.beat, head.is_final = time.time(), since is not None and min(head.time, head.files_time) >= since
             self.repository.vault.put_document(self.timeline.folder + HEAD, head)
+            self._stored_beat = head.beat
+
+    def _require_last_beat(self) -> None:
+        with suppress(BadPieceError):  # the next one mends that
+            stored = (
+                self.repository.vault.get_document(self.timeline.folder + HEAD, Head) if self._stored_beat else None
+            )
+            if stored and stored.beat < self._stored_beat:
+                raise WentBackError(self.repository)
 
     def look_at_schedd(self) -> bool:
         """Has what it does changed?"""

@@ -5,19 +5,18 @@ import time
 from jobqueue.arguments import argument
 from jobqueue.errors import InUseError, RefusedError
 from jobqueue.spool.liveness import Activity
-from jobqueue_replay.backup.lease import RENEW_SECONDS, lease_of_timeline
+from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.timeline import Timeline
+from jobqueue_replay.backup.timeline import SILENCE_SECONDS, Timeline
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.failover.record import Record
 
-SILENCE_SECONDS = 3 * RENEW_SECONDS
 _LAST_FILES_SECONDS = 30  # for a follower to save the files of a schedd that has stopped
 _FIRST_BACKUP_SECONDS = 120
 
 
 def require_source_down(record: Record, *, assumed: bool) -> tuple[Timeline, bool]:
-    """The timeline that may be succeeded, and whether it ends with a clean stop.
+    """The timeline that may be succeeded, and whether nothing can have happened since its end.
 
     A fresh heartbeat may be the last one, so this waits for the next, or for the silence.
     """
@@ -30,7 +29,7 @@ def require_source_down(record: Record, *, assumed: bool) -> tuple[Timeline, boo
         if not (head := last.head):
             break
         if head.shows_clean_stop(now):
-            return last, True
+            return last, head.proves_clean_stop(now)
         first_beat, waited = first_beat or head.beat, time.monotonic() - began
         if head.beat != first_beat and head.schedd is Activity.RUNNING:
             raise InUseError(

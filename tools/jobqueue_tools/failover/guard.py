@@ -1,19 +1,22 @@
 """``guard``: whether a schedd may start on a spool."""
 
 import os
+from contextlib import suppress
 from functools import partial
 
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
-from jobqueue.errors import RefusedError, UnreadableError
+from jobqueue.errors import InUseError, RefusedError, UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.liveness import Activity
+from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
-from jobqueue_replay.backup.timeline import Copy
+from jobqueue_replay.backup.timeline import HEAD, Copy, Timeline
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.backups.lineage import SupersededError, continues
 from jobqueue_tools.failover.promote import PromoteReport, promote
@@ -31,6 +34,9 @@ def promote_if_standby(
     attempt = partial(promote, where, assume_source_down=True, hold_unverified=hold_unverified, log=log)
     try:
         return attempt(pool=pool)
+    except RepositoryUnavailableError as error:
+        advice = "The guard promotes no standby without its repository; that takes `jobqueue promote`"
+        raise RepositoryUnavailableError(f"{error.__cause__ or error}. {advice}") from error
     except UnreadableError as error:
         if error.code != "collector-unavailable":
             raise
@@ -44,7 +50,8 @@ def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: 
     if standing := spool.fence:
         raise standing.refusal(spool.directory)
     try:
-        reason = _why_not_current(spool, Repository.open(location))
+        if not (reason := _why_not_current(spool, repository := Repository.open(location))):
+            _take_clean_stop_back(repository)
     except (RepositoryUnavailableError, UnreadableError) as error:
         if not isinstance(error, RepositoryUnavailableError) and error.code not in (
             "missing-repository",
@@ -64,6 +71,16 @@ def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: 
     return []
 
 
+def _take_clean_stop_back(repository: Repository) -> None:
+    """Or a promotion would need no flag while this schedd runs. A follower, if there is one, does that itself."""
+    last = repository.all_timelines[-1]
+    if last.head and last.head.is_final:
+        with suppress(InUseError), lease_of_timeline(repository.vault, last.number).held():
+            if head := Timeline.read(repository.vault, last.number).head:
+                head.is_final, head.schedd = False, Activity.UNKNOWN
+                repository.vault.put_document(last.folder + HEAD, head)
+
+
 def _why_not_current(spool: Spool, repository: Repository) -> Fence | None:
     if not repository.all_timelines:
         raise UnreadableError(f"{repository.location} holds no backup yet", code="empty-repository")
@@ -72,8 +89,17 @@ def _why_not_current(spool: Spool, repository: Repository) -> Fence | None:
         return Fence(Kind.MANUAL, f"it has no log, and {repository.location} has a queue. Restore that")
     with LogFile.open(spool.log) as log:
         copy, is_same_queue = Copy.of(spool, log), log.is_of_queue(last.claim.start)
+        copied_at = log.identity.copied_at
     if not is_same_queue:
         return Fence(Kind.MANUAL, f"it holds another queue than {repository.location}")
+    is_unknown = all(copy.mark != timeline.claim.writer.mark for timeline in repository.all_timelines)
+    if is_unknown and copy.mark and copied_at > last.claim.time:
+        reason = (
+            f"it is a newer copy of the queue than {last.claim.writer}, which has timeline {last.number} of "
+            f"{repository.location}. It has had no backup yet, or the repository was put back. "
+            "If this is the copy that counts, back it up and unfence it"
+        )
+        return Fence(Kind.MANUAL, reason)
     if not copy.could_be(last.claim.writer):
         return SupersededError(repository, last).fence
     with SpoolSource(spool) as source:

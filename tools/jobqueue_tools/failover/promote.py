@@ -214,4 +214,4 @@ class _Promotion:
                 forked_from=(record.timeline, record.generation, record.offset),
                 promoted_at=(log.generation, log.size + more_bytes),
             )
-        return claim_timeline(repository, last.number + 1, claim).number
+        return claim_timeline(repository, last.number, claim).number

@@ -28,6 +28,7 @@ class Findings:
     finished: set[Key] = field(default_factory=set)
     started: set[Key] = field(default_factory=set)  # they have a process that the copy does not know of
     held: set[Key] = field(default_factory=set)
+    evicted: set[Key] = field(default_factory=set)  # they are waiting again, after a run that the copy does not know of
     lost: set[Key] = field(default_factory=set)
     factories: set[int] = field(default_factory=set)  # they may have gone on
     dags: dict[Key, str] = field(default_factory=dict)  # each with why it cannot go on
@@ -55,12 +56,15 @@ def find(state: State, copied: float, now: float, slots: list[Slot] | None, left
         judged = {key for key in seen.keys() & jobs_of.get(path, ()) if _judge(state.job(key), seen[key], found)}
         told |= judged if path in whole else set()
         found.lost.update(key for key, one in seen.items() if later.was_submitted(key, one, copied))
+    found.started -= {dag.job.key for dag in dags}  # their nodes decide
+    for seen in read_event_logs(_logs_of_dags_begun(found.started | found.finished, state))[0].values():
+        found.lost.update(key for key, one in seen.items() if later.was_submitted(key, one, copied))
     found.unverified = set(table.without_status(codes.HELD).keys) - told
     if slots is not None:
         _judge_by_slots(table, slots, later, now, found)
     found.started -= found.finished
     # A factory makes a job when another starts or leaves, and the new one may write to a log of its own.
-    gone_on = keys.cluster_numbers(found.started | found.finished)
+    gone_on = keys.cluster_numbers(found.started | found.finished | found.evicted)
     found.factories = {factory.cluster for factory in unfinished_factories(state) if factory.cluster in gone_on}
     _judge_dags(dags, state, logs, left, found)
     return found
@@ -84,6 +88,17 @@ def find_dags_with_ads_as_notes(state: State) -> dict[Key, str]:
 def _nodes_logs(dags: list[_Dag], state: State) -> dict[str, str | None]:
     accounts = JobAccounts(state)
     return {path: accounts.of(dag.job) for dag in dags for path in dag.logs}
+
+
+def _logs_of_dags_begun(jobs: set[Key], state: State) -> dict[str, str | None]:
+    """The copy has no node that names them."""
+    accounts, managers = JobAccounts(state), map(state.job, jobs)
+    return {
+        f"{file}.nodes.log": accounts.of(job)
+        for job in managers
+        if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
+        for file in kinds.dag_files(job)[:1]
+    }
 
 
 def _judge_dags(
@@ -130,14 +145,19 @@ def _judge(job: Ad, seen: Seen, found: Findings) -> bool:
     is_later = seen.time - shift >= (job.integer("EnteredCurrentStatus") or 0)
     # Without the submission, the log's zone is not known, and counts must back the times up.
     counted_starts = 0 if seen.submitted else seen.starts
+    has_process = kinds.has_process(job.status, job.integer("CurrentHosts"))
+    if not has_process and seen.last != "started" and is_later and seen.starts > (job.integer("NumJobStarts") or 0):
+        found.evicted.add(job.key)
     if seen.last == "ended":
         was_brought_back = not is_later and (job.status == codes.HELD or job.raw("ReleaseReason"))
         if not was_brought_back:
             found.finished.add(job.key)
     elif seen.last == "held" and is_later and job.status != codes.HELD:
         found.held.add(job.key)
-    elif seen.last == "started" and job.integer("JobUniverse") != codes.SCHEDULER and not kinds.is_run_elsewhere(job):
-        if kinds.has_process(job.status, job.integer("CurrentHosts")):
+    elif seen.last == "started" and not kinds.is_run_elsewhere(job):
+        if has_process and job.integer("JobUniverse") == codes.SCHEDULER:
+            pass  # it ended with its schedd, and starts again in any case
+        elif has_process:
             began = job.integer("JobCurrentStartDate")
             if (began and seen.stopped - shift > began) or counted_starts > (
                 job.integer("JobRunCount") or counted_starts

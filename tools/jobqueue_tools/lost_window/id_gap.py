@@ -2,12 +2,14 @@
 
 from jobqueue.model.cluster_counter import HIGHEST, Numbering
 
-_LEAST, _EACH_SECOND, _MOST = 1000, 10, 1_000_000
+_LEAST, _EACH_SECOND, _SLOWER_AFTER_SECONDS = 1000, 10, 100_000
 
 
 def after_gap(next_cluster: int, seconds: float, numbering: Numbering, clusters: int | None) -> int:
     """``seconds`` have passed since the copy. A schedd's own series, such as every tenth number, is kept."""
     if clusters is None:
-        clusters = min(_LEAST + _EACH_SECOND * int(max(seconds, 0)), _MOST)
+        # It never stops growing, so that a later restore of the same copy starts above an earlier one.
+        early = min(age := int(max(seconds, 0)), _SLOWER_AFTER_SECONDS)
+        clusters = _LEAST + _EACH_SECOND * early + age - early
     room = (HIGHEST - next_cluster) // 2
     return next_cluster + min(clusters, room // numbering.step) * numbering.step

@@ -97,7 +97,7 @@ def restore(
 ) -> None:
     """Build a spool that a schedd starts from.
 
-    Paths into the old spool are rewritten, and job ids are never given out twice. Exits 1 if jobs were held for review
+    Paths into the old spool are rewritten, and new ids start after a gap. Exits 1 if jobs were held for review
     or lost, or files are missing.
 
     \b
