@@ -91,7 +91,8 @@ def test_what_is_left_in_the_spool_tells_of_later_jobs(spool, repo, witness):
     else:
         (spool / "job_queue.log").rename(spool / witness)
         (spool / "history").unlink()
-    report = document("restore", repo, spool, code=1)
+    assert document("restore", repo, spool, "--dry-run", code=1)["next_cluster"] > 1000
+    report = document("restore", repo, spool, "--id-gap", "0", code=1)  # so that only the witness raises the counter
     assert (report["held"], report["next_cluster"]) == (["2.0"], 4)
 
 
