@@ -3,16 +3,19 @@
 import os
 import pickle
 import signal
+import socket
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import IO, Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_HELPERS = 8  # each may hold a whole queue
+_TASK_BYTES = 4096
 _is_allowed = False
 
 
@@ -24,7 +27,7 @@ def allow_forking(allowed: bool = True) -> None:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Without helpers meanwhile."""
+    """Without new helpers meanwhile."""
     was_allowed = _is_allowed
     allow_forking(False)
     try:
@@ -40,34 +43,71 @@ def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]
         yield iter(())
         return
     reading, writing = os.pipe()
-    child = None
-    with suppress(OSError):
-        child = os.fork()
-    if child == 0:
+    with _child(lambda: _give(results(), writing), (*descriptors, writing)), open(reading, "rb") as pipe:
+        os.close(writing)
+        yield _received(pipe)
+
+
+@contextmanager
+def one_reader() -> Iterator[None]:
+    """Meanwhile one helper serves each ``reader`` in turn. A later fork would be as large as this process has grown."""
+    if _standing.get():
+        yield
+        return
+    with ExitStack() as held:
+        held.callback(_standing.reset, _standing.set(_StandingReader(held)))
+        yield
+
+
+def reader(results: Callable[[int], Iterable[Result]], descriptor: int) -> AbstractContextManager[Iterator[Result]]:
+    """A ``helper`` whose work needs only one open file, and can be pickled."""
+    if (standing := _standing.get()) and standing.owner == os.getpid():
+        return standing.serve(results, descriptor)
+    return helper(partial(results, descriptor), [descriptor])
+
+
+class _StandingReader:
+    """Each task brings its file and a pipe of its own, so that what is left of one cannot pass for the next."""
+
+    def __init__(self, held: ExitStack) -> None:
+        self.owner, self._held = os.getpid(), held
+        self._tasks: socket.socket | None = None
+        self._is_busy = False
+
+    @contextmanager
+    def serve(self, results: Callable[[int], Iterable[Result]], descriptor: int) -> Iterator[Iterator[Result]]:
+        if self._tasks is None and _may_fork():
+            self._start()
+        if self._tasks is None or self._is_busy:
+            yield iter(())
+            return
+        reading, writing = os.pipe()
+        with suppress(OSError):
+            socket.send_fds(self._tasks, [pickle.dumps(results)], [descriptor, writing], socket.MSG_NOSIGNAL)
+        os.close(writing)
+        self._is_busy = True
         try:
-            # A writer's lock must die with the writer, and a closed pipe must end this process.
-            _close_all_but(*descriptors, writing)
-            with open(writing, "wb") as out:
-                for result in results():
-                    pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
-                    out.flush()
+            with open(reading, "rb") as pipe:
+                yield _received(pipe)
         finally:
-            os._exit(0)
-    os.close(writing)
+            self._is_busy = False
 
-    def received() -> Iterator[Result]:
-        with suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                yield pickle.load(pipe)
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
-    try:
-        with open(reading, "rb") as pipe:
-            yield received()
-    finally:
-        if child:
-            with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(child, signal.SIGKILL)
-                os.waitpid(child, 0)
+        def take_tasks() -> None:
+            while (task := socket.recv_fds(theirs, _TASK_BYTES, 2))[0]:
+                descriptor, writing = task[1]
+                with suppress(BrokenPipeError):
+                    _give(pickle.loads(task[0])(descriptor), writing)
+                os.close(descriptor)
+
+        with theirs:
+            self._tasks = self._held.enter_context(ours)
+            self._held.enter_context(_child(take_tasks, [theirs.fileno()]))
+
+
+_standing = ContextVar[_StandingReader | None]("standing reader", default=None)
 
 
 def shared_map(
@@ -96,6 +136,40 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
         for number, item in enumerate(items):
             given = list(islice(shares[number % cores], 1)) if shares else []
             yield given[0] if given else work(item)
+
+
+@contextmanager
+def _child(work: Callable[[], None], descriptors: Collection[int]) -> Iterator[None]:
+    child = None
+    with suppress(OSError):
+        child = os.fork()
+    if child == 0:
+        try:
+            # A writer's lock must die with the writer, and a closed pipe must end this process.
+            _close_all_but(*descriptors)
+            work()
+        finally:
+            os._exit(0)
+    try:
+        yield
+    finally:
+        if child:
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+
+
+def _give(results: Iterable[object], writing: int) -> None:
+    with open(writing, "wb") as out:
+        for result in results:
+            pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
+            out.flush()
+
+
+def _received(pipe: IO[bytes]) -> Iterator[Any]:
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)
 
 
 def _may_fork() -> bool:

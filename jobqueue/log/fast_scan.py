@@ -4,8 +4,10 @@ A canonical line is a valid record, spelled as a schedd writes it. ``records.rea
 This is where a replay spends half of its time, so one regular expression checks a whole block.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from jobqueue import progress, second_core
@@ -70,9 +72,14 @@ def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
 
 
 def _helper(log: LogFile, start: int, stop: int) -> AbstractContextManager[Iterator[int]]:
-    """Judge the blocks on a second core. A verdict is the length of a block that is all canonical, or else 0."""
+    """Judge the blocks on a second core."""
+    if stop - start <= _HELPER_ABOVE:
+        return nullcontext(iter(()))
+    return second_core.reader(partial(_verdicts, start, stop), log.descriptor)
 
-    def verdicts() -> Iterator[int]:
-        return (len(block) if _all_canonical(block) else 0 for block in log.blocks(start, stop))
 
-    return second_core.helper(verdicts, [log.descriptor]) if stop - start > _HELPER_ABOVE else nullcontext(iter(()))
+def _verdicts(start: int, stop: int, descriptor: int) -> Iterator[int]:
+    """The length of a block that is all canonical, or else 0."""
+    with LogFile(os.dup(descriptor), "") as log:
+        for block in log.blocks(start, stop):
+            yield len(block) if _all_canonical(block) else 0

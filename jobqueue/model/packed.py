@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import filterfalse
+from typing import Any
 
 from jobqueue.classad import secrets, syntax
 from jobqueue.classad.types import Attributes, Name, Value
@@ -110,19 +111,23 @@ def as_records(key: Key, ad: bytes) -> Records:
 
 
 def picked(ad: bytes, names: tuple[Name, ...]) -> Attributes:
-    return _folded(changes_finder(names)(ad))
+    return _folded(_finder(names, rb"\n((?:%s) .*+)")(ad))
+
+
+def columns(ads: list[bytes], names: tuple[Name, ...]) -> dict[Name, list[Value]]:
+    """For each of these lower-case names that any of the ads has, each ad's own value, or an empty one."""
+    find = _finder(names, rb"\n(%s) (.*+)")
+    rows = list(map(dict, map(find, ads)))
+    spellings = set[bytes]().union(*rows)
+    if len(set(map(bytes.lower, spellings))) < len(spellings):
+        rows = [{name.lower(): value for name, value in find(ad)} for ad in ads]
+        spellings = set(map(bytes.lower, spellings))
+    return {to_text(name.lower()): [row.get(name, b"") for row in rows] for name in spellings}
 
 
 @lru_cache(maxsize=64)
-def changes_finder(names: tuple[Name, ...]) -> Callable[[bytes], list[bytes]]:
-    """A function that picks the changes to some names out of an ad, in one pass. ``split_change`` reads them."""
-    return re.compile(rb"\n((?:%s) .*+)" % b"|".join(in_any_case(to_bytes(name)) for name in names)).findall
-
-
-def split_change(change: bytes) -> tuple[Name, Value]:
-    """The lower-case name, and the value, which is empty for a deletion."""
-    name, _, value = change.partition(b" ")
-    return _names(name)[0], Value(value)
+def _finder(names: tuple[Name, ...], template: bytes) -> Callable[[bytes], list[Any]]:
+    return re.compile(template % b"|".join(in_any_case(to_bytes(name)) for name in names)).findall
 
 
 def _with_implied(ad: bytes) -> list[bytes]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, KeysView
+from itertools import compress
 
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
@@ -11,7 +12,7 @@ from jobqueue.model import packed
 from jobqueue.model.ad import Ad
 
 # Neighbouring records of one kind for one ad are taken together, which keeps most of the work inside `re`.
-_RUN = records.pattern(rb"(\n<any-change> ([^ \n]++) ?)(.*+(?:\1.*+)*)")
+_RUN = records.pattern(rb"(\n<any-change> ([^ \n]++) ?)(.*+(?:\1.*+)*+)")
 # Opcodes differ only in their last digit, and comparing one byte as a number is the quickest test there is.
 _CREATE, _SET, _DELETE = records.NEW_AD[-1], records.SET_ATTRIBUTE[-1], records.DELETE_ATTRIBUTE[-1]
 _NEXT_DESTROY = b"\n" + records.DESTROY_AD + b" "
@@ -86,8 +87,8 @@ class State:
 
     def keys_mentioning(self, *texts: bytes) -> list[Key]:
         """A quick first cut: every ad that has one of these texts in a value, and perhaps some more."""
-        mentions = re.compile(b"|".join(map(re.escape, texts))).search
-        return [key for key, ad in self._ads.items() if mentions(ad)]
+        mentions = re.compile(b"|".join(map(re.escape, dict.fromkeys(texts)))).search
+        return list(compress(self._ads, map(mentions, self._ads.values())))
 
     def keys_setting(self, name: Name, among: list[Key]) -> list[Key]:
         """A quick first cut too."""

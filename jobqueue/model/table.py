@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
-from operator import itemgetter
 from typing import Any, Self
 
 from jobqueue.classad import evaluation, secrets, syntax, values
@@ -12,7 +11,7 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import UNDEFINED
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.memo import Memo, map_distinct
+from jobqueue.memo import map_distinct
 from jobqueue.model import packed
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
@@ -22,7 +21,7 @@ Row = tuple[Value, ...]
 Column = Sequence[Value]
 
 _BARE_NAME = re.compile(rb"[A-Za-z_]\w*")
-_ABSENT = Value(b"")
+_JOBS_AT_A_TIME = 2000
 
 
 class JobTable:
@@ -53,7 +52,10 @@ class JobTable:
     def kept(self, wanted: Iterable[object]) -> Self:
         """The jobs whose item in ``wanted`` is true."""
         part = self.only(compress(self.keys, marks := list(wanted)))
-        part._columns = {name: list(compress(column, marks)) for name, column in self._columns.items()}
+        if len(part) == len(self):
+            part._columns = dict(self._columns)
+        else:
+            part._columns = {name: list(compress(column, marks)) for name, column in self._columns.items()}
         return part
 
     def where(self, constraint: Value) -> Self:
@@ -152,23 +154,21 @@ class JobTable:
         return keys.clusters_of(self.keys)
 
     def _pick(self, names: list[Name]) -> Iterator[list[Value]]:
-        """One pass over the ads for all names. Chains of ``map`` keep the loops over jobs out of Python."""
-        find_changes, place = packed.changes_finder(tuple(names)), {name: index for index, name in enumerate(names)}
+        ads, wanted, found = self.state._ads, tuple(names), [list[Value]() for _ in names]
+        for start in range(0, len(self), _JOBS_AT_A_TIME):
+            jobs, clusters = (column[start : start + _JOBS_AT_A_TIME] for column in (self.keys, self.clusters))
+            distinct = list(dict.fromkeys(clusters))
+            of_jobs = packed.columns(list(map(ads.__getitem__, jobs)), wanted)
+            of_clusters = packed.columns([ads.get(key, b"") for key in distinct], wanted)
+            for name, column in zip(names, found, strict=True):
+                own, inherited = _shared(of_jobs.get(name, [])), [UNDEFINED] * len(jobs)
+                if name in of_clusters:
+                    by_cluster = dict(zip(distinct, _shared(of_clusters[name]), strict=True))
+                    inherited = [by_cluster[key] or UNDEFINED for key in clusters]
+                column += [value or other for value, other in zip(own, inherited, strict=True)] if own else inherited
+        return iter(found)
 
-        def last_values(changes: Iterable[bytes]) -> Row:
-            row = [_ABSENT] * len(names)
-            for name, value in map(packed.split_change, changes):
-                row[place[name]] = value
-            return tuple(row)
 
-        ads, distinct = self.state._ads, Memo[tuple[bytes, ...], Row](last_values)
-        own_rows = list(map(distinct.__getitem__, map(tuple, map(find_changes, map(ads.__getitem__, self.keys)))))
-        shared_rows = {key: last_values(find_changes(ads.get(key, b""))) for key in set(self.clusters)}
-        for index in range(len(names)):
-            shared = {key: row[index] or UNDEFINED for key, row in shared_rows.items()}
-            own, inherited = map(itemgetter(index), own_rows), map(shared.__getitem__, self.clusters)
-            is_own = {bool(row[index]) for row in distinct.values()}
-            if len(is_own) == 1:
-                yield list(own if True in is_own else inherited)
-            else:
-                yield [value or other for value, other in zip(own, inherited, strict=True)]
+def _shared(column: list[Value]) -> list[Value]:
+    """Equal values as one object, which saves memory, and time wherever they are hashed."""
+    return list(map(dict[Value, Value]().setdefault, column, column))

@@ -15,7 +15,7 @@ from jobqueue.classad import syntax
 from jobqueue.log import fast_scan, file, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import Scanner
-from jobqueue.model import packed
+from jobqueue.model import packed, table
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from tests.support.spools import CLEAN, spool_with
@@ -156,3 +156,17 @@ def test_an_ad_comes_out_the_same_whenever_it_was_deduplicated(changes, cut):
     whole, early = (b"\n".join([records.JOB_TYPES, *some]) for some in (changes, changes[:cut]))
     assert packed.attributes(packed.deduplicated(whole)) == packed.attributes(whole)
     assert packed.deduplicated(b"\n".join([packed.deduplicated(early), *changes[cut:]])) == packed.deduplicated(whole)
+
+
+CHANGES = st.tuples(st.sampled_from([b"01.-1", b"1.0", b"1.1", b"2.0"]), NAMES, st.sampled_from([b"1", b'"x"', b""]))
+
+
+@given(st.lists(CHANGES, max_size=12), st.integers(1, 3))
+def test_a_column_has_each_jobs_value(changes, at_a_time):
+    state, names = State(), ("a", "AB", "jobstatus", "MyType", "Absent")
+    state.apply(b"".join(records.create(key) for key in (b"01.-1", b"1.0", b"2.0", b"1.1")))
+    for key, name, value in changes:
+        state.apply(records.changes(key, {name.decode(): value or None}))
+    with mock.patch.object(table, "_JOBS_AT_A_TIME", at_a_time):
+        columns = (jobs := table.JobTable(state)).raw(*names)
+    assert columns == [[job.raw(name) or b"undefined" for job in jobs] for name in names]

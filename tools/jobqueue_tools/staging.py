@@ -35,7 +35,7 @@ def prove_log(staged: Path, expected: State) -> None:
         strays.keys += filter(None, [part.only(whole).first_difference(expected.only(whole))])
         unseen.difference_update(whole)
 
-    with LogFile.open(staged) as log, second_core.alone():  # a helper would be as large as this process
+    with LogFile.open(staged) as log, second_core.alone():  # a new helper would be as large as this process
         for batch in Scanner(log).batches():
             part.apply(batch, strays)
             compare((read := list(part.all_keys()))[:-1])

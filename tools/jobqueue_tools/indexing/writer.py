@@ -6,6 +6,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from jobqueue import second_core
 from jobqueue.arguments import argument
 from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.spool.layout import StrPath
@@ -103,6 +104,7 @@ class Writer:
         return mark if is_read else object()
 
 
+@second_core.one_reader()
 def index_once(order: Order) -> tuple[Update, Writer]:
     order.require_valid()
     looked = time.monotonic()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+from jobqueue import second_core
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError
@@ -37,6 +38,7 @@ from jobqueue_tools.restoring.remote import MAY_HAVE_ARRIVED, parse_remote, run_
 from jobqueue_tools.staging import require_unchanged
 
 
+@second_core.one_reader()
 def merge(
     source: StrPath | IO[bytes],
     spool: StrPath,

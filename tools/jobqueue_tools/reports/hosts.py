@@ -8,6 +8,7 @@ from functools import cache
 from statistics import fmean, median
 from typing import NamedTuple
 
+from jobqueue import second_core
 from jobqueue.log.keys import Key
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
@@ -52,6 +53,7 @@ class HostStats:
     black_hole: bool
 
 
+@second_core.one_reader()
 def host_stats(events: EventStream, records: Iterable[JobTable], recent: float) -> list[HostStats]:
     """The recent window ends at the last event or record, so it means the same in an old copy."""
     runs = []

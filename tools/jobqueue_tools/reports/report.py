@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jinja2
 
-from jobqueue import disk
+from jobqueue import disk, second_core
 from jobqueue.errors import DamagedLogError, RefusedError
 from jobqueue.log.scanner import require_log
 from jobqueue.model import codes
@@ -59,6 +59,7 @@ def write_report(
             disk.publish(page, [html.encode()], disk.Access(0o644))
 
 
+@second_core.one_reader()
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
     require_log(source.current)
     gaps: list[str] = []

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from jobqueue import disk
+from jobqueue import disk, second_core
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError
@@ -32,6 +32,7 @@ from jobqueue_tools.restoring.restore import restore_image
 from jobqueue_tools.staging import dated, require_unchanged
 
 
+@second_core.one_reader()
 def migrate(
     spool: StrPath,
     destination: StrPath,

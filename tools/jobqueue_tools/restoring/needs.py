@@ -2,6 +2,8 @@
 
 import os
 import pwd
+from collections.abc import Iterator
+from itertools import chain
 
 from jobqueue.classad import syntax
 from jobqueue.memo import Memo
@@ -56,27 +58,35 @@ def outside_paths(everyone: JobTable, spool: str) -> list[str]:
     state, waiting = everyone.state, everyone.without_status(*codes.FINISHED)
     unfinished = unfinished_factories(state)
     table = waiting.only([*waiting.keys, *(factory.ad.key for factory in unfinished)]) if unfinished else waiting
+    others = [path for one in unfinished for path in (one.digest, one.items) if path]
     table.raw(*ABOUT_PATHS)  # one pass for all
-    directories, commands, inputs, *files = table.strings("Iwd", "Cmd", "TransferInput", *_FILES)
-    transfers, universes = table.integers("TransferExecutable", "JobUniverse")
-    named = {pair for column in files if any(column) for pair in set(zip(directories, column, strict=True))}
-    # An executable that is not transferred is looked for on the execute node.
-    for directory, command, transfer, universe in set(zip(directories, commands, transfers, universes, strict=True)):
-        if transfer != 0 or universe in (codes.LOCAL, codes.SCHEDULER):
-            named.add((directory, command))
-    for directory, listed in set(zip(directories, inputs, strict=True)):
-        named.update([(directory, name.strip()) for name in (listed or "").split(",")])
-    paths = {
+    others += filter(None, set(table.strings("Iwd")[0]))
+    for job in table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]):
+        others += kinds.dag_files(job)
+    named = (
         name if name[0] == "/" or not directory else f"{directory}/{name}"
-        for directory, name in named
+        for directory, name in _named_files(table)
         if name and name != _NO_FILE and "://" not in name and "$$(" not in name
-    }
-    paths.update(filter(None, directories), (path for one in unfinished for path in (one.digest, one.items) if path))
-    for job in table.kept(universe == codes.SCHEDULER for universe in universes):
-        paths.update(kinds.dag_files(job))
-    inside = spool + "/"
-    normal = set(map(os.path.normpath, paths)) - {os.devnull, spool}
-    return sorted([path for path in normal if path[0] == "/" and not path.startswith(inside)])
+    )
+    inside, paths = spool + "/", set(map(os.path.normpath, chain(named, others)))
+    paths -= {os.devnull, spool}
+    return sorted([path for path in paths if path[0] == "/" and not path.startswith(inside)])
+
+
+def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
+    """Each with the directory that it starts from."""
+    directories, commands = table.strings("Iwd", "Cmd")
+    for name in _FILES:
+        if any(column := table.strings(name)[0]):
+            yield from set(zip(directories, column, strict=True))
+    # An executable that is not transferred is looked for on the execute node.
+    columns = table.integers("TransferExecutable", "JobUniverse")
+    for directory, command, transfer, universe in set(zip(directories, commands, *columns, strict=True)):
+        if transfer != 0 or universe in (codes.LOCAL, codes.SCHEDULER):
+            yield directory, command
+    for directory, listed in dict.fromkeys(zip(directories, table.strings("TransferInput")[0], strict=True)):
+        for name in (listed or "").split(","):
+            yield directory, name.strip()
 
 
 def missing_among(paths: list[str]) -> list[str]:

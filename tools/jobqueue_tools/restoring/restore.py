@@ -7,6 +7,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import IO
 
+from jobqueue import second_core
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
 from jobqueue.spool import layout
@@ -68,6 +69,7 @@ def restore(
         return restore_with(source, destination, options, request, log)
 
 
+@second_core.one_reader()
 def restore_with(
     source: StrPath | IO[bytes],
     destination: StrPath,

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from jobqueue import second_core
 from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
@@ -63,7 +64,7 @@ def log(
         where, names = source, names[1:]
     job = names[0] if names else None
     keep_off_the_results()
-    with open_source(*options.given_or_local(where, log)) as opened:
+    with second_core.one_reader(), open_source(*options.given_or_local(where, log)) as opened:
         found = workflow.events_of_interest(opened, job, wanted, options.zone(log_timezone), output.warn)
         output.lines((json.dumps(one.to_json()) for one in found) if as_json else map(event_line, found))
 
