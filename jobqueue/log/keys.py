@@ -92,7 +92,7 @@ def clusters_among(keys: Iterable[Key]) -> list[Key]:
 
 
 def cluster_of(job: Key) -> Key:
-    return Key(b"0" + job[: job.index(b".")] + b".-1")
+    return b"0%s.-1" % job.partition(b".")[0]  # type: ignore[return-value]
 
 
 def clusters_of(jobs: Iterable[Key]) -> list[Key]:

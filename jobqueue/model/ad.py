@@ -1,6 +1,7 @@
 """One ad as it is at one moment. A job's lies over its cluster's."""
 
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 
 from jobqueue.classad import evaluation, syntax, values
 from jobqueue.classad.types import Attributes, Name, Value
@@ -12,6 +13,8 @@ from jobqueue.model import packed
 from jobqueue.text import to_text
 
 _QUOTE = ord('"')
+_LINE_STARTS = packed.LINE_STARTS
+_lowered = lru_cache(maxsize=4)(bytes.lower)  # a cluster's ad, which its jobs share
 
 
 class Ad:
@@ -28,20 +31,25 @@ class Ad:
         return Ad(self.key, self._own, cluster._own if cluster else b"")
 
     def raw(self, name: Name) -> Value | None:
-        """An attribute as it is written."""
-        if not self._lowered_own:
-            self._lowered_own = self._own.lower()
-        if value := packed.lookup(self._own, self._lowered_own, name):
-            return value
-        if not self._lowered_shared:
-            self._lowered_shared = self._shared.lower()
-        return packed.lookup(self._shared, self._lowered_shared, name)
+        """An attribute as it is written. Nothing is called more often, so ``packed.lookup`` is written out here."""
+        if not (lowered := self._lowered_own):
+            lowered = self._lowered_own = self._own.lower()
+        if (found := lowered.rfind(start := _LINE_STARTS[name])) >= 0:
+            end = lowered.find(b"\n", found := found + len(start))
+            if value := self._own[found:end] if end >= 0 else self._own[found:]:
+                return value  # type: ignore[return-value]
+        elif start in packed.IMPLIED_STARTS and (implied := packed.lookup(self._own, lowered, name)):
+            return implied
+        if not (lowered := self._lowered_shared):
+            lowered = self._lowered_shared = _lowered(self._shared)
+        if (found := lowered.rfind(start)) >= 0:
+            end = lowered.find(b"\n", found := found + len(start))
+            return (self._shared[found:end] if end >= 0 else self._shared[found:]) or None  # type: ignore[return-value]
+        return packed.lookup(self._shared, lowered, name) if start in packed.IMPLIED_STARTS else None
 
     def inherited(self, name: Name) -> Value | None:
         """The cluster's value, whether or not the job's own hides it."""
-        if not self._lowered_shared:
-            self._lowered_shared = self._shared.lower()
-        return packed.lookup(self._shared, self._lowered_shared, name)
+        return packed.lookup(self._shared, _lowered(self._shared), name)
 
     def value(self, name: Name) -> Value:
         """An attribute, evaluated."""

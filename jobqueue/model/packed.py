@@ -22,17 +22,13 @@ from jobqueue.text import in_any_case, to_bytes, to_text
 IMPLIED_NAMES = frozenset(("mytype", "targettype"))
 
 _IMPLIED_LINES = [b"\n" + name.encode() for name in sorted(IMPLIED_NAMES)]
-_IMPLIED_STARTS = frozenset(line + b" " for line in _IMPLIED_LINES)
+IMPLIED_STARTS = frozenset(line + b" " for line in _IMPLIED_LINES)
 _NAME = re.compile(rb"\n[^ ]*+")
 _SECRET = re.compile(rb"\n%s.*" % secrets.ATTRIBUTE_PATTERN, re.IGNORECASE)
 _SETTING_OF_NOTHING = records.pattern(rb"(?m)^<set>( \S+ \S+) $")
 _BLANK = ord(" ")
-_LINE_STARTS = Memo[Name, bytes](lambda name: b"\n" + to_bytes(name).lower() + b" ", most=4096)
-
-
-def line_start(name: Name) -> bytes:
-    """In lower case."""
-    return _LINE_STARTS[name]
+# In lower case.
+LINE_STARTS = Memo[Name, bytes](lambda name: b"\n" + to_bytes(name).lower() + b" ", most=4096)
 
 
 def types(ad: bytes) -> bytes:
@@ -41,11 +37,11 @@ def types(ad: bytes) -> bytes:
 
 def lookup(ad: bytes, lowered: bytes, name: Name) -> Value | None:
     """``lowered`` is the ad in lower case."""
-    start = _LINE_STARTS[name]
+    start = LINE_STARTS[name]
     if (found := lowered.rfind(start)) >= 0:
         end = ad.find(b"\n", found := found + len(start))
         return (ad[found:end] if end >= 0 else ad[found:]) or None  # type: ignore[return-value]
-    if start in _IMPLIED_STARTS and (implied := attributes(ad).get(name.lower())):
+    if start in IMPLIED_STARTS and (implied := attributes(ad).get(name.lower())):
         return implied[1]
     return None
 

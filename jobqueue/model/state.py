@@ -92,7 +92,7 @@ class State:
 
     def keys_setting(self, name: Name, among: list[Key]) -> list[Key]:
         """A quick first cut too."""
-        start, ads = packed.line_start(name), self._ads
+        start, ads = packed.LINE_STARTS[name], self._ads
         return [key for key in among if ads[key].lower().find(start) >= 0]
 
     def ad(self, key: Key) -> Ad | None:
@@ -103,6 +103,12 @@ class State:
     def job(self, key: Key) -> Ad:
         """A job that is in this state, over its cluster's ad."""
         return Ad(key, self._ads[key], self._ads.get(keys.cluster_of(key), b""))
+
+    def around(self, key: Key, changes: Records) -> tuple[Ad, Ad]:
+        """Apply changes to one job that is in this state, and give it as it was and as it is."""
+        own, shared = self._ads[key], self._ads.get(keys.cluster_of(key), b"")
+        self.apply(changes)
+        return Ad(key, own, shared), Ad(key, self._ads[key], shared)
 
     def value(self, key: Key, name: Name) -> Value | None:
         """One ad's own value, as it is written."""

@@ -25,6 +25,7 @@ _RECORD = records.pattern(rb"\n(?:<set-or-delete> ([^ ]++) ([^ \n]++)|<new-or-de
 _OF_ONE_JOB = records.pattern(
     rb"<begin> \n<set-or-delete> ([1-9]\d*+\.\d++) .*+\n(?:<set-or-delete> \1 .*+\n)*+<commit> .*+\n"
 )
+_ONE_JOB_LEAVES = records.pattern(rb"<begin> \n<destroy> ([1-9]\d*+\.\d++)\n<commit> .*+\n")
 _COMES_OR_GOES = records.pattern(rb"\n<new-or-destroy> ")
 _OF_STATUS = records.pattern(rb"\n(?:<set-or-delete> [^ ]++ %s\b|<new-or-destroy> ).*+" % in_any_case(b"JobStatus"))
 CHANGED_NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
@@ -128,10 +129,13 @@ def build_events(
         if change.kinds.isdisjoint(kinds) or key not in state:
             state.apply(committed)
             return []
-        was = state.job(key)
-        state.apply(committed)
-        now = state.job(key)
+        was, now = state.around(key, committed)
         return [Event(_kind(was, now, change), log.position(commit.end), time, was, now, change.names)]
+    if one := _ONE_JOB_LEAVES.fullmatch(committed):
+        state.prepare((key := Key(one[1]),))
+        left = [Event("left", log.position(commit.end), time, state.job(key))] if key in state else []
+        state.apply_commit(committed)
+        return left
     touched, position = _names_by_ad(committed), log.position(commit.end)
     state.prepare(touched)
     for key in keys.clusters_among(touched):

@@ -1,7 +1,7 @@
 """One thing that happened to one job."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
@@ -42,7 +42,6 @@ KINDS = """submitted present started placed evicted suspended resumed held relea
 left recorded gap""".split()
 NOTABLE = [kind for kind in KINDS if kind != "updated"]
 OF_STATUS = [kind for kind in NOTABLE if kind not in ("placed", "edited")]
-_REASONS = {"held": "HoldReason", "released": "ReleaseReason", "removed": "RemoveReason", "evicted": "VacateReason"}
 
 Changed = dict[Name, tuple[Value | None, Value | None]]
 
@@ -94,32 +93,7 @@ class Event:
         job = self._after or self._before
         if job is None:
             return "some history is missing here, so what follows is a comparison"
-        if self.event == "evicted" and (job.integer("NumJobCompletions") or 0) >= (job.integer("NumJobStarts") or 1):
-            return ", ".join(filter(None, ["it ended by itself, and is to run again", _exit(job)]))
-        if self.event in _REASONS:
-            return job.string(_REASONS[self.event]) or ""
-        if self.event in ("submitted", "present"):
-            what = owner_and_command(job, "by ")
-            if former := job.integer(provenance.FORMER_CLUSTER):
-                what += f"; merged from cluster {former} of {job.string(provenance.FORMER_SCHEDD) or 'another queue'}"
-            is_plain = self.event == "submitted" and job.status == codes.IDLE
-            return what if is_plain else f"{codes.status_name(job.status)}, {what}".removesuffix(", ")
-        if self.event in ("started", "placed"):
-            host = job.string("RemoteHost")
-            on_access_point = job.integer("JobUniverse") in (codes.LOCAL, codes.SCHEDULER)
-            if host:
-                return f"on {host}"
-            return "on the access point" if on_access_point else ""
-        if self.event == "completed":
-            return _exit(job)
-        if self.event == "recorded":
-            return _as_recorded(job)
-        if self.event == "left" and (place := job.string(provenance.MOVED_TO)):
-            number = job.integer(provenance.MOVED_TO_CLUSTER)
-            return f"moved to {place}" + (f", as {number}.{keys.numbers(job.key)[1]}" if number else "")
-        if self.event == "left":
-            return f"left the queue, {codes.status_name(job.status)}"
-        return describe(changed_in(self))
+        return _IN_WORDS[self.event](job) if self.event in _IN_WORDS else describe(changed_in(self))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -138,8 +112,38 @@ class Event:
 
 def owner_and_command(job: Ad, before: str = "") -> str:
     """As far as it has them."""
-    owner = job.string("Owner") or job.string("User")
-    return ": ".join(filter(None, [owner and before + owner, job.string("Cmd")]))
+    owner, command = job.string("Owner") or job.string("User"), job.string("Cmd")
+    if not owner:
+        return command or ""
+    return f"{before}{owner}: {command}" if command else before + owner
+
+
+def _arrival(job: Ad, plain_status: int | None) -> str:
+    what = owner_and_command(job, "by ")
+    if former := job.integer(provenance.FORMER_CLUSTER):
+        what += f"; merged from cluster {former} of {job.string(provenance.FORMER_SCHEDD) or 'another queue'}"
+    if (status := job.status) and status == plain_status:
+        return what
+    return f"{codes.status_name(status)}, {what}".removesuffix(", ")
+
+
+def _place(job: Ad) -> str:
+    if host := job.string("RemoteHost"):
+        return f"on {host}"
+    return "on the access point" if job.integer("JobUniverse") in (codes.LOCAL, codes.SCHEDULER) else ""
+
+
+def _eviction(job: Ad) -> str:
+    if (job.integer("NumJobCompletions") or 0) >= (job.integer("NumJobStarts") or 1):
+        return ", ".join(filter(None, ["it ended by itself, and is to run again", _exit(job)]))
+    return job.string("VacateReason") or ""
+
+
+def _departure(job: Ad) -> str:
+    if place := job.string(provenance.MOVED_TO):
+        number = job.integer(provenance.MOVED_TO_CLUSTER)
+        return f"moved to {place}" + (f", as {number}.{keys.numbers(job.key)[1]}" if number else "")
+    return f"left the queue, {codes.status_name(job.status)}"
 
 
 def _exit(job: Ad) -> str:
@@ -156,6 +160,21 @@ def _as_recorded(job: Ad) -> str:
     return f"in history: {', '.join(filter(None, parts))}"
 
 
+_IN_WORDS: dict[str, Callable[[Ad], str]] = {
+    "submitted": lambda job: _arrival(job, codes.IDLE),
+    "present": lambda job: _arrival(job, None),
+    "started": _place,
+    "placed": _place,
+    "evicted": _eviction,
+    "held": lambda job: job.string("HoldReason") or "",
+    "released": lambda job: job.string("ReleaseReason") or "",
+    "removed": lambda job: job.string("RemoveReason") or "",
+    "completed": _exit,
+    "left": _departure,
+    "recorded": _as_recorded,
+}
+
+
 def changed_in(event: Event) -> Changed:
     return changed_values(event._before, event._after, event._names)
 
@@ -164,6 +183,10 @@ def job_id(event: Event) -> str | None:
     """``str(event.job)``, in a fifth of the time."""
     ad = event._after or event._before
     return ad.key.decode() if ad else None
+
+
+def told_time(event: Event) -> Time | None:
+    return event._time
 
 
 def sides(event: Event) -> tuple[Ad | None, Ad | None]:

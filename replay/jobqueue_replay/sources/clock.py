@@ -15,7 +15,8 @@ ESTIMATE_NOTE = (
     "this log has no time stamps, so times are estimates from its time attributes. "
     "Set SCHEDD_JOB_QUEUE_TIMESTAMPS = true for exact ones"
 )
-_STAMP = records.pattern(rb"<commit> # ?(?=<stamp>)(.{19})(\.\d{1,6})?")
+_STAMP = records.pattern(rb"<commit> # ?(.{19})(\.\d{1,6})?")
+_WELL_FORMED = records.pattern(rb"<stamp>")
 _TIME_ATTRIBUTE = records.pattern(
     rb"<set> [^ ]+ (?:EnteredCurrentStatus|QDate|CompletionDate|JobFinishedHookDone|LastJobLeaseRenewal"
     rb"|LastRejMatchTime|LastMatchTime|LastVacateTime|ShadowBday|JobCurrentStartDate|JobCurrentStartExecutingDate"
@@ -49,7 +50,7 @@ class Clock:
             commit = commit._replace(records=Records(commit.records[end:]))
         exact = self._stamp(commit) or self._observed_time(commit)
         if exact is not None:
-            self.latest, self.saw_exact = Time(exact, True), True
+            self.latest, self.saw_exact = tuple.__new__(Time, (exact, True)), True  # a third of the usual cost
         elif found := _TIME_ATTRIBUTE.findall(commit.records):
             self.latest = Time(max(max(map(int, found)), self.latest.seconds if self.latest else 0), False)
         else:
@@ -80,6 +81,8 @@ class Clock:
 
     def _readings(self, stamp: bytes) -> tuple[float, float] | None:
         """They differ in an hour that is repeated."""
+        if not _WELL_FORMED.fullmatch(stamp):
+            return None
         try:
             local = datetime.fromisoformat(stamp.decode()).replace(tzinfo=self._zone)
             return local.timestamp(), local.replace(fold=1).timestamp()

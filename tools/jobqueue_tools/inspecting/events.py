@@ -67,9 +67,13 @@ def events_of_interest(
 ) -> Iterator[Event]:
     """A gap is told whenever it was. A job's or a cluster's events end with its records in ``history``."""
     warnings, last = list[str](), None
-    for event in EventStream(source, zone, job, warnings, KINDS if job else wanted.kinds or KINDS):
-        last = last if (is_gap := event.event == "gap") else event.position
-        if is_gap or wanted.keeps(event):
+    kinds, is_only_by_kind = frozenset(wanted.kinds or KINDS), wanted == EventFilter(kinds=wanted.kinds)
+    for event in EventStream(source, zone, job, warnings, KINDS if job else kinds):
+        if event.event == "gap":
+            yield event
+            continue
+        last = event.position
+        if event.event in kinds and (is_only_by_kind or wanted.keeps(event)):
             yield event
     for table in finished_in(source, Query([job], forwards=True), warnings.append) if job else ():
         last = last or source.generation(source.numbers()[0]).log.position(0)

@@ -18,7 +18,7 @@ from jobqueue.model import codes
 from jobqueue.model.ad import Ad
 from jobqueue.spool.host import locate
 from jobqueue.text import printable
-from jobqueue_replay.events.event import KINDS, NOTABLE, Event, changes_as_json, describe, job_id
+from jobqueue_replay.events.event import KINDS, NOTABLE, Event, changes_as_json, describe, job_id, told_time
 from jobqueue_replay.sources.opening import open_source, open_source_or_dump
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
@@ -159,15 +159,16 @@ def watch(
 
 
 def event_line(event: Event) -> str:
-    seconds, job = event.time, job_id(event)
-    when = "" if seconds is None else _local_time(int(seconds))
-    mark = "~" if when and event.estimated else " "
-    return f"{when:19}{mark} {event.position!s:10} {job or '':>7}  {event.event:9}  {printable(event.detail)}".rstrip()
+    """``ljust`` takes half the time of a format's width, which counts for millions of lines."""
+    moment, place, job = told_time(event), event.position, (job_id(event) or "").rjust(7)
+    when = _local_time(int(moment.seconds), moment.exact) if moment else " " * 20
+    position = f"{place.generation}:{place.offset}".ljust(10)
+    return f"{when} {position} {job}  {event.event.ljust(9)}  {printable(event.detail)}".rstrip()
 
 
-@lru_cache(maxsize=1)
-def _local_time(second: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
+@lru_cache(maxsize=2)
+def _local_time(second: int, exact: bool) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second)).ljust(19) + (" " if exact else "~")
 
 
 def _summary(job: Ad) -> str:
