@@ -15,6 +15,7 @@ from jobqueue.text import to_text
 _QUOTE = ord('"')
 _LINE_STARTS = packed.LINE_STARTS
 _lowered = lru_cache(maxsize=4)(bytes.lower)  # a cluster's ad, which its jobs share
+_picked_of_cluster = lru_cache(maxsize=4)(packed.picked)
 
 
 class Ad:
@@ -94,7 +95,7 @@ class Ad:
 
     def names_among(self, names: tuple[Name, ...]) -> tuple[Collection[Name], Collection[Name]]:
         """Which of them the ad has itself, and which its cluster has, in lower case."""
-        return packed.picked(self._own, names), packed.picked(self._shared, names)
+        return packed.picked(self._own, names), _picked_of_cluster(self._shared, names)
 
     def picked(self, names: tuple[Name, ...]) -> Attributes:
         """Those that it has of some attributes, in one pass."""

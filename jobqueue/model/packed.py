@@ -7,7 +7,7 @@ it is asked for. That is what makes a replay faster than a schedd's. Nothing out
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from typing import Any
 
 from jobqueue.classad import secrets, syntax
@@ -123,7 +123,15 @@ def columns(ads: list[bytes], names: tuple[Name, ...]) -> dict[Name, list[Value]
 
 @lru_cache(maxsize=64)
 def _finder(names: tuple[Name, ...], template: bytes) -> Callable[[bytes], list[Any]]:
-    return re.compile(template % b"|".join(in_any_case(to_bytes(name)) for name in names)).findall
+    words = sorted(to_bytes(name).lower() for name in names)
+    # Most lines are ruled out by two letters, and the rest try only the names with their first.
+    first, second = (re.escape(b"".join((word + b"  ")[at : at + 1] for word in words)) for at in (0, 1))
+    choices = (
+        b"%s(?i:%s)" % (in_any_case(letter), b"|".join(re.escape(word[1:]) for word in group))
+        for letter, group in groupby(words, lambda word: word[:1])
+    )
+    ahead = b"(?=[%s][%s])" % (first + first.upper(), second + second.upper())
+    return re.compile(template % (b"%s(?:%s)" % (ahead, b"|".join(choices)))).findall
 
 
 def _with_implied(ad: bytes) -> list[bytes]:

@@ -53,9 +53,12 @@ class JobTable:
         """The jobs whose item in ``wanted`` is true."""
         part = self.only(compress(self.keys, marks := list(wanted)))
         if len(part) == len(self):
-            part._columns = dict(self._columns)
+            part._columns, part._undefined = dict(self._columns), self._undefined
         else:
-            part._columns = {name: list(compress(column, marks)) for name, column in self._columns.items()}
+            part._columns = {
+                name: part._undefined if column is self._undefined else list(compress(column, marks))
+                for name, column in self._columns.items()
+            }
         return part
 
     def where(self, constraint: Value) -> Self:
@@ -72,7 +75,17 @@ class JobTable:
         return self.kept(status not in unwanted for status in self.integers("JobStatus")[0])
 
     def having(self, name: Name) -> "JobTable":
-        return self.kept(value != UNDEFINED for value in self.raw(name)[0])
+        return self.only(()) if self.none_has(name) else self.kept(value != UNDEFINED for value in self.raw(name)[0])
+
+    def none_has(self, name: Name) -> bool:
+        return (column := self.raw(name)[0]).count(UNDEFINED) == len(column)
+
+    def slices(self) -> Iterator[Self]:
+        """Some jobs at a time, for work that would take much memory for all."""
+        for start in range(0, len(self), _JOBS_AT_A_TIME):
+            part = self.only(self.keys[(these := slice(start, start + _JOBS_AT_A_TIME))])
+            part._columns = {name: column[these] for name, column in self._columns.items()}
+            yield part
 
     def sorted(self) -> "JobTable":
         in_order = sorted(self.keys, key=keys.numbers)
@@ -140,7 +153,7 @@ class JobTable:
             if name in self._columns:
                 continue
             if not self._with_secrets and secrets.is_secret(name):
-                self._columns[name] = [UNDEFINED] * len(self)
+                self._columns[name] = self._undefined
             elif name in packed.IMPLIED_NAMES:
                 self._columns[name] = [job.raw(name) or UNDEFINED for job in self]
             else:
@@ -153,20 +166,31 @@ class JobTable:
         """Each job's cluster."""
         return keys.clusters_of(self.keys)
 
-    def _pick(self, names: list[Name]) -> Iterator[list[Value]]:
-        ads, wanted, found = self.state._ads, tuple(names), [list[Value]() for _ in names]
+    def _pick(self, names: list[Name]) -> Iterator[Column]:
+        ads, wanted, found = self.state._ads, tuple(names), dict[Name, list[Value]]()
         for start in range(0, len(self), _JOBS_AT_A_TIME):
             jobs, clusters = (column[start : start + _JOBS_AT_A_TIME] for column in (self.keys, self.clusters))
             distinct = list(dict.fromkeys(clusters))
             of_jobs = packed.columns(list(map(ads.__getitem__, jobs)), wanted)
             of_clusters = packed.columns([ads.get(key, b"") for key in distinct], wanted)
-            for name, column in zip(names, found, strict=True):
-                own, inherited = _shared(of_jobs.get(name, [])), [UNDEFINED] * len(jobs)
-                if name in of_clusters:
-                    by_cluster = dict(zip(distinct, _shared(of_clusters[name]), strict=True))
-                    inherited = [by_cluster[key] or UNDEFINED for key in clusters]
+            for name in of_jobs.keys() | of_clusters.keys():
+                column, own = found.setdefault(name, []), _shared(of_jobs.get(name, []))
+                column += [UNDEFINED] * (start - len(column))
+                if own and all(own):
+                    column += own
+                    continue
+                shared = [value or UNDEFINED for value in _shared(of_clusters.get(name, []))]
+                by_cluster = dict(zip(distinct, shared or [UNDEFINED] * len(distinct), strict=True))
+                inherited = map(by_cluster.__getitem__, clusters)
                 column += [value or other for value, other in zip(own, inherited, strict=True)] if own else inherited
-        return iter(found)
+        for column in found.values():
+            column += [UNDEFINED] * (len(self) - len(column))
+        return (found.get(name) or self._undefined for name in names)
+
+    @cached_property
+    def _undefined(self) -> Column:
+        """One column for all the attributes that no job has."""
+        return [UNDEFINED] * len(self)
 
 
 def _shared(column: list[Value]) -> list[Value]:

@@ -72,17 +72,23 @@ def find(state: State, copied: float, now: float, slots: list[Slot] | None, left
 
 def find_stale_dags(state: State) -> Findings:
     """For a copy after which nothing has happened."""
-    dags, found = list(_dags(JobTable(state).without_status(*codes.FINISHED))), Findings()
+    dags, found = _unfinished_dags(state), Findings()
     _judge_dags(dags, state, read_event_logs(_nodes_logs(dags, state))[0], set(), found)
     return found
 
 
 def find_dags_with_ads_as_notes(state: State) -> dict[Key, str]:
     """Each with its nodes' log. An older DAGMan does not know its nodes in such a log, and runs them all again."""
-    dags = list(_dags(JobTable(state).without_status(*codes.FINISHED)))
+    dags = _unfinished_dags(state)
     logs = read_event_logs(_nodes_logs(dags, state))[0]
     new = {path for path, seen in logs.items() if any(one.has_ad_as_notes for one in seen.values())}
     return {dag.job.key: min(dag.logs & new) for dag in dags if dag.logs & new}
+
+
+def _unfinished_dags(state: State) -> list[_Dag]:
+    table = JobTable(state)
+    table.raw("JobStatus", "JobUniverse", "DAGManJobId")  # one pass over the ads
+    return list(_dags(table.without_status(*codes.FINISHED)))
 
 
 def _nodes_logs(dags: list[_Dag], state: State) -> dict[str, str | None]:

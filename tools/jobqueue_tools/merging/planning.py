@@ -20,7 +20,7 @@ from jobqueue_replay.archive.manifest import Entry, Missing
 from jobqueue_tools.merging import fitting, renumbering
 from jobqueue_tools.merging.event_logs import EventLog, clusters_in_node_logs
 from jobqueue_tools.merging.journal import MergeReport
-from jobqueue_tools.merging.units import links
+from jobqueue_tools.merging.units import LINKS, links
 from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
@@ -29,6 +29,8 @@ from jobqueue_tools.restoring.planning import plan_needs, require_accounts, requ
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
 from jobqueue_tools.restoring.taking_over import plan_jobs
+
+_ASKED_OF_INCOMING = (*LINKS, "Iwd", "Out", "Err", "JobUniverse", "Managed")
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class Plan:
     def _fit_in(self) -> dict[int, int]:
         state, report, spool = self.image.state, self._report, self._destination.spool
         incoming, present = JobTable(state), JobTable(self.here)
+        incoming.raw(*_ASKED_OF_INCOMING)  # one pass over the ads
         fitting.require_not_here(incoming, present, is_same_queue=self._is_same_queue)
         if self._is_same_queue and not self._options.rerun_finished:
             fitting.require_not_completed_here(incoming, spool)

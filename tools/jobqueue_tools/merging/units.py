@@ -12,6 +12,8 @@ from jobqueue.model.table import JobTable
 from jobqueue.text import counted, some_of
 from jobqueue_tools.listing.selection import selected, selects_cluster
 
+LINKS = ("DAGManJobId", "RoutedToJobId", "RoutedFromJobId")
+
 
 def whole_units(state: State, names: list[str], constraint: str | None) -> tuple[set[int], list[str]]:
     """The clusters, and notes on how the selection was widened."""
@@ -61,7 +63,7 @@ def _connected(chosen: set[int], table: JobTable) -> set[int]:
 
 def links(table: JobTable) -> Iterator[tuple[int, int]]:
     """Each cluster with one that it names: its DAG's manager, or the other half of a routed job."""
-    managers, *routes = table.raw("DAGManJobId", "RoutedToJobId", "RoutedFromJobId")
+    managers, *routes = table.raw(*LINKS)
     for cluster, manager, *others in set(zip(table.clusters, managers, *routes, strict=True)):
         if number := values.as_int(manager):
             yield keys.cluster_number(cluster), number

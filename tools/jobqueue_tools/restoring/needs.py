@@ -55,12 +55,18 @@ def account_id(name: str) -> int | None:
 
 
 def outside_paths(everyone: JobTable, spool: str) -> list[str]:
-    state, waiting = everyone.state, everyone.without_status(*codes.FINISHED)
-    unfinished = unfinished_factories(state)
-    table = waiting.only([*waiting.keys, *(factory.ad.key for factory in unfinished)]) if unfinished else waiting
-    others = [path for one in unfinished for path in (one.digest, one.items) if path]
-    table.raw(*ABOUT_PATHS)  # one pass for all
-    others += filter(None, set(table.strings("Iwd")[0]))
+    unfinished = unfinished_factories(everyone.state)
+    paths = {os.path.normpath(path) for one in unfinished for path in (one.digest, one.items) if path}
+    paths.update(_paths_of(everyone.only(factory.ad.key for factory in unfinished)))
+    everyone.raw("JobStatus", *ABOUT_PATHS)  # one pass for all
+    for some in everyone.slices():
+        paths.update(_paths_of(some.without_status(*codes.FINISHED)))
+    paths -= {os.devnull, spool}
+    return sorted([path for path in paths if path[0] == "/" and not path.startswith(f"{spool}/")])
+
+
+def _paths_of(table: JobTable) -> Iterator[str]:
+    others = list(filter(None, set(table.strings("Iwd")[0])))
     for job in table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]):
         others += kinds.dag_files(job)
     named = (
@@ -68,17 +74,15 @@ def outside_paths(everyone: JobTable, spool: str) -> list[str]:
         for directory, name in _named_files(table)
         if name and name != _NO_FILE and "://" not in name and "$$(" not in name
     )
-    inside, paths = spool + "/", set(map(os.path.normpath, chain(named, others)))
-    paths -= {os.devnull, spool}
-    return sorted([path for path in paths if path[0] == "/" and not path.startswith(inside)])
+    return map(os.path.normpath, chain(named, others))
 
 
 def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
     """Each with the directory that it starts from."""
     directories, commands = table.strings("Iwd", "Cmd")
     for name in _FILES:
-        if any(column := table.strings(name)[0]):
-            yield from set(zip(directories, column, strict=True))
+        if not table.none_has(name):
+            yield from set(zip(directories, table.strings(name)[0], strict=True))
     # An executable that is not transferred is looked for on the execute node.
     columns = table.integers("TransferExecutable", "JobUniverse")
     for directory, command, transfer, universe in set(zip(directories, commands, *columns, strict=True)):
