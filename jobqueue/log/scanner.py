@@ -11,10 +11,9 @@ from jobqueue.log.file import LogFile, is_tar
 from jobqueue.log.records import Records
 
 _ANY_RECORD = records.pattern(rb"(?m)^\s*<any-change>\s+-?\d+\.-?\d+\s")
-_ANY_BEGIN = records.pattern(rb"(?m)^[ \t]*<begin>[ \t\r]*$")
+_ANY_BEGIN = records.pattern(rb"(?m)\n[ \t]*+<begin>[ \t\r]*$")
 _BEGIN = bytes(records.BEGIN)
 _BEGIN_LINE = b"\n" + _BEGIN
-_STRIPPED_BEGIN = records.BEGIN_TRANSACTION + b"\n"
 COMMIT_LINE_START = b"\n" + records.END_TRANSACTION + b" "
 
 
@@ -126,9 +125,7 @@ def base_end(log: LogFile) -> int:
     """Where the compacted queue that opens a generation surely has ended: at its first transaction."""
     offset = 0
     for block in log.blocks(0, log.size):
-        # Plain searches rule a block out far sooner than the pattern does.
-        may_hold_one = _BEGIN in block or _STRIPPED_BEGIN in block or b"\r" in block
-        if may_hold_one and (begin := _ANY_BEGIN.search(block)):
+        if begin := _ANY_BEGIN.search(b"\n" + block):
             return offset + begin.start()
         offset += len(block)
     return offset

@@ -9,10 +9,11 @@ from jobqueue.log import records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
 from jobqueue.memo import Memo
-from jobqueue.model import packed
+from jobqueue.model import codes, packed
 from jobqueue.text import to_text
 
 _QUOTE = ord('"')
+_STATUSES: dict[bytes | None, int] = {b"%d" % status: status for status in codes.STATUSES}
 _LINE_STARTS = packed.LINE_STARTS
 _lowered = lru_cache(maxsize=4)(bytes.lower)  # a cluster's ad, which its jobs share
 _picked_of_cluster = lru_cache(maxsize=4)(packed.picked)
@@ -76,7 +77,7 @@ class Ad:
     @property
     def status(self) -> int | None:
         if self._status is None:
-            self._status = self.integer("JobStatus")
+            self._status = _STATUSES.get(self.raw("JobStatus")) or self.integer("JobStatus")
         return self._status
 
     def attributes(self, *, with_secrets: bool = False) -> Attributes:

@@ -15,17 +15,18 @@ from jobqueue.log.scanner import Commit
 from jobqueue.memo import Memo
 from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
-from jobqueue.model.state import NOBODY, Observer, State
+from jobqueue.model.state import Observer, State
 from jobqueue.model.table import JobTable
 from jobqueue.text import in_any_case, to_text
 from jobqueue_replay.events.event import KINDS, ROUTINE_NAMES, Event, changed_values
 from jobqueue_replay.sources.clock import Time
 
 _RECORD = records.pattern(rb"\n(?:<set-or-delete> ([^ ]++) ([^ \n]++)|<new-or-destroy> ([^ \n]++))")
+_ONE_JOB = rb"([1-9]\d*+\.\d++)"
 _OF_ONE_JOB = records.pattern(
-    rb"<begin> \n<set-or-delete> ([1-9]\d*+\.\d++) .*+\n(?:<set-or-delete> \1 .*+\n)*+<commit> .*+\n"
+    rb"(?:<begin> \n)?<set-or-delete> %s .*+\n(?:<set-or-delete> \1 .*+\n)*+(?:<commit> .*+\n)?" % _ONE_JOB
 )
-_ONE_JOB_LEAVES = records.pattern(rb"<begin> \n<destroy> ([1-9]\d*+\.\d++)\n<commit> .*+\n")
+_ONE_JOB_LEAVES = records.pattern(rb"(?:<begin> \n)?<destroy> %s\n(?:<commit> .*+\n)?" % _ONE_JOB)
 _COMES_OR_GOES = records.pattern(rb"\n<new-or-destroy> ")
 _OF_STATUS = records.pattern(rb"\n(?:<set-or-delete> [^ ]++ %s\b|<new-or-destroy> ).*+" % in_any_case(b"JobStatus"))
 CHANGED_NAME = records.pattern(rb"\n<set-or-delete> [^ ]++ ([^ \n]++)")
@@ -48,13 +49,17 @@ class TrackingState(State, Observer):
     def prepare(self, touched: Iterable[Key]) -> None:
         """These ads are about to be read and changed."""
 
+    def what_counts(self, committed: Records) -> Records:
+        """The part of some records that is to be applied."""
+        return committed
+
     def apply_commit(self, committed: Records) -> None:
         self._destroyed.clear()
         self.apply(committed, self)
 
     def apply_in_bulk(self, committed: Records) -> None:
         """Commits of which no event is made."""
-        self.apply(committed)
+        self.apply(self.what_counts(committed))
         if self._members is not None and _COMES_OR_GOES.search(b"\n" + committed):
             self._members = None
 
@@ -86,10 +91,10 @@ class TrackingState(State, Observer):
 
 
 class StatusState(TrackingState):
-    """Of each ad it keeps only the status, which makes it small and quick."""
+    """It is given only the records of statuses, which makes it small and quick."""
 
-    def apply(self, committed: Records, observer: Observer = NOBODY) -> None:
-        super().apply(Records(b"".join([*_OF_STATUS.findall(b"\n" + committed), b"\n"])[1:]), observer)
+    def what_counts(self, committed: Records) -> Records:
+        return Records(b"".join([*_OF_STATUS.findall(b"\n" + committed), b"\n"])[1:])
 
 
 class Change(NamedTuple):
@@ -121,10 +126,10 @@ def build_events(
     state: TrackingState, commit: Commit, log: LogFile, time: Time | None, kinds: frozenset[str]
 ) -> list[Event]:
     """Apply one commit, and say what it did. Events that cannot be of these ``kinds`` may be left out."""
-    committed = commit.records
+    committed = state.what_counts(commit.records)
     # Most commits only change some attributes of one job.
     if one := _OF_ONE_JOB.fullmatch(committed):
-        change, key = _CHANGES[tuple(CHANGED_NAME.findall(committed))], Key(one[1])
+        change, key = _CHANGES[tuple(CHANGED_NAME.findall(b"\n" + committed))], Key(one[1])
         state.prepare((key,))
         if change.kinds.isdisjoint(kinds) or key not in state:
             state.apply(committed)

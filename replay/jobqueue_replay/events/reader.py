@@ -109,7 +109,7 @@ class EventReader:
             at_end = tail.continuity is Continuity.CHANGED
         state = self._new_state()
         for batch in tail.batches(stop=None if at_end else promoted or base_end(tail.log)):
-            state.apply(batch)
+            state.apply_in_bulk(batch)
         return state
 
     def _of_interest(self, state: State) -> State:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from jobqueue.model import codes, kinds
-from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 
 
@@ -19,9 +18,8 @@ class DagProgress:
     failed: int
 
 
-def dag_progress(state: State) -> list[DagProgress]:
+def dag_progress(table: JobTable) -> list[DagProgress]:
     """Those with failed nodes come first, and then the largest."""
-    table = JobTable(state)
     local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]).sorted()
     found = [
         DagProgress(

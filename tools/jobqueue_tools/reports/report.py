@@ -76,10 +76,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
     risks: dict[str, list[str]] = {}
     for risk in verdict.at_risk:
         risks.setdefault(risk.reason, []).append(risk.job)
-    state, totals = (
-        examined.salvage.state,
-        totals_from_counts(count_by_key(examined.jobs), factories(examined.salvage.state)),
-    )
+    totals = totals_from_counts(count_by_key(examined.jobs), factories(examined.salvage.state))
     finished = finished_by_owner(finished_in(source, Query(forwards=True), gaps.append))
     usage = Usage(spool, examined) if (spool := source.live_spool) and not spool.copy_warning else None
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
@@ -92,10 +89,10 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         totals=totals,
         owners=sorted(totals.owners.items(), key=lambda pair: -pair[1].total),
         finished=sorted(finished.items(), key=lambda pair: -pair[1].total),
-        dags=dag_progress(state),
+        dags=dag_progress(examined.jobs),
         disk=usage and usage.report("kind"),
         disk_by_owner=usage and [row for row in usage.report("owner").rows if row.bytes and row.name[0] != "("],
-        holds=hold_stats(state),
+        holds=hold_stats(examined.jobs),
         check=examined.report,
         chart=chart,
         gaps=gaps,

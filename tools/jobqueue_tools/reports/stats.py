@@ -9,7 +9,6 @@ from jobqueue.classad.types import Value
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.replay import ReplayResult
-from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Counts, counts, totals_of
 from jobqueue.spool import layout
@@ -84,8 +83,7 @@ def owner_stats(reading: ReplayResult, entries: Iterable[Entry], finished: dict[
     return sorted(found, key=lambda stats: (-stats.jobs.total, stats.owner))
 
 
-def hold_stats(state: State) -> list[HoldStats]:
-    table = JobTable(state)
+def hold_stats(table: JobTable) -> list[HoldStats]:
     held = table.with_status(codes.HELD)
     groups = defaultdict[tuple[Value, Value], Counter[Value]](Counter)
     for reason, code, owner in zip(*held.values("HoldReason", "HoldReasonCode", "Owner"), strict=True):

@@ -234,7 +234,7 @@ def _finished(source: Source, *, epochs: bool = False) -> Iterator[JobTable]:
 def _by_hold_reason(queue: ReplayResult) -> _Table:
     from jobqueue_tools.reports.stats import hold_stats
 
-    found = hold_stats(queue.state)
+    found = hold_stats(JobTable(queue.state))
     rows: list[list[object]] = [[one.jobs, one.code, some_of(one.owners, 2), one.reason] for one in found]
     return _Table(found, ["JOBS", "CODE", "OWNERS", "REASON"], ">><<", rows)
 
