@@ -16,6 +16,7 @@ from jobqueue_replay.times import LAST_SECOND
 
 # A parallel job has a lease too, but after a restart its nodes often do not all reconnect.
 _RECONNECTING = (codes.VANILLA, codes.JAVA, codes.VM)
+ASKED_OF_ALL = ("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DeferralTime")  # for a caller to fetch ahead
 
 
 class Stake(Enum):

@@ -1,18 +1,21 @@
 """Writing one access point's rows into PostgreSQL, with COPY."""
 
+import io
 import json
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import groupby
 from math import inf
+from operator import itemgetter
 from typing import Any
 
 import psycopg
+from psycopg.copy import Copy, FileWriter
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
@@ -40,6 +43,8 @@ from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import iso
 
 LONGEST_TEXT = 600  # characters in a typed column, since an entry of a B-tree holds 2,700 bytes
+_BATCHES_AHEAD = 2
+_EVENT_COLUMNS = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
 _CENTURY = 100 * 365 * 86400
 # The server gives up on a writer that has vanished or hangs, so that its lock comes free.
 _SESSION = """
@@ -59,7 +64,7 @@ class PostgresTables(Tables):
         self._connection = server.connect()
         self.access_point = AccessPoint(self._connection, schedd)
         self._is_empty = False
-        self._sending: Future[None] | None = None
+        self._sending = deque[Future[None]]()
 
     def close(self) -> None:
         self._connection.close()
@@ -97,6 +102,7 @@ class PostgresTables(Tables):
             )
             ((now,),) = connection.execute("select extract(epoch from now())")
             self._server_ahead, self._is_empty = float(now) - time.time(), False
+            self._last_week: int | None = None
             with ThreadPoolExecutor(1) as self._sender:
                 try:
                     yield
@@ -136,6 +142,7 @@ class PostgresTables(Tables):
 
     def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
         jobs, lines = rows.queued(state, present)
+        jobs.raw(*JOB_COLUMNS, *nodes.OF_A_QUEUED_JOB, *exposure.ASKED_OF_ALL)  # one pass over the ads
         typed = rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)
         kinds = dict(
             zip(jobs.keys, map_distinct(_kind, zip(*jobs.values(*COUNT_KEY_ATTRIBUTES), strict=True)), strict=True)
@@ -161,11 +168,17 @@ class PostgresTables(Tables):
     def write_events(self, events: list[rows.EventRow]) -> None:
         # An estimate comes from attributes, which their owner can set to anything.
         latest, written = time.time() + 86400, self._log_written
-        times = [partitions.believable(when if when and when < latest else written) for _, _, when, *_ in events]
-        for week, run in groupby(zip(times, events, strict=True), lambda pair: partitions.week_of(pair[0])):
+        times = [partitions.believable(when if (when := one[2]) and when < latest else written) for one in events]
+        for week, run in groupby(zip(map(partitions.week_of, times), times, events, strict=True), itemgetter(0)):
+            if week != self._last_week:  # finding its table needs the connection
+                self._await_sent()
+            self._last_week = week
             if name := self._partitions.name_for("events", week):
-                columns = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
-                self._send({f"{name} ({columns})": [(*one[:2], iso(when), *one[3:]) for when, one in run]}, {})
+                found = (
+                    (job, event, iso(when), estimated, generation, offset, detail, changes)
+                    for _, when, (job, event, _, estimated, generation, offset, detail, changes) in run
+                )
+                self._send({f"{name} ({_EVENT_COLUMNS})": found}, {})
 
     def forget_events(self, from_generation: int) -> None:
         self._rows("delete from events where schedd = %s and generation >= %s", from_generation)
@@ -214,22 +227,27 @@ class PostgresTables(Tables):
                 self._rows(f"delete from {table} where schedd = %s and {column} = any(%s::bigint[])", _array(numbers))
         return [kind for _, kind in found if kind]
 
-    def _send(self, tables: dict[str, list[Row]], counts: dict[str, int]) -> None:
+    def _send(self, tables: dict[str, Iterable[Row]], counts: dict[str, int]) -> None:
         """On a thread, so that the next rows are made while the server takes these in."""
+        texts = {target: self._copy_text(found) for target, found in tables.items()}
 
         def send() -> None:
-            for target, found in tables.items():
-                self._copy(target, found)
+            for target, text in texts.items():
+                self._copy(target, text)
             if counts:
                 self._count(counts)
 
-        self._await_sent()
-        self._sending = self._sender.submit(send)
+        self._await_sent(all_but=_BATCHES_AHEAD)
+        self._sending.append(self._sender.submit(send))
 
-    def _await_sent(self) -> None:
-        sending, self._sending = self._sending, None
-        if sending:
-            sending.result()
+    def _await_sent(self, all_but: int = 0) -> None:
+        try:
+            while len(self._sending) > all_but:
+                self._sending.popleft().result()
+        except BaseException:  # what follows a failure fails too, and tells nothing
+            wait(self._sending)
+            self._sending.clear()
+            raise
 
     def _count(self, changes: dict[str, int]) -> None:
         counted = [CountKey(*json.loads(kind)) for kind in changes]
@@ -245,19 +263,26 @@ class PostgresTables(Tables):
 
     def _copy_what_is_new(self, table: str, found: list[Row]) -> None:
         """Records come twice only when a history file has been changed, or restored."""
+        text = self._copy_text(found)
         try:
             with self._connection.transaction():
-                self._copy(table, found)
+                self._copy(table, text)
         except psycopg.errors.UniqueViolation:
             self.execute("create temporary table arriving (like finished_jobs)")
-            self._copy("arriving", found)
+            self._copy("arriving", text)
             self.execute(f"insert into {table} select * from arriving on conflict do nothing; drop table arriving")
 
-    def _copy(self, target: str, found: list[Row]) -> None:
-        if found:
+    def _copy_text(self, found: Iterable[Row]) -> bytes:
+        """Made ahead, since the sending thread would keep the server waiting each time that it needs Python."""
+        with Copy(self._connection.cursor(), writer=FileWriter(text := io.BytesIO())) as copy:
+            for row in found:
+                copy.write_row((self._schedd, *row))
+        return text.getvalue()
+
+    def _copy(self, target: str, text: bytes) -> None:
+        if text:
             with self._connection.cursor().copy(f"copy {target} from stdin") as copy:
-                for row in found:
-                    copy.write_row((self._schedd, *row))
+                copy.write(text)
 
     def _rows(self, statement: str, *values: object) -> list[Any]:
         """The first parameter is the access point."""
