@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from jobqueue.classad import values
 from jobqueue.classad.payload import PAYLOAD, RESULT, packed
-from jobqueue.classad.types import Value
+from jobqueue.classad.types import Name, Value
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
@@ -22,6 +22,8 @@ from jobqueue.store import answers
 from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
 from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges, spent_ads
+
+_OF_A_KEY = (SUBMIT_KEY.lower(), NOT_LAST.lower())
 
 
 class Transaction(Readable):
@@ -47,13 +49,10 @@ class Transaction(Readable):
         With a ``key`` that is still remembered it adds nothing, and gives the ids that it gave then.
         """
         pending, now = self._pending, _now()
-        # A copy of a job's attributes must not take its key along.
-        shared = {
-            name: value for name, value in submission.encoded_ad(ad).items() if name.lower() != SUBMIT_KEY.lower()
-        }
+        shared = _without_key(ad)
         if payload is not None:
             shared[PAYLOAD] = submission.checked(PAYLOAD, packed(payload))
-        own = [{}] * count if procs is None else [submission.encoded_ad(proc) for proc in procs]
+        own = [{}] * count if procs is None else list(map(_without_key, procs))
         if not own or (procs is not None and count != 1):
             raise InvalidValueError("a cluster needs at least one job: give either a count or procs")
         if key is not None:
@@ -223,6 +222,11 @@ class Transaction(Readable):
     def _drop_if_spent(self, cluster: Key, jobs_left: int) -> None:
         for key in () if jobs_left else spent_ads(cluster, self._pending):
             self._pending.add(key, records.destroy(key))
+
+
+def _without_key(ad: Mapping[str, object]) -> dict[Name, Value]:
+    """A copy of a job's attributes must not take along its key, or what was noted about that."""
+    return {name: value for name, value in submission.encoded_ad(ad).items() if name.lower() not in _OF_A_KEY}
 
 
 def _now() -> int:

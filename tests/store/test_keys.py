@@ -97,3 +97,18 @@ def test_a_copy_of_a_job_does_not_take_its_key(queue):
     first = submit(queue, "k")
     submit(queue, JobQueueKey=queue.job(first)["JobQueueKey"])
     assert queue.submitted("k") == [first]
+
+
+@pytest.mark.parametrize("in_procs", [False, True])
+def test_a_copy_of_a_finished_job_has_only_the_key_that_it_is_given(tmp_path, in_procs):
+    with Store.open(tmp_path, create=True) as store:
+        with store.transaction() as tx:
+            ids = tx.submit(JOB, 2, key="first")
+        for _ in ids:
+            store.claim("w").complete()
+        marks = {name: store.finished(ids[0])[name] for name in ("JobQueueKey", "JobQueueNotLast")}
+        with store.transaction() as tx:
+            again = tx.submit(JOB, procs=[marks], key="second") if in_procs else tx.submit(JOB | marks, key="second")
+        store.claim("w").complete()
+    with Store.open(tmp_path) as store:
+        assert (store.submitted("first"), store.submitted("second")) == (ids, again)

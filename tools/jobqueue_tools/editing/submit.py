@@ -22,7 +22,8 @@ _EARLIER_RUN = re.compile(
     "|".join([*submission.IDS, *lifecycle.CLAIM_ATTRIBUTES])
     + r"""|TotalSubmitProcs|CurrentHosts|OrigMaxHosts|ServerTime|AutoCluster(Id|Attrs)|JobSetId|OsUser
     |QDate|EnteredCurrentStatus|(Last|Initial)JobStatus|JobStatusOnRelease|JobFinishedHookDone|JobMaterialize\w+
-    |JobQueue(Leaving|Result)|TerminationPending|CompletionDate|Exit(Code|Signal|BySignal|Status|Reason)|JobCoreDumped|ToE|\w+EventLogged
+    |JobQueue(Leaving|NotLast|Result)|TerminationPending|CompletionDate|Exit(Code|Signal|BySignal|Status|Reason)
+    |JobCoreDumped|ToE|\w+EventLogged
     |Managed|ManagedManager|ManagedScratch|Routed(ToJobId|FromJobId|By)|RouteName
     |GridJob(Id|Status)|GridResourceUnavailableTime|LastRemoteStatusUpdate|JobLeaseExpiration|DelegatedProxyExpiration
     |(Last)?(Remove|Release|Vacate)Reason(Code|SubCode)?|LastHoldReason(Code|SubCode)?|JobCoolDownExpiration
