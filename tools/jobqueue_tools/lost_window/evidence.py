@@ -5,6 +5,7 @@ import os
 import pwd
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -45,7 +46,11 @@ def read_event_logs(owners: Mapping[str, str | None]) -> tuple[dict[str, dict[Ke
         with suppress(KeyError, ValueError):
             account = pwd.getpwnam(name or "") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
             logs.append((path, account.pw_uid, account.pw_gid))
-    answers = _ask({"logs": logs})[0] if logs else []
+    answers, deadline = list[Any](), time.monotonic() + PATIENCE_SECONDS
+    while logs and (left := deadline - time.monotonic()) > 0:
+        given = _ask({"logs": logs}, left)[0]
+        answers += filter(None, given)
+        del logs[: len(given) + 1]  # a log at which the reader died must not cost the others theirs
     jobs_in = {
         path: {keys.make(*map(int, job.split("."))): Seen(**seen) for job, seen in jobs.items() if job[0] != "-"}
         for path, jobs, _ in answers
@@ -54,13 +59,13 @@ def read_event_logs(owners: Mapping[str, str | None]) -> tuple[dict[str, dict[Ke
 
 
 def read_slots(pool: str) -> list[Slot]:
-    answers, complaint = _ask({"pool": pool})
+    answers, complaint = _ask({"pool": pool}, PATIENCE_SECONDS)
     if not answers:
         raise UnreadableError(f"cannot ask the collector {pool}: {complaint}", code="collector-unavailable")
     return [Slot(*slot) for slot in answers[0]]
 
 
-def _ask(request: Mapping[str, object]) -> tuple[list[Any], str]:
+def _ask(request: Mapping[str, object], seconds: float) -> tuple[list[Any], str]:
     """The answers, and the last thing that it complained of."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_INHERIT")}
     try:
@@ -68,7 +73,7 @@ def _ask(request: Mapping[str, object]) -> tuple[list[Any], str]:
             [sys.executable, "-P", _PROGRAM],
             input=json.dumps(request).encode(),
             capture_output=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=seconds,
             env=environment,
         )
         said, complaint = done.stdout, to_text(done.stderr).strip().rpartition("\n")[2]

@@ -2,18 +2,20 @@
 
 It runs as a process of its own, because it reads each log as that log's owner, because a file server can hang, and
 because HTCondor's library ends the process on a broken configuration. It imports nothing of ours. Its request comes on
-standard input: ``logs``, each a path with a user and a group id; or ``pool``.
+standard input: ``logs``, each a path with a user and a group id; or ``pool``. A log that cannot be read gets null.
 """
 
 import json
 import os
 import pwd
+import signal
 import stat
 import sys
 import tempfile
 from contextlib import suppress
 from typing import Any
 
+_SECONDS_FOR_A_FILE = 10
 # The events that say what a job is doing.
 _KINDS = {
     "EXECUTE": "started",
@@ -40,14 +42,20 @@ def main() -> None:
         slots = [[str(ad.get(name, "")) for name in ("Name", "Machine", "GlobalJobId")] for ad in ads]
         print(json.dumps(slots), file=answers)
     for path, uid, gid in request.get("logs", ()):
+        answer = None
         with suppress(OSError, ValueError, htcondor2.HTCondorException):
-            content = _read_as(path, uid, gid)
+            signal.alarm(_SECONDS_FOR_A_FILE)  # which ends this process
+            try:
+                content = _read_as(path, uid, gid)
+            finally:
+                signal.alarm(0)
             with tempfile.TemporaryFile() as copy:  # the library opens files by their names
                 copy.write(content)
                 copy.flush()
                 jobs, events = _jobs_in(htcondor2.JobEventLog(f"/proc/self/fd/{copy.fileno()}"))
             # It ends without a word at what it cannot parse.
-            print(json.dumps([path, jobs, events >= content.count(b"\n...\n")]), file=answers)
+            answer = [path, jobs, events >= content.count(b"\n...\n")]
+        print(json.dumps(answer), file=answers)
 
 
 def _read_as(path: str, uid: int, gid: int) -> bytes:
