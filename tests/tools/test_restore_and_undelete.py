@@ -107,6 +107,7 @@ def test_only_removed_jobs_come_back(rotated, job):
 
 def test_beside_a_live_schedd_it_says_to_save_the_generations_first():
     assert "jobqueue backup" in refusal("undelete", ROTATED, "3")["message"]
+    assert "jobqueue backup" not in refusal("undelete", ROTATED, "3", "--from", ROTATED)["message"]
     assert document("undelete", ROTATED, "3", "--dry-run")["jobs"] == CLUSTER_3
 
 

@@ -57,7 +57,7 @@ def undelete(
     report, target = UndeleteReport(dry_run=dry_run), Target(locate(spool, log), assume_stopped, dry_run)
     selection.require_valid()
     with ExitStack() as held:
-        pending = None if live else _begin(target, held, report)
+        pending = None if live else _begin(target, held, report, has_backup=backup is not None)
         if live:
             held.enter_context(beside_a_schedd.in_charge(target.spool, dry_run=dry_run))
         sources: list[Source] = [held.enter_context(open_source(spool, log))]
@@ -76,8 +76,9 @@ def undelete(
     return report
 
 
-def _begin(target: Target, held: ExitStack, report: UndeleteReport) -> PendingChanges:
-    advice = f"{_SAVE_FIRST}. With {argument('live', True)} it needs no stop, and the jobs get new ids"
+def _begin(target: Target, held: ExitStack, report: UndeleteReport, *, has_backup: bool) -> PendingChanges:
+    first = "Stop the schedd, and run this again" if has_backup else _SAVE_FIRST
+    advice = f"{first}. With {argument('live', True)} it needs no stop, and the jobs get new ids"
     try:
         pending = held.enter_context(changing(target, report.warnings))
     except InUseError as error:
