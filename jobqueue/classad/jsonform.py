@@ -10,14 +10,14 @@ from jobqueue.classad.types import Value
 from jobqueue.text import to_text
 
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_SAME_IN_JSON = re.compile(rb'0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]*+"')
+SAME_IN_JSON = re.compile(rb'0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]*+"')
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @lru_cache(maxsize=16384)
 def json_text(value: Value) -> str:
     """Indented to stand as a member of an object."""
-    if _SAME_IN_JSON.fullmatch(value):
+    if SAME_IN_JSON.fullmatch(value):
         return value.decode()
     if syntax.is_string(value):
         return json_string(to_text(syntax.unquote(value)))

@@ -26,7 +26,7 @@ from jobqueue_replay.index.backed_state import IndexBackedState
 from jobqueue_replay.index.tables import Progress, Tables
 from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.sources.tailer import RECENT_BYTES, Bookmark, Continuity, Tail, Tailer
+from jobqueue_replay.sources.tailer import Bookmark, Continuity, Tail, Tailer, recent_bytes
 
 _BATCH = 5000
 _PROOF_SECONDS = 30  # a follower reads the whole log again this often, to find a change in place
@@ -188,7 +188,7 @@ class Index:
     def _proof_of(self, bookmark: Bookmark, log: LogFile) -> _Proof | None:
         proof = self._proof
         if proof and proof.bookmark == bookmark and time.monotonic() < proof.until:
-            is_same = os.path.samestat(proof.file, log.status) and proof.recent == _recent(log, bookmark.offset)
+            is_same = os.path.samestat(proof.file, log.status) and proof.recent == recent_bytes(log, bookmark.offset)
             return proof if is_same else None
         return None
 
@@ -198,9 +198,5 @@ class Index:
         if (reached := Progress(bookmark, tail.saw_transaction, tail.editor_marks, latest)) != self.tables.progress():
             self.tables.save_progress(reached)
         until = relied_on.until if relied_on else time.monotonic() + _PROOF_SECONDS
-        self._proof = _Proof(bookmark, tail.log.status, _recent(tail.log, bookmark.offset), until)
+        self._proof = _Proof(bookmark, tail.log.status, recent_bytes(tail.log, bookmark.offset), until)
         return Update(bookmark.position, events, tail.warnings)
-
-
-def _recent(log: LogFile, offset: int) -> bytes:
-    return log.read(max(offset - RECENT_BYTES, 0), min(offset, RECENT_BYTES))

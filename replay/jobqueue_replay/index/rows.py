@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jobqueue.classad import values
-from jobqueue.classad.jsonform import json_string, json_text
+from jobqueue.classad.jsonform import SAME_IN_JSON, json_string, json_text
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -19,7 +19,7 @@ from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
 from jobqueue_replay.events.event import Event, changed_in, job_id
 
-_SAME_IN_JSON = re.compile(rb'\w++ (?:0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]*+")')
+_PLAIN_LINE = re.compile(rb"\w++ (?:%s)" % SAME_IN_JSON.pattern)
 _ESCAPE = re.compile(r"\\\\|\\u(d[89ab]..)\\u(d[c-f]..)|\\u(?!00(?:0[^0]|[1-7].))(....)")
 _LONGEST_JSON = 100 << 20  # of one ad. Beyond it, its longest values are left out: jsonb holds 256 MiB
 
@@ -97,7 +97,7 @@ def _json(lines: list[bytes]) -> str:
 
 def _member(line: bytes) -> str:
     name, _, value = line.partition(b" ")
-    if _SAME_IN_JSON.fullmatch(line):
+    if _PLAIN_LINE.fullmatch(line):
         return (b'"%s":%s' % (name, value)).decode()
     return _fit_for_sql(f"{json_string(to_text(name))}:{json_text(Value(value))}")
 

@@ -19,7 +19,7 @@ from jobqueue.model.replay import warnings_about
 from jobqueue_replay.sources.generations import KEPT_OPEN, Generation, Generations
 
 # Between two looks at a live log, only this much before the offset is compared. A bookmark covers all of it.
-RECENT_BYTES = 4096
+_RECENT_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ class Tail:
 
     def refresh(self) -> bool:
         """Take in what was appended. False if what was read before has changed."""
-        was_empty, (start, recent) = not self.log.size, self._recent
+        was_empty, (offset, recent) = not self.log.size, self._recent
         self.log.refresh()
-        return self.log.read(start, len(recent)) == recent and not (was_empty and self.log.size)
+        return recent_bytes(self.log, offset) == recent and not (was_empty and self.log.size)
 
     def close(self) -> None:
         """The bookmark can still be asked for afterwards."""
@@ -123,8 +123,12 @@ class Tail:
         self._note_recent_bytes()
 
     def _note_recent_bytes(self) -> None:
-        start = max(self.offset - RECENT_BYTES, 0)
-        self._recent = (start, self.log.read(start, self.offset - start))
+        self._recent = (self.offset, recent_bytes(self.log, self.offset))
+
+
+def recent_bytes(log: LogFile, offset: int) -> bytes:
+    """Those just before an offset. If they have changed, the log is no longer the one that was read."""
+    return log.read(max(offset - _RECENT_BYTES, 0), min(offset, _RECENT_BYTES))
 
 
 class Tailer:

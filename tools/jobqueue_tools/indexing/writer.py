@@ -96,7 +96,7 @@ class Writer:
     def _take_finished(self, source: Source, update: Update) -> object:
         """Returns the mark of the history files that are taken once this round commits."""
         mark, began = source.history_mark(), time.monotonic()
-        if not self.has_history_to_take(source):
+        if mark == self._history_mark or began < self._history_due:
             return self._history_mark
         is_read = self._index.take_finished(source, update)
         if not source.live_spool:
