@@ -130,3 +130,14 @@ def test_half_of_such_a_record_is_a_copy_cut_short_only_if_nobody_is_writing(tmp
         assert cli.refusal(way, spool, tmp_path / way)["code"] == "needs-repair"
         with (spool / "job_queue.log").open("ab") as log, subprocess.Popen(["cat"], stdin=-1, stdout=log):
             run(way, spool, tmp_path / way)
+
+
+def test_a_follower_ends_when_its_spool_is_retired_so_that_the_new_one_can_be_saved(spool, repo, tmp_path):
+    with cli.running("backup", spool, repo, "--follow", stderr=subprocess.PIPE, text=True) as follower:
+        eventually(lambda: status(repo).get("ok"))
+        run("migrate", spool, new := tmp_path / "new", "--retire-source", "--allow-missing-accounts")
+        assert follower.wait(120) == 3
+        assert "the queue was moved to" in " ".join(follower.stderr.read().split())
+    assert not status(repo)["ok"]
+    run("backup", new, repo)
+    assert status(repo)["ok"]

@@ -199,6 +199,8 @@ class _Follower:
         try:
             work()
         except _PASSING as error:
+            if (fence := self._spool.fence) and fence.kind is Kind.MOVED and not os.path.lexists(self._spool.log):
+                raise fence.refusal(self._spool.directory) from None  # the new spool's backup needs this one to end
             if error.code not in [one.code for one in list(self._troubles.values())]:
                 self._report(f"warning: {error}\nTrying again until that changes")
             self._troubles[work_name] = error

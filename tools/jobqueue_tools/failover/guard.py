@@ -95,8 +95,8 @@ def _why_not_current(spool: Spool, repository: Repository) -> Fence | None:
     is_unknown = all(copy.mark != timeline.claim.writer.mark for timeline in repository.all_timelines)
     if is_unknown and copy.mark and copied_at > last.claim.time:
         reason = (
-            f"it is a newer copy of the queue than {last.claim.writer}, which has timeline {last.number} of "
-            f"{repository.location}. It has had no backup yet, or the repository was put back. "
+            f"it is a newer copy of the queue than {last.claim.writer}, which had timeline {last.number} of "
+            f"{repository.location} when this fence was put up. It had no backup yet, or the repository was put back. "
             "If this is the copy that counts, back it up and unfence it"
         )
         return Fence(Kind.MANUAL, reason)
