@@ -2,6 +2,7 @@
 
 import re
 
+MOST_NAMED = 8
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -27,8 +28,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def some_of(items: list[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+def some_of(items: list[str], most: int = MOST_NAMED, *, of: int | None = None) -> str:
+    """``of`` is how many there are, if ``items`` are only the first."""
+    more = (len(items) if of is None else of) - most
+    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def in_any_case(name: bytes) -> bytes:

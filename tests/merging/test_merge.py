@@ -159,7 +159,7 @@ def test_output_files_that_would_clash_are_named(tmp_path):
             for output in outputs:
                 tx.submit(JOB | {"Out": output})
     same, numbered = document("merge", tmp_path / "a", tmp_path / "b", "--dry-run")["warnings"][:2]
-    assert (same.endswith(": 2.0"), numbered.endswith(": 1.0")) == (True, True)
+    assert (same.rpartition(": ")[2], numbered.rpartition(": ")[2]) == ("4.0 (was 2.0)", "3.0 (was 1.0)")
 
 
 FORMS = {
@@ -288,3 +288,15 @@ def test_an_event_log_that_another_cluster_shares_is_left_alone(b, tmp_path, con
         tx.submit(JOB | {"Owner": getpass.getuser(), "UserLog": str(log)})
     assert document("merge", tmp_path / "a", b, "--rewrite-event-logs")["stale_event_logs"] == [str(log)]
     assert log.read_text() == (content or submitted(1))
+
+
+def test_warnings_name_jobs_by_their_new_ids_and_tell_parallel_ones_apart(b, tmp_path):
+    with changing(tmp_path / "running") as tx:
+        for universe in (5, 11, 5):
+            tx.start(*tx.submit(JOB | {"JobUniverse": universe}))
+    warnings = document("merge", tmp_path / "running", b, "--retire-source", ANYONE)["warnings"]
+    assert [warning.rpartition(", ")[2] for warning in warnings if "parallel" in warning] == [
+        "or lose a node's output: 5.0 (was 2.0)"
+    ]
+    assert [warning.rpartition(": ")[2] for warning in warnings if "no lease" in warning] == ["4.0 (was 1.0), 3.0"]
+    assert cli.ads(b)["5.0"]["JobUniverse"] == 11

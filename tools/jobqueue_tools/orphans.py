@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterable
 
-from jobqueue.log import keys
 from jobqueue.model.ad import Ad
 from jobqueue.model.lifecycle import NOT_BEFORE
-from jobqueue.text import counted, some_of
+from jobqueue.text import counted
 from jobqueue_replay.times import LAST_SECOND, iso
+from jobqueue_tools.naming import naming
 
 
 def orphan_warnings(jobs: Iterable[Ad]) -> list[str]:
@@ -16,8 +16,9 @@ def orphan_warnings(jobs: Iterable[Ad]) -> list[str]:
     waits = {job.key: until for job in jobs if (until := job.integer(NOT_BEFORE) or 0) > now}
     if not waits:
         return []
-    return [
+    message = (
         f"the old process of {counted(len(waits), 'job')} may run on until its lease ends, at the latest at "
         f"{iso(min(max(waits.values()), LAST_SECOND))}. A schedd starts none of them again before its own lease has "
-        f"ended, unless you set its {NOT_BEFORE} to 0: {some_of(keys.ids(waits))}"
-    ]
+        f"ended, unless you set its {NOT_BEFORE} to 0: "
+    )
+    return [naming(message, waits)]

@@ -20,6 +20,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of, to_bytes
 from jobqueue_tools.merging.event_logs import EventLog, event_logs_of, why_not_rewritable
 from jobqueue_tools.merging.journal import MergeReport
+from jobqueue_tools.naming import naming
 from jobqueue_tools.restoring.relocation import uid_domains
 
 _FIRST_USER_RECORD = 2
@@ -100,14 +101,19 @@ def warnings(incoming: JobTable, here: JobTable, numbers: Mapping[int, int], dom
             elif path and old_number.get(cluster) in _NUMBERS.findall(path, path.rfind(b"/")):
                 numbered.add(key)
     if clashing:
-        yield f"these jobs write to the same output files as jobs of the destination: {some_of(keys.ids(clashing))}"
+        yield naming("these jobs write to the same output files as jobs of the destination: ", clashing)
     if numbered:
-        yield (
+        yield naming(
             f"the output files of {counted(len(numbered), 'job')} keep an old cluster number in their names, and may "
-            f"overwrite those of the destination's cluster with that number: {some_of(keys.ids(numbered))}"
+            "overwrite those of the destination's cluster with that number: ",
+            numbered,
         )
     if remote := kinds.running_elsewhere(incoming).keys:
-        yield f"a grid site or a job router knows these jobs by their old schedd and ids: {some_of(keys.ids(remote))}"
+        yield naming(
+            "a grid site or a job router knows these jobs by their old schedd and ids, and a routed job ends only "
+            "if a job router runs at the destination: ",
+            remote,
+        )
 
 
 def _outputs(table: JobTable) -> Iterator[list[bytes | None]]:

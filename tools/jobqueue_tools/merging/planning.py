@@ -17,6 +17,7 @@ from jobqueue.spool.settings import Settings
 from jobqueue.store.recovery import load_for_writing
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Entry, Missing
+from jobqueue_tools import naming
 from jobqueue_tools.merging import fitting, renumbering
 from jobqueue_tools.merging.event_logs import EventLog, clusters_in_node_logs
 from jobqueue_tools.merging.journal import MergeReport
@@ -137,6 +138,7 @@ class Plan:
         image.contents = self._renumbered_contents(image.contents)
         for ids in (report.held, report.restarted, report.reconnecting, report.rerun, report.unverified):
             ids[:] = renumbering.renumbered_ids(ids, numbers)
+        report.warnings = [naming.renumbered(warning, numbers) for warning in report.warnings]
         report.paused_factories = [numbers[old] for old in report.paused_factories]
         report.missing = [renumbering.renumbered_missing(one, numbers) for one in report.missing]
 

@@ -8,16 +8,19 @@ from functools import cached_property
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
-from jobqueue.model import kinds, lifecycle
+from jobqueue.model import codes, kinds, lifecycle
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
-from jobqueue.text import some_of
 from jobqueue_replay.schedd.exposure import Stake, exposed_jobs
+from jobqueue_tools.naming import naming
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.restoring.options import RestoreReport
 
 _LEASE_TO_RECONNECT_SECONDS = 600
+_WITHOUT_LEASE = "these running jobs have no lease left to reconnect by, and will start again"
+_PARALLEL = "a parallel job's nodes often do not all reconnect, so these may start again, hang, or lose a node's output"
+_WITHOUT_DIRECTORY = "bring the Iwd of these jobs before the schedd starts, or they are killed"
 
 
 class Running:
@@ -34,6 +37,7 @@ class Running:
             if job.stake is Stake.LEASED and not (job.key in of_workers and lifecycle.claim_on(state.job(job.key)))
         }
         self.dags = {job.key for job in exposed if job.stake is Stake.DAG}
+        self.parallel = {job.key for job in exposed if job.universe in (codes.PARALLEL, codes.MPI)}
 
     @cached_property
     def without_directory(self) -> set[Key]:
@@ -67,10 +71,12 @@ def plan_claims(state: State, running: Running, report: RestoreReport) -> None:
     reconnecting = {key for key, left in leased.items() if left} | renewed
     report.reconnecting = keys.ids(reconnecting)
     report.lease_left_s = min((int(leased[key]) for key in reconnecting), default=None)
-    if doomed := keys.ids(set(running.jobs.keys) - dropped - reconnecting - running.dags):
-        message = "these running jobs have no lease left to reconnect by, and will start again"
-        report.warnings.append(f"{message}: {some_of(doomed)}")
-    if killed := keys.ids(homeless & reconnecting):
-        message = "bring the Iwd of these jobs before the schedd starts, or they are killed"
-        report.warnings.append(f"{message}: {some_of(killed)}")
+    others = set(running.jobs.keys) - dropped - reconnecting - running.dags
+    for jobs, message in (
+        (others - running.parallel, _WITHOUT_LEASE),
+        (others & running.parallel, _PARALLEL),
+        (homeless & reconnecting, _WITHOUT_DIRECTORY),
+    ):
+        if jobs:
+            report.warnings.append(naming(f"{message}: ", jobs))
     report.warnings += orphan_warnings(map(state.job, dropped))

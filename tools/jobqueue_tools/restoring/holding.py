@@ -14,6 +14,7 @@ from jobqueue.spool.job_files import is_needed, sandboxed_jobs, spooled_paths
 from jobqueue.text import printable
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Missing
+from jobqueue_tools.naming import naming
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 
 
@@ -76,4 +77,4 @@ def pause_factory(state: State, factory: Factory, reason: str, report: RestoreRe
     if not factory.paused:
         state.apply(records.changes(factory.ad.key, lifecycle.pause_factory(f"jobqueue restore: {reason}")))
         report.paused_factories.append(factory.cluster)
-        report.warnings.append(f"factory {factory.cluster} is paused: {reason}")
+        report.warnings.append(naming("factory ", [factory.ad.key], f" is paused: {reason}"))

@@ -15,6 +15,7 @@ from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Entry
 from jobqueue_replay.schedd import startup
 from jobqueue_tools.lost_window.id_gap import after_gap
+from jobqueue_tools.naming import naming
 from jobqueue_tools.restoring import needs
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import HAS_ACCOUNTS, RestoreOptions, RestoreReport, run_check
@@ -32,7 +33,7 @@ def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, repo
     report.warnings += warnings
     report.missing_paths = needs.missing_among(report.needed_paths)
     if faults := startup.unloadable(table):
-        report.warnings.append(f"a schedd will not load {some_of(keys.ids(faults))}: run `jobqueue repair` first")
+        report.warnings.append(naming("a schedd will not load ", faults, ": run `jobqueue repair` first"))
     if os.geteuid() != 0 and {entry.owner for entry in image.manifest.entries} - {image.manifest.origin.log.owner, ""}:
         report.warnings.append("only root can give sandboxes back to their owners; all files will be yours")
 

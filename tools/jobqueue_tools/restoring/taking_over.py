@@ -11,11 +11,11 @@ from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
-from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_ids
 from jobqueue_tools.lost_window.evidence import read_slots
 from jobqueue_tools.lost_window.findings import Findings, find, find_stale_dags
+from jobqueue_tools.naming import naming
 from jobqueue_tools.restoring import versions
 from jobqueue_tools.restoring.claims import Running
 from jobqueue_tools.restoring.holding import pause_factory, time_of_plan
@@ -93,9 +93,7 @@ def _look_into_window(image: SpoolImage, options: RestoreOptions, report: Restor
             unsure -= keys.cluster_numbers(image.state.job_keys()) - keys.cluster_numbers(found.unverified)
         manifest.factories_advanced += found.factories | (unsure if options.hold_unverified else set())
         if unsure and not options.hold_unverified:
-            clusters = some_of(list(map(str, sorted(unsure))))
-            report.warnings.append(
-                f"nothing tells whether these factories went on, and would make jobs again: {clusters}"
-            )
+            message = "nothing tells whether these factories went on, and would make jobs again: "
+            report.warnings.append(naming(message, list(map(keys.of_cluster, unsure))))
         report.window_s, report.unverified = max(math.ceil(now - manifest.time), 1), keys.ids(found.unverified - left)
     return found

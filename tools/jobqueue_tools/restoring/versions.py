@@ -6,14 +6,13 @@ import subprocess
 from contextlib import suppress
 
 from jobqueue.classad import values
-from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import kinds
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.layout import Spool
-from jobqueue.text import some_of
 from jobqueue_tools.lost_window.findings import find_dags_with_ads_as_notes
+from jobqueue_tools.naming import naming
 
 Version = tuple[int, int]
 
@@ -42,7 +41,7 @@ def warnings(state: State, there: Version) -> list[str]:
         and (_parsed(job.string("CondorVersion")) or there)[0] > there[0]
     ]
     message = f"HTCondor {there[0]} there is older than these DAGs', and may not know all that they use: "
-    return [message + some_of(keys.ids(newer))] if newer else []
+    return [naming(message, newer)] if newer else []
 
 
 def _installed(spool: Spool) -> str | None:
