@@ -17,3 +17,7 @@ listener: ContextVar[Callable[[str, int], AbstractContextManager[Advance]]] = Co
 
 def task(description: str, total: int) -> AbstractContextManager[Advance]:
     return listener.get()(description, total)
+
+
+def stop_telling() -> None:
+    listener.set(_unheard)

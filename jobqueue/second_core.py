@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import socket
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -9,7 +10,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar, cast
+
+from jobqueue import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,16 +39,37 @@ def alone() -> Iterator[None]:
         allow_forking(was_allowed)
 
 
+class Received(Iterator[Result]):
+    """What a helper gives. It ends without a word where the helper does."""
+
+    def __init__(self, pipe: IO[bytes] | None) -> None:
+        self._pipe = pipe
+
+    def __next__(self) -> Result:
+        if self._pipe:
+            with suppress(EOFError, pickle.UnpicklingError):
+                return cast(Result, pickle.load(self._pipe))
+        self._pipe = None
+        raise StopIteration
+
+    def is_coming(self) -> bool:
+        """Would the next one be here without a wait for the helper's work?"""
+        if not self._pipe:
+            return False
+        (watch := select.poll()).register(self._pipe, select.POLLIN)
+        return bool(watch.poll(0))
+
+
 @contextmanager
-def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Iterator[Result]]:
+def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Received[Result]]:
     """As many of the results as the helper gives. Of the open files it keeps only ``descriptors``."""
     if not _may_fork():
-        yield iter(())
+        yield Received(None)
         return
     reading, writing = os.pipe()
     with _child(lambda: _give(results(), writing), (*descriptors, writing)), open(reading, "rb") as pipe:
         os.close(writing)
-        yield _received(pipe)
+        yield Received(pipe)
 
 
 @contextmanager
@@ -88,7 +112,7 @@ class _StandingReader:
         self._is_busy = True
         try:
             with open(reading, "rb") as pipe:
-                yield _received(pipe)
+                yield Received(pipe)
         finally:
             self._is_busy = False
 
@@ -147,6 +171,7 @@ def _child(work: Callable[[], None], descriptors: Collection[int]) -> Iterator[N
         try:
             # A writer's lock must die with the writer, and a closed pipe must end this process.
             _close_all_but(*descriptors)
+            progress.stop_telling()
             work()
         finally:
             os._exit(0)
@@ -164,12 +189,6 @@ def _give(results: Iterable[object], writing: int) -> None:
         for result in results:
             pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
             out.flush()
-
-
-def _received(pipe: IO[bytes]) -> Iterator[Any]:
-    with suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            yield pickle.load(pipe)
 
 
 def _may_fork() -> bool:

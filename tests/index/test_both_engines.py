@@ -1,10 +1,14 @@
 """What an index does, whichever engine keeps it."""
 
 import json
+import os
 
 import pytest
 
+from jobqueue import second_core
+from jobqueue.model.replay import replay
 from jobqueue_replay.index import rows
+from jobqueue_replay.index.postgres import first_load
 from tests.support.cli import document, run
 from tests.support.processes import eventually
 from tests.support.spools import (
@@ -197,3 +201,29 @@ def test_one_jobs_attribute_does_not_date_anothers_event_back(clean, index):
     index.update(clean)
     (held,), (edited,) = index.rows("select time from events where event in ('held', 'edited') order by id")
     assert edited == held
+
+
+@pytest.mark.parametrize("fate", ["finishes", "dies half way", "stops short of the end"])
+def test_a_helper_that_makes_a_first_loads_ads_changes_no_row(fleet, postgres, monkeypatch, fate):
+    (alone := type(fleet)(postgres.new_database())).update(BUSY)
+    monkeypatch.setattr(first_load, "WORTH_IT_ABOVE", 0)
+    monkeypatch.setattr(second_core, "_may_fork", lambda: True)
+    monkeypatch.setattr(rows, "BATCH", 7)
+    in_batches, parent, made_here = rows.in_batches, os.getpid(), []
+
+    def watched(*given):
+        for number, batch in enumerate(in_batches(*given)):
+            made_here.append(number)
+            if fate == "dies half way" and os.getpid() != parent and number == 3:
+                os._exit(1)
+            yield batch
+
+    monkeypatch.setattr(rows, "in_batches", watched)
+    if fate == "stops short of the end":
+        monkeypatch.setattr(first_load, "replay", lambda log: replay(log, log.size // 2))
+    fleet.update(BUSY)
+    assert bool(made_here) == (fate != "finishes")
+    assert tables(fleet) == tables(alone)
+    for query in ("select id, kind, md5(ad) from _ads order by 1", "select _kind, jobs from job_counts order by 1"):
+        assert fleet.rows(query) == alone.rows(query)
+    assert fleet.words() == alone.words()

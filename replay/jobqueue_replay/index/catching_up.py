@@ -28,7 +28,6 @@ from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.tailer import Bookmark, Continuity, Tail, Tailer, recent_bytes
 
-_BATCH = 5000
 _PROOF_SECONDS = 30  # a follower reads the whole log again this often, to find a change in place
 
 
@@ -63,7 +62,7 @@ class Index:
             tables.forget_events(0)
             tables.forget_finished()
         if rebuild or (reached := tables.progress()) is None:
-            return self._rewrite(zone, Tailer(source))
+            return self._rewrite(source, zone)
         bookmark = reached.bookmark
         is_other_queue = not source.current.is_of_queue(bookmark.position)
         if is_other_queue and not take_over:
@@ -81,7 +80,7 @@ class Index:
         else:
             # Events of generations that have been rotated away stay; the others are told again.
             tables.forget_events(source.numbers()[0])
-            update, outcome = self._rewrite(zone, Tailer(source)), "was built again"
+            update, outcome = self._rewrite(source, zone), "was built again"
         update.warnings.append(
             f"{source.current.name} was changed in place, or is an older copy, so the index {outcome}"
         )
@@ -164,26 +163,29 @@ class Index:
         self._write_ads(now, changed)
         return self._moved(tailer.tail, reader, events)
 
-    def _rewrite(self, zone: tzinfo | None, tailer: Tailer) -> Update:
-        events = self._write_events((reader := EventReader(zone, kinds=NOTABLE)).read_history(tailer))
+    def _rewrite(self, source: Source, zone: tzinfo | None) -> Update:
+        tailer, reader = Tailer(source), EventReader(zone, kinds=NOTABLE)
         self.tables.forget_ads()
-        self._write_ads(reader.state, reader.state.all_keys())
+        with self.tables.writing_ads_meanwhile(source.current) as finish:
+            events = self._write_events(reader.read_history(tailer))
+            reached = finish()
+        if reached != tailer.tail.log.position(tailer.tail.offset):
+            self.tables.forget_ads()
+            self._write_ads(reader.state, reader.state.all_keys())
         return self._moved(tailer.tail, reader, events)
 
     def _write_events(self, events: Iterable[Event]) -> int:
         remaining, written = rows.of_events(events), 0
-        while batch := list(islice(remaining, _BATCH)):
+        while batch := list(islice(remaining, rows.BATCH)):
             self.tables.write_events(batch)
             written += len(batch)
         return written
 
     def _write_ads(self, state: State, changed: Collection[Key]) -> None:
         with progress.task("Writing the index", len(changed)) as advance:
-            remaining = (key for key in changed if keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
-            while batch := list(islice(remaining, _BATCH)):
-                present = {key: stored.without_secrets(state, key) for key in batch if key in state}
-                self.tables.write_ads(state, present, [key for key in batch if key not in present])
-                advance(len(batch))
+            for present, gone in rows.in_batches(state, changed):
+                self.tables.write_ads(state, present, gone)
+                advance(len(present) + len(gone))
 
     def _proof_of(self, bookmark: Bookmark, log: LogFile) -> _Proof | None:
         proof = self._proof

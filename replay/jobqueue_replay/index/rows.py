@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from jobqueue.classad import values
@@ -21,6 +22,7 @@ from jobqueue_replay.events.event import Event, changed_in, job_id
 
 _PLAIN_LINE = re.compile(rb"\w++ (?:%s)" % SAME_IN_JSON.pattern)
 _ESCAPE = re.compile(r"\\\\|\\u(d[89ab]..)\\u(d[c-f]..)|\\u(?!00(?:0[^0]|[1-7].))(....)")
+BATCH = 5000
 _LONGEST_JSON = 100 << 20  # of one ad. Beyond it, its longest values are left out: jsonb holds 256 MiB
 
 Row = tuple[Any, ...]
@@ -47,6 +49,14 @@ def of_jobs(table: JobTable, kinds: dict[str, type], text: AsText, lines: Iterab
     statuses = map(codes.STATUS_NAMES.get, typed[list(kinds).index("JobStatus")])  # type: ignore[arg-type]
     for key, *cells in zip(table.keys, statuses, *typed, map(_json, lines), strict=True):
         yield key.decode(), *keys.numbers(key), *cells
+
+
+def in_batches(state: State, changed: Iterable[Key]) -> Iterator[tuple[dict[Key, StoredAd], list[Key]]]:
+    """Of the ads that have rows: those that the state has, and those that are gone."""
+    remaining = (key for key in changed if keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
+    while batch := list(islice(remaining, BATCH)):
+        present = {key: stored.without_secrets(state, key) for key in batch if key in state}
+        yield present, [key for key in batch if key not in present]
 
 
 def queued(state: State, ads: dict[Key, StoredAd]) -> tuple[JobTable, Iterator[list[bytes]]]:

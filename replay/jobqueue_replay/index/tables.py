@@ -1,12 +1,14 @@
 """What an engine does for the index. Deciding what to write is left to ``catching_up``."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from jobqueue.finished.table import HistoryTable
+from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
+from jobqueue.log.position import Position
 from jobqueue.model.state import State
 from jobqueue.model.stored import StoredAd
 from jobqueue_replay.finished.following import Place
@@ -63,6 +65,10 @@ class Tables(ABC):
     @abstractmethod
     def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
         """The state has the jobs' clusters too."""
+
+    def writing_ads_meanwhile(self, log: LogFile) -> AbstractContextManager[Callable[[], Position | None]]:
+        """An engine may write all of a log's ads beside its events. The function gives where they reach, if it has."""
+        return nullcontext(lambda: None)
 
     @abstractmethod
     def forget_ads(self) -> None: ...

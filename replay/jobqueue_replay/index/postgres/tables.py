@@ -4,7 +4,7 @@ import io
 import json
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
@@ -21,7 +21,9 @@ from jobqueue.classad import values
 from jobqueue.classad.types import Value
 from jobqueue.finished.table import HistoryTable
 from jobqueue.log import keys
+from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
+from jobqueue.log.position import Position
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.state import State
@@ -33,8 +35,9 @@ from jobqueue_replay import nodes
 from jobqueue_replay.finished.following import Place
 from jobqueue_replay.index import rows
 from jobqueue_replay.index.columns import FINISHED_COLUMNS, JOB_COLUMNS
-from jobqueue_replay.index.postgres import partitions, schema
+from jobqueue_replay.index.postgres import first_load, partitions, schema
 from jobqueue_replay.index.postgres.access_point import AccessPoint
+from jobqueue_replay.index.postgres.first_load import Batch, FirstLoad
 from jobqueue_replay.index.postgres.server import Server
 from jobqueue_replay.index.rows import Row
 from jobqueue_replay.index.tables import Progress, Tables
@@ -43,7 +46,7 @@ from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import iso
 
 LONGEST_TEXT = 600  # characters in a typed column, since an entry of a B-tree holds 2,700 bytes
-_BATCHES_AHEAD = 2
+_BATCHES_AHEAD = 6
 _EVENT_COLUMNS = 'schedd, job, event, time, estimated, generation, "offset", detail, changes'
 _CENTURY = 100 * 365 * 86400
 # The server gives up on a writer that has vanished or hangs, so that its lock comes free.
@@ -65,6 +68,7 @@ class PostgresTables(Tables):
         self.access_point = AccessPoint(self._connection, schedd)
         self._is_empty = False
         self._sending = deque[Future[None]]()
+        self._first_load: FirstLoad | None = None
 
     def close(self) -> None:
         self._connection.close()
@@ -141,24 +145,18 @@ class PostgresTables(Tables):
         return int(self._rows("select coalesce(sum(jobs), 0) from job_counts where schedd = %s")[0][0])
 
     def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
-        jobs, lines = rows.queued(state, present)
-        jobs.raw(*JOB_COLUMNS, *nodes.OF_A_QUEUED_JOB, *exposure.ASKED_OF_ALL)  # one pass over the ads
-        typed = rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)
-        kinds = dict(
-            zip(jobs.keys, map_distinct(_kind, zip(*jobs.values(*COUNT_KEY_ATTRIBUTES), strict=True)), strict=True)
-        )
-        changes = Counter(kinds.values())
-        changes.subtract(() if self._is_empty else self._delete([*present, *gone]))
-        more = zip(_nodes(jobs, nodes.OF_A_QUEUED_JOB), self._exposures(jobs), strict=True)
-        self._send(
-            {
-                "_ads": [(key.decode(), kinds.get(key), ad) for key, ad in present.items()],
-                "jobs": [(*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)],
-                "clusters": list(rows.of_clusters(present, _text)),
-                "users": list(rows.of_users(present, _text)),
-            },
-            {kind: change for kind, change in changes.items() if change},
-        )
+        self._send(self._batch_of(state, present, () if self._is_empty else self._delete([*present, *gone])))
+
+    @contextmanager
+    def writing_ads_meanwhile(self, log: LogFile) -> Iterator[Callable[[], Position | None]]:
+        if log.size <= first_load.WORTH_IT_ABOVE:
+            yield lambda: None
+            return
+        with FirstLoad.of(log, self._batch_of, self._send) as self._first_load:
+            try:
+                yield self._first_load.finish
+            finally:
+                self._first_load = None
 
     def forget_ads(self) -> None:
         for table in ("_ads", "jobs", "clusters", "users", "job_counts"):
@@ -178,7 +176,9 @@ class PostgresTables(Tables):
                     (job, event, iso(when), estimated, generation, offset, detail, changes)
                     for _, when, (job, event, _, estimated, generation, offset, detail, changes) in run
                 )
-                self._send({f"{name} ({_EVENT_COLUMNS})": found}, {})
+                self._send(Batch({f"{name} ({_EVENT_COLUMNS})": self._copy_text(found)}, {}))
+        if self._first_load:
+            self._first_load.send_what_is_ready()
 
     def forget_events(self, from_generation: int) -> None:
         self._rows("delete from events where schedd = %s and generation >= %s", from_generation)
@@ -201,6 +201,28 @@ class PostgresTables(Tables):
     def forget_finished(self) -> None:
         self._rows("delete from finished_jobs where schedd = %s")
         self.save_history_places({})
+
+    def _batch_of(self, state: State, present: dict[Key, StoredAd], deleted_kinds: Iterable[str] = ()) -> Batch:
+        """It does not talk to the server, so a helper can do it."""
+        jobs, lines = rows.queued(state, present)
+        jobs.raw(*JOB_COLUMNS, *nodes.OF_A_QUEUED_JOB, *exposure.ASKED_OF_ALL)  # one pass over the ads
+        typed = rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)
+        kinds = dict(
+            zip(jobs.keys, map_distinct(_kind, zip(*jobs.values(*COUNT_KEY_ATTRIBUTES), strict=True)), strict=True)
+        )
+        changes = Counter(kinds.values())
+        changes.subtract(deleted_kinds)
+        more = zip(_nodes(jobs, nodes.OF_A_QUEUED_JOB), self._exposures(jobs), strict=True)
+        tables: dict[str, Iterable[Row]] = {
+            "_ads": ((key.decode(), kinds.get(key), ad) for key, ad in present.items()),
+            "jobs": ((*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)),
+            "clusters": rows.of_clusters(present, _text),
+            "users": rows.of_users(present, _text),
+        }
+        return Batch(
+            {table: self._copy_text(found) for table, found in tables.items()},
+            {kind: change for kind, change in changes.items() if change},
+        )
 
     def _exposures(self, jobs: JobTable) -> Iterator[tuple[str | None, datetime | None, datetime | None]]:
         def end(job: exposure.Exposed | None) -> datetime | None:
@@ -227,15 +249,14 @@ class PostgresTables(Tables):
                 self._rows(f"delete from {table} where schedd = %s and {column} = any(%s::bigint[])", _array(numbers))
         return [kind for _, kind in found if kind]
 
-    def _send(self, tables: dict[str, Iterable[Row]], counts: dict[str, int]) -> None:
+    def _send(self, batch: Batch) -> None:
         """On a thread, so that the next rows are made while the server takes these in."""
-        texts = {target: self._copy_text(found) for target, found in tables.items()}
 
         def send() -> None:
-            for target, text in texts.items():
+            for target, text in batch.texts.items():
                 self._copy(target, text)
-            if counts:
-                self._count(counts)
+            if batch.counts:
+                self._count(batch.counts)
 
         self._await_sent(all_but=_BATCHES_AHEAD)
         self._sending.append(self._sender.submit(send))
