@@ -19,7 +19,6 @@ _NAME = re.compile(r"(?!(?i:true|false|undefined|error|is|isnt|parent)\Z)[A-Za-z
 _KEYWORDS = {b"true": True, b"false": False, UNDEFINED: None}
 _NOT_FINITE = {b'real("INF")': math.inf, b'real("-INF")': -math.inf, b'real("NaN")': math.nan}
 _PLAIN_STRINGS = re.compile(rb'(?:"[^"\n]*+(?<!\\)"(?:\n|\Z))++')
-_PLAIN_TEXT = re.compile(r"[ !#-\[\]-~]*+")  # ASCII without a quote or a backslash
 _INTEGER = re.compile(syntax.INTEGER)
 _REAL = re.compile(syntax.REAL)
 
@@ -38,8 +37,6 @@ def decode(value: Value) -> Any:
     """The Python form of a value: None, bool, int, float, str, list, dict, or else an ``Expr``."""
     if _INTEGER.fullmatch(value):
         return int(value)
-    if _REAL.fullmatch(value):
-        return float(value)
     if not syntax.is_literal(value):
         if value in _NOT_FINITE:
             return _NOT_FINITE[value]
@@ -49,7 +46,7 @@ def decode(value: Value) -> Any:
         return _from_parsed(parsed) if isinstance(parsed, list | Mapping | int | float) else Expr(to_text(value))
     if value.startswith(b'"'):
         return to_text(syntax.unquote(value))
-    return _KEYWORDS.get(value.lower(), Expr("error"))
+    return float(value) if _REAL.fullmatch(value) else _KEYWORDS.get(value.lower(), Expr("error"))
 
 
 def as_int(value: Value | None) -> int | None:
@@ -112,10 +109,6 @@ def encode(value: object) -> Value:
         return Value(b"%d" % value)
     if type(value) is bool:
         return Value(b"true" if value else b"false")
-    if type(value) is float:
-        return Value(_real(value))
-    if type(value) is str and _PLAIN_TEXT.fullmatch(value):
-        return Value(b'"%s"' % value.encode())
     try:
         encoded = _encode(value, nested=False)
     except (UnicodeEncodeError, RecursionError) as error:
