@@ -12,8 +12,7 @@ from jobqueue.log.records import Records
 
 _ANY_RECORD = records.pattern(rb"(?m)^\s*<any-change>\s+-?\d+\.-?\d+\s")
 _ANY_BEGIN = records.pattern(rb"(?m)\n[ \t]*+<begin>[ \t\r]*$")
-_BEGIN = bytes(records.BEGIN)
-_BEGIN_LINE = b"\n" + _BEGIN
+_BEGIN_LINE = b"\n" + records.BEGIN
 COMMIT_LINE_START = b"\n" + records.END_TRANSACTION + b" "
 
 

@@ -9,6 +9,7 @@ from jobqueue.model import codes
 from jobqueue.model.ad import Ad
 from jobqueue.model.table import JobTable
 
+PARALLEL_UNIVERSES = (codes.PARALLEL, codes.MPI)
 # The values of Managed: a grid manager or a job router has the job, or has given it back for good.
 _EXTERNAL, _DONE = "external", "schedddone"
 _DAG_FILE = re.compile(r"(?i)(?:^|\s)-dag\s+((?:[^\s']|'[^']*')+)")
@@ -25,7 +26,7 @@ def dag_files(job: Ad) -> list[str]:
 
 def is_parallel(job: Ad) -> bool:
     """Its cluster is one job with many nodes, which is held, released and removed as a whole."""
-    return job.integer("JobUniverse") in (codes.PARALLEL, codes.MPI)
+    return job.integer("JobUniverse") in PARALLEL_UNIVERSES
 
 
 def is_run_elsewhere(job: Ad) -> bool:

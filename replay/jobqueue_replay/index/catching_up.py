@@ -165,7 +165,6 @@ class Index:
 
     def _rewrite(self, source: Source, zone: tzinfo | None) -> Update:
         tailer, reader = Tailer(source), EventReader(zone, kinds=NOTABLE)
-        self.tables.forget_ads()
         with self.tables.writing_ads_meanwhile(source.current) as finish:
             events = self._write_events(reader.read_history(tailer))
             reached = finish()

@@ -67,7 +67,7 @@ class Tables(ABC):
         """The state has the jobs' clusters too."""
 
     def writing_ads_meanwhile(self, log: LogFile) -> AbstractContextManager[Callable[[], Position | None]]:
-        """An engine may write all of a log's ads beside its events. The function gives where they reach, if it has."""
+        """An engine may replace all ads with a log's, beside the events. The function gives where they reach, if so."""
         return nullcontext(lambda: None)
 
     @abstractmethod

@@ -91,12 +91,15 @@ class Writer:
         return update
 
     def has_history_to_take(self, source: Source) -> bool:
-        return source.history_mark() != self._history_mark and time.monotonic() >= self._history_due
+        return self._is_to_take(source.history_mark())
+
+    def _is_to_take(self, history_mark: object) -> bool:
+        return history_mark != self._history_mark and time.monotonic() >= self._history_due
 
     def _take_finished(self, source: Source, update: Update) -> object:
         """Returns the mark of the history files that are taken once this round commits."""
         mark, began = source.history_mark(), time.monotonic()
-        if mark == self._history_mark or began < self._history_due:
+        if not self._is_to_take(mark):
             return self._history_mark
         is_read = self._index.take_finished(source, update)
         if not source.live_spool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
-from jobqueue.model import codes, kinds, lifecycle
+from jobqueue.model import kinds, lifecycle
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
@@ -37,7 +37,7 @@ class Running:
             if job.stake is Stake.LEASED and not (job.key in of_workers and lifecycle.claim_on(state.job(job.key)))
         }
         self.dags = {job.key for job in exposed if job.stake is Stake.DAG}
-        self.parallel = {job.key for job in exposed if job.universe in (codes.PARALLEL, codes.MPI)}
+        self.parallel = {job.key for job in exposed if job.universe in kinds.PARALLEL_UNIVERSES}
 
     @cached_property
     def without_directory(self) -> set[Key]:

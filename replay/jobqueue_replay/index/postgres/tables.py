@@ -152,6 +152,7 @@ class PostgresTables(Tables):
         if log.size <= first_load.WORTH_IT_ABOVE:
             yield lambda: None
             return
+        self.forget_ads()
         with FirstLoad.of(log, self._batch_of, self._send) as self._first_load:
             try:
                 yield self._first_load.finish
