@@ -13,7 +13,7 @@ A `TIME` is ISO 8601, local unless it names a zone, or Unix seconds. A `DURATION
 `AT` is a `TIME` or a position, `GENERATION:OFFSET`.
 """
 COMMANDS = [[name] for names in GROUPS.values() for name in names if name != "backups"]
-COMMANDS += [["backups", name] for name in ("list", "verify", "prune")]
+COMMANDS += [["backups", name] for name in ("status", "list", "verify", "prune")]
 
 
 def help_of(words):
