@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -85,6 +86,11 @@ def make_directory(path: Path, mode: int) -> None:
 
 def remove_directory(path: Path) -> None:
     os.rmdir(path)
+
+
+def remove_tree(path: Path) -> None:
+    """For a user's folder: it follows no link that its owner may put in meanwhile."""
+    shutil.rmtree(path)
 
 
 # The rest is built from the steps above.

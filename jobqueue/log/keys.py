@@ -35,10 +35,20 @@ class JobId(NamedTuple):
         return cls(int(cluster), int(proc))
 
 
-def parse_job_or_cluster(text: str) -> tuple[int, int | None]:
-    if not (found := re.fullmatch(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?", text)):
-        raise InvalidValueError(f"{text!r} is neither a cluster, like 12, nor a job, like 12.0")
-    return int(found[1]), None if found[2] is None else int(found[2])
+def job_or_cluster(word: str) -> tuple[int, int | None] | None:
+    """What a word of a selection names, as for ``condor_q``. None if it is an owner."""
+    found = re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?", word)
+    return (int(found[1]), int(found[2]) if found[2] else None) if found else None
+
+
+def ids_among(words: Iterable[str]) -> list[tuple[int, int | None]]:
+    return list(filter(None, map(job_or_cluster, words)))
+
+
+def parse_job_or_cluster(text: str, *, advice: str = "") -> tuple[int, int | None]:
+    if not (found := job_or_cluster(text)):
+        raise InvalidValueError(f"{text!r} is neither a cluster, like 12, nor a job, like 12.0{advice}")
+    return found
 
 
 def make(cluster: int, proc: int) -> Key:

@@ -1,6 +1,6 @@
 """One ad as it is at one moment. A job's lies over its cluster's."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from functools import lru_cache
 
 from jobqueue.classad import evaluation, syntax, values
@@ -119,6 +119,11 @@ class Ad:
     def deleted_names(self) -> set[Name]:
         """The lower-case names that a record has deleted from this ad itself."""
         return packed.deleted_names(self._own)
+
+    def lacking_of(self, earlier: "Ad", *, even_if_deleted: Set[Name] = frozenset()) -> dict[Name, Value]:
+        """What an earlier form of it has, and it has neither set nor deleted."""
+        settled = self.attributes(with_secrets=True).keys() | (self.deleted_names() - even_if_deleted)
+        return dict(pair for lower, pair in earlier.attributes(with_secrets=True).items() if lower not in settled)
 
     def creation(self) -> Records:
         """The record that creates an empty ad of this kind."""

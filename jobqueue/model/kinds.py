@@ -19,6 +19,19 @@ def is_dagman(universe: int | None, command: str | None) -> bool:
     return universe == codes.SCHEDULER and (command or "").rpartition("/")[2] == "condor_dagman"
 
 
+def is_dag(job: Ad) -> bool:
+    return is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
+
+
+def of_scheduler_universe(table: JobTable) -> JobTable:
+    return table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0])
+
+
+def default_nodes_logs(job: Ad) -> list[str]:
+    """The one that DAGMan uses unless it is told otherwise, or none if the job names no DAG file."""
+    return [f"{file}.nodes.log" for file in dag_files(job)[:1]]
+
+
 def dag_files(job: Ad) -> list[str]:
     names = _DAG_FILE.findall(job.string("Arguments") or job.string("Args") or "")
     return [os.path.normpath(os.path.join(job.string("Iwd") or "", name.replace("'", ""))) for name in names]

@@ -221,6 +221,8 @@ def complete(job: Ad, now: int, exit_code: int) -> Changes:
 def hold_for_review(job: Ad, now: int, reason: str) -> Changes:
     """For a job whose ad, or whose status, cannot be trusted."""
     _require(Step.HOLD_FOR_REVIEW, job)
+    if job.status == codes.HELD and (earlier := job.string("HoldReason")):
+        reason += f". It was on hold already: {earlier}"
     return _held(job, now, reason) | _outwaiting_claim(job, now, now)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import stat
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import RefusedError
+from jobqueue.log.file import cannot_read
 from jobqueue.text import to_bytes, to_text
 
 _FENCED = b"minimum compatible spool version 999\ncurrent spool version 999\n"
@@ -38,12 +40,16 @@ class Fence:
     time: int = field(default_factory=lambda: int(time.time()))
     was: str | None = None  # what the file held before
 
+    @property
+    def lifted_by(self) -> str:
+        """The command."""
+        return "promote" if self.kind is Kind.STANDBY else "unfence"
+
     def notice(self, spool: object) -> str:
         return f"{spool} is fenced, and no schedd will start on it: {self.reason}"
 
     def refusal(self, spool: object) -> RefusedError:
-        command = "promote" if self.kind is Kind.STANDBY else "unfence"
-        return RefusedError(f"{self.notice(spool)}. See `jobqueue {command} --help`", code="fenced")
+        return RefusedError(f"{self.notice(spool)}. See `jobqueue {self.lifted_by} --help`", code="fenced")
 
     def to_json(self) -> dict[str, object]:
         return {name: value for name, value in asdict(self).items() if name != "was"}
@@ -61,9 +67,11 @@ def found_in(content: bytes) -> Fence | None:
 
 def read(file: Path) -> Fence | None:
     try:
-        return found_in(file.read_bytes()) if file.is_file() else None
-    except OSError:
+        return found_in(file.read_bytes()) if stat.S_ISREG(os.stat(file).st_mode) else None
+    except (FileNotFoundError, NotADirectoryError):
         return None
+    except OSError as error:
+        raise cannot_read(file, error) from error
 
 
 def put_up(file: Path, fence: Fence, *, on_top: bool = False) -> None:

@@ -1,10 +1,13 @@
 """The ``history`` file, where jobs go when they leave the queue."""
 
+import io
 import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -115,9 +118,8 @@ class Departure(NamedTuple):
 
 def departures(spool: Spool) -> Iterator[Departure]:
     """The jobs in a spool's history files, oldest first."""
-    for path in spool.history_files():
-        with path.open("rb") as lines:
-            yield from departures_in(lines)
+    for lines in _lines_of_each_file(spool):
+        yield from departures_in(lines)
 
 
 def departures_in(lines: Iterable[bytes]) -> Iterator[Departure]:
@@ -135,16 +137,22 @@ def departures_in(lines: Iterable[bytes]) -> Iterator[Departure]:
 
 def ads_in(spool: Spool, is_wanted: Callable[[Key], bool]) -> Iterator[tuple[Key, list[bytes]]]:
     """The lines of some jobs' records, oldest first."""
-    for path in spool.history_files():
-        with path.open("rb") as file:
-            lines: list[bytes] = []
-            for line in file:
-                if not line.startswith(b"*** "):
-                    lines.append(line)
-                    continue
-                if (job := _ID.search(line)) and is_wanted(key := keys.make(int(job[1]), int(job[2]))):
-                    yield key, lines
-                lines = []
+    for all_lines in _lines_of_each_file(spool):
+        lines: list[bytes] = []
+        for line in all_lines:
+            if not line.startswith(b"*** "):
+                lines.append(line)
+                continue
+            if (job := _ID.search(line)) and is_wanted(key := keys.make(int(job[1]), int(job[2]))):
+                yield key, lines
+            lines = []
+
+
+def _lines_of_each_file(spool: Spool) -> Iterator[Iterator[bytes]]:
+    with ExitStack() as held:
+        for file in list(map(held.enter_context, spool.open_history("HISTORY"))):
+            file.line_limit = inf  # one job's long value must not hide what became of the others
+            yield chain.from_iterable(map(io.BytesIO, file.blocks(0, file.size)))
 
 
 def _number(value: bytes) -> int | None:

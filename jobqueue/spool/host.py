@@ -90,8 +90,9 @@ def pick(name: str) -> Configured:
     raise UnreadableError(f"this host has no schedd named {name}; it has {known}", code="no-such-schedd")
 
 
-def neighbours_of(spool: Spool) -> list[Spool]:
-    return [one.spool for one in survey().in_use() if not _same(one.spool.log, spool.log)]
+def neighbours_of(spool: Spool) -> Host:
+    host = survey()
+    return Host([one for one in host.in_use() if not _same(one.spool.log, spool.log)], host.problems)
 
 
 def configuration_file_of(spool: Spool) -> str | None:
@@ -102,8 +103,13 @@ def the_only_schedd() -> Configured:
     return _only(survey().require_whole())
 
 
-def local_sources() -> list[Configured]:
-    return list(map(as_source, survey().require_whole()))
+def local_sources() -> dict[str, StrPath]:
+    """By name. Two configurations can give their schedds the same one, and then the log tells them apart."""
+    found: dict[str, StrPath] = {}
+    for schedd in survey().require_whole():
+        name = schedd.spool.name
+        found[f"{name} ({schedd.spool.log})" if name in found else name] = as_source(schedd)
+    return found
 
 
 def as_source(schedd: Described) -> Configured:

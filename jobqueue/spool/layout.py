@@ -105,14 +105,27 @@ class Spool:
         return self.directory / VERSION_NAME
 
     @property
+    def lock_file(self) -> Path:
+        """Beside the log itself, not beside a link to it, so that every name of the log has the same."""
+        log = Path(os.path.realpath(self.log)) if os.path.islink(self.log) else self.log
+        return log.with_name(f"{log.name}.lock")
+
+    @property
     def fence(self) -> Fence | None:
         return fences.read(self.version_file)
 
     @property
+    def fence_notice(self) -> str | None:
+        """For a reader, which goes on whether or not there is a fence."""
+        try:
+            return fence.notice(self.directory) if (fence := self.fence) else None
+        except UnreadableError as error:
+            return f"{error}. So it is not known whether {self.directory} is fenced"
+
+    @property
     def notices(self) -> list[str]:
         """What every command tells of this spool."""
-        fence = None if self.is_rotated else self.fence
-        return list(filter(None, [self.location_warning, fence.notice(self.directory) if fence else None]))
+        return list(filter(None, [self.location_warning, None if self.is_rotated else self.fence_notice]))
 
     @property
     def address_file(self) -> Path:
@@ -145,7 +158,7 @@ class Spool:
         return self.log.name.startswith(LOG_NAME + ".") or self.log.suffix[1:].isdigit()
 
     def open_log(self) -> LogFile:
-        if (fence := self.fence) and not os.path.lexists(self.log):
+        if not os.path.lexists(self.log) and os.path.exists(self.version_file) and (fence := self.fence):
             raise UnreadableError(f"there is no {self.log}. {fence.notice(self.directory)}", code="missing-log")
         return LogFile.open(self.log)
 
@@ -223,10 +236,18 @@ class Spool:
         """The last that a move has set aside."""
         return max(self.log.parent.glob(f"{glob.escape(self.log.name)}.retired-*"), default=None)
 
+    @property
+    def current_log(self) -> Path:
+        """Of which ``log`` may be an old generation, or a copy that was set aside."""
+        return self.log.with_name(LOG_NAME if self.log.name.startswith(LOG_NAME + ".") else self._name_of_series)
+
+    @property
+    def _name_of_series(self) -> str:
+        return re.sub(r"(\.\d+)?(\.gz|\.zst)?$", "", self.log.name, count=1)
+
     def generations(self) -> dict[int, Path]:
         """The old logs, oldest first, by the number in their names. They may have been compressed."""
-        current = re.sub(r"(\.\d+)?(\.gz|\.zst)?$", "", self.log.name, count=1)
-        name = re.compile(re.escape(current) + r"\.(\d+)(\.gz|\.zst)?")
+        name = re.compile(re.escape(self._name_of_series) + r"\.(\d+)(\.gz|\.zst)?")
         found = filter(None, map(name.fullmatch, sorted(os.listdir(self.log.parent), reverse=True)))
         return dict(sorted({int(match[1]): self.log.with_name(match[0]) for match in found}.items()))
 
@@ -263,6 +284,17 @@ class Spool:
 def folder_of(cluster: int) -> str:
     """The top-level folder that holds a cluster's files and its jobs' sandboxes."""
     return str(cluster % _FOLDERS)
+
+
+def is_numbered_folder(path: str) -> bool:
+    """One of the two levels above the sandboxes."""
+    names = path.split("/")
+    return len(names) <= 2 and all(map(str.isdigit, names))
+
+
+def is_transient_sandbox(path: str) -> bool:
+    """One that a schedd uses only while files arrive."""
+    return path.endswith((".tmp", ".swap"))
 
 
 def sandbox_of(cluster: int, proc: int) -> str:

@@ -13,7 +13,7 @@ from jobqueue.spool.layout import Spool
 def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
     if holder := log_holder(spool):
         raise InUseError(f"{holder} has {spool.log} open. Stop it first", code="schedd-running")
-    doubt, ours = None, set(map(os.path.realpath, (spool.log, spool.directory)))
+    reason, ours = None, set(map(os.path.realpath, (spool.log, spool.directory)))
     for pid in () if spool.fence else processes.named(processes.MASTER):
         try:
             schedds = configuration.schedds_of_master(pid) if host.could_write(pid, spool) else []
@@ -25,7 +25,7 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
             ):
                 message = f"{error}. It runs a schedd, and {spool.address_file} is there. Stop it first"
                 raise InUseError(message, code="schedd-running") from None
-            doubt = str(error)
+            reason = str(error)
             continue
         theirs = {path for one in schedds if one.is_started for path in (one.spool.log, one.spool.directory)}
         if ours.intersection(map(os.path.realpath, theirs)):
@@ -35,13 +35,13 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
                 code="master-running",
             )
     if os.path.lexists(spool.address_file):
-        doubt = (
+        reason = (
             f"{spool.address_file} is there, and no schedd is visible. It has crashed, "
             "or it runs on another host, or it takes root to see it"
         )
-    if doubt and not assume_stopped:
+    if reason and not assume_stopped:
         way_out = f"If no schedd can be using this spool, give {argument('assume_stopped', True)}"
-        raise InUseError(f"{doubt}. {way_out}", code="maybe-running")
+        raise InUseError(f"{reason}. {way_out}", code="maybe-running")
 
 
 def may_be_running(spool: Spool) -> bool:
@@ -55,17 +55,29 @@ class Activity(StrEnum):
     FENCED = "fenced"  # stopped, and an administrator has seen to it that it stays so
     UNKNOWN = "unknown"
 
+    @property
+    def is_stopped(self) -> bool:
+        return self in (Activity.STOPPED, Activity.FENCED)
+
 
 def activity_on(spool: Spool) -> Activity:
     """Of a schedd, or of a program that has the spool as its store."""
     has_address = os.path.lexists(spool.address_file)
-    if schedds_on(spool) or processes.is_locked(spool.beside_log("lock")):
+    if schedds_on(spool) or processes.is_locked(spool.lock_file):
         return Activity.RUNNING
-    if has_address and not all(map(processes.open_files, processes.named(processes.SCHEDD))):
+    if has_address and not sees_every_schedd():
         return Activity.RUNNING  # as far as this account can tell
-    if fence := spool.fence:
-        return Activity.FENCED if fence.kind is Kind.MANUAL and not has_address else Activity.UNKNOWN
+    try:
+        if fence := spool.fence:
+            return Activity.FENCED if fence.kind is Kind.MANUAL and not has_address else Activity.UNKNOWN
+    except UnreadableError:
+        return Activity.UNKNOWN
     return Activity.UNKNOWN if has_address else Activity.STOPPED
+
+
+def sees_every_schedd() -> bool:
+    """May this account look at the open files of each?"""
+    return all(map(processes.open_files, processes.named(processes.SCHEDD)))
 
 
 def schedds_on(spool: Spool) -> list[int]:
@@ -83,7 +95,7 @@ def schedds_on(spool: Spool) -> list[int]:
 
 def log_holder(spool: Spool) -> str | None:
     """A visible process that has the log open to write it. A store is left to its lock."""
-    log, lock = os.path.realpath(spool.log), os.path.realpath(spool.beside_log("lock"))
+    log, lock = os.path.realpath(spool.log), os.path.realpath(spool.lock_file)
     for pid, name in processes.running():
         files, is_schedd = processes.open_files(pid), name == processes.SCHEDD
         if lock in files.values():

@@ -45,7 +45,7 @@ def lock_stopped_spool(spool: Spool, *, assume_stopped: bool, shared: bool = Fal
         spool = replace(spool, log=spool.log.resolve())
     require_changeable(spool)
     require_stopped(spool, assume_stopped=assume_stopped)
-    with locked(spool.beside_log("lock"), shared=shared):
+    with locked(spool.lock_file, shared=shared):
         yield spool
 
 

@@ -10,18 +10,18 @@ OF_A_FINISHED_JOB = ("LastRemoteHost", "RemoteHost", "AllRemoteHosts")
 
 
 def runs_on(named: Iterable[Value], wanted: str) -> bool:
-    return any(_is_same(node, _node(wanted)) for node in nodes_in(named))
+    return any(_is_same(node, node_of(wanted)) for node in nodes_in(named))
 
 
 def nodes_in(named: Iterable[Value]) -> Iterator[str]:
-    return map(_node, filter(None, ",".join(filter(None, map(values.as_str, named))).split(",")))
+    return map(node_of, filter(None, ",".join(filter(None, map(values.as_str, named))).split(",")))
 
 
 def short_name(node: str) -> str:
-    return _node(node).partition(".")[0]
+    return node_of(node).partition(".")[0]
 
 
-def _node(slot: str) -> str:
+def node_of(slot: str) -> str:
     return slot.rpartition("@")[2].strip().rstrip(".").lower()
 
 

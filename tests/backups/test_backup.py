@@ -164,6 +164,22 @@ def test_prune_by_count_and_age(rotated, repo):
     run("backups", "verify", repo)
 
 
+def test_prune_does_not_take_a_chain_of_unknown_age_for_old(rotated, repo):
+    run("backup", rotated, repo)
+    next(repo.glob("timelines/*/0000000003.end")).write_bytes(b"junk")
+    assert document("backups", "prune", repo, "--older-than", "30d")["dropped"] == []
+
+
+def test_a_dry_run_after_a_compaction(rotated, repo):
+    run("backup", rotated, repo)
+    run("compact", rotated)
+    assert document("backup", rotated, repo, "--dry-run")["position"]["generation"] == 6
+
+
+def test_a_repository_inside_the_spool_is_refused_as_a_url_too(clean):
+    assert "inside the spool" in refusal("backup", clean, f"file://{clean}/backup")["message"]
+
+
 def test_prune_spares_the_last_good_chain(rotated, repo):
     run("backup", rotated, repo)
     next(repo.glob("timelines/*/0000000005/log-00000000000000-*")).write_bytes(b"junk")

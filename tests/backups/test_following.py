@@ -1,6 +1,7 @@
 """A follower is never held up, and shows that it is alive."""
 
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -14,7 +15,9 @@ from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive import reading
 from jobqueue_replay.backup import lease
 from jobqueue_replay.backup.parallel import started
-from jobqueue_tools.backups import following, log_shipping
+from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_tools.backups import file_shipping, following, log_shipping
 from tests.support import cli
 from tests.support.cli import document, run
 from tests.support.processes import eventually
@@ -141,3 +144,30 @@ def test_a_follower_ends_when_its_spool_is_retired_so_that_the_new_one_can_be_sa
     assert not status(repo)["ok"]
     run("backup", new, repo)
     assert status(repo)["ok"]
+
+
+def test_status_counts_all_missing_files_and_names_the_first(spool, repo, monkeypatch):
+    monkeypatch.setattr(file_shipping, "_MOST_MISSING_IN_HEAD", 1)
+    for cluster in (1, 2):
+        shutil.rmtree(sandbox(spool, cluster))
+    run("backup", spool, repo, code=1)
+    found = status(repo)
+    assert (len(found["missing"]), found["missing_count"], found["problems"]) == (1, 2, ["2 files could not be saved"])
+
+
+def test_a_follower_outlasts_a_repository_that_is_away_when_it_starts_over(spool, repo, tmp_path, monkeypatch):
+    real = log_shipping.LogShipper.ship
+
+    def once(_):
+        monkeypatch.setattr(log_shipping.LogShipper, "ship", real)
+        monkeypatch.setattr(Repository, "open_or_create", away)
+        raise log_shipping.NewCopyError("it was restored over")
+
+    def away(*_, **__):
+        monkeypatch.undo()
+        raise RepositoryUnavailableError("it is away")
+
+    monkeypatch.setattr(log_shipping.LogShipper, "ship", once)
+    with followed(spool, repo) as said:
+        eventually(lambda: any("it is away" in line for line in said))
+        arrives(spool, repo, 1)

@@ -196,3 +196,31 @@ def test_version_1_without_its_last_segment_is_not_an_older_queue(repo, tmp_path
     max(shutil.copytree(VERSION_1, repo).glob("chains/*/*-segment-*")).unlink()
     run("backups", "verify", repo, code=1)
     assert refusal("restore", repo, tmp_path / "back")["message"].endswith("--at 5:18498")
+
+
+@pytest.mark.parametrize("harmed", ["000002/*/log-*", "000002.[ch]*"], ids=["its log", "its records"])
+def test_a_later_timeline_that_cannot_be_read_is_not_passed_over_in_silence(spool, repo, tmp_path, harmed):
+    run("fence", spool)
+    run("backup", spool, repo)
+    run("restore", repo, tmp_path / "new")
+    run("backup", tmp_path / "new", repo)
+    for path in repo.glob(f"timelines/{harmed}"):
+        path.write_bytes(b"junk")
+    report = document("restore", f"{repo}@1", tmp_path / "again")
+    assert any("later timeline" in warning for warning in report["warnings"])
+    assert report["unverified"] == ["1.0", "2.0", "3.0"]
+
+
+def test_a_restore_says_that_it_could_not_look_for_vanished_jobs(spool, repo, tmp_path):
+    run("compact", spool)
+    run("backup", spool, repo)
+    next(repo.glob("timelines/*/0000000001/log-*")).write_bytes(b"junk")
+    assert "whether jobs vanished" in " ".join(run("restore", repo, tmp_path / "new").stderr.split())
+
+
+def test_an_old_generation_knows_its_successor_under_any_name(spool, tmp_path):
+    log = (spool / "job_queue.log").rename(spool / "queue.log")
+    run("compact", spool, "--log", log)
+    run("rm", spool, "2.0", "--log", log)
+    (spool / "history").unlink()
+    assert document("restore", spool / "queue.log.1", tmp_path / "new", code=1)["held"] == ["2.0"]

@@ -102,3 +102,16 @@ def test_a_sandbox_in_the_spool_goes_to_the_new_hosts_alternate(spool, tmp_path,
 def test_a_path_to_include_that_is_not_there(spool, tmp_path, way):
     missing = document(way, spool, tmp_path / "copy", "--include", tmp_path / "typo", code=1)["missing"]
     assert [one["path"] for one in missing] == [str(tmp_path / "typo")]
+
+
+def test_history_is_found_in_a_copy_of_a_spool_that_has_two_paths(spool, tmp_path, way):
+    run("rm", spool, "2.0")
+    (link := tmp_path / "link").symlink_to(spool)
+    for number, (named, configured) in enumerate([(link, spool), (spool, link)]):
+        run(way, named, copy := tmp_path / f"copy{number}", "--knob", f"HISTORY={configured}/history")
+        assert run("history", copy, "-af", "ClusterId").stdout == "2\n"
+
+
+def test_a_sandbox_that_is_needed_and_gone_is_missing(spool, tmp_path, way):
+    shutil.rmtree(sandbox(spool, 2))
+    assert [one["job"] for one in document(way, spool, tmp_path / "copy", code=1)["missing"]] == ["2.0"]

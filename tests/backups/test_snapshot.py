@@ -77,7 +77,7 @@ def test_only_what_is_committed_and_no_other_file_is_overwritten(clean, tmp_path
 
 def test_files_outside_the_spool_are_named(clean, tmp_path):
     append(clean, b'103 1.0 Iwd "/alternate/1/0/cluster1.proc0.subproc0"\n')
-    assert "/alternate/1/0/cluster1.proc0.subproc0" in run("snapshot", clean, tmp_path / "copy.tar.zst").stderr
+    assert "/alternate/1/0/cluster1.proc0.subproc0" in run("snapshot", clean, tmp_path / "copy.tar.zst", code=1).stderr
     assert document("restore", tmp_path / "copy.tar.zst", tmp_path / "back", code=1)["held"] == ["1.0"]
     assert cli.ads(tmp_path / "back")["1.0"]["Iwd"].startswith("/alternate/")
 

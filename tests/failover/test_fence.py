@@ -1,6 +1,12 @@
+import errno
+import os
+from pathlib import Path
+
 import pytest
 
 import jobqueue
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import Activity, activity_on
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.spools import tree
@@ -70,3 +76,26 @@ def test_only_a_spool_is_fenced(tmp_path):
     for place in (tmp_path, tmp_path / "typo"):
         run("fence", place, code=3)
     assert list(tree(tmp_path)) == ["thesis.tex"]
+
+
+def test_a_fence_that_cannot_be_read_is_not_taken_for_none(clean, monkeypatch):
+    run("fence", clean)
+    real = Path.read_bytes
+
+    def stale(path):
+        if path.name == "spool_version":
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+        return real(path)
+
+    monkeypatch.setattr(Path, "read_bytes", stale)
+    with pytest.raises(jobqueue.UnreadableError, match="spool_version"):
+        jobqueue.Store.open(clean)
+    assert "spool_version" in refusal("hold", clean, "1.0")["message"]
+    assert "spool_version" in run("status", clean).stderr
+
+
+def test_a_store_on_a_linked_log_is_seen_and_kept_alone(clean, tmp_path):
+    (clean / "job_queue.log").symlink_to((clean / "job_queue.log").rename(tmp_path / "real.log"))
+    with jobqueue.Store.open(clean):
+        assert activity_on(Spool.at(clean)) is Activity.RUNNING
+        assert refusal("migrate", clean, tmp_path / "new", "--retire-source", ANYONE)["code"] == "locked"

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shutil
 import time
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.pool import account
 from tests.support.processes import free_port
-from tests.support.spools import JOB, append, changing, sandbox, submit_spooled, transaction
+from tests.support.spools import JOB, append, changing, finish, sandbox, submit_spooled, transaction
 
 pytestmark = pytest.mark.slow
 TEXTS = {
@@ -224,3 +225,42 @@ def test_a_log_at_which_the_reader_dies_costs_no_other_its_evidence(tmp_path, mo
     seen, whole = evidence.read_event_logs(dict.fromkeys(map(str, paths), getpass.getuser()))
     assert {path: list(jobs) for path, jobs in seen.items()} == {str(paths[1]): [b"2.0"], str(paths[4]): [b"5.0"]}
     assert whole == set(seen)
+
+
+def test_a_copy_of_a_live_spool_is_not_taken_for_a_clean_stop(copy, events, tmp_path):
+    (tmp_path / "spool/.schedd_address").touch()
+    events.write_text(event("submit", 2) + event("abort", 2) + event("submit", 9))
+    for path, age in ((tmp_path / "spool/job_queue.log", 3600), (events, 1800)):
+        os.utime(path, (time.time() - age,) * 2)
+    report = document("restore", tmp_path / "spool", tmp_path / "new", code=1)
+    assert (report["held"], report["lost"], report["window_s"] >= 3600) == (["2.0"], ["9.0"], True)
+
+
+def test_a_dag_whose_folder_only_its_owner_may_enter_is_checked(tmp_path, monkeypatch):
+    dag = {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag"}
+    with changing(tmp_path / "spool") as tx:
+        tx.start(*tx.submit(JOB | dag | {"Owner": getpass.getuser(), "Iwd": str(home := tmp_path / "home")}))
+    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    home.mkdir()
+    (home / "d.dag.nodes.log").write_text(event("submit", 2))
+    real = os.stat
+
+    def as_squashed_root(path, **options):
+        if str(path).startswith(str(home)):
+            raise PermissionError
+        return real(path, **options)
+
+    monkeypatch.setattr(os, "stat", as_squashed_root)
+    assert document("restore", tmp_path / "copy", tmp_path / "new", code=1)["held"] == ["1.0"]
+
+
+def test_a_second_reason_to_hold_does_not_hide_the_first(tmp_path):
+    with changing(spool := tmp_path / "spool") as tx:
+        submit_spooled(tx, spool)
+    position = document("status", spool)["position"]
+    with changing(spool) as tx:
+        finish(tx, "1.0")
+    shutil.rmtree(sandbox(spool, 1))
+    run("restore", spool, tmp_path / "new", "--at", "{generation}:{offset}".format(**position), code=1)
+    reason = cli.ads(tmp_path / "new")["1.0"]["HoldReason"]
+    assert "this job lacks" in reason and "would run again" in reason

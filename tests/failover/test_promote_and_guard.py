@@ -12,7 +12,7 @@ from jobqueue_tools.failover import fate
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
-from tests.support.spools import JOB, append, transaction
+from tests.support.spools import JOB, append, transaction, tree
 
 pytestmark = pytest.mark.slow
 ASSUMED = "--assume-source-down"
@@ -165,3 +165,15 @@ def test_the_guard_fences_a_spool_that_has_lost_jobs(a, repo, loss):
     (a / "job_queue.log").write_bytes(log if loss == "an older log" else b"")
     assert guard(a, repo) == 3
     assert b"999" in (a / "spool_version").read_bytes()
+
+
+def test_a_dry_run_of_the_guard_neither_promotes_nor_fences_nor_executes(a, b, repo):
+    before = tree(repo)
+    assert (guard(a, repo, "--dry-run"), guard(b, repo, "--dry-run"), guard(b, repo, "--promote", "--dry-run")) == (
+        0,
+        3,
+        0,
+    )
+    assert (tree(repo), is_fenced(b)) == (before, True)
+    run("promote", b)
+    assert (guard(a, repo, "--dry-run"), is_fenced(a)) == (3, False)

@@ -290,3 +290,9 @@ def test_a_compaction_that_differs_is_taken_as_it_comes(a, b, repo, rebuilding):
     (warning,) = document("standby", repo, b, "--once", code=1)["warnings"]
     assert "where they went: 3.0" in warning
     assert {job: ad.get("Step") for job, ad in cli.ads(b).items()} == {"1.0": 1, "2.0": None, "3.1": 1}
+
+
+def test_an_administrators_own_copy_of_history_is_left_alone(b, repo):
+    (b / "history.bak").write_text("mine")
+    run("standby", repo, b, "--once")
+    assert (b / "history.bak").read_text() == "mine"

@@ -100,7 +100,7 @@ def test_another_queue_starts_afresh_or_takes_the_past_over(clean, index):
     index.update(clean)
     assert json.loads(index.update(BUSY, code=3).stdout)["error"]["code"] == "other-queue"
     earlier = index.words()
-    assert index.report(BUSY, "--take-over")["jobs"] == 30
+    assert index.report(BUSY, "--supersede")["jobs"] == 30
     assert index.words()[: len(earlier) + 1] == [*earlier, "gap"]
     assert ["1.0"] in index.rows("select id from finished_jobs")
     index.require_answers_of(BUSY)

@@ -114,7 +114,7 @@ def test_a_restored_spool_goes_on_under_the_name_and_the_old_one_cannot_come_bac
         run("compact", clean)
     assert refusal("index", clean, fleet.where, "--name", "ap1")["code"] == "superseded"
     with fleet.following(new) as ousted:
-        fleet.update(clean, "--take-over")
+        fleet.update(clean, "--supersede")
         assert ousted.wait() == 3
     assert fleet.words()[9:] == ["gap", "held"]
     fleet.require_answers_of(clean)
@@ -140,7 +140,7 @@ def test_a_backup_that_is_behind_takes_nothing_away(clean, fleet, tmp_path, comp
     fleet.update(clean)
     told = fleet.words()
     assert refusal("index", tmp_path / "repository", fleet.where, "--name", "ap1")["code"] == "behind-index"
-    fleet.update(tmp_path / "repository", "--take-over")
+    fleet.update(tmp_path / "repository", "--supersede")
     assert fleet.words() == [*told, "gap", "present"]
 
 
@@ -195,10 +195,10 @@ def test_old_weeks_are_dropped_and_do_not_come_back(tmp_path, fleet):
                 tx.remove(*tx.submit(JOB))
     fleet.update(spool)
     assert fleet.rows("select count(distinct tableoid) from finished_jobs") == [[3]]
-    for flags in (["--keep", "90d"], ["--rebuild"]):
+    for flags in (["--keep-for", "90d"], ["--rebuild"]):
         fleet.update(spool, *flags)
         assert [ad["ClusterId"] for ad in document("history", fleet.where)] == [3, 2]
-    fleet.update(spool, "--rebuild", "--keep", "forever")
+    fleet.update(spool, "--rebuild", "--keep-for", "forever")
     assert len(document("history", fleet.where)) == 3
 
 

@@ -23,7 +23,7 @@ def test_it_is_private_and_takes_no_other_queue_or_database(clean, index, tmp_pa
     assert refusal("status", BUSY, "--index", index)["code"] == "other-queue"
     sqlite3.connect(tmp_path / "theirs.db").executescript("create table mine (a)").connection.close()
     assert refusal("index", clean, tmp_path / "theirs.db")["code"] == "not-an-index"
-    run("index", clean, index, "--keep", "7d", code=2)
+    run("index", clean, index, "--keep-for", "7d", code=2)
 
 
 def test_damage_and_warnings_are_the_same_with_an_index(tmp_path, index):

@@ -300,3 +300,20 @@ def test_warnings_name_jobs_by_their_new_ids_and_tell_parallel_ones_apart(b, tmp
     ]
     assert [warning.rpartition(": ")[2] for warning in warnings if "no lease" in warning] == ["4.0 (was 1.0), 3.0"]
     assert cli.ads(b)["5.0"]["JobUniverse"] == 11
+
+
+def test_jobs_that_nothing_vouches_for_can_be_held(a, b, tmp_path):
+    """A standby is stopped, and its primary may have gone on all the same."""
+    run("backup", a, tmp_path / "repo")
+    run("standby", tmp_path / "repo", standby := tmp_path / "standby", "--once")
+    assert len(document("merge", standby, b, ANYONE, "--hold-unverified", code=1)["held"]) == 4
+
+
+def test_a_split_can_drop_claims_without_a_wait(a, tmp_path):
+    with changing(a) as tx:
+        for job in ("1.0", "2.0"):
+            tx.start(job)
+            tx.set(job, "StartdIpAddr", "<127.0.0.1:9618>")
+    for cluster, flags in (("1", []), ("2", ["--allow-overlap"])):
+        run("split", a, tmp_path / "new", cluster, ANYONE, "--drop-claims", *flags)
+    assert ["JobCoolDownExpiration" in ad for ad in cli.ads(tmp_path / "new").values()] == [True, False]

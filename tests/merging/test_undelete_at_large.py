@@ -1,6 +1,7 @@
 """Undoing a removal of many jobs. tests/schedd/test_merge.py has a real one."""
 
 import getpass
+import gzip
 import re
 import shutil
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import jobqueue
+from jobqueue_replay.archive import reading
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.spools import JOB, append, changing, finish, sandbox, transaction, with_sandboxes
@@ -220,3 +222,34 @@ def test_sandboxes_come_back_with_their_siblings(tmp_path):
         shutil.rmtree(spool / cluster)
     assert len(document("undelete", spool, "--from", earlier)["files_restored"]) == 4
     assert (sandbox(spool, 2) / "input").read_text() == "of 2.0"
+
+
+def test_from_a_history_file_that_was_rotated_and_compressed(spool):
+    run("compact", spool, "--keep", "0")
+    (spool / "history.20261225T101500.gz").write_bytes(gzip.compress((spool / "history").read_bytes()))
+    (spool / "history").unlink()
+    assert document("undelete", spool)["jobs"] == ["1.0", "2.0", "3.0"]
+
+
+def test_jobs_whose_executable_no_backup_has_stay_away(tmp_path, monkeypatch):
+    spool, real = with_sandboxes(tmp_path / "spool", 2), reading.open_file
+    (executable := spool / "1/cluster1.ickpt.subproc0").write_text("#!/bin/sh")
+
+    def unless_executable(path, *others):
+        if "ickpt" in path:
+            raise reading.BadFileError("Input/output error")
+        return real(path, *others)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(reading, "open_file", unless_executable)
+        run("backup", spool, tmp_path / "repo", code=1)
+    run("rm", spool, "1", "2")
+    executable.unlink()
+    report = document("undelete", spool, "--from", tmp_path / "repo", code=1)
+    assert (report["jobs"], report["files_missing"]) == (["2.0"], [str(executable)])
+
+
+def test_a_raised_counter_stays_in_the_schedds_series(spool):
+    append(spool, transaction("103 0.0 NextClusterNum 1"))
+    run("undelete", spool, "3", "--knob", "SCHEDD_CLUSTER_INCREMENT_VALUE=2")
+    assert b"103 0.0 NextClusterNum 5\n106" in (spool / "job_queue.log").read_bytes()

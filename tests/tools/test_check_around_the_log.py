@@ -10,7 +10,17 @@ import pytest
 from jobqueue_tools.checking import job_file_checks
 from tests.support import cli
 from tests.support.cli import document, refusal, run
-from tests.support.spools import CLEAN, append, case_log, changing, spool_with, submit_spooled, transaction
+from tests.support.spools import (
+    CLEAN,
+    append,
+    case_log,
+    changing,
+    sandbox,
+    spool_with,
+    submit_spooled,
+    transaction,
+    with_sandboxes,
+)
 
 NEXT = CLEAN[: CLEAN.index(b"101 02.-1")].replace(b"107 1 ", b"107 2 ").replace(b"105 \n", b"").replace(b"106 \n", b"")
 
@@ -157,3 +167,12 @@ def test_only_a_move_to_an_older_htcondor_warns_of_dags(busy, tmp_path, there, w
     if there:
         (tmp_path / "new/.schedd_classad").write_text(f'CondorVersion = "$CondorVersion: {there} 2024-08-08 $"\n')
     assert ("older" in run("migrate", busy, tmp_path / "new", "--allow-missing-accounts").stderr) == warns
+
+
+def test_a_job_that_is_about_to_leave_needs_no_sandbox(tmp_path):
+    spool = with_sandboxes(tmp_path / "spool", 2)
+    append(spool, transaction("103 1.0 JobStatus 4"))
+    for cluster in (1, 2):
+        shutil.rmtree(sandbox(spool, cluster))
+    findings = document("check", spool, code=1)["findings"]
+    assert [finding["jobs"] for finding in findings if finding["code"] == "missing-sandbox"] == [["2.0"]]

@@ -78,6 +78,16 @@ def test_a_spool_that_holds_another_schedds_is_not_safe_to_throw_away(configure,
     assert "two@example.org" in run("shutdown-check", spool).stderr
 
 
+def test_a_spool_is_not_safe_to_throw_away_while_another_configuration_is_broken(
+    configure, spool, tmp_path, monkeypatch
+):
+    configure("")
+    (tmp_path / "other").write_text("this is no setting\n")
+    monkeypatch.setenv("JOBQUEUE_CONFIGS", f"{tmp_path}/config:{tmp_path}/other")
+    assert refusal("shutdown-check", spool, "--require-empty")["code"] == "bad-configuration"
+    run("shutdown-check", spool)
+
+
 def test_a_schedd_that_cannot_be_read_makes_the_host_unknown(configure, spool, tmp_path):
     configure(SECOND + f"SCHEDD2.SPOOL = {tmp_path}/absent")
     report = document("shutdown-check", code=3)
@@ -150,3 +160,24 @@ def test_a_knob_that_means_nothing_here_or_is_no_number(clean):
             "error"
         ]["message"]
     )
+
+
+def test_the_schedd_of_a_merge_may_be_named_anywhere(configure, spool, clean):
+    configure("")
+    for words in (
+        [clean, "--schedd", "one", "2"],
+        ["--schedd", "one", clean, "2"],
+        ["--dry-run", clean, "2", "--schedd=one"],
+    ):
+        report = document("merge", *words, "--dry-run")
+        assert (report["destination"], list(report["clusters"])) == (str(spool), ["2"])
+    assert len(document("merge", "--schedd", "one", clean)["clusters"]) == 3
+
+
+def test_a_slip_does_not_become_a_question_about_the_local_schedd(configure, spool, clean, tmp_path, monkeypatch):
+    configure("")
+    monkeypatch.chdir(tmp_path)
+    run("q", "--schedd", "one", clean, code=2)
+    for command in ("report", "index"):
+        run(command, "spol", code=2)
+    assert not (tmp_path / "spol").exists()

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 CLUSTER_3 = [f"3.{proc}" for proc in range(6)]
 
 
-def test_going_back_reuses_no_id_and_holds_what_would_run_again(tmp_path):
-    report = document("restore", ROTATED, tmp_path / "back", "--at", BEFORE_ACCIDENT, code=1)
+def test_going_back_reuses_no_id_and_holds_what_would_run_again(rotated, tmp_path):
+    report = document("restore", rotated, tmp_path / "back", "--at", BEFORE_ACCIDENT, code=1)
     assert report["held"] == report["rerun"] == [*CLUSTER_3, "4.1"]
     assert cli.ads(tmp_path / "back")["4.1"]["JobStatus"] == 5
     with jobqueue.Store.open(tmp_path / "back") as store, store.transaction() as tx:
@@ -24,8 +24,10 @@ def test_going_back_reuses_no_id_and_holds_what_would_run_again(tmp_path):
     assert (report["held"], len(report["rerun"]), cli.ads(tmp_path / "again")["4.1"]["JobStatus"]) == ([], 7, 1)
 
 
-def test_an_old_generation_as_the_source_knows_of_the_later_ones(tmp_path):
-    assert document("restore", ROTATED / "job_queue.log.2", tmp_path / "back", code=1)["next_cluster"] == 9
+def test_an_old_generation_as_the_source_knows_of_the_later_ones(rotated, tmp_path):
+    assert document("restore", rotated / "job_queue.log.2", tmp_path / "back", code=1)["next_cluster"] == 9
+    # The recording itself is a copy of a live spool, whose schedd may have given out more numbers.
+    assert document("restore", ROTATED / "job_queue.log.2", tmp_path / "live", code=1)["next_cluster"] > 1009
 
 
 def test_a_factory_that_went_on_is_paused(tmp_path):
@@ -34,11 +36,11 @@ def test_a_factory_that_went_on_is_paused(tmp_path):
     ]
 
 
-def test_a_fresh_installs_spool_is_taken_and_nothing_of_it_deleted(tmp_path):
+def test_a_fresh_installs_spool_is_taken_and_nothing_of_it_deleted(busy, tmp_path):
     fresh = stopped_copy(SAMPLES / "empty-25/spool", tmp_path / "fresh")
     append(fresh, b"103 0.0 NextClusterNum 50\n")
     before = tree(fresh)
-    report = document("restore", BUSY, fresh)
+    report = document("restore", busy, fresh)
     assert (len(cli.ads(fresh)), report["next_cluster"]) == (30, 50)
     assert tree(fresh / report["set_aside"]) == before
 

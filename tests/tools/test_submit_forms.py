@@ -82,6 +82,8 @@ def test_a_routed_job_and_its_copy_are_one_job(submit):
     report = submit(copy + source)
     assert (report["jobs"], "copies of 7.0" in report["warnings"][0]) == (["1.0"], True)
     assert submit(copy)["jobs"] == ["2.0"]
+    dag = 'Owner = "climate"\nCmd = "/bin/condor_dagman"\nJobUniverse = 7\nClusterId = 9\n'
+    assert "ad number 3" in submit(copy + source + dag, code=3)["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -65,3 +65,9 @@ def test_files_elsewhere_are_told_apart(spool, tmp_path):
     report = document("usage", spool, "--knob", f"HISTORY={done}")
     assert [(row["name"], row["bytes"]) for row in report["outside"]] == [(str(done), done.stat().st_size)]
     assert {row["name"]: row["bytes"] for row in report["rows"]}["history"] == 0
+
+
+def test_a_dangling_link_beside_a_log_outside_the_spool(spool, tmp_path):
+    log = (spool / "job_queue.log").rename(tmp_path / "job_queue.log")
+    (tmp_path / "job_queue.log.9").symlink_to("nowhere")
+    assert [row["bytes"] for row in document("usage", spool, "--log", log)["outside"]] == [log.stat().st_size]

@@ -161,4 +161,15 @@ def origin_of(spool: Spool, log: os.stat_result, included: Iterable[str] = ()) -
         log_path=os.path.abspath(spool.log) if spool.has_log_elsewhere else None,
         settings=dict(spool.settings.knobs),
         included=list(included),
+        linked_history=dict(_linked_history(spool)),
     )
+
+
+def _linked_history(spool: Spool) -> Iterator[tuple[str, str]]:
+    """The history files that lie inside the spool, although their knobs reach it by another path."""
+    root = spool.directory.resolve()
+    for knob in layout.HISTORY_KNOBS:
+        if (path := spool.settings.path(knob)) and (real := path.parent.resolve() / path.name).is_relative_to(root):
+            inside = real.relative_to(root)
+            if os.path.abspath(path) != os.path.abspath(spool.directory / inside):
+                yield knob, str(inside)

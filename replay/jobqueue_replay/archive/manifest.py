@@ -71,9 +71,12 @@ class Origin(BaseModel):
     log_path: str | None = None  # if the log was kept outside the spool
     settings: dict[str, str] = {}  # the schedd's knobs, as far as they were known
     included: list[str] = []  # what the user asked to have copied as well
+    linked_history: dict[str, str] = {}  # by their knobs, the paths inside the spool of files that links lead to
 
     def history_entry(self, knob: str = "HISTORY") -> str:
         """The path, in a copy, of the history file."""
+        if knob in self.linked_history:
+            return self.linked_history[knob]
         path = self.settings.get(knob) or f"{self.path}/{layout.HISTORY_KNOBS[knob]}"
         return path.removeprefix(self.path + "/") if path.startswith(self.path + "/") else OUTSIDE + path
 

@@ -1,6 +1,5 @@
 """The lock that keeps two backups, or two prunes, apart. It works on S3, and outlives no holder for long."""
 
-import contextvars
 import os
 import secrets
 import threading
@@ -14,6 +13,7 @@ from pydantic import BaseModel
 
 from jobqueue.errors import InUseError, JobQueueError, RefusedError
 from jobqueue.spool import processes
+from jobqueue_replay.backup.parallel import started
 from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.backup.vault import BadPieceError, Vault
 
@@ -75,7 +75,7 @@ class Lease:
                         self._renew()
 
         self._beat = beat
-        threading.Thread(target=contextvars.copy_context().run, args=[keep_up], daemon=True).start()
+        started(keep_up)
         try:
             yield
         except RepositoryUnavailableError:

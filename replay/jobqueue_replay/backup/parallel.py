@@ -1,5 +1,6 @@
 """Several requests at once, on threads that never keep the process from ending, as an executor's would."""
 
+import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,7 @@ WIDTH = 8
 
 
 def started(work: Callable[[], Result]) -> Future[Result]:
+    """In the caller's context, which has the key."""
     future = Future[Result]()
 
     def run() -> None:
@@ -21,7 +23,7 @@ def started(work: Callable[[], Result]) -> Future[Result]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
     return future
 
 

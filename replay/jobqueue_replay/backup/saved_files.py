@@ -61,6 +61,9 @@ def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
         for name in (name for name, entries in listing.groups if entries):
             found[name] = saved.groups[name]
             missing[name] = [one for one in listing.missing if layout.group_of(one.path) == name]
+        for one in listing.missing:
+            if layout.owner_of(one.path) in owners and (name := layout.group_of(one.path)) not in found:
+                missing[name] = [one]  # it has never been saved
     if saved.last:
         saved.groups, saved.last.missing = found, [one for some in missing.values() for one in some]
     return saved
@@ -89,7 +92,7 @@ def out_of_date(
             log = fetched(number) if fetched else chain.open_log().log
             follows_on = number - 1 in history and history[number - 1].is_closed
             start = saved.last.offset if number == saved.generation else base_end(log) if follows_on else 0
-            blocks = log.blocks(start, stop)
+            blocks = log.blocks(start, stop) if log.size >= stop else chain.stock.log.lines(start, stop)
         filled.update(job for block in blocks for job in _SANDBOX_FILLED.findall(block))
     for job in sorted(filled):
         if (sandbox := layout.sandbox_of(*keys.numbers(job))) in saved.groups:

@@ -142,7 +142,7 @@ class Directory(Storage):
     def create(self) -> None:
         with self._reaching(OSError), suppress(FileExistsError):
             disk.ensure_directory(self._root, 0o700)
-            self._root.chmod(0o700)
+            disk.set_access(self._root, disk.Access(0o700))
 
     def tidy(self) -> None:
         for name in (name for name in self._walk("") if name.endswith(".tmp")):
@@ -155,7 +155,7 @@ class Directory(Storage):
         with locked(self._root / "lock"):
             yield
             with suppress(OSError):
-                os.unlink(self._root / "lock")
+                disk.remove(self._root / "lock")
 
     def _prepared(self, name: str) -> Path:
         # An unmounted repository must not be started afresh on the disk beneath it.
@@ -280,5 +280,14 @@ class Unchanged(Storage):
 
 
 def storage_at(location: str) -> Storage:
-    location = location.removeprefix("file://")
-    return Remote(location) if "://" in location else Directory(location)
+    return Directory(location.removeprefix("file://")) if directory_of(location) else Remote(location)
+
+
+def directory_of(location: str) -> Path | None:
+    """None if it is no directory of this host."""
+    path = location.removeprefix("file://")
+    return None if "://" in path else Path(path)
+
+
+def absolute_location(location: str) -> str:
+    return os.path.abspath(folder) if (folder := directory_of(location)) else location

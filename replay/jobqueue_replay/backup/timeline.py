@@ -79,7 +79,8 @@ class Head(BaseModel):
     time: float = 0  # at which everything that was committed had been sent
     log_modified: float = 0
     files_time: float = 0  # at which all files were last looked at
-    missing: list[Missing] = []
+    missing: list[Missing] = []  # the first of them
+    missing_count: int = 0
     following: bool = False
     trouble: str | None = None
     beat: float = 0  # when this was written
@@ -148,6 +149,10 @@ class Timeline:
             if DROPPED not in found and (END in found or chain.names()):
                 chains[generation] = chain
         return chains
+
+    @property
+    def newest(self) -> Chain:
+        return self.chains[max(self.chains)]
 
     def chain(self, generation: int, *, has_ends: bool = False) -> Chain:
         return Chain(self.vault, self.number, generation, has_ends=has_ends, may_be_old=self.claim.upgraded)

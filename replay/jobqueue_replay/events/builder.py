@@ -115,7 +115,11 @@ class Change(NamedTuple):
         if lifecycle.LEASE_END in names:  # a worker's renewal
             notable, may_be_report = [name for name in notable if name != "JobLeaseDuration"], False
         has_status, has_host = "jobstatus" in lower, "remotehost" in lower
-        kinds = {"updated", *["placed"] * has_host, *["edited"] * bool(notable), *(KINDS if has_status else ())}
+        kinds = set(KINDS) if has_status else {"updated"}
+        if has_host:
+            kinds.add("placed")
+        if notable:
+            kinds.add("edited")
         return cls(names, has_status, has_host, notable, may_be_report, frozenset(kinds))
 
 

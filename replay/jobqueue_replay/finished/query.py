@@ -12,12 +12,12 @@ from jobqueue.classad.types import Value
 from jobqueue.errors import InvalidValueError
 from jobqueue.finished.records import Block, Record, Warn, blocks, readable, records_in
 from jobqueue.finished.table import HistoryTable
+from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.memo import map_distinct
 from jobqueue.second_core import shared_map
 from jobqueue.text import to_text
 
-_ID = re.compile(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?")
 _SMALL_BLOCKS = 7  # a file's first, which are not worth a helper
 
 _SoundOnes = Callable[[list[Record]], list[Record]]
@@ -40,25 +40,25 @@ class Query:
         self.stop()
 
     def conditions(self) -> list[Value]:
-        named = " || ".join(map(_condition_for, self.names))
+        named = [" || ".join(map(_condition_for, self.names))] if self.names else []
         when = "(EpochWriteDate ?: EnteredCurrentStatus ?: CompletionDate)"
         limits = (
             f"{when} {sign} {int(time)}" for sign, time in ((">=", self.since), ("<=", self.until)) if time is not None
         )
-        return list(map(syntax.expression, filter(None, (named, *self.constraints, *limits))))
+        return list(map(syntax.expression, (*named, *self.constraints, *limits)))
 
     def clusters(self) -> set[int] | None:
         """The only ones whose records matter, if that is known."""
-        ids = list(filter(None, map(_ID.fullmatch, self.names)))
+        ids = keys.ids_among(self.names)
         is_only = ids and len(ids) == len(self.names) and self.stop_at is None and self.scan_limit is None
-        return {int(job[1]) for job in ids} if is_only else None
+        return {cluster for cluster, _ in ids} if is_only else None
 
     def stop(self) -> Value | None:
         if self.stop_at is None:
             return None
         if self.forwards:
             raise InvalidValueError("reading stops at a job or a completion date only when it goes backwards")
-        return syntax.expression(_condition_for(self.stop_at) if _ID.fullmatch(self.stop_at) else self.stop_at)
+        return syntax.expression(_condition_for(self.stop_at) if keys.job_or_cluster(self.stop_at) else self.stop_at)
 
 
 class _Findings(NamedTuple):
@@ -128,6 +128,7 @@ def _chooser(query: Query, *, with_secrets: bool) -> Callable[[list[Record], _So
 
 
 def _condition_for(name: str) -> str:
-    if not (job := _ID.fullmatch(name)):
+    if not (named := keys.job_or_cluster(name)):
         return f"{'User' if '@' in name else 'Owner'} == {to_text(values.encode(name))}"
-    return f"ClusterId == {int(job[1])}" + ("" if job[2] is None else f" && ProcId == {int(job[2])}")
+    cluster, proc = named
+    return f"ClusterId == {cluster}" + ("" if proc is None else f" && ProcId == {proc}")

@@ -53,11 +53,11 @@ class Index:
         self._proof: _Proof | None = None
 
     def catch_up(
-        self, source: Source, zone: tzinfo | None, *, rebuild: bool = False, take_over: bool = False
+        self, source: Source, zone: tzinfo | None, *, rebuild: bool = False, supersede: bool = False
     ) -> Update:
-        """With ``take_over``, another queue goes on from the events and finished jobs that are there."""
+        """With ``supersede``, another queue goes on from the events and finished jobs that are there."""
         tables = self.tables
-        is_other_copy = tables.admit(source, take_over=take_over or rebuild)
+        is_other_copy = tables.admit(source, supersede=supersede or rebuild)
         if rebuild:
             tables.forget_events(0)
             tables.forget_finished()
@@ -65,11 +65,11 @@ class Index:
             return self._rewrite(source, zone)
         bookmark = reached.bookmark
         is_other_queue = not source.current.is_of_queue(bookmark.position)
-        if is_other_queue and not take_over:
+        if is_other_queue and not supersede:
             message = f"{source.current.name} is another queue's log than {tables.name} was made from. "
-            message += "`jobqueue index --rebuild` starts it afresh, and --take-over keeps its past"
+            message += "`jobqueue index --rebuild` starts it afresh, and --supersede keeps its past"
             raise RefusedError(message, code="other-queue")
-        if is_other_queue or (is_other_copy and (take_over or bookmark.generation >= source.newest)):
+        if is_other_queue or (is_other_copy and (supersede or bookmark.generation >= source.newest)):
             return self._go_on_after_a_gap(source, zone)
         if bookmark.generation < source.newest:
             return self._cross_compactions(source, zone, reached, is_other_copy=is_other_copy)

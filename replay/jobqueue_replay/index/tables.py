@@ -42,7 +42,7 @@ class Tables(ABC):
     def execute(self, statement: str) -> None:
         """One without parameters, that every engine understands."""
 
-    def admit(self, source: Source, *, take_over: bool) -> bool:
+    def admit(self, source: Source, *, supersede: bool) -> bool:
         """Called before any rows of a source. Is it known to be another copy of the queue than the last one?"""
         return False
 

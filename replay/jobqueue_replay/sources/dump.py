@@ -26,6 +26,8 @@ _NOT_SHARED = ("procid", "jobstatus")
 
 
 class DumpSource(Source):
+    is_dump = True
+
     def __init__(self, file: LogFile) -> None:
         super().__init__(file.name)
         try:

@@ -68,6 +68,6 @@ def _absent_files(state: State, present: set[str]) -> list[str]:
     if not absent:
         return []
     return [
-        f"{counted(len(absent), 'path')} that jobs need are not in the spool, and so not in this copy. They are gone, "
+        f"this copy, like the spool, lacks {counted(len(absent), 'path')} that jobs need. They are gone, "
         f"or an ALTERNATE_JOB_SPOOL that is not known here keeps them elsewhere: {some_of(absent)}"
     ]

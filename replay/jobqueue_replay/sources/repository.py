@@ -27,6 +27,7 @@ from jobqueue_replay.backup.listing import SavedFiles, Stored
 from jobqueue_replay.backup.losses import loss_between
 from jobqueue_replay.backup.repository import Repository
 from jobqueue_replay.backup.saved_files import LostListingError
+from jobqueue_replay.backup.storage import RepositoryUnavailableError
 from jobqueue_replay.backup.vault import BadPieceError
 from jobqueue_replay.sources import imaging
 from jobqueue_replay.sources.generations import Generation
@@ -108,21 +109,24 @@ class RepositorySource(Source):
         if request.at is not None:
             imaging.learn_later_changes(image, self, self._readable_since(queue.position))
         self._learn_from_other_timelines(image)
-        head = self._repository.all_timelines[-1].head
-        image.end_is_known = head is not None and head.proves_clean_stop(time.time())
         return image
 
     def _learn_from_other_timelines(self, image: SpoolImage) -> None:
         """A later one knows what became of the queue. One that was shut out has at least used up ids."""
-        manifest, current = image.manifest, self._repository.current
-        for timeline in self._repository.all_timelines:
+        manifest, current, timelines = image.manifest, self._repository.current, self._repository.all_timelines
+        faults: list[object] = ["its records are lost"] if timelines[-1].is_superseded else []
+        for timeline in timelines:
             is_later = timeline.number > current.number
             if timeline.chains and (is_later or (current.claim.superseding and timeline.number < current.number)):
                 manifest.last_generation = max(manifest.last_generation, *timeline.chains)
-                with timeline.chains[max(timeline.chains)].open_log().log as log:
-                    learn_from_lines(manifest, image.state if is_later else State(), log.blocks(0, log.size))
-                    if is_later and log.size:
-                        learn_from_last_log(manifest, image.state, log)
+                chain = timeline.newest
+                learn_from_lines(manifest, image.state if is_later else State(), chain.stock.log.lines(0, chain.end))
+                if is_later:
+                    faults += filter(None, [_learn_from_end_of(chain, image)])
+        for fault in faults:
+            image.warnings.append(f"a later timeline cannot tell all that became of these jobs: {fault}")
+        head = timelines[-1].head
+        image.end_is_known = not faults and head is not None and head.proves_clean_stop(time.time())
 
     def open_history(self, knob: str) -> list[LogFile]:
         """It needs no log."""
@@ -220,14 +224,27 @@ class RepositorySource(Source):
 
     def _loss_before_newest(self) -> list[str]:
         """The newest generation may be what a schedd made of a damaged log."""
-        with suppress(JobQueueError):
+        try:
             for older, newer in pairwise(list(self._chains.values())[-2:]):
                 previous = replay(self.generation(older.generation).whole())
                 start = set(replay(self.current, base_end(self.current)).state.job_keys())
                 if loss := loss_between(self._repository, older, staying(previous.state), newer, start):
                     at = argument("at", str(previous.position))
                     return [f"{loss}. To get them back, restore with {at}, or use undelete"]
+        except RepositoryUnavailableError:
+            raise
+        except JobQueueError as error:
+            return [f"it is not known whether jobs vanished just before generation {self.newest}: {error}"]
         return []
+
+
+def _learn_from_end_of(chain: Chain, image: SpoolImage) -> UnreadableError | None:
+    """Returns why it cannot be read to its end."""
+    opened = chain.open_log()
+    with opened.log as log:
+        if log.size:
+            learn_from_last_log(image.manifest, image.state, log)
+    return opened.fault
 
 
 def generation_of(chain: Chain, history: list[Chain], earlier: OpenedLog | None = None) -> Generation:

@@ -36,6 +36,8 @@ class ImageRequest:
 
 
 class Source(Generations):
+    is_dump = False  # then its log is made up, and positions in it mean nothing
+
     def __init__(self, name: str, declared: Mapping[str, str] | None = None) -> None:
         self.name, self._declared = name, declared or {}
         self._open_files = ExitStack()

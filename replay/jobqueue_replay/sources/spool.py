@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -112,7 +113,10 @@ class SpoolSource(Source):
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
         origin = origin_of(self._spool, self._current.log.status, request.included)
         image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
-        image.end_is_known = self._has_stopped()
+        activity = self._activity()
+        image.end_is_known = activity.is_stopped
+        if request.at is None and activity is Activity.UNKNOWN:  # it may be a copy, whose schedd has gone on since
+            image.manifest.time = queue.modified
         if request.at is not None:
             self._tell_later_changes(image)
         if self._spool.is_rotated:
@@ -135,8 +139,8 @@ class SpoolSource(Source):
         contents = filter(None, (files.read(entry) for entry in entries if entry.kind == "file"))
         return FileSet(origin_of(self._spool, self._current.log.status), entries, contents, files.missing).of(owners)
 
-    def _has_stopped(self) -> bool:
-        return self.live_spool is not None and activity_on(self._spool) is not Activity.RUNNING
+    def _activity(self) -> Activity:
+        return activity_on(self._spool) if self.live_spool else Activity.UNKNOWN
 
     def _tell_later_changes(self, image: "SpoolImage") -> None:
         from jobqueue_replay.archive.later_changes import lines_after
@@ -149,12 +153,12 @@ class SpoolSource(Source):
     def _learn_from_newer_logs(self, image: "SpoolImage") -> None:
         """An old generation that is named by itself still has its successors beside it."""
         manifest = image.manifest
-        for path in (self._spool.log.with_name(layout.LOG_NAME), *list(self._spool.generations().values())[-1:]):
-            with suppress(JobQueueError), SpoolSource(Spool.at(path)) as newer:
+        for path in (self._spool.current_log, *list(self._spool.generations().values())[-1:]):
+            with suppress(JobQueueError), SpoolSource(replace(self._spool, log=path)) as newer:
                 newer.infer_lost_header()
                 if newer.current.is_of_queue(manifest.position) and newer.newest > manifest.last_generation:
                     newer._tell_later_changes(image)
-                    image.end_is_known |= newer._has_stopped()
+                    image.end_is_known |= newer._activity().is_stopped
 
     def _older_generations(self) -> dict[int, Generation | Path]:
         """The oldest are opened at once, before a rotation takes one away."""

@@ -6,15 +6,14 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from pathlib import PurePosixPath
 
 from jobqueue import progress
 from jobqueue.errors import UnreadableError
 from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
-from jobqueue.spool.job_files import is_needed, spooled_paths
+from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
-from jobqueue.spool.liveness import schedds_on
+from jobqueue_replay.archive.absent import not_among, still_needed
 from jobqueue_replay.archive.files import SpoolFiles, origin_of
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing
 from jobqueue_replay.archive.reading import CHUNK_BYTES, BadFileError, OpenFile
@@ -30,7 +29,6 @@ from jobqueue_tools.backups.writer import TimelineWriter
 # A file system's clock ticks slowly, so a file that is this fresh can change again and keep its times.
 _SETTLED_NANOSECONDS = 20_000_000
 _MOST_MISSING_IN_HEAD = 1000
-_LOG_TRAILS_SECONDS = 7
 
 
 class FileShipper:
@@ -106,28 +104,15 @@ class FileShipper:
             saved.apply(chain.generation, listing)
             self._forget_unlisted(before, found)
         self.missing, self.warnings, self._lost = missing, files.warnings, set()
-        self._writer.head.missing = missing[:_MOST_MISSING_IN_HEAD]
+        self._writer.head.missing, self._writer.head.missing_count = missing[:_MOST_MISSING_IN_HEAD], len(missing)
         if top is None:
             self._writer.head.files_time = began
 
     def _note_absent(self, files: SpoolFiles, needed: dict[str, str], found: Groups) -> None:
         """What the queue needed before the files were looked at, still needs, and does not have."""
-        known = {one.path for one in files.missing}
-        absent = {
-            place: path
-            for place, path in needed.items()
-            if place not in found and (not known or known.isdisjoint((place, *map(str, PurePosixPath(place).parents))))
-        }
-        told, deadline = {one.path for one in self.missing}, time.monotonic() + _LOG_TRAILS_SECONDS
-        while True:
-            state = self._queue.now()
-            absent = {place: path for place, path in absent.items() if is_needed(state, place, path)}
-            # A schedd deletes a job's files before its log shows that the job has left.
-            if absent.keys() <= told or time.monotonic() > deadline or not schedds_on(self._spool):
-                break
-            self.meanwhile()
-            time.sleep(0.25)
-        for place in absent:
+        absent = not_among(needed, found, files.missing)
+        told = {one.path for one in self.missing}
+        for place in still_needed(self._spool, absent, self._queue.now, told=told, meanwhile=self.meanwhile):
             files.leave_out(place, ABSENT)
 
     def _forget_unlisted(self, before: Groups, found: Groups) -> None:

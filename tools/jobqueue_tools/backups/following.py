@@ -1,6 +1,5 @@
 """``backup --follow``. The log, the files and the merging each have a thread, so that none holds up another."""
 
-import contextvars
 import os
 import threading
 import time
@@ -50,7 +49,7 @@ def follow(
     stopping = stop or threading.Event()
 
     def run() -> None:
-        is_first = True
+        is_first, trouble = True, None
         if _is_standby(spool):
             report(f"{spool.directory} is a standby. Its backup begins when it is promoted")
         while _is_standby(spool) and not stopping.wait(PAUSE_SECONDS):
@@ -60,14 +59,22 @@ def follow(
                 with Shipper(
                     spool, location, include=include, supersede=supersede and is_first, following=True
                 ) as shipper:
-                    is_first = False
+                    is_first, trouble = False, None
                     _Follower(spool, shipper, report, stopping).run()
             except NewCopyError:
                 pass
             except WentBackError as error:
                 report(f"warning: {error}. What it lacks is sent again")
+            except _PASSING as error:
+                if is_first:
+                    raise
+                _require_not_retired(spool)
+                if error.code != trouble:
+                    report(_trying_again(error))
+                trouble = error.code
+                stopping.wait(1)
 
-    work = started(partial(contextvars.copy_context().run, run))
+    work = started(run)
     try:
         while not wait([work], PAUSE_SECONDS).done:  # a signal that another thread gets does not end a wait
             pass
@@ -81,6 +88,17 @@ def follow(
 
 def _is_standby(spool: Spool) -> bool:
     return (fence := spool.fence) is not None and fence.kind is Kind.STANDBY
+
+
+def _require_not_retired(spool: Spool) -> None:
+    """The new spool's backup needs this one to end."""
+    with suppress(UnreadableError):
+        if not os.path.lexists(spool.log) and (fence := spool.fence) and fence.kind is Kind.MOVED:
+            raise fence.refusal(spool.directory) from None
+
+
+def _trying_again(error: JobQueueError) -> str:
+    return f"warning: {error}\nTrying again until that changes"
 
 
 def _step_down(spool: Spool, error: SupersededError, stop_schedd: bool) -> str:
@@ -114,9 +132,7 @@ class _Follower:
         shipper.files.meanwhile = self._end_if_late
 
     def run(self) -> None:
-        others = [
-            started(partial(contextvars.copy_context().run, work)) for work in (self._keep_files, self._keep_merged)
-        ]
+        others = [started(self._keep_files), started(self._keep_merged)]
         try:
             for _ in wakeups(self._spool.log, self._stop):
                 self._trying("log", self._ship_log)
@@ -199,10 +215,9 @@ class _Follower:
         try:
             work()
         except _PASSING as error:
-            if (fence := self._spool.fence) and fence.kind is Kind.MOVED and not os.path.lexists(self._spool.log):
-                raise fence.refusal(self._spool.directory) from None  # the new spool's backup needs this one to end
+            _require_not_retired(self._spool)
             if error.code not in [one.code for one in list(self._troubles.values())]:
-                self._report(f"warning: {error}\nTrying again until that changes")
+                self._report(_trying_again(error))
             self._troubles[work_name] = error
         else:
             if self._troubles.pop(work_name, None) and not self._troubles and self._reached:

@@ -140,7 +140,7 @@ def continues(source: Generations, timeline: Timeline) -> bool | None:
     """Does the spool hold the log in which a timeline ends? None if that generation has been rotated away."""
     if not timeline.chains:
         return True
-    chain = timeline.chains[max(timeline.chains)]
+    chain = timeline.newest
     if chain.generation < source.newest and chain.generation not in source.numbers():
         return None
     if chain.generation > source.newest:

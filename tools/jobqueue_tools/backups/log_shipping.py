@@ -145,5 +145,5 @@ class LogShipper:
 
 
 def _ends_in_mid_line(log: LogFile, offset: int) -> bool:
-    rest = log.read(offset, min(3, log.size - offset))
+    rest = log.read(offset, min(len(records.BEGIN_TRANSACTION), log.size - offset))
     return not records.BEGIN_TRANSACTION.startswith(rest.partition(b"\0")[0])

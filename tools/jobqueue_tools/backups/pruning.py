@@ -3,6 +3,7 @@
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
+from math import inf
 
 from jobqueue.arguments import argument
 from jobqueue.errors import InvalidValueError
@@ -39,7 +40,9 @@ def prune(location: str, keep: int | None, older_than: float | None, *, accept_j
     with nullcontext() if dry_run else lease.held():
         chains, now = repository.chains(), time.time()
         old = [
-            chain for chain in chains[: -(keep or 1)] if older_than is None or chain.stock.ends.seen < now - older_than
+            chain
+            for chain, seen in zip(chains[: -(keep or 1)], _last_seen(chains), strict=False)
+            if older_than is None or seen < now - older_than
         ]
         spared = _spared(repository, chains, old, accept_job_loss=accept_job_loss) if old else {}
         dropped = [chain for chain in old if chain not in spared]
@@ -60,6 +63,15 @@ def prune(location: str, keep: int | None, older_than: float | None, *, accept_j
         merged,
         list(dict.fromkeys(spared.values())),
     )
+
+
+def _last_seen(chains: list[Chain]) -> list[float]:
+    """A chain whose own record of that is lost is no younger than the next."""
+    times, seen = [], inf
+    for chain in reversed(chains):
+        seen = seen if chain.stock.fault else chain.stock.ends.seen
+        times.append(seen)
+    return times[::-1]
 
 
 def _spared(

@@ -18,6 +18,7 @@ from jobqueue_replay.archive.files import origin_of, paths_to_include
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.backup.storage import directory_of
 from jobqueue_replay.backup.timeline import Copy
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import LiveTailer
@@ -81,8 +82,8 @@ class Shipper:
             copy, origin = Copy.of(spool, log), origin_of(spool, log.status, included)
             timeline, warning = lineage.timeline_for(repository, source, copy, origin, supersede=supersede)
             self.warnings += filter(None, [warning])
-            self.writer = TimelineWriter(spool, repository, timeline)
-            held.enter_context(self.writer.in_charge(following=following, dry_run=dry_run))
+            self.writer = TimelineWriter(spool, repository, timeline, dry_run=dry_run)
+            held.enter_context(self.writer.in_charge(following=following))
             self.log = LogShipper(spool, self.writer, held.enter_context(LiveTailer(source)), self.warnings.append)
             self.files = FileShipper(spool, self.writer, included, log.status)
             held.callback(self.files.close)
@@ -123,10 +124,10 @@ class Shipper:
 
 
 def _require_apart(location: str, spool: Spool, included: list[str]) -> None:
-    if "://" in location:
+    if (folder := directory_of(location)) is None:
         return
-    if Path(location).resolve().is_relative_to(spool.directory.resolve()):
+    if folder.resolve().is_relative_to(spool.directory.resolve()):
         raise RefusedError(f"{location} lies inside the spool, where condor_preen would delete it")
     for path in included:
-        if Path(location).resolve().is_relative_to(Path(path).resolve()):
+        if folder.resolve().is_relative_to(Path(path).resolve()):
             raise RefusedError(f"{location} lies inside {path}, which would be backed up into itself")

@@ -12,11 +12,16 @@ from jobqueue import disk
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, RefusedError
-from jobqueue.spool.layout import StrPath
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
+from jobqueue.spool.job_files import spooled_paths
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue_replay.archive.absent import not_among, still_needed
 from jobqueue_replay.archive.encrypted_stream import encrypted
 from jobqueue_replay.archive.encryption import chosen_key, using_key
 from jobqueue_replay.archive.files import paths_to_include
-from jobqueue_replay.archive.manifest import Missing
+from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.archive.manifest import ABSENT, Missing
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.sources.opening import is_snapshot, open_source
 from jobqueue_replay.sources.source import ImageRequest
@@ -63,6 +68,7 @@ def snapshot(
                 disk.publish(Path(file), pieces, disk.Access())
         elif not isinstance(file, str | PathLike) and not dry_run:
             file.writelines(pieces)
+        absent = _absent(opened.live_spool, image) if opened.live_spool and files and at is None else []
     listed = [entry for entry in image.manifest.entries if entry.kind == "file"]
     return SnapshotReport(
         dry_run=dry_run,
@@ -71,6 +77,17 @@ def snapshot(
         jobs=image.manifest.jobs,
         files=len(listed),
         file_bytes=sum(entry.size for entry in listed),
-        missing=image.missing,
+        missing=image.missing + absent,
         warnings=image.warnings,
     )
+
+
+def _absent(spool: Spool, image: SpoolImage) -> list[Missing]:
+    def queue_now() -> State:
+        with spool.open_log() as log:
+            return replay(log).state
+
+    found = {entry.path for entry in image.manifest.entries}
+    if spool.copy_warning or not (absent := not_among(spooled_paths(image.state), found, image.missing)):
+        return []
+    return [Missing.at(place, ABSENT) for place in still_needed(spool, absent, queue_now)]

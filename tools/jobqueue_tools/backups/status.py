@@ -22,14 +22,15 @@ class BackupStatus(BaseModel):
     writer: str
     position: dict[str, int]
     running: bool
-    missing: list[Missing]
+    missing: list[Missing]  # the first of them
+    missing_count: int
     problems: list[str]
 
 
 def status_of(location: str, max_age: float | None) -> BackupStatus:
     repository = Repository.open(location)
     timeline, last = repository.current, repository.timelines[-1]
-    chain, now = timeline.chains[max(timeline.chains)], time.time()
+    chain, now = timeline.newest, time.time()
     head = timeline.head or _head_of_old(timeline)
     is_running = lease_of_timeline(repository.vault, last.number).holder() is not None
     age, files_age = max(now - max(head.time, chain.stock.ends.seen), 0), now - head.files_time
@@ -48,8 +49,8 @@ def status_of(location: str, max_age: float | None) -> BackupStatus:
         problems.append(f"the backup is {format_duration(age)} old")
     if head.trouble:
         problems.append(head.trouble)
-    if head.missing:
-        problems.append(f"{counted(len(head.missing), 'file')} could not be saved")
+    if missing_count := max(head.missing_count, len(head.missing)):
+        problems.append(f"{counted(missing_count, 'file')} could not be saved")
     return BackupStatus(
         ok=not problems,
         age_s=round(age, 3),
@@ -59,6 +60,7 @@ def status_of(location: str, max_age: float | None) -> BackupStatus:
         position={"generation": chain.generation, "offset": chain.end},
         running=is_running,
         missing=head.missing,
+        missing_count=missing_count,
         problems=problems,
     )
 
@@ -71,7 +73,7 @@ def prometheus_text(location: str, status: BackupStatus) -> str:
         ("ok", "1 if the backup is whole, and no older than --max-age", status.ok),
         ("age_seconds", "Since everything that was committed is known to have been saved", status.age_s),
         ("timestamp_seconds", "When that was", time.time() - status.age_s),
-        ("missing_files", "Files that could not be saved", len(status.missing)),
+        ("missing_files", "Files that could not be saved", status.missing_count),
         ("running", "1 if a backup is writing now", status.running),
         ("timeline", "The number of the timeline", status.timeline),
         ("generation", "The log's sequence number", status.position["generation"]),
@@ -84,6 +86,6 @@ def prometheus_text(location: str, status: BackupStatus) -> str:
 
 def _head_of_old(timeline: Timeline) -> Head:
     """Version 1 has no heartbeat, so there a quiet queue looks like a backup that has stopped."""
-    chain = timeline.chains[max(timeline.chains)]
+    chain = timeline.newest
     seen = max([chain.stock.ends.seen, *(part.seen for part in chain.stock.old_listings)])
     return Head(claim=timeline.claim, time=seen, files_time=seen if chain.has_listings else 0)

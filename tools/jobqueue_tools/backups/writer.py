@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from jobqueue.spool.layout import Spool
-from jobqueue.spool.liveness import Activity, activity_on
+from jobqueue.spool.liveness import activity_on
 from jobqueue_replay.backup.chain import Chain
 from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
@@ -16,7 +16,7 @@ from jobqueue_tools.backups.lineage import SupersededError, WentBackError
 
 
 class TimelineWriter:
-    def __init__(self, spool: Spool, repository: Repository, timeline: Timeline) -> None:
+    def __init__(self, spool: Spool, repository: Repository, timeline: Timeline, *, dry_run: bool) -> None:
         self._spool = spool
         self._stopped_since: float | None = None
         self.repository, self.timeline = repository, timeline
@@ -25,11 +25,12 @@ class TimelineWriter:
         self.newest = 0  # generation
         self._chains: dict[int, Chain] = {}
         self._beating, self._stored_beat = threading.Lock(), 0.0
+        self._dry_run = dry_run
 
     @contextmanager
-    def in_charge(self, *, following: bool, dry_run: bool) -> Iterator[None]:
-        with nullcontext() if dry_run else self.lease.held(self.beat):
-            if not dry_run:
+    def in_charge(self, *, following: bool) -> Iterator[None]:
+        with nullcontext() if self._dry_run else self.lease.held(self.beat):
+            if not self._dry_run:
                 self._take_stock()
             self.head.following, self.head.trouble = following, None
             self.newest = max(self.timeline.chains, default=0)
@@ -53,7 +54,8 @@ class TimelineWriter:
             head, since = self.head, self._stopped_since
             head.beat, head.is_final = time.time(), since is not None and min(head.time, head.files_time) >= since
             self.repository.vault.put_document(self.timeline.folder + HEAD, head)
-            self._stored_beat = head.beat
+            if not self._dry_run:
+                self._stored_beat = head.beat
 
     def _require_last_beat(self) -> None:
         with suppress(BadPieceError):  # the next one mends that
@@ -66,8 +68,7 @@ class TimelineWriter:
     def look_at_schedd(self) -> bool:
         """Has what it does changed?"""
         before, self.head.schedd = self.head.schedd, activity_on(self._spool)
-        is_stopped = self.head.schedd in (Activity.STOPPED, Activity.FENCED)
-        self._stopped_since = (self._stopped_since or time.time()) if is_stopped else None
+        self._stopped_since = (self._stopped_since or time.time()) if self.head.schedd.is_stopped else None
         return self.head.schedd is not before
 
     @property

@@ -17,19 +17,15 @@ _ORDER = ("error", "warning", "note")
 def check(source: StrPath, *, log: StrPath | None = None) -> CheckReport:
     """Changes nothing. A spool directory gets all checks, anything else those of its log."""
     with open_source(source, log) as opened:
-        return check_all(opened).report
-
-
-def check_log(source: Source) -> Examined:
-    command = shlex.join(["jobqueue", "repair", *source.command_words()])
-    return examine(
-        source.current, source.settings.numbering, command if source.live_spool else f"{command} --output DIR"
-    )
+        return check_the_rest(opened, check_start(opened)).report
 
 
 def check_start(source: Source) -> Examined:
     """All that bears on the schedd's last start and its next one."""
-    examined = check_log(source)
+    repair = shlex.join(["jobqueue", "repair", *source.command_words()])
+    examined = examine(
+        source.current, source.settings.numbering, repair if source.live_spool else f"{repair} --output DIR"
+    )
     if spool := source.live_spool:
         report = examined.report
         report.findings += dropped_at_start(source, examined.salvage)
@@ -38,10 +34,6 @@ def check_start(source: Source) -> Examined:
         if any(finding.severity == "error" for finding in obstacles):
             report.schedd = Forecast(starts=False, jobs=0, loses=[])
     return examined
-
-
-def check_all(source: Source) -> Examined:
-    return check_the_rest(source, check_start(source))
 
 
 def check_the_rest(source: Source, examined: Examined) -> Examined:

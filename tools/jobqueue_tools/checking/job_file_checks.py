@@ -14,13 +14,12 @@ from jobqueue.errors import JobQueueError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, lifecycle
 from jobqueue.model.factories import Factory, unfinished_factories
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
-from jobqueue.spool.job_files import sandboxed_jobs
+from jobqueue.spool.job_files import is_needed, sandboxed_jobs
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import may_be_running
 from jobqueue.text import counted, some_of
@@ -58,14 +57,14 @@ def findings(spool: Spool, state: State) -> Iterator[Finding]:
 def _faults(spool: Spool, state: State) -> Iterator[_Fault]:
     condor, accounts = spool.directory.stat().st_uid, JobAccounts(state)
     for key, named in sandboxed_jobs(state).items():
-        job, here = state.job(key), spool.directory / layout.sandbox_of(*keys.numbers(key))
-        if _is_there(here):
+        job, place = state.job(key), layout.sandbox_of(*keys.numbers(key))
+        if _is_there(here := spool.directory / place):
             if os.path.realpath(named) != os.path.realpath(here):
                 yield _Fault("sandbox-elsewhere", key, named)
             with suppress(OSError):
                 if (uid := here.stat().st_uid) != condor and user_name(uid) != accounts.of(job):
                     yield _Fault("wrong-sandbox-owner", key, named)
-        elif not _is_there(Path(named)) and job.status != codes.REMOVED and not lifecycle.is_waiting_for_input(job):
+        elif not _is_there(Path(named)) and is_needed(state, place, named):
             yield _Fault("missing-sandbox", key, named)
     for path, key in (spool.sandboxes() | spool.cluster_files()).items():
         if key not in state:

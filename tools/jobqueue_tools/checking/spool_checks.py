@@ -13,7 +13,6 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
-from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import VERSION_TEXT, Spool
 from jobqueue.spool.liveness import log_holder
 from jobqueue.text import some_of
@@ -47,7 +46,7 @@ def beside_the_log(spool: Spool, log: LogFile, jobs: int) -> Iterator[Finding]:
 def obstacles_to_a_start(spool: Spool, jobs: JobTable) -> Iterator[Finding]:
     """An error here keeps a schedd from starting, whatever its log holds."""
     if fence := spool.fence:
-        fix = f"jobqueue {'promote' if fence.kind is Kind.STANDBY else 'unfence'} {_quoted(spool.directory)}"
+        fix = f"jobqueue {fence.lifted_by} {_quoted(spool.directory)}"
         fix += ", if the queue runs nowhere else"
         yield Finding(code="fenced", severity="error", message=fence.notice(spool.directory), fix=fix)
     elif spool.version_file.exists():

@@ -8,13 +8,7 @@ from typing import Annotated, NamedTuple
 
 from typer import Option
 
-from jobqueue.classad import syntax
-from jobqueue.classad.types import Value
 from jobqueue.errors import InvalidValueError
-from jobqueue_tools.listing.custom_table import require_known_functions
-from jobqueue_tools.listing.formats import MODIFIERS
-from jobqueue_tools.listing.print_format import PrintFormat, read_print_format
-from jobqueue_tools.listing.printf import Printf
 
 Autoformat = Annotated[
     list[str] | None,
@@ -40,11 +34,10 @@ JsonLines = Annotated[bool, Option("--jsonl", help="Print each ad as a line of J
 Xml = Annotated[bool, Option("--xml", help="Print whole ads as XML.")]
 Csv = Annotated[bool, Option("--csv", help="Print CSV, with the columns of -af or -attributes.")]
 Attributes = Annotated[str | None, Option(metavar="A,B", help="Only these attributes.")]
-Constraints = Annotated[list[str] | None, Option(metavar="EXPR", help="Only jobs for which this is true.")]
 Wide = Annotated[bool, Option("--wide", help="Do not cut lines to the terminal's width.")]
 
 _OF_A_POOL = "It reads one source: name that, or give --schedd. `jobqueue fleet` shows several"
-_ADVICE = dict.fromkeys(("name", "pool", "global", "address", "direct", "schedd-constraint"), _OF_A_POOL) | {
+_ADVICE = dict.fromkeys(("pool", "global", "address", "direct", "schedd-constraint"), _OF_A_POOL) | {
     "jobads": "A dump is a source: name it first",
     "submitter": "Name the owner",
     **dict.fromkeys(
@@ -76,10 +69,13 @@ class Dialect(NamedTuple):
                 yield f"--af-modifiers={found[1] or ''}"
             elif (flag := self._flag(word)) == "--format":
                 in_list = False
-                yield from map("{}={}".format, (flag, "--formatted"), words)
+                for option, value in zip((flag, "--formatted"), words, strict=False):
+                    yield f"{option}={value}"
             else:
                 in_list = False
-                yield from (flag, *islice(words, flag in self.with_value))
+                yield flag
+                if flag in self.with_value:
+                    yield from islice(words, 1)
 
     def _flag(self, word: str) -> str:
         stem, _, detail = word[1:].partition(":")
@@ -100,30 +96,3 @@ def _in_full(stem: str, flags: str) -> str | None:
         (least + rest for least, _, rest in spellings if stem.startswith(least) and (least + rest).startswith(stem)),
         None,
     )
-
-
-def checked_formats(forms: list[str] | None, expressions: list[str] | None) -> list[tuple[Printf, Value]]:
-    if len(forms or ()) != len(expressions or ()):
-        raise InvalidValueError("-format needs a format, and then an attribute or expression")
-    return [
-        (Printf.parse(form), syntax.expression(text)) for form, text in zip(forms or (), expressions or (), strict=True)
-    ]
-
-
-def checked_print_format(path: Path | None) -> PrintFormat | None:
-    if path is None:
-        return None
-    require_known_functions(form := read_print_format(path))
-    return form
-
-
-def checked_autoformat(af: list[str] | None, af_modifiers: list[str] | None) -> tuple[list[str], str]:
-    """The expressions and the modifiers. A mistake should show before a long read."""
-    modifiers, typed = "".join(af_modifiers or ()), af or []
-    if af_modifiers is not None and not typed and "j" not in modifiers:
-        raise InvalidValueError("-af needs attributes or expressions after it")
-    if unknown := set(modifiers) - set(MODIFIERS):
-        raise InvalidValueError(f"-af has no modifier {min(unknown)!r}; it has {' '.join(MODIFIERS)}")
-    for text in typed:
-        syntax.expression(text)
-    return typed, modifiers

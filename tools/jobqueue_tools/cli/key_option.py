@@ -1,6 +1,5 @@
 """``--key-file``, for every command that reads or writes a snapshot or a repository."""
 
-import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from jobqueue_replay.archive.encryption import VARIABLE, using_key
+from jobqueue_tools.cli import options
 
 _OPTION = Annotated[
     str | None, Option(metavar="FILE", help=f"The age identity of an encrypted snapshot or backup; or {VARIABLE}.")
@@ -16,6 +16,7 @@ _WITHOUT = (
     "schedds",
     "watch",
     "sql",
+    "usage",
     "submit",
     "hold",
     "release",
@@ -38,8 +39,4 @@ def added_to(command: Callable[..., None]) -> Callable[..., None]:
         with using_key(key_file):
             command(**given)
 
-    signature = inspect.signature(command)
-    option = inspect.Parameter("key_file", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=_OPTION)
-    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), option])  # type: ignore[attr-defined]
-    run.__annotations__ = {**command.__annotations__, "key_file": _OPTION}
-    return run
+    return options.added(command, run, key_file=_OPTION)

@@ -15,7 +15,7 @@ from jobqueue_tools.cli.output import headline
 class LiveView:
     def __init__(self, name: str) -> None:
         self._name = printable(name)
-        self._kinds: Counter[CountKey] = Counter()
+        self._counts: Counter[CountKey] = Counter()
         self._latest: deque[str] = deque(maxlen=200)
         self._live = Live(auto_refresh=False, screen=True)
         self._live.start()
@@ -23,13 +23,13 @@ class LiveView:
     def take(self, event: Event, line: str | None) -> None:
         for job, step in zip(sides(event), (-1, 1), strict=True):
             if job:
-                self._kinds[_kind(job)] += step
+                self._counts[_count_key(job)] += step
         if line:
             self._latest.append(line)
 
     def draw(self) -> None:
-        self._kinds = +self._kinds
-        totals = totals_from_counts(self._kinds, [])
+        self._counts = +self._counts
+        totals = totals_from_counts(self._counts, [])
         text = Text(f"Watching {self._name} (Ctrl-C to stop)\n", no_wrap=True, overflow="ellipsis")
         jobs = totals.jobs
         text.append(headline(jobs.running, jobs.idle, jobs.held, totals.local.running, totals.flocked), "bold")
@@ -40,5 +40,5 @@ class LiveView:
         self._live.stop()
 
 
-def _kind(job: Ad) -> CountKey:
+def _count_key(job: Ad) -> CountKey:
     return CountKey.of(tuple(map(job.value, COUNT_KEY_ATTRIBUTES)))

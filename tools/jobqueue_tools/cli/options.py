@@ -1,16 +1,21 @@
 """Arguments that several commands take, so that they are spelled and explained alike."""
 
+import inspect
 import os
+import sys
+from collections.abc import Callable
 from datetime import tzinfo
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 from typer import Argument, Option
 
+from jobqueue.classad import syntax
 from jobqueue.errors import InvalidValueError
 from jobqueue.log import keys
 from jobqueue.spool import host
 from jobqueue.spool.layout import LOG_NAME, StrPath
+from jobqueue.text import to_text
 from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.opening import is_repository
 from jobqueue_replay.times import ReplayTarget, parse_duration, parse_moment, parse_target, parse_zone
@@ -20,7 +25,6 @@ _SOURCE = "A spool directory, a log (plain, .gz or .zst), a snapshot or a backup
 _FLAGS = {"backup": "from", "map_paths": "map-path"}
 _FILE_ENDINGS = (".log", ".gz", ".zst", ".age", ".json", ".jsonl", ".xml", ".txt", ".long", ".ads")
 
-Source = Annotated[str, Argument(metavar="SOURCE", help=_SOURCE)]
 LocalSource = Annotated[
     str | None, Argument(metavar="[SOURCE]", help=f"{_SOURCE} By default, the local HTCondor's.", show_default=False)
 ]
@@ -80,8 +84,9 @@ Include = Annotated[
     ),
 ]
 Selection = Annotated[list[str] | None, Argument(metavar="[CLUSTER | JOB | OWNER]...", help="Only these.")]
-Constraint = Annotated[
-    str | None, Option("--constraint", "-constraint", metavar="EXPR", help="Only jobs for which this is true.")
+Constraints = Annotated[
+    list[str] | None,
+    Option("--constraint", "-constraint", metavar="EXPR", help="Only jobs for which this is true. Repeatable."),
 ]
 Backup = Annotated[
     str | None, Option("--from", metavar="BACKUP", help="Also look in this repository, snapshot or copy of the spool.")
@@ -97,11 +102,33 @@ def duration(text: str | None) -> float | None:
 
 
 def moment(text: str | None) -> float | None:
-    return parse_moment(text) if text else None
+    return None if text is None else parse_moment(text)
 
 
 def target(text: str | None) -> ReplayTarget | None:
     return None if text is None else parse_target(text)
+
+
+def all_of(constraints: list[str] | None) -> str | None:
+    if not constraints or len(constraints) == 1:
+        return constraints[0] if constraints else None
+    # Unparsed, each is whole, and has no comment that would swallow the next.
+    return " && ".join(f"({to_text(syntax.unparsed(syntax.tree(syntax.expression(one))))})" for one in constraints)
+
+
+def file_or_stdin(source: str) -> str | IO[bytes]:
+    if source == "-" and sys.stdin.isatty():
+        raise InvalidValueError("with - the snapshot comes from standard input: redirect that")
+    return sys.stdin.buffer if source == "-" else source
+
+
+def added(command: Callable[..., None], wrapper: Callable[..., None], **more: object) -> Callable[..., None]:
+    """Give a command's wrapper that command's parameters, and some more options by their annotations."""
+    signature, kind = inspect.signature(command), inspect.Parameter.POSITIONAL_OR_KEYWORD
+    new = (inspect.Parameter(name, kind, default=None, annotation=annotation) for name, annotation in more.items())
+    wrapper.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *new])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {**command.__annotations__, **more}
+    return wrapper
 
 
 def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
@@ -125,8 +152,8 @@ def fleet_url(source: StrPath | None, name: str | None, **unfit: object) -> str 
         if name is not None:
             raise InvalidValueError("--name picks an access point of a PostgreSQL index. On this host, --schedd does")
         return None
-    for flag in (flag for flag, value in unfit.items() if value):
-        raise InvalidValueError(f"{as_flag(flag, True)} needs a spool or a backup, and not an index")
+    if given := [flag for flag, value in unfit.items() if value]:
+        raise InvalidValueError(f"{as_flag(given[0], True)} needs a spool or a backup, and not an index")
     return str(source)
 
 
@@ -146,6 +173,8 @@ def given_or_local(source: StrPath | None, log: Path | None) -> tuple[StrPath, P
 
 def source_and_names(first: StrPath | None, names: list[str] | None) -> tuple[StrPath | None, list[str]]:
     """The source may be left out, so the first word may be a cluster, a job or an owner."""
+    if not isinstance(first, str) and (paths := [name for name in names or () if "/" in name]):
+        raise InvalidValueError(f"--schedd stands for the source, so {paths[0]} cannot go with it")
     if not isinstance(first, str) or _is_a_source(first):
         return first, names or []
     return None, [first, *(names or ())]
@@ -164,6 +193,12 @@ def source_and_file(first: StrPath | None, second: Path | None, what: str) -> tu
     """For a command that writes a file, of the local schedd if that is all that is named."""
     if second is not None:
         return first, second
-    if not isinstance(first, str) or os.path.isdir(first) or "://" in first:
+    # A mistyped spool has no suffix, and must not become a new file.
+    if (
+        not isinstance(first, str)
+        or os.path.isdir(first)
+        or "://" in first
+        or not (Path(first).suffix or os.path.isfile(first))
+    ):
         raise InvalidValueError(f"name {what}")
     return None, Path(first)

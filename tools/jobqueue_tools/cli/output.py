@@ -60,12 +60,13 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             _silence_stdout()
             raise typer.Exit(CLOSED_PIPE) from None
         except Exception as error:
-            raise typer.Exit(_report(error, as_json=given.get("as_json", False))) from None
+            raise typer.Exit(report(error, as_json=given.get("as_json", False))) from None
 
     return run
 
 
-def _report(error: Exception, *, as_json: bool) -> int:
+def report(error: Exception, *, as_json: bool) -> int:
+    """Returns the exit code."""
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         error = JobQueueError(f"{where}{error.strerror or error}", code="system-error")
@@ -171,9 +172,9 @@ def document(content: object) -> None:
     print(json.dumps(content, indent=2))
 
 
-def without_empty_errors(report: dict[str, Any]) -> dict[str, Any]:
+def without_empty_errors(fields: dict[str, Any]) -> dict[str, Any]:
     """Scripts take the presence of ``error`` for a failure."""
-    kept = {name: value for name, value in report.items() if name != "error" or value}
+    kept = {name: value for name, value in fields.items() if name != "error" or value}
     if "schedds" in kept:
         kept["schedds"] = list(map(without_empty_errors, kept["schedds"]))
     return kept

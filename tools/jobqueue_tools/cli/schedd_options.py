@@ -28,7 +28,7 @@ _OPTIONS = {
 # It stands where the spool would, so that the other arguments keep their places.
 _BY_NAME = "(by --schedd)"
 _BUILDING = ("restore", "standby", "merge")
-# The others tell of a fence among their own warnings.
+# The others tell of a fence among their own warnings. So does undelete, but not if it finds nothing.
 _ONLY_HISTORY = ("history", "log", "watch", "index", "report", "undelete")
 
 
@@ -40,16 +40,15 @@ class Command(TyperCommand):
         try:
             args = self.respelled(args)
         except InvalidValueError as error:
-            output.tell(f"error: {error}")
-            raise Exit(output.USAGE) from None
+            raise Exit(output.report(error, as_json=not {"-json", "--json"}.isdisjoint(args))) from None
         flags = args[: args.index("--")] if "--" in args else args
         if any(word == "--schedd" or word.startswith("--schedd=") for word in flags):
-            # Those that build a spool name it last; all others name theirs first.
-            if self.name == "merge":  # its selection comes after the spool, so its source must come first
-                args = [args[0], _BY_NAME, *args[1:]]
-            else:
-                args = [*args, _BY_NAME] if self.name in _BUILDING else [_BY_NAME, *args]
-        return super().parse_args(ctx, args)
+            # Those that build a spool name it after their source; all others name theirs first.
+            args = [*args, _BY_NAME] if self.name in _BUILDING else [_BY_NAME, *args]
+        rest = super().parse_args(ctx, args)
+        if _BY_NAME in (ctx.params.get("jobs") or ()):  # so the word in the spool's place begins a merge's selection
+            ctx.params["jobs"] = [ctx.params["destination"], *ctx.params["jobs"][:-1]]
+        return rest
 
 
 def takes_a_spool(command: Callable[..., None]) -> bool:
@@ -57,8 +56,7 @@ def takes_a_spool(command: Callable[..., None]) -> bool:
 
 
 def added_to(command: Callable[..., None]) -> Callable[..., None]:
-    signature = inspect.signature(command)
-    names = list(signature.parameters)
+    names = list(inspect.signature(command).parameters)
     spool = "destination" if command.__name__ in _BUILDING else names[0]
 
     @wraps(command)
@@ -72,21 +70,15 @@ def added_to(command: Callable[..., None]) -> Callable[..., None]:
             raise InvalidValueError("--knob needs a spool, or --schedd, that it is for")
         elif knobs:
             given[spool] = Configured(os.fspath(given[spool]), knobs)
-        if command.__name__ in _ONLY_HISTORY and given[spool] is not None:
-            output.warn(_fence_notices(given[spool]))
+        if command.__name__ in _ONLY_HISTORY or given.get("by") == "host":
+            output.warn(_fence_notices(given[spool], given["log"]))
         command(**given)
 
-    more = [
-        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=annotation)
-        for name, annotation in _OPTIONS.items()
-    ]
-    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *more])  # type: ignore[attr-defined]
-    run.__annotations__ = {**command.__annotations__, **_OPTIONS}
-    return run
+    return options.added(command, run, **_OPTIONS)
 
 
-def _fence_notices(where: StrPath) -> list[str]:
+def _fence_notices(where: StrPath | None, log: StrPath | None) -> list[str]:
     with suppress(JobQueueError):
-        if fence := (spool := Spool.at(where)).fence:
-            return [fence.notice(spool.directory)]
+        if (named := where or log) and (notice := Spool.at(named).fence_notice):
+            return [notice]
     return []

@@ -1,5 +1,6 @@
 """What restore, migrate, standby and promote share: their options, and how their reports read."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 OldSpool = Annotated[str | None, Option(metavar="PATH", help="The spool's path in the log; by default worked out.")]
 NewSpool = Annotated[str | None, Option(metavar="PATH", help="The path that the schedd will use; by default DEST.")]
+SourceLog = Annotated[
+    Path | None,
+    Option("--log", metavar="FILE", help="The source's log, if it lives outside its spool.", readable=False),
+]
 NewLog = Annotated[str | None, Option(metavar="FILE", help="Put the log here, if JOB_QUEUE_LOG keeps it outside DEST.")]
 OldDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The UID domain to change, if the log has several.")]
 UidDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new UID_DOMAIN.")]
@@ -77,14 +82,15 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
     else:
         _render_plan(report)
         where = f"{'in' if verb == 'promote' else 'to'} {report.destination}"
-        what = f"{load(report.jobs, report.files, report.file_bytes)} {where}"
+        what = f"{format_contents(report.jobs, report.files, report.file_bytes)} {where}"
         if failed:
             output.say(f"Would refuse to {verb} {what}.")
         elif report.already_there:
             output.say(f"{report.destination} holds this queue already.")
         else:
             did = f"Would {verb}" if report.dry_run else past
-            output.say(f"{did} {what}, from {point(report.position, report.reached)}{output.but_for(report.missing)}.")
+            position = format_position(report.position, report.reached)
+            output.say(f"{did} {what}, from {position}{output.but_for(report.missing)}.")
         if report.set_aside:
             output.say(f"What was in the way is in {report.set_aside}.")
         if report.retired:
@@ -146,11 +152,11 @@ def _render_plan(report: "RestoreReport") -> None:
             print("  --json lists the rest.")
 
 
-def load(jobs: int, files: int, size: int) -> str:
+def format_contents(jobs: int, files: int, size: int) -> str:
     return f"{counted(jobs, 'job')} and {counted(files, 'file')} ({size_in_words(size)})"
 
 
-def point(position: dict[str, int], reached: dict[str, object] | None) -> str:
+def format_position(position: dict[str, int], reached: dict[str, object] | None = None) -> str:
     when = (
         f" (last commit {'about ' if reached['estimated'] else ''}{reached['time']})"
         if reached and reached["time"]

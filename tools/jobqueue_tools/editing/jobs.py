@@ -80,7 +80,8 @@ def _apply(change: _Change, target: Target, jobs: list[str], constraint: str | N
     """A job named by its id must allow the change. Of a cluster or a constraint, those that do not are passed over."""
     if not jobs and constraint is None:
         raise InvalidValueError(f"name jobs (12.0), clusters (12), or a {argument('constraint')}")
-    named, outcome = [keys.parse_job_or_cluster(job) for job in jobs], Outcome()
+    advice = f". For an owner's jobs, give {argument('constraint')} 'Owner == \"NAME\"'"
+    named, outcome = [keys.parse_job_or_cluster(job, advice=advice) for job in jobs], Outcome()
     expression = None if constraint is None else syntax.expression(constraint)
     by_id = {keys.make(cluster, proc) for cluster, proc in named if proc is not None}
     clusters = {keys.of_cluster(cluster) for cluster, proc in named if proc is None}

@@ -49,12 +49,13 @@ class Submitted(Outcome):
 def submit(target: Target, ads: list[UserAd]) -> Submitted:
     """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
     outcome, dropped, spool = Submitted(), set[str](), target.spool
-    ads = _without_routed_copies(ads, outcome.warnings)
-    groups = groupby(enumerate(ads), lambda item: _get(item[1], "clusterid") or item[0])
+    groups = groupby(
+        _without_routed_copies(ads, outcome.warnings).items(), lambda item: _get(item[1], "clusterid") or item[0]
+    )
     clusters = []
     for group in (list(group) for _, group in groups):
         cluster = [ad for _, ad in group]
-        _require_self_contained(cluster, group[0][0] + 1)
+        _require_self_contained(cluster, group[0][0])
         clusters.append([_as_new(ad, dropped) for ad in cluster])
     create = not spool.log.exists() and not (spool.directory.exists() and any(spool.directory.iterdir()))
     if create and not target.dry_run:  # a bad ad must not leave a new, empty spool
@@ -106,13 +107,13 @@ def _integer(ad: UserAd, lower: str) -> int | None:
     return values.as_int(_get(ad, lower))
 
 
-def _without_routed_copies(ads: list[UserAd], warnings: list[str]) -> list[UserAd]:
-    """A job router's source job and its copy are one job, and the source will be routed again."""
+def _without_routed_copies(ads: list[UserAd], warnings: list[str]) -> dict[int, UserAd]:
+    """By their numbers in the file. A routed job and its copy are one job, which will be routed again."""
     ids = {f"{_integer(ad, 'clusterid')}.{_integer(ad, 'procid')}" for ad in ads}
     sources = [_text(ad, "routedfromjobid") for ad in ads]
     if routed := sorted(ids.intersection(sources)):
         warnings.append(f"a job router's copies of {some_of(routed)} are left out, or those jobs would run twice")
-    return [ad for ad, source in zip(ads, sources, strict=True) if source not in ids]
+    return {number: ad for number, ad in enumerate(ads, 1) if sources[number - 1] not in ids}
 
 
 def _require_self_contained(cluster: list[UserAd], number: int) -> None:

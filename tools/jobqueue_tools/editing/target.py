@@ -47,16 +47,22 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
                 warnings.append("the log had a line past the limit of 64 MiB, so it was compacted")
         return
     require_current(spool)
-    try:
-        require_changeable(spool)
-        require_stopped(spool, assume_stopped=target.assume_stopped)
-    except RefusedError as error:
-        warnings.append(f"without {argument('dry_run', True)} this would be refused: {error}")
+    warnings += would_be_refused(spool, assume_stopped=target.assume_stopped)
     state = State()
     if not create or spool.log.exists():
         with spool.open_log() as log:
             state = recovery.load_for_writing(log)[0]
     yield PendingChanges(CommittedState(state, spool.settings))
+
+
+def would_be_refused(spool: Spool, *, assume_stopped: bool) -> list[str]:
+    """A dry run of a change in place works beside a schedd, with this warning."""
+    try:
+        require_changeable(spool)
+        require_stopped(spool, assume_stopped=assume_stopped)
+    except RefusedError as error:
+        return [f"without {argument('dry_run', True)} this would be refused: {error}"]
+    return []
 
 
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:

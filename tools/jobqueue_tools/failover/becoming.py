@@ -10,11 +10,11 @@ from jobqueue.model import cluster_counter, codes
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool import fence, processes
+from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
-from jobqueue.spool.liveness import require_stopped, schedds_on
+from jobqueue.spool.liveness import require_stopped, schedds_on, sees_every_schedd
 from jobqueue.spool.lock import locked
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.archive.later_changes import unfinished
@@ -59,7 +59,7 @@ def become_standby(destination: Destination, record: Record) -> None:
     """The fence comes first, and the record last. In between, a second attempt starts again."""
     spool, accounts = destination.spool, Accounts(record.origin, destination.path if destination.exists else None)
     destination.create(accounts.of_condor(record.origin.directory.mode | 0o700))
-    with locked(spool.beside_log("lock")):
+    with locked(spool.lock_file):
         disk.discard(record_file(spool))
         ensure_version_file(spool)
         fence.put_up(spool.version_file, Fence(Kind.STANDBY, f"it is a standby of {record.repository}"))
@@ -77,8 +77,7 @@ def become_standby(destination: Destination, record: Record) -> None:
 
 def _require_no_schedd(spool: Spool) -> None:
     """A master may run, since it gets no schedd past the fence. And a former primary has usually crashed."""
-    sees_all = all(map(processes.open_files, processes.named(processes.SCHEDD)))
-    if schedds_on(spool) or not sees_all:
+    if schedds_on(spool) or not sees_every_schedd():
         require_stopped(spool, assume_stopped=False)
 
 

@@ -68,7 +68,7 @@ def unfence(spool: StrPath, *, log: StrPath | None = None, dry_run: bool = False
         raise standing.refusal(found.directory)
     if standing.kind is Kind.TAKING:
         if not dry_run:
-            with write_errors(found.directory), locked(found.beside_log("lock")):
+            with write_errors(found.directory), locked(found.lock_file):
                 outcome = "finished" if settle(found) else "taken back"
             report.warnings.append(f"the merge that was cut off is {outcome} here. Run it again for its source")
         return report

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -80,8 +79,9 @@ class FileMirror:
         record.trouble = str(tail.fault) if tail and tail.fault else None
 
     def _units_here(self) -> set[str]:
-        histories = tuple(layout.HISTORY_KNOBS.values())
-        others = (name for name in os.listdir(self._root) if name.startswith(histories) or name == OUTSIDE)
+        histories = layout.HISTORY_KNOBS.values()
+        names = os.listdir(self._root)
+        others = (name for name in names if name == OUTSIDE or any(layout.is_history(name, one) for one in histories))
         return {*self._spool.sandboxes(), *self._spool.cluster_files(), *others}
 
     def _bring(self, repository: Repository, batch: dict[str, list[Stored]]) -> None:
@@ -142,7 +142,7 @@ class FileMirror:
         gone = {unit for unit in self._unlisted if not _is_of_a_job_in(state, unit)}
         self._unlisted -= gone
         if present := [
-            unit for unit in gone if not _is_numbered_folder(unit) and os.path.lexists(f"{self._root}/{unit}")
+            unit for unit in gone if not layout.is_numbered_folder(unit) and os.path.lexists(f"{self._root}/{unit}")
         ]:
             with staging_area(self._spool.directory / STAGING_NAME) as staged:
                 for unit in present:
@@ -164,18 +164,14 @@ class FileMirror:
             disk.sync_directory(kept.parent)
         elif old.is_dir() and not old.is_symlink():
             disk.rename(old, scratch / "old")
-            shutil.rmtree(scratch / "old")  # which follows no link that its owner may put in meanwhile
+            disk.remove_tree(scratch / "old")
         else:
             disk.remove(old)
 
 
 def _is_of_a_job_in(state: State, unit: str) -> bool:
     owner = layout.owner_of(unit)
-    return owner is not None and owner in state and not unit.endswith((".tmp", ".swap"))
-
-
-def _is_numbered_folder(unit: str) -> bool:
-    return unit.count("/") < 2 and unit.replace("/", "").isdigit()
+    return owner is not None and owner in state and not layout.is_transient_sandbox(unit)
 
 
 def _without(entry: Stored, numbers: set[int]) -> Stored:

@@ -15,7 +15,7 @@ from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity
 from jobqueue_replay.backup.lease import lease_of_timeline
 from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_replay.backup.storage import RepositoryUnavailableError, absolute_location
 from jobqueue_replay.backup.timeline import HEAD, Copy, Timeline
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.backups.lineage import SupersededError, continues
@@ -24,14 +24,16 @@ from jobqueue_tools.failover.record import read_record
 
 
 def promote_if_standby(
-    where: StrPath, log: StrPath | None, location: str, pool: str | None, *, hold_unverified: bool
+    where: StrPath, log: StrPath | None, location: str, pool: str | None, *, hold_unverified: bool, dry_run: bool
 ) -> PromoteReport | None:
     """Whoever runs this has decided that the primary is down. A collector that is down too does not stop it."""
     if not (record := read_record(locate(where, log))):
         return None
-    if record.repository.rstrip("/") != (location if "://" in location else os.path.abspath(location)).rstrip("/"):
+    if record.repository.rstrip("/") != absolute_location(location).rstrip("/"):
         raise RefusedError(f"{where} is a standby of {record.repository}, not of {location}", code="other-queue")
-    attempt = partial(promote, where, assume_source_down=True, hold_unverified=hold_unverified, log=log)
+    attempt = partial(
+        promote, where, assume_source_down=True, hold_unverified=hold_unverified, log=log, dry_run=dry_run
+    )
     try:
         return attempt(pool=pool)
     except RepositoryUnavailableError as error:
@@ -45,12 +47,12 @@ def promote_if_standby(
         return report
 
 
-def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: bool) -> list[str]:
+def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: bool, dry_run: bool) -> list[str]:
     """A spool that does not have it is fenced. Returns warnings."""
     if standing := spool.fence:
         raise standing.refusal(spool.directory)
     try:
-        if not (reason := _why_not_current(spool, repository := Repository.open(location))):
+        if not (reason := _why_not_current(spool, repository := Repository.open(location))) and not dry_run:
             _take_clean_stop_back(repository)
     except (RepositoryUnavailableError, UnreadableError) as error:
         if not isinstance(error, RepositoryUnavailableError) and error.code not in (
@@ -64,6 +66,8 @@ def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: 
                 f"{argument('allow_unreachable', True)} starts the schedd all the same"
             ) from error
         return [f"{error}. The schedd starts although another spool may have taken over"]
+    if reason and dry_run:
+        raise RefusedError(f"{spool.directory} would be fenced: {reason.reason}", code="fenced")
     if reason:
         with write_errors(spool.version_file):
             fence.put_up(spool.version_file, reason)

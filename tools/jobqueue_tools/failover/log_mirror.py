@@ -45,12 +45,12 @@ class LogMirror:
     def __init__(self, spool: Spool, record: Record, store_record: Callable[[], None]) -> None:
         self._spool, self._record, self._store_record = spool, record, store_record
         self._next_look = 0.0
-        self.state, self.changes = State(), Changes()
+        self.state = State()
         self.is_loaded = self._load()
 
     def catch_up(self, repository: Repository) -> None:
         record, timeline = self._record, repository.current
-        newest = timeline.chains[max(timeline.chains)]
+        newest = timeline.newest
         if newest.stock.fault:
             raise newest.stock.fault
         is_same_timeline = self.is_loaded and (record.timeline, record.timeline_id) == (
@@ -79,7 +79,7 @@ class LogMirror:
         alternates = alternate_spools(part, Settings(origin.settings))
         here = os.path.abspath(self._spool.directory)
         relocator = Relocator(
-            relocation, part, origin.path, set(spooled_paths(part)), here, self.changes, (alternates, {}), known
+            relocation, part, origin.path, set(spooled_paths(part)), here, Changes(), (alternates, {}), known
         )
         record.old_spools = sorted(relocator.old_spools)
         if relocator.old_domain != (relocation.uid_domain or "").lower():

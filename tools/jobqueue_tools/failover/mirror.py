@@ -43,7 +43,7 @@ class Mirror:
     def _catch_log_up(self, repository: Repository) -> None:
         record, timeline = self.record, repository.current
         self.log.catch_up(repository)
-        chain, head = timeline.chains[max(timeline.chains)], timeline.head
+        chain, head = timeline.newest, timeline.head
         is_level = head and head.position and head.position <= (record.generation, record.offset)
         record.source_time = max(chain.stock.ends.seen, head.time if head and is_level else 0)
         if (last := repository.timelines[-1].head) and last.beat != record.beat:

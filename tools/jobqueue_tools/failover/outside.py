@@ -1,7 +1,6 @@
 """At a promotion: the files that this host's configuration wants elsewhere than the standby has kept them."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -12,13 +11,13 @@ from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue_replay.archive import reading
 from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.manifest import OUTSIDE, Entry, with_parents
+from jobqueue_replay.archive.manifest import OUTSIDE, Entry
 from jobqueue_replay.archive.reading import BadFileError
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.placing import Accounts, move_in, place
+from jobqueue_tools.restoring.placing import Accounts, move_in
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
-from jobqueue_tools.restoring.writing import staging_areas
+from jobqueue_tools.restoring.writing import stage
 from jobqueue_tools.staging import Moves, dated
 
 
@@ -37,34 +36,24 @@ class Outside:
             if os.path.lexists(f"{self._root}/{path}")
         }
 
-    def rewrite_log(self, changes: Changes) -> None:
+    def rewrite_log(self) -> None:
         state, blocked = self._image.state, {layout.owner_of(one.path) for one in self.routes.in_the_way}
         if alternates := {job: root for job, root in self.routes.new_alternates.items() if job not in blocked}:
             here = self._relocation.new_spool or str(self._destination.path)
             carried = set(spooled_paths(state)) & {entry.path for entry in self._image.manifest.entries}
-            Relocator(Relocation(), state, here, carried, here, changes, ({}, alternates)).rewrite_log()
+            Relocator(Relocation(), state, here, carried, here, Changes(), ({}, alternates)).rewrite_log()
 
     def copy(self) -> None:
         name = f"{layout.LOG_NAME}.{dated('replaced')}"
         for path, root in self.routes.leftovers.items():
             disk.ensure_directory((aside := root / name / path.relative_to(root)).parent, 0o700)
             disk.rename(path, aside)
-        by_root: dict[Path, dict[str, Entry]] = {}
-        for root, entry in self._targets.values():
-            by_root.setdefault(root, {})[entry.path] = entry
-        trees = {root: list(with_parents(entries, Entry).values()) for root, entries in by_root.items()}
         origin = self._image.manifest.origin
         accounts = Accounts(origin, self._destination.path)
         listed = [entry for entry in self._image.manifest.entries if entry.path in self._targets]
         files = FileSet(origin, listed, ((one, self._content(one)) for one in listed if one.kind == "file"), [])
         with ExitStack() as held:
-            staged = staging_areas(held, trees, self._destination, accounts, origin)
-
-            def path_of(entry: Entry) -> Path:
-                root, target = self._targets[entry.path]
-                return staged[root] / target.path
-
-            place({staged[root]: trees[root] for root in trees}, path_of, files, accounts, lambda _, content: content)
+            staged, _ = stage(held, files, self._targets, self._destination, accounts)
             for root, tree in staged.items():
                 move_in(tree, root, Moves())
 
@@ -73,7 +62,7 @@ class Outside:
             with suppress(OSError):
                 if layout.owner_of(path):
                     if path == layout.group_of(path):
-                        shutil.rmtree(f"{self._root}/{path}")
+                        disk.remove_tree(Path(self._root, path))
                 elif entry.kind != "directory" and os.path.realpath(file := f"{self._root}/{path}") == file:
                     disk.remove(Path(file))
 

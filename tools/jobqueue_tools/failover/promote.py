@@ -74,7 +74,7 @@ def promote(
     )
     with using_key(key_file or chosen_key_file() or record.key_file), write_errors(destination.path):
         last, is_clean = _fate_of(record, assumed=assume_source_down, allow_unreachable=allow_unreachable)
-        with locked(destination.spool.beside_log("lock"), wait=True):
+        with locked(destination.spool.lock_file, wait=True):
             promotion = _Promotion(destination, Mirror(destination.spool, _record_of(destination.spool)), options)
             promotion.catch_up(last, is_clean=is_clean)
             return promotion.carry_out()
@@ -124,15 +124,15 @@ class _Promotion:
     def carry_out(self) -> PromoteReport:
         state = RecordingState(self._mirror.log.state)
         image, options = self._image_of(state), self._options
-        since, report = Identity(copy=self._record.mark).copied_at, self._report_on(image)
-        outside = Outside(image, self._destination, options.relocation, since)
+        report = PromoteReport.on(image, self._destination.path, dry_run=options.dry_run)
+        outside = Outside(image, self._destination, options.relocation, Identity(copy=self._record.mark).copied_at)
         report.placed_outside = sorted(outside.routes.elsewhere)
         report.warnings += outside.routes.warnings()
         if old := sorted(map(str, outside.routes.leftovers)):
             report.warnings.append(
                 f"this host's old files are set aside, in job_queue.log.replaced-TIME: {some_of(old, 4)}"
             )
-        outside.rewrite_log(self._mirror.log.changes)
+        outside.rewrite_log()
         running = Running(state, is_here=options.relocation.new_spool in (None, str(self._destination.path)))
         plan_jobs(image, self._spool, options, running, report)
         lacking = [*image.missing, *outside.routes.in_the_way, *absent_files(image, options)]
@@ -170,18 +170,6 @@ class _Promotion:
         learn_from_ids(manifest, state, {*map(keys.of_job, gone)})
         warnings = list(filter(None, [*record.warnings, record.trouble if self._repository else _UNCLAIMED]))
         return SpoolImage(manifest, state, iter(()), missing, None, warnings, end_is_known=self._is_clean)
-
-    def _report_on(self, image: SpoolImage) -> PromoteReport:
-        files = [entry for entry in image.manifest.entries if entry.kind == "file"]
-        return PromoteReport(
-            dry_run=self._options.dry_run,
-            destination=str(self._destination.path),
-            position=image.manifest.position.to_json(),
-            jobs=image.manifest.jobs,
-            files=len(files),
-            file_bytes=sum(entry.size for entry in files),
-            warnings=image.warnings,
-        )
 
     def _publish(self, transaction: bytes, outside: Outside, report: PromoteReport) -> None:
         """Until the fence is lifted it is a standby, and a second attempt finishes the work."""

@@ -15,7 +15,7 @@ from jobqueue.spool.lock import locked
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_replay.backup.storage import RepositoryUnavailableError, absolute_location
 from jobqueue_tools.failover.becoming import become_standby, plan_standby
 from jobqueue_tools.failover.log_mirror import PAUSE_SECONDS
 from jobqueue_tools.failover.mirror import Mirror
@@ -56,8 +56,7 @@ def standby(
     dry_run: bool = False,
 ) -> StandbyReport:
     """Until the spool is promoted or ``stop`` is set, unless ``once``. ``tell`` gets what happens meanwhile."""
-    location = os.fspath(repository)
-    location = location if "://" in location else os.path.abspath(location)
+    location = absolute_location(os.fspath(repository))
     destination = Destination(spool, new_log, assume_stopped=False)
     if destination.path.resolve().is_relative_to(os.path.realpath(location)):
         raise RefusedError(f"{destination.path} is {location}, or lies inside it", code="destination-not-empty")
@@ -119,7 +118,7 @@ class _Runner:
             become_standby(self._destination, self.plan())
         if self._has_ended():
             return
-        with locked(self._spool.beside_log("lock"), wait=True):
+        with locked(self._spool.lock_file, wait=True):
             if self._has_ended():
                 return
             if not (record := read_record(self._spool)):
@@ -153,7 +152,7 @@ class _Runner:
         return record
 
     def _note(self, trouble: JobQueueError) -> None:
-        with suppress(OSError, JobQueueError), locked(self._spool.beside_log("lock")):
+        with suppress(OSError, JobQueueError), locked(self._spool.lock_file):
             if record := read_record(self._spool):
                 record.trouble = str(trouble)
                 write_record(self._spool, record)

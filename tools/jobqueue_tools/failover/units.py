@@ -85,8 +85,7 @@ def has_shape(root: str, unit: str, entries: list[Stored]) -> bool:
 
 
 def _is_mirrored(entry: Stored) -> bool:
-    names = entry.path.split("/")
-    is_numbered_folder = entry.kind == "directory" and len(names) <= 2 and all(map(str.isdigit, names))
+    is_numbered_folder = entry.kind == "directory" and layout.is_numbered_folder(entry.path)
     return not (is_numbered_folder or entry.path.startswith(_NOT_MIRRORED) or layout.is_ha_lock(entry.path))
 
 

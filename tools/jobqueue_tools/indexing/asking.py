@@ -7,7 +7,7 @@ from typing import Any
 from jobqueue.classad import syntax, values
 from jobqueue.finished.records import Record
 from jobqueue.finished.table import HistoryTable
-from jobqueue.log import records
+from jobqueue.log import keys, records
 from jobqueue.model.table import JobTable
 from jobqueue_replay.finished.query import Query, answer_among
 from jobqueue_replay.index.columns import FINISHED_COLUMNS, JOB_COLUMNS
@@ -55,7 +55,7 @@ def _filter_for(fleet: Fleet, schedd: str, asked: Selection) -> Filter:
     if asked.factories:  # whose table counts all their jobs
         chosen.add("clusterid in (select clusterid from clusters where schedd = %s and factory)", schedd)
         return chosen
-    former = [int(number) for name in asked.names if (number := name.partition(".")[0]).isascii() and number.isdigit()]
+    former = [cluster for cluster, _ in keys.ids_among(asked.names)]
     if not (former and asked.with_nodes):
         renumbered, _ = former_ids(fleet.merged_from(schedd, former), asked.names)
         chosen.named([*asked.names, *renumbered], by_account=True)

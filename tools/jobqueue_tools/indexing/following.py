@@ -46,7 +46,7 @@ class _Follower:
         if seen == self._seen and looked < self._beat_due and not writer.has_history_to_take(source):
             return None
         update = writer.round(source, looked, is_followed=True, fault=fault, doubt=doubt)
-        self._order = replace(self._order, rebuild=False, take_over=False, keep=None)
+        self._order = replace(self._order, rebuild=False, supersede=False, keep=None)
         self._seen, self._beat_due = seen, looked + _HEARTBEAT_SECONDS
         return update
 

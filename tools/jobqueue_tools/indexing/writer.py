@@ -36,12 +36,12 @@ class Order:
     name: str | None = None
     keep: float | None = None  # seconds, or infinity. None leaves it as it is
     rebuild: bool = False
-    take_over: bool = False
+    supersede: bool = False
     dry_run: bool = False
 
     def require_valid(self) -> None:
         if self.keep is not None and not is_server(self.database):
-            raise InvalidValueError(f"{argument('keep')} is for PostgreSQL. An SQLite index keeps everything")
+            raise InvalidValueError(f"{argument('keep_for')} is for PostgreSQL. An SQLite index keeps everything")
         if self.name is not None and not (0 < len(self.name) <= 255 and self.name.isprintable()):
             raise InvalidValueError("an access point's name is up to 255 printable characters")
 
@@ -75,7 +75,7 @@ class Writer:
             if tables.progress() is None:  # as after `forget_access_point`
                 self._history_mark = object()
             update = self._index.catch_up(
-                source, order.zone, rebuild=is_first and order.rebuild, take_over=is_first and order.take_over
+                source, order.zone, rebuild=is_first and order.rebuild, supersede=is_first and order.supersede
             )
             mark = self._take_finished(source, update)
             self.jobs = tables.job_count()
@@ -132,7 +132,7 @@ def _connected(order: Order, source: Source) -> "PostgresTables":
     require_unfenced(source)
     tables = PostgresTables(Server(order.database), name)
     try:
-        tables.lock(source, take_over=order.take_over or order.rebuild, dry_run=order.dry_run)
+        tables.lock(source, supersede=order.supersede or order.rebuild, dry_run=order.dry_run)
     except BaseException:
         tables.close()
         raise

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+from jobqueue.errors import UnreadableError
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 
 
 def fence_fields(spool: Spool | None) -> dict[str, Any]:
-    if not spool or not (fence := spool.fence):
+    try:
+        if not spool or not (fence := spool.fence):
+            return {}
+    except UnreadableError:  # which the spool's notices tell
         return {}
     if fence.kind is not Kind.STANDBY:
         return {"fence": fence.to_json()}

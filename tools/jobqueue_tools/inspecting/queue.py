@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 
+from jobqueue.arguments import argument
 from jobqueue.classad import values
+from jobqueue.errors import InvalidValueError
 from jobqueue.log import keys
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import require_log
@@ -31,7 +33,7 @@ class View:
 @dataclass
 class Status:
     totals: Totals
-    position: Position
+    position: Position | None  # a dump has none
     modified: float
     warnings: list[str]
     reached: ReachedPosition | None = None
@@ -39,6 +41,8 @@ class Status:
 
 
 def read_queue(source: Source, view: View) -> tuple[ReplayResult, ReachedPosition | None]:
+    if view.index and source.is_dump:
+        raise InvalidValueError(f"{argument('index')} needs a log, and {source.name} is a dump")
     if view.index:
         with caught_up(source, view.index, view.zone) as (index, update):
             state = stored.load_into(State(), index.ads())
@@ -49,12 +53,13 @@ def read_queue(source: Source, view: View) -> tuple[ReplayResult, ReachedPositio
 
 
 def read_status(source: Source, view: View, *, with_domain: bool = False) -> Status:
-    if view.index and not with_domain:  # the index counts without giving out every ad
+    if view.index and not (with_domain or source.is_dump):  # it counts without giving out every ad
         with caught_up(source, view.index, view.zone) as (index, update):
             return Status(index.totals(), update.position, source.current.modified, update.warnings)
     queue, reached = read_queue(source, view)
     domain = _uid_domain(queue.state) if with_domain else None
-    return Status(totals_of(queue.state), queue.position, queue.modified, queue.warnings, reached, domain)
+    position = None if source.is_dump else queue.position
+    return Status(totals_of(queue.state), position, queue.modified, queue.warnings, reached, domain)
 
 
 def _uid_domain(state: State) -> str | None:

@@ -85,10 +85,10 @@ def batch_table(found: list[Batch]) -> Iterator[str]:
         Column("OWNER", [one.owner for one in found], missing="[???]"),
         Column("BATCH_NAME", [one.name for one in found], 10 if found else 12),
         Column("SUBMITTED", [cells.date(one.submitted) for one in found], 12, right=True),
-        counts("  DONE", [one.done * one.has_total for one in found]),
+        counts("  DONE", [one.done if one.has_total else 0 for one in found]),
         counts("  RUN ", [one.running for one in found]),
         counts("  IDLE", [one.idle for one in found]),
         *held,
-        counts(" TOTAL", [one.total * one.has_total for one in found]),
+        counts(" TOTAL", [one.total if one.has_total else 0 for one in found]),
         Column("JOB_IDS", [one.ids for one in found]),
     )

@@ -50,8 +50,8 @@ _PLAIN = Printf.parse("%v")
 
 def require_known_functions(form: PrintFormat) -> None:
     known = sorted({*_OF_A_JOB, *_OF_A_NUMBER})
-    for name in (one.function for one in form.fields if one.function and one.function not in known):
-        raise InvalidValueError(f"jobqueue has no PRINTAS {name}; it has {', '.join(known)}")
+    if unknown := [one.function for one in form.fields if one.function and one.function not in known]:
+        raise InvalidValueError(f"jobqueue has no PRINTAS {unknown[0]}; it has {', '.join(known)}")
 
 
 def custom_table(table: JobTable, form: PrintFormat, at: Occasion) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Which jobs ``q`` shows."""
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,6 +26,11 @@ class Selection:
     host: str | None
     with_nodes: bool  # of the DAGs that are named
     factories: bool  # in place of jobs
+
+    @property
+    def has_whole_clusters(self) -> bool:
+        names_a_job = any(proc is not None for _, proc in keys.ids_among(self.names))
+        return not (self.constraints or self.statuses or self.host or names_a_job)
 
     def of(self, everyone: JobTable, warn: Callable[[list[str]], None]) -> JobTable:
         renumbered, notes = former_ids(everyone.state, self.names)
@@ -67,7 +71,7 @@ def of_factories(table: JobTable) -> JobTable:
 
 def clusters_under(table: JobTable, names: list[str]) -> list[str]:
     """The nodes of the DAGs that are named, and all else in their batches."""
-    named = {name.removesuffix(".0") for name in names if re.fullmatch(r"[0-9]+(\.0)?", name)}
+    named = {str(cluster) for cluster, proc in keys.ids_among(names) if not proc}
     rows = (
         zip(table.clusters, *table.integers("DAGManJobId"), *table.strings("JobBatchId"), strict=True) if named else ()
     )
@@ -85,14 +89,14 @@ def is_owned_by(job: Ad, name: str) -> bool:
 
 def selects_cluster(cluster: Ad, names: list[str], constraints: list[Value]) -> bool:
     """For a factory that has no job just now."""
-    own = {str(keys.cluster_number(cluster.key)), *((cluster.string(name) or "").lower() for name in ("Owner", "User"))}
-    is_named = not names or not own.isdisjoint(name.lower() for name in names)
+    whole = (keys.cluster_number(cluster.key), None)
+    is_named = not names or whole in keys.ids_among(names) or any(is_owned_by(cluster, name) for name in names)
     return is_named and all(values.is_true(cluster.evaluated(one)) for one in constraints)
 
 
 def former_ids(state: State, names: list[str]) -> tuple[list[str], list[str]]:
     """What some clusters and jobs are called since a merge, and a note on each."""
-    ids = [keys.parse_job_or_cluster(name) for name in names if re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10})?", name)]
+    ids = keys.ids_among(names)
     now = provenance.renumbered_from(state, {cluster for cluster, _ in ids})
     found = [f"{new}" if proc is None else f"{new}.{proc}" for old, proc in ids for new in now if now[new] == old]
     schedds = {new: values.as_str(state.value(keys.of_cluster(new), provenance.FORMER_SCHEDD)) for new in now}
@@ -100,14 +104,9 @@ def former_ids(state: State, names: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _named(table: JobTable, names: list[str]) -> list[Key]:
-    jobs, clusters, owners = set(), set(), set()
-    for name in names:
-        if not (found := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?", name)):
-            owners.add(name.lower())
-        elif found[2]:
-            jobs.add(keys.make(int(found[1]), int(found[2])))
-        else:
-            clusters.add(keys.of_cluster(int(found[1])))
+    ids, owners = keys.ids_among(names), {name.lower() for name in names if not keys.job_or_cluster(name)}
+    jobs = {keys.make(cluster, proc) for cluster, proc in ids if proc is not None}
+    clusters = {keys.of_cluster(cluster) for cluster, proc in ids if proc is None}
     owned = [False] * len(table)
     if owners:
         accounts = zip(*table.values("Owner", "User"), strict=True)

@@ -14,6 +14,7 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
+from jobqueue.spool.job_files import may_be_a_directory
 from jobqueue_tools.lost_window.evidence import Seen, Slot, read_event_logs
 
 _CLOCK_SLACK = 120  # between this host, the lost one and a file server
@@ -99,12 +100,7 @@ def _nodes_logs(dags: list[_Dag], state: State) -> dict[str, str | None]:
 def _logs_of_dags_begun(jobs: set[Key], state: State) -> dict[str, str | None]:
     """The copy has no node that names them."""
     accounts, managers = JobAccounts(state), map(state.job, jobs)
-    return {
-        f"{file}.nodes.log": accounts.of(job)
-        for job in managers
-        if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
-        for file in kinds.dag_files(job)[:1]
-    }
+    return {path: accounts.of(job) for job in managers if kinds.is_dag(job) for path in kinds.default_nodes_logs(job)}
 
 
 def _judge_dags(
@@ -231,8 +227,8 @@ def _judge_by_slots(table: JobTable, slots: list[Slot], later: _Later, now: floa
 
 def _dags(table: JobTable) -> Iterator[_Dag]:
     """Those that have begun, and whose folder is here. Without that, DAGMan does not start."""
-    local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0])
-    if not (managers := [job for job in local if kinds.is_dagman(codes.SCHEDULER, job.string("Cmd"))]):
+    local = kinds.of_scheduler_universe(table)
+    if not (managers := [job for job in local if kinds.is_dag(job)]):
         return
     nodes = defaultdict[int | None, list[Ad]](list)
     for node in table.having("DAGManJobId"):
@@ -241,8 +237,8 @@ def _dags(table: JobTable) -> Iterator[_Dag]:
         own = nodes[keys.cluster_number(job.key)]
         logs = set(filter(None, (node.string("DAGManNodesLog") for node in own)))
         if not own and job.integer("JobCurrentStartDate"):
-            logs = {f"{file}.nodes.log" for file in kinds.dag_files(job)[:1]}
-        if logs and os.path.isdir(job.string("Iwd") or ""):
+            logs = set(kinds.default_nodes_logs(job))
+        if logs and may_be_a_directory(job.string("Iwd") or ""):
             yield _Dag(job, [node.key for node in own], logs, not own)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import tzinfo
 from pathlib import Path
 from typing import IO
 
@@ -52,6 +53,8 @@ def merge(
     allow_overlap: bool = False,
     rewrite_event_logs: bool = False,
     pool: str | None = None,
+    hold_unverified: bool = False,
+    log_timezone: tzinfo | None = None,
     rerun_finished: bool = False,
     allow_missing_accounts: bool = False,
     key_file: StrPath | None = None,
@@ -74,13 +77,14 @@ def merge(
         new_log=new_log,
         allow_overlap=allow_overlap,
         pool=pool,
+        hold_unverified=hold_unverified,
         rewrite_event_logs=rewrite_event_logs,
         takes_all=not names and constraint is None,
         is_retiring=retire_source,
     )
     with using_key(key_file), ExitStack() as held:
         run = _Run(held.enter_context(open_source(source, log)), spool, options, held)
-        return run.merge(names, constraint, at, (rsh, remote_jobqueue))
+        return run.merge(names, constraint, ImageRequest(as_target(at), log_timezone), (rsh, remote_jobqueue))
 
 
 def split(
@@ -91,6 +95,7 @@ def split(
     constraint: str | None = None,
     relocation: Relocation | None = None,
     keep_claims: bool | None = None,
+    allow_overlap: bool = False,
     rewrite_event_logs: bool = False,
     allow_missing_accounts: bool = False,
     log: StrPath | None = None,
@@ -111,6 +116,7 @@ def split(
         relocation=relocation,
         retire_source=True,
         keep_claims=keep_claims,
+        allow_overlap=allow_overlap,
         rewrite_event_logs=rewrite_event_logs,
         allow_missing_accounts=allow_missing_accounts,
         log=log,
@@ -146,13 +152,16 @@ class _Run:
         if self._origin:
             self._check_source(self._origin, held)
 
-    def merge(self, names: list[str], constraint: str | None, at: When | None, shell: tuple[str, str]) -> MergeReport:
-        origin, options = self._origin, self._options
+    def merge(
+        self, names: list[str], constraint: str | None, request: ImageRequest, shell: tuple[str, str]
+    ) -> MergeReport:
+        origin, options, at = self._origin, self._options, request.at
         if at is not None and options.is_retiring:
             raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
-        image = self._source.read_image(ImageRequest(as_target(at), queue=self._queue))
+        image = self._source.read_image(replace(request, queue=self._queue))
         self._queue = None
-        image.end_is_known |= origin is not None  # it has been seen to be stopped
+        # It has been seen to be stopped. A standby's primary may have gone on all the same.
+        image.end_is_known |= origin is not None and not (origin.fence and origin.fence.kind is Kind.STANDBY)
         resumed = journal.under_way(origin, Kind.GIVING) if origin else None
         # What an attempt has begun with counts, whatever is selected now.
         clusters, widened = (
@@ -197,7 +206,7 @@ class _Run:
             if options.is_retiring and not options.dry_run:
                 migrate.require_writable(origin)
                 with write_errors(origin.directory):
-                    held.enter_context(locked(origin.beside_log("lock")))
+                    held.enter_context(locked(origin.lock_file))
 
         self._checks.append(run_check("the source's schedd is stopped", require_no_writer))
         if options.is_retiring:

@@ -1,7 +1,6 @@
 """The destination's half of a merge. It is fenced from its first change to its last."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -23,15 +22,15 @@ from jobqueue.store import recovery
 from jobqueue.store.open_log import keep_as_generation
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.manifest import Entry, Missing
+from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.merging import event_logs, journal
 from jobqueue_tools.merging.journal import Journal, MergeReport
 from jobqueue_tools.merging.planning import MergeOptions, Plan
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import hold_jobs_without_files
 from jobqueue_tools.restoring.options import require_all, run_check
-from jobqueue_tools.restoring.placing import Accounts, move_in, place
-from jobqueue_tools.restoring.writing import staging_areas
+from jobqueue_tools.restoring.placing import Accounts, move_in
+from jobqueue_tools.restoring.writing import stage
 from jobqueue_tools.staging import Moves, prove_log, require_unchanged
 
 _UNFINISHED = Fence(Kind.TAKING, "a merge or split into it is under way. If that was interrupted, run it again")
@@ -41,14 +40,15 @@ def take_in(
     image: SpoolImage, destination: Destination, options: MergeOptions, before_publishing: Callable[[], None]
 ) -> MergeReport:
     """The image has only what is to come."""
-    spool, report = destination.spool, _report_on(image, destination, options)
+    spool, report = destination.spool, MergeReport.on(image, destination.path, dry_run=options.dry_run)
+    report.warnings += spool.notices
     report.checks.append(stopped := run_check("no schedd uses the destination", destination.require_stopped))
     with write_errors(destination.path), ExitStack() as held:
         if not options.dry_run:
             require_all([stopped])
         is_locked = not options.dry_run and (spool.log.exists() or spool.fence is not None)
         if is_locked:
-            held.enter_context(locked(spool.beside_log("lock")))
+            held.enter_context(locked(spool.lock_file))
         resumed = None if options.dry_run else settle(spool)
         if not journal.under_way(spool, Kind.TAKING):
             require_changeable(spool)
@@ -67,7 +67,7 @@ def take_in(
         require_all(report.checks)
         if not is_locked:
             _make_spool(destination, image)
-            held.enter_context(locked(spool.beside_log("lock")))
+            held.enter_context(locked(spool.lock_file))
         record = Journal(
             id=journal.new_id(),
             source=image.manifest.position,
@@ -90,7 +90,7 @@ def settle(spool: Spool) -> Journal | None:
         return record
     for path in map(spool.directory.joinpath, record.placed):
         if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
+            disk.remove_tree(path)
         elif os.path.lexists(path):
             disk.remove(path)
     fence.lift(spool.version_file)
@@ -100,20 +100,6 @@ def settle(spool: Spool) -> Journal | None:
 def clusters_by_date(state: State) -> dict[int, int]:
     """A number and a QDate tell one cluster of a queue from any other."""
     return {keys.cluster_number(key): values.as_int(state.value(key, "QDate")) or 0 for key in state.cluster_keys()}
-
-
-def _report_on(image: SpoolImage, destination: Destination, options: MergeOptions) -> MergeReport:
-    files = [entry for entry in image.manifest.entries if entry.kind == "file"]
-    return MergeReport(
-        dry_run=options.dry_run,
-        destination=str(destination.path),
-        position=image.manifest.position.to_json(),
-        reached=image.reached.to_json() if image.reached else None,
-        jobs=image.manifest.jobs,
-        files=len(files),
-        file_bytes=sum(entry.size for entry in files),
-        warnings=[*image.warnings, *destination.spool.notices],
-    )
 
 
 def _earlier_attempt(
@@ -164,16 +150,9 @@ def _write(
 ) -> None:
     image, spool, routes = plan.image, destination.spool, plan.routes
     assert record.report
-    trees, accounts = routes.entries_by_root(), Accounts(image.manifest.origin, destination.path)
     with ExitStack() as held:
-        staged = staging_areas(held, trees, destination, accounts, image.manifest.origin)
-
-        def path_of(entry: Entry) -> Path | None:
-            target = routes.targets.get(entry.path)
-            return staged[target[0]] / target[1].path if target else None
-
         files = FileSet(image.manifest.origin, image.manifest.entries, image.contents, list[Missing]())
-        place({staged[root]: trees[root] for root in trees}, path_of, files, accounts, lambda _, content: content)
+        staged, _ = stage(held, files, routes.targets, destination, Accounts(image.manifest.origin, destination.path))
         known = {one.path for one in record.report.missing}
         for one in (one for one in plan.newly_missing() if one.path not in known):
             if (target := routes.targets.get(one.entry_path)) and target[1].kind == "file":

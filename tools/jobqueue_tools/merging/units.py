@@ -27,7 +27,7 @@ def whole_units(state: State, names: list[str], constraint: str | None) -> tuple
     idle_factories = (one for one in factories if one.cluster not in with_jobs)
     chosen = keys.cluster_numbers(jobs.keys)
     chosen |= {one.cluster for one in idle_factories if selects_cluster(one.ad, names, expressions)}
-    if absent := [name for name in names if name[:1].isdigit() and not _is_there(state, present, name)]:
+    if absent := [name for name in names if not _is_there(state, present, name)]:
         raise NoSuchJobError(f"there is no job or cluster {some_of(absent)}; nothing was changed")
     clusters, notes = _connected(chosen, table) & present, jobs.warnings()
     named = set(jobs.keys)
@@ -42,9 +42,9 @@ def whole_units(state: State, names: list[str], constraint: str | None) -> tuple
 
 
 def _is_there(state: State, clusters: set[int], name: str) -> bool:
-    if not name.replace(".", "", 1).isdigit():
+    if not (named := keys.job_or_cluster(name)):
         return True  # an owner
-    cluster, proc = keys.parse_job_or_cluster(name.removesuffix("."))
+    cluster, proc = named
     return cluster in clusters and (proc is None or keys.make(cluster, proc) in state)
 
 

@@ -11,7 +11,8 @@ from jobqueue.log.records import Records
 from jobqueue_replay.salvage.deleted_ads import DeletedAds
 from jobqueue_replay.sources.source import Source
 
-_FATAL_DELETION = records.pattern(rb"(?mi)^<delete> [^ ]+ (?:Owner|User|JobUniverse|ClusterId|ProcId)\n")
+NEVER_DELETED = frozenset(("owner", "user", "jobuniverse", "clusterid", "procid"))  # no job can do without them
+_FATAL_DELETION = records.pattern(rb"(?mi)^<delete> [^ ]+ (?:%s)\n" % "|".join(NEVER_DELETED).encode())
 
 
 class FallbackCopy(DeletedAds):

@@ -16,9 +16,7 @@ from jobqueue_replay.salvage.job_inventory import JobInventory, take_inventory
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.repairing.fallback_copies import FallbackCopy, fallback_copies, require_same_queue
-
-_NEVER_DELETED = {"owner", "user", "jobuniverse", "clusterid", "procid"}
+from jobqueue_tools.repairing.fallback_copies import NEVER_DELETED, FallbackCopy, fallback_copies, require_same_queue
 
 
 @dataclass
@@ -80,7 +78,7 @@ def _take_from_copies(plan: RepairPlan, suspects: dict[Key, str], source: Source
     highest = 0
     # The log's own past has more than its end only where it has deleted something that a job needs.
     deleted = {name for ad in filter(None, map(state.ad, wanted)) for name in ad.deleted_names()}
-    has_past = plan.inventory.faults or plan.inventory.ignored or wanted & salvage.destroyed or deleted & _NEVER_DELETED
+    has_past = plan.inventory.faults or plan.inventory.ignored or wanted & salvage.destroyed or deleted & NEVER_DELETED
     copies = fallback_copies(source, backup, salvage.log, wanted, with_own_past=bool(has_past))
     for copy in copies if wanted or may_hide_ads else ():
         highest = max(highest, cluster_counter.next_unused(copy.state, source.settings.numbering))
@@ -100,9 +98,7 @@ def _fill(plan: RepairPlan, known: Ad, copy: FallbackCopy) -> bool:
     """Give an ad the attributes that it lacks and an older form of it has."""
     ours = plan.state.ad(known.key) or _empty_like(known)
     # What the log itself has deleted since stays deleted, unless the job cannot be loaded without it.
-    settled = ours.attributes(with_secrets=True).keys() | (ours.deleted_names() - _NEVER_DELETED)
-    missing = dict(pair for lower, pair in known.attributes(with_secrets=True).items() if lower not in settled)
-    if missing:
+    if missing := ours.lacking_of(known, even_if_deleted=NEVER_DELETED):
         plan.state.apply(records.joined([known.creation(), records.changes(known.key, missing)]))
         plan.recovered.append((known.key, list(missing), copy.log.name))
     return bool(missing)
@@ -168,11 +164,11 @@ def _hold(plan: RepairPlan, suspects: dict[Key, str]) -> None:
         reasons.setdefault(key, "another node of this parallel job is held")
     for key in sorted(reasons, key=keys.numbers):
         job, reason = state.job(key), reasons[key]
-        if job.status == codes.HELD:
-            reason += f"; it was on hold already: {job.string('HoldReason')}"
-        elif job.status not in (None, codes.IDLE):
+        if job.status not in (None, codes.IDLE, codes.HELD):
             reason += f"; it was {codes.status_name(job.status)}"
         plan.held[key] = reason
+        if job.status == codes.HELD:
+            plan.held[key] += f"; it was on hold already: {job.string('HoldReason')}"
         text = f"jobqueue repair: {reason}. Check the job's attributes before you release it"
         state.apply(records.changes(key, lifecycle.hold_for_review(job, now, text)))
 
@@ -181,7 +177,7 @@ def _raise_counter(plan: RepairPlan, highest: int, numbering: Numbering) -> None
     state, salvage = plan.state, plan.salvage
     if numbering.last and cluster_counter.stored(state):
         return  # numbers wrap, so a higher one is no later one
-    left = (keys.cluster_number(key) + 1 for key in salvage.destroyed | plan.lost.keys())
+    left = (keys.cluster_number(key) + numbering.step for key in salvage.destroyed | plan.lost.keys())
     needed = min(
         max(highest, cluster_counter.next_unused(state, numbering), max(left, default=0)), cluster_counter.HIGHEST
     )

@@ -23,6 +23,7 @@ from jobqueue.spool.lock import lock_stopped_spool, require_changeable
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.sources.opening import open_source
+from jobqueue_tools.editing.target import would_be_refused
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
@@ -87,7 +88,7 @@ def repair(
     assume_stopped: bool = False,
     dry_run: bool = False,
 ) -> RepairReport:
-    """In target, or into the directory ``output``. ``backup`` may supply what the log has lost."""
+    """In place, or into the directory ``output``. ``backup`` may supply what the log has lost."""
     with ExitStack() as held:
         source = held.enter_context(open_source(spool, log))
         target = Spool.at(output) if output is not None else source.live_spool
@@ -103,7 +104,9 @@ def repair(
         plan = plan_repair(source, held.enter_context(open_source(backup)) if backup is not None else None)
         report = _report(plan, target, dry_run)
         report.warnings += source.live_spool.notices if source.live_spool else []
-        if not dry_run and (plan.needed or output is not None):
+        if dry_run:
+            report.warnings += would_be_refused(target, assume_stopped=assume_stopped)
+        elif plan.needed or output is not None:
             with write_errors(target.log):
                 disk.ensure_directory(target.directory, 0o755)
                 target = held.enter_context(lock_stopped_spool(target, assume_stopped=assume_stopped))

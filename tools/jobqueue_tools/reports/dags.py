@@ -20,7 +20,7 @@ class DagProgress:
 
 def dag_progress(table: JobTable) -> list[DagProgress]:
     """Those with failed nodes come first, and then the largest."""
-    local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]).sorted()
+    local = kinds.of_scheduler_universe(table).sorted()
     found = [
         DagProgress(
             job.key.decode(),
@@ -30,6 +30,6 @@ def dag_progress(table: JobTable) -> list[DagProgress]:
             *(max(job.integer(f"DAG_Nodes{name}") or 0, 0) for name in ("Total", "Done", "Queued", "Failed")),
         )
         for job in local
-        if kinds.is_dagman(codes.SCHEDULER, job.string("Cmd"))
+        if kinds.is_dag(job)
     ]
     return sorted(found, key=lambda dag: (not dag.failed, -dag.total))

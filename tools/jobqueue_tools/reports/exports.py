@@ -14,7 +14,7 @@ from jobqueue.text import printable, to_text
 _NO_ADDRESS = "<0.0.0.0:0>"
 
 
-def prometheus_text(totals: Totals, position: Position, modified: float, fenced: dict[str, Any]) -> str:
+def prometheus_text(totals: Totals, position: Position | None, modified: float, fenced: dict[str, Any]) -> str:
     from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
     registry = CollectorRegistry()
@@ -34,8 +34,9 @@ def prometheus_text(totals: Totals, position: Position, modified: float, fenced:
             here.labels(universe, status).set(number)
     gauge("flocked_jobs", "Jobs that run in another pool").set(totals.flocked)
     gauge("unmaterialized_jobs", "Jobs that factories have yet to make").set(totals.unmaterialized)
-    gauge("log_generation", "The log's sequence number").set(position.generation)
-    gauge("log_offset_bytes", "The end of the last commit").set(position.offset)
+    if position:
+        gauge("log_generation", "The log's sequence number").set(position.generation)
+        gauge("log_offset_bytes", "The end of the last commit").set(position.offset)
     gauge("log_modified_timestamp_seconds", "When the log was last written").set(modified)
     gauge("fenced", "1 if no schedd will start on this spool").set(bool(fenced))
     if standby := fenced.get("standby"):

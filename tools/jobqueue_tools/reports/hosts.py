@@ -14,6 +14,7 @@ from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue_replay.events.event import Event, sides
 from jobqueue_replay.events.reader import EventStream
+from jobqueue_replay.nodes import node_of
 
 ENDINGS = frozenset(("completed", "evicted", "held"))  # a removal is the owner's doing, and says nothing of the host
 _FAR_FASTER = 10
@@ -105,9 +106,7 @@ def _recorded_runs(table: JobTable) -> Iterator[Run]:
             yield Run(_host(place), ended, max(ended - started, 0), (key, started))
 
 
-@cache
-def _host(slot: str) -> str:
-    return slot.rpartition("@")[2].lower()
+_host = cache(node_of)
 
 
 def _by_host(runs: Iterable[Run]) -> defaultdict[str, list[float]]:

@@ -60,9 +60,9 @@ def finished_by_owner(history: Iterable[JobTable]) -> dict[str, Finished]:
     return dict(found)
 
 
-def owner_stats(reading: ReplayResult, entries: Iterable[Entry], finished: dict[str, Finished]) -> list[OwnerStats]:
+def owner_stats(queue: ReplayResult, entries: Iterable[Entry], finished: dict[str, Finished]) -> list[OwnerStats]:
     """Run time is that of the jobs in the queue, with present runs counted up to the last time that a job tells."""
-    table = JobTable(reading.state)
+    table = JobTable(queue.state)
     owners = map_distinct(lambda owner: values.as_str(owner) or "(unknown)", table.values("Owner")[0])
     run_time, size = Counter[str](), Counter[str]()
     columns = table.integers("JobStatus", "RemoteWallClockTime", "ShadowBday")
@@ -75,7 +75,7 @@ def owner_stats(reading: ReplayResult, entries: Iterable[Entry], finished: dict[
     for entry in entries:
         if (job := layout.owner_of(entry.path)) and job in owner_of:
             size[owner_of[job]] += entry.size
-    by_owner = dict.fromkeys(finished, counts(())) | totals_of(reading.state).owners
+    by_owner = dict.fromkeys(finished, counts(())) | totals_of(queue.state).owners
     found = [
         OwnerStats(owner, jobs, run_time[owner], size[owner], finished.get(owner, Finished()))
         for owner, jobs in by_owner.items()

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -80,7 +81,7 @@ class _Gone(NamedTuple):
 @dataclass
 class _Queue:
     state: State = field(default_factory=State)
-    doubt: str | None = None  # why a job may be the schedd's although it is not in the state
+    why_unsure: str | None = None  # why a job may be the schedd's although it is not in the state
 
 
 class Usage:
@@ -123,9 +124,10 @@ class Usage:
                 is_old = self._spool.is_rotated or self._spool.newer_than(source.current)
         except JobQueueError as error:
             self._warnings.append(f"{error}. So every sandbox counts as an orphan")
-            return _Queue(doubt="the log cannot be read")
+            return _Queue(why_unsure="the log cannot be read")
         state = examined.salvage.state
-        if examined.salvage.damage or any(finding.severity == "error" for finding in examined.report.findings):
+        errors = {finding.code for finding in examined.report.findings if finding.severity == "error"}
+        if examined.salvage.damage or errors - {"fenced"}:  # that is among the notices
             self._warnings.append("`jobqueue check` finds errors, so a job that is lost counts as an orphan")
             return _Queue(state, "`jobqueue check` finds errors")
         return _Queue(state, "this may not be the log that counts" if is_old or self._spool.notices else None)
@@ -186,7 +188,7 @@ class Usage:
     def _as_spare(self, item: _Item) -> Spare | None:
         path, suffix = str(self._spool.directory / item.path), item.path.removeprefix(self._spool.log.name)
         if item.kind == "orphans":
-            return Spare(path, item.size.bytes, *self._fate_of_orphan(item))
+            return Spare(path, item.size.bytes, *self._orphan_outcome(item))
         if item.kind == "logs" and re.fullmatch(r"\.\d+(\.gz|\.zst)?", suffix):
             reason = "an old generation, which `undelete`, `repair`, `log` and a backup that trails can need"
         elif item.kind == "logs" and _SET_ASIDE.fullmatch(suffix):
@@ -197,10 +199,10 @@ class Usage:
             return None
         return Spare(path, item.size.bytes, False, reason)
 
-    def _fate_of_orphan(self, item: _Item) -> tuple[bool, str]:
+    def _orphan_outcome(self, item: _Item) -> tuple[bool, str]:
         gone = self._gone.get(item.key) if item.key else None
-        if self._queue.doubt:
-            return False, f"its job is not in the queue, but {self._queue.doubt}"
+        if self._queue.why_unsure:
+            return False, f"its job is not in the queue, but {self._queue.why_unsure}"
         if item.key and (user := self._named_by.get(item.key)):
             return False, f"its job has left, but job {user.decode()} names a path in it"
         if item.size.changed > time.time() - _SETTLED_SECONDS and may_be_running(self._spool):
@@ -217,12 +219,24 @@ class Usage:
         roots = set(alternate_spools(self._queue.state, spool.settings).values())
         for path in (*files, *map(Path, sorted(roots))):
             if not path.resolve().is_relative_to(spool.directory.resolve()) and os.path.exists(path):
-                total = Size()
-                for name, size in Measure().groups_in(str(path), _group_of).items() if path.is_dir() else ():
-                    total.add(size if layout.owner_of(name) else Size())
-                for status in (one.stat() for one in path.parent.glob(f"{glob.escape(path.name)}*") if path in files):
-                    total.add(Size(status.st_size, status.st_blocks * 512))
+                total = self._size_of_sandboxes_in(path) if path.is_dir() else _size_with_older_parts(path)
                 yield Row(str(path), total.bytes, total.disk_bytes)
+
+    def _size_of_sandboxes_in(self, root: Path) -> Size:
+        total = Size()
+        for name, size in self._measure.groups_in(str(root), _group_of).items():
+            if layout.owner_of(name):
+                total.add(size)
+        return total
+
+
+def _size_with_older_parts(file: Path) -> Size:
+    total = Size()
+    for path in file.parent.glob(f"{glob.escape(file.name)}*"):
+        with suppress(FileNotFoundError):  # a dangling link, or a rotation meanwhile
+            status = path.stat()
+            total.add(Size(status.st_size, status.st_blocks * 512))
+    return total
 
 
 def _group_of(path: str) -> str | None:

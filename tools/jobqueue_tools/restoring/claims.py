@@ -1,7 +1,5 @@
 """What becomes of a copy's running jobs, whose processes live on at execute nodes."""
 
-import os
-import stat
 import time
 from functools import cached_property
 
@@ -12,6 +10,7 @@ from jobqueue.model import kinds, lifecycle
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
+from jobqueue.spool.job_files import may_be_a_directory
 from jobqueue_replay.schedd.exposure import Stake, exposed_jobs
 from jobqueue_tools.naming import naming
 from jobqueue_tools.orphans import orphan_warnings
@@ -50,12 +49,7 @@ class Running:
 def _may_be_there(directory: str | None) -> bool:
     if not directory or directory.endswith(layout.SANDBOX_SUFFIX):
         return True  # that comes with the copy
-    try:
-        return stat.S_ISDIR(os.stat(directory).st_mode)
-    except PermissionError:
-        return True  # its owner may be able to look
-    except (OSError, ValueError):
-        return False
+    return may_be_a_directory(directory)
 
 
 def plan_claims(state: State, running: Running, report: RestoreReport) -> None:

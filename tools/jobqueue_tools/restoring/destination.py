@@ -150,7 +150,7 @@ class Destination:
             is_ours = directory == self.path or len(os.listdir(directory)) == 1
             if is_ours and directory.stat().st_uid == 0 and access.uid > 0:
                 disk.set_access(directory, access)
-        disk.set_access(spool.beside_log("lock"), access._replace(mode=0o600))
+        disk.set_access(spool.lock_file, access._replace(mode=0o600))
         disk.sync_directory(self.path)
         self._publish_log(staged / LOG_NAME)
 

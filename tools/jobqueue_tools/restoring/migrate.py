@@ -73,7 +73,7 @@ def migrate(
         def require_no_writer() -> None:
             require_stopped(origin, assume_stopped=assume_stopped)
             # Where there is no lock file there is no writer, and making one would change a source that is to stay.
-            lock = origin.beside_log("lock")
+            lock = origin.lock_file
             if not _is_read_only(origin) and (lock.exists() or (retire_source and not dry_run)):
                 with write_errors(lock):
                     held.enter_context(locked(lock))

@@ -67,7 +67,7 @@ def outside_paths(everyone: JobTable, spool: str) -> list[str]:
 
 def _paths_of(table: JobTable) -> Iterator[str]:
     others = list(filter(None, set(table.strings("Iwd")[0])))
-    for job in table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0]):
+    for job in kinds.of_scheduler_universe(table):
         others += kinds.dag_files(job)
     named = (
         name if name[0] == "/" or not directory else f"{directory}/{name}"

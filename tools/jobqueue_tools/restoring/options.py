@@ -1,12 +1,15 @@
 """What a restore or a move is asked to do, and what it reports."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 from pydantic import BaseModel
 
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
 from jobqueue.spool.layout import StrPath
+from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.restoring.relocation import Change, Relocation
 
@@ -49,6 +52,20 @@ class RestoreReport(BaseModel):
     not_retired: str | None = None  # why the source is as it was, although the move was made
     warnings: list[str] = []
 
+    @classmethod
+    def on(cls, image: SpoolImage, destination: StrPath, *, dry_run: bool) -> Self:
+        files = [entry for entry in image.manifest.entries if entry.kind == "file"]
+        return cls(
+            dry_run=dry_run,
+            destination=os.fspath(destination),
+            position=image.manifest.position.to_json(),
+            reached=image.reached.to_json() if image.reached else None,
+            jobs=image.manifest.jobs,
+            files=len(files),
+            file_bytes=sum(entry.size for entry in files),
+            warnings=image.warnings,
+        )
+
     def leave_out_held(self) -> None:
         held = set(self.held)
         self.reconnecting = [job for job in self.reconnecting if job not in held]
@@ -62,7 +79,7 @@ class RestoreReport(BaseModel):
 @dataclass(frozen=True)
 class RestoreOptions:
     relocation: Relocation = field(default_factory=Relocation)
-    keep_claims: bool | None = None  # None: only for a recovery in place
+    keep_claims: bool | None = None  # None: only on the copy's own host, and without a relocation
     rerun_finished: bool = False
     assume_stopped: bool = False
     dry_run: bool = False

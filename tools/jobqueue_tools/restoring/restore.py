@@ -97,17 +97,7 @@ def restore_image(
     manifest.entries = [entry for entry in manifest.entries if not layout.is_ha_lock(entry.path)]
     image.contents = (item for item in image.contents if not layout.is_ha_lock(item[0].path))
     image.warnings += filter(None, [destination.spool.location_warning])
-    listed = [entry for entry in manifest.entries if entry.kind == "file"]
-    report = RestoreReport(
-        dry_run=options.dry_run,
-        destination=str(destination.path),
-        position=manifest.position.to_json(),
-        reached=image.reached.to_json() if image.reached else None,
-        jobs=manifest.jobs,
-        files=len(listed),
-        file_bytes=sum(entry.size for entry in listed),
-        warnings=image.warnings,
-    )
+    report = RestoreReport.on(image, destination.path, dry_run=options.dry_run)
     routes = Routes(image, destination, options.relocation.map_paths, is_move=options.is_move)
     report.placed_outside = sorted(routes.elsewhere)
     report.warnings += () if options.is_trial else routes.warnings()

@@ -16,6 +16,17 @@ from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import OUTSIDE, Entry, Missing, with_parents
 from jobqueue_tools.restoring.destination import Destination
 
+# For each path in a copy, the folder under which it is written and its entry there.
+Targets = dict[str, tuple[Path, Entry]]
+
+
+def entries_by_root(targets: Targets, spool: Path) -> dict[Path, list[Entry]]:
+    """The spool is always among them."""
+    found: dict[Path, dict[str, Entry]] = {spool: {}}
+    for root, entry in targets.values():
+        found.setdefault(root, {})[entry.path] = entry
+    return {root: list(with_parents(entries, Entry).values()) for root, entries in found.items()}
+
 
 class Routes:
     """Nothing outside the spool is overwritten. What cannot go to its place stays in the spool, under ``OUTSIDE``."""
@@ -41,8 +52,7 @@ class Routes:
         self._mapped = {os.path.normpath(old): os.path.normpath(new) for old, new in map_paths.items()}
         self.old_alternates = alternate_spools(image.state, self._was)
         self.new_alternates = alternate_spools(image.state, self.settings)
-        # For each path in the copy, the folder under which it is written and its entry there.
-        self.targets: dict[str, tuple[Path, Entry]] = {}
+        self.targets: Targets = {}
         self.elsewhere: set[str] = set()
         self.in_the_way: list[Missing] = []
         self._unplaced: list[str] = []
@@ -57,11 +67,7 @@ class Routes:
             self._route_sandbox(Path(root), entries)
 
     def entries_by_root(self) -> dict[Path, list[Entry]]:
-        """The spool is always among them."""
-        found: dict[Path, dict[str, Entry]] = {self._spool: {}}
-        for root, entry in self.targets.values():
-            found.setdefault(root, {})[entry.path] = entry
-        return {root: list(with_parents(entries, Entry).values()) for root, entries in found.items()}
+        return entries_by_root(self.targets, self._spool)
 
     def brings(self, path: str) -> bool:
         """Is something of the copy written there?"""

@@ -34,8 +34,8 @@ def plan_jobs(
 ) -> None:
     manifest, state = image.manifest, image.state
     now = time_of_plan(image, options)
-    in_place = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
-    keeps_claims = in_place if options.keep_claims is None else options.keep_claims
+    is_at_home = options.relocation == Relocation() and manifest.origin.host == os.uname().nodename
+    keeps_claims = is_at_home if options.keep_claims is None else options.keep_claims
     found = Findings() if options.is_move or options.is_trial else _look_into_window(image, options, report)
     if not options.is_trial and (there := versions.version_at(destination)):
         found.dags = versions.dags_that_would_start_over(state, there) | found.dags

@@ -37,8 +37,7 @@ def warnings(state: State, there: Version) -> list[str]:
     newer = [
         job.key
         for job in JobTable(state).having("OtherJobRemoveRequirements")
-        if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
-        and (_parsed(job.string("CondorVersion")) or there)[0] > there[0]
+        if kinds.is_dag(job) and (_parsed(job.string("CondorVersion")) or there)[0] > there[0]
     ]
     message = f"HTCondor {there[0]} there is older than these DAGs', and may not know all that they use: "
     return [naming(message, newer)] if newer else []

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from jobqueue_tools.restoring.holding import hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
 from jobqueue_tools.restoring.placing import Accounts, move_in, place, staging_area
 from jobqueue_tools.restoring.relocation import Relocator
-from jobqueue_tools.restoring.routing import Routes
+from jobqueue_tools.restoring.routing import Routes, Targets, entries_by_root
 from jobqueue_tools.staging import Moves, prove_log
 
 
@@ -30,18 +30,12 @@ def write_spool(
     report: RestoreReport,
     before_publishing: Callable[[], None],
 ) -> None:
-    manifest, trees, moves = image.manifest, routes.entries_by_root(), Moves()
+    manifest, moves = image.manifest, Moves()
     accounts = Accounts(manifest.origin, destination.path if destination.exists else None)
     destination.prepare()
     with ExitStack() as held:
-        staged = staging_areas(held, trees, destination, accounts, manifest.origin)
-
-        def path_of(entry: Entry) -> Path | None:
-            target = routes.targets.get(entry.path)
-            return staged[target[0]] / target[1].path if target else None
-
         files = FileSet(manifest.origin, manifest.entries, image.contents, image.missing)
-        had = place({staged[root]: trees[root] for root in trees}, path_of, files, accounts, relocator.rewrite_file)
+        staged, had = stage(held, files, routes.targets, destination, accounts, relocator.rewrite_file)
         had |= {one.entry_path for one in image.missing}
         if vanished := [entry.path for entry in manifest.entries if entry.kind == "file" and entry.path not in had]:
             report.warnings.append(f"deleted while the copy was being made: {some_of(vanished)}")
@@ -60,10 +54,28 @@ def write_spool(
     report.set_aside = str(aside) if aside else None
 
 
-def staging_areas(
+def stage(
+    held: ExitStack,
+    files: FileSet,
+    targets: Targets,
+    destination: Destination,
+    accounts: Accounts,
+    rewrite: Callable[[Entry, Iterator[bytes]], Iterable[bytes]] = lambda _, content: content,
+) -> tuple[dict[Path, Path], set[str]]:
+    """Returns the staged tree for each folder that files go to, and the paths of the files that the copy had."""
+    trees = entries_by_root(targets, destination.path)
+    staged = _staging_areas(held, trees, destination, accounts, files.origin)
+
+    def path_of(entry: Entry) -> Path | None:
+        target = targets.get(entry.path)
+        return staged[target[0]] / target[1].path if target else None
+
+    return staged, place({staged[root]: trees[root] for root in trees}, path_of, files, accounts, rewrite)
+
+
+def _staging_areas(
     held: ExitStack, trees: dict[Path, list[Entry]], destination: Destination, accounts: Accounts, origin: Origin
 ) -> dict[Path, Path]:
-    """One for each folder that files go to."""
     staged = {}
     for root, entries in trees.items():
         if root != destination.path and not root.exists():

@@ -67,8 +67,8 @@ def verdict_on(source: Source, examined: Examined, outage: Outage) -> ShutdownRe
     report = assess(examined.jobs, outage, now, risks.lease_margin(outage, source.settings))
     if outage.now is None and spool and spool.real_log:
         return unknown(JobQueueError(str(spool.location_warning), code="not-current"), report.totals)
-    if outage.now is None and (doubt := _why_not_current(source)):
-        error = JobQueueError(f"{doubt}. {argument('now')} judges it as of a time", code="not-current")
+    if outage.now is None and (reason := _why_not_current(source)):
+        error = JobQueueError(f"{reason}. {argument('now')} judges it as of a time", code="not-current")
         return unknown(error, report.totals)
     report.log_age_s = max(int(now - log.modified), 0)
     report.warnings += warnings_about(log.name, set(salvage.editor_marks), cut_short=False)
@@ -122,15 +122,19 @@ def _not_loaded_whole(report: ShutdownReport, examined: Examined, errors: list[F
 
 def _beside_neighbours(report: ShutdownReport, spool: Spool, outage: Outage) -> ShutdownReport:
     """A verdict on one of a host's schedds is easily taken for one on the host."""
-    if not spool.settings.text("SPOOL") or not (others := host.neighbours_of(spool)):
+    if not spool.settings.text("SPOOL"):
         return report
+    neighbours = host.neighbours_of(spool)
+    others = [one.spool for one in neighbours.schedds]
     if outage.require_empty and report.verdict == "safe":
+        if neighbours.problems:  # each may hide a schedd that keeps its files here
+            return unknown(neighbours.problems[0], report.totals)
         for other in others:
             if any(path.resolve().is_relative_to(spool.directory.resolve()) for path in (other.directory, other.log)):
                 message = f"{spool.directory} also holds files of the schedd {other.name}. {_WHOLE_HOST}"
                 return unknown(JobQueueError(message, code="ambiguous-schedd"), report.totals)
-    names = some_of([other.name for other in others])
-    report.warnings.append(f"this says nothing of the other schedds on this host: {names}. {_WHOLE_HOST}")
+    if names := some_of([other.name for other in others]):
+        report.warnings.append(f"this says nothing of the other schedds on this host: {names}. {_WHOLE_HOST}")
     return report
 
 

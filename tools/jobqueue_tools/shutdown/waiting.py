@@ -8,7 +8,7 @@ from math import inf
 from jobqueue.errors import JobQueueError
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool.host import locate
+from jobqueue.spool.host import local_sources, locate
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.events.cursor import follow
 from jobqueue_replay.events.event import Event
@@ -55,7 +55,7 @@ def wait_until_safe(
         return report
     try:
         with ExitStack() as held:
-            sources = whole_host.local_sources() if source is None else {"": source}
+            sources = local_sources() if source is None else {"": source}
             queues = {name: _Followed(one, log, outage, held) for name, one in sources.items()}
             return _wait(queues, outage, deadline, whole_check, tell)
     except JobQueueError as error:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from jobqueue.errors import JobQueueError
 from jobqueue.spool import host
-from jobqueue.spool.layout import StrPath
 from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, ShutdownTotals, unknown
 from jobqueue_tools.shutdown.verdict import check_one
 
@@ -17,19 +16,10 @@ class HostVerdict(ShutdownReport):
     schedds: list[ScheddVerdict]
 
 
-def local_sources() -> dict[str, StrPath]:
-    """By name. Two configurations can give their schedds the same one, and then the log tells them apart."""
-    found: dict[str, StrPath] = {}
-    for schedd in host.survey().require_whole():
-        name = schedd.spool.name
-        found[f"{name} ({schedd.spool.log})" if name in found else name] = host.as_source(schedd)
-    return found
-
-
 def check_host(outage: Outage) -> ShutdownReport:
     """With several schedds it is a ``HostVerdict``."""
     try:
-        sources = local_sources()
+        sources = host.local_sources()
     except JobQueueError as error:
         return unknown(error)
     return combined({name: check_one(source, None, outage, with_neighbours=False) for name, source in sources.items()})

@@ -33,12 +33,13 @@ class Selection:
 
     @property
     def ids(self) -> list[tuple[int, int | None]]:
-        return [keys.parse_job_or_cluster(name) for name in self.names if name[:1].isdigit()]
+        return keys.ids_among(self.names)
 
     def require_valid(self) -> None:
         """A mistake should show before a long read."""
-        for name in (name for name in self.names if name[:1].isdigit()):
-            keys.parse_job_or_cluster(name)
+        for name in self.names:
+            if name.partition(".")[0].isdigit():  # so it is not meant for an owner
+                keys.parse_job_or_cluster(name)
         if self.constraint is not None:
             syntax.expression(self.constraint)
 
@@ -70,11 +71,9 @@ def choose(past: Past, today: State, selection: Selection, spool: Spool, report:
         elif status not in codes.FINISHED and key not in today and keys.cluster_of(key) in state:
             unexplained.add(key)
     with_jobs = {keys.cluster_of(key) for key in chosen.jobs}
-    whole_names = [name for name in selection.names if "." not in name or not name[:1].isdigit()]
-    for key in state.cluster_keys() if whole_names or not selection.names else ():
-        if _was_removed_factory(cluster := state.job(key), today) and selects_cluster(
-            cluster, whole_names, constraints
-        ):
+    for key in state.cluster_keys():
+        cluster = state.job(key)
+        if _was_removed_factory(cluster, today) and selects_cluster(cluster, selection.names, constraints):
             # Only its jobs tell when it went.
             is_in_time = key in with_jobs or (selection.since is None and selection.until is None)
             chosen.factories |= {key} if is_in_time else set()

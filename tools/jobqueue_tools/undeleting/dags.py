@@ -93,7 +93,7 @@ def settle_dags(
 
 
 def _managers(state: State, among: Iterable[Key]) -> list[Ad]:
-    return [job for job in map(state.job, among) if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd"))]
+    return [job for job in map(state.job, among) if kinds.is_dag(job)]
 
 
 def _with_its_managers(job: Ad, state: State) -> Iterator[Ad]:
@@ -109,7 +109,7 @@ def _submitted_again(managers: list[Ad], past: State) -> dict[Key, Key]:
     if not managers:
         return {}
     table, accounts, later = JobTable(past), JobAccounts(past), {}
-    local = table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0])
+    local = kinds.of_scheduler_universe(table)
     in_order = sorted(_managers(past, local.keys), key=lambda job: (job.integer("QDate") or 0, keys.numbers(job.key)))
     newest = {tuple(kinds.dag_files(job)): job.key for job in in_order}
     paths = {job.key: os.path.join(job.string("Iwd") or "", job.string("UserLog") or "") for job in managers}

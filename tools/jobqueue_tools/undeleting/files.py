@@ -1,7 +1,6 @@
 """The sandboxes and factory files of jobs that come back. A schedd deletes them when it removes a job."""
 
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -110,7 +109,7 @@ def _take_over(made: Path, staged: Path, scratch: Path) -> None:
     for name in os.listdir(scratch):
         with suppress(OSError):  # a folder of the backup's is in its way
             disk.rename(scratch / name, staged / name)
-    shutil.rmtree(scratch)
+    disk.remove_tree(scratch)
 
 
 def _move_in(staged: Path, directory: Path, group: Path) -> None:

@@ -120,8 +120,4 @@ def is_another_cluster(one: Ad | None, other: Ad | None) -> bool:
 
 def completing(part: Ad, whole: Ad | None) -> Records:
     """The records that give an ad what it lacks of an earlier form of itself."""
-    if whole is None:
-        return records.NOTHING
-    settled = part.attributes(with_secrets=True).keys() | part.deleted_names()
-    lacking = (pair for lower, pair in whole.attributes(with_secrets=True).items() if lower not in settled)
-    return records.changes(part.key, dict(lacking))
+    return records.NOTHING if whole is None else records.changes(part.key, part.lacking_of(whole))

@@ -1,6 +1,7 @@
 """What is to come back, whichever way it does: the ads, with their files, and which may be released."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 
 from jobqueue.errors import NoSuchJobError
@@ -103,11 +104,19 @@ def _needed(back: State, chosen: Chosen) -> dict[str, str]:
 
 
 def _leave_out_those_without_files(chosen: Chosen, files: Files, report: UndeleteReport) -> None:
-    lacking = {
-        path: owner for path, owner in files.lacking.items() if owner in chosen.jobs or owner in chosen.factories
-    }
-    report.files_missing, owners = list(lacking), set(filter(None, lacking.values()))
-    report.not_back += outcomes(owners & chosen.jobs, "its sandbox is gone, and no backup has it")
+    needing = defaultdict[Key | None, set[Key]](set)
+    for job in chosen.jobs:
+        needing[job].add(job)
+        needing[keys.cluster_of(job)].add(job)  # its executable
+    owners = set[Key]()
+    for path, owner in files.lacking.items():
+        affected = chosen.factories & {owner}
+        if not layout.is_factory_file(path):
+            affected |= needing[owner]
+        if affected:
+            report.files_missing.append(path)
+            owners |= affected
+    report.not_back += outcomes(owners & chosen.jobs, "its sandbox or its executable is gone, and no backup has it")
     report.not_back += outcomes(owners & chosen.factories, "this factory's files are gone, and no backup has them")
     chosen.jobs -= owners
     chosen.factories -= owners

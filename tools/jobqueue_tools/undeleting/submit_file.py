@@ -63,7 +63,7 @@ def _attributes_of(job: Ad) -> dict[Name, Value]:
         name: Value(_MACRO.sub(b"$(DOLLAR)", value).replace(sandbox, layout.SANDBOX_BY_MACROS))
         for name, value in attributes.items()
     }
-    if kinds.is_dagman(job.integer("JobUniverse"), job.string("Cmd")):
+    if kinds.is_dag(job):
         attributes["OtherJobRemoveRequirements"] = Value(b'"DAGManJobId =?= $(Cluster)"')
     return attributes
 

@@ -13,6 +13,7 @@ from jobqueue.model import cluster_counter, codes, lifecycle
 from jobqueue.model.table import JobTable
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
+from jobqueue.spool.liveness import may_be_running
 from jobqueue.store.pending import PendingChanges
 from jobqueue.text import some_of
 from jobqueue_replay.schedd import startup
@@ -83,7 +84,7 @@ def _begin(target: Target, held: ExitStack, report: UndeleteReport, *, has_backu
         pending = held.enter_context(changing(target, report.warnings))
     except InUseError as error:
         raise InUseError(f"{error}.\n{advice}", code=error.code) from None
-    if len(report.warnings) > len(target.spool.notices):  # a dry run beside a live schedd
+    if target.dry_run and may_be_running(target.spool) and not target.assume_stopped:
         report.warnings.append(advice)
     return pending
 
@@ -103,9 +104,9 @@ def _bring_back(pending: PendingChanges, returning: Returning, report: UndeleteR
         _add_job(pending, returning, key, now, release=key in released)
     report.jobs, report.released = keys.ids(chosen.jobs), keys.ids(released)
     report.factories = sorted(keys.cluster_numbers(chosen.factories))
-    highest = max(keys.cluster_numbers(clusters), default=0)
-    if not pending.committed.numbering.last and 0 < cluster_counter.stored(pending.committed.state) <= highest:
-        pending.add(keys.HEADER, cluster_counter.raising_to(highest + 1, pending))
+    highest, numbering = max(keys.cluster_numbers(clusters), default=0), pending.committed.numbering
+    if not numbering.last and 0 < cluster_counter.stored(pending.committed.state) <= highest:
+        pending.add(keys.HEADER, cluster_counter.raising_to(numbering.after(highest), pending))
     if faults := startup.unloadable(JobTable(pending.as_state(), list(chosen.jobs))):
         report.warnings.append(
             f"the ads of {some_of(keys.ids(faults))} are not whole, and a schedd would delete them again. "

@@ -37,7 +37,7 @@ class AccessPoint:
     def __init__(self, connection: Connection, schedd: str) -> None:
         self._connection, self._schedd = connection, schedd
 
-    def lock(self, source: Source, *, take_over: bool, dry_run: bool) -> None:
+    def lock(self, source: Source, *, supersede: bool, dry_run: bool) -> None:
         """Until the connection ends. The writer of a copy that this one has succeeded is made to let go.
 
         While that copy has a schedd running, this one is more likely a trial restore.
@@ -47,8 +47,8 @@ class AccessPoint:
         key = int.from_bytes(hashlib.sha256(f"{schema} {self._schedd}".encode()).digest()[:8], signed=True)
         may_ask = not dry_run
         while self._connection.execute("select pg_try_advisory_lock(%s)", [key]).fetchone() != (True,):
-            is_other = may_ask and self._is_other_copy(source, take_over=take_over)
-            if is_other and (take_over or self._select("in_use and fresh_until > now()") != (True,)):
+            is_other = may_ask and self._is_other_copy(source, supersede=supersede)
+            if is_other and (supersede or self._select("in_use and fresh_until > now()") != (True,)):
                 self._update("former_copies = former_copies || copy")
                 may_ask, deadline = False, deadline + _HANDOVER_SECONDS
             if time.monotonic() > deadline:
@@ -56,13 +56,13 @@ class AccessPoint:
                 raise InUseError(f"another `jobqueue index` writes {self._schedd}{where and f', from {where}'}")
             time.sleep(0.1)
 
-    def admit(self, source: Source, *, take_over: bool) -> bool:
+    def admit(self, source: Source, *, supersede: bool) -> bool:
         """Is it another copy of the queue than the rows are of, or an earlier state that is to replace them?"""
         log = source.current
         insert = "insert into _access_points (schedd, copy) values (%s, %s) on conflict do nothing"
         self._connection.execute(insert, [self._schedd, log.identity.copy])
-        is_other = self._is_other_copy(source, take_over=take_over)
-        if is_other or take_over:
+        is_other = self._is_other_copy(source, supersede=supersede)
+        if is_other or supersede:
             mark = log.identity.copy
             self._update("former_copies = array_remove(former_copies || copy, %s), copy = %s", mark, mark)
         return is_other
@@ -118,21 +118,21 @@ class AccessPoint:
         """Without a heartbeat, since the rows are not level."""
         self._update("fault_verdict = 'unknown', fault = %s", printable(reason.replace("\n", " ")))
 
-    def _is_other_copy(self, source: Source, *, take_over: bool) -> bool:
+    def _is_other_copy(self, source: Source, *, supersede: bool) -> bool:
         """After a failover, the old host's queue must not come back in place of the one that runs the jobs."""
         log, row = source.current, self._select('copy, former_copies, birth, generation, "offset", queue')
         if not row or row[2] is None or not log.is_of_queue(position := Position(*row[2:])):
             return False
         known, own = Identity(copy=row[0]), log.identity
-        way_out = f"If this is the one that runs the jobs, give {argument('take_over', True)}"
+        way_out = f"If this is the one that runs the jobs, give {argument('supersede', True)}"
         is_earlier = own.copied_at < known.copied_at and log.generation <= position.generation
-        if (own.copy in row[1] or is_earlier) and not take_over:
+        if (own.copy in row[1] or is_earlier) and not supersede:
             message = f"the queue of {self._schedd} has gone on in another copy than {log.name}"
             raise RefusedError(f"{message}, after a restore or a failover. {way_out}", code="superseded")
         # A power cut can take the end of a spool's own log.
         end = (log.generation, inf if source.live_spool else log.size)
         is_behind = own.copy == known.copy and end < (position.generation, position.offset)
-        if is_behind and not take_over:
+        if is_behind and not supersede:
             message = f"{log.name} is behind {self._schedd} in the index, which is at {position}"
             raise RefusedError(f"{message}. {way_out}", code="behind-index")
         return own.copy != known.copy or is_behind

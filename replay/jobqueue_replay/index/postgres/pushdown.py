@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from jobqueue.classad import syntax
 from jobqueue.classad.types import Value
+from jobqueue.log import keys
 from jobqueue_replay import nodes
 from jobqueue_replay.index.postgres.partitions import believable
 
@@ -15,7 +16,6 @@ _PLAIN = r"[ !#-\[\]-~]{0,200}"  # text that its column holds as it is, and whos
 _COMPARISON = re.compile(
     rf'(?i)\(*\s*(?:MY\.)?([A-Z]\w*)\s*(==|=\?=|\sis\s|<=?|>=?)\s*(?:(-?\d{{1,18}})|"({_PLAIN})")\s*\)*'
 )
-_ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?")
 
 
 @dataclass
@@ -34,12 +34,12 @@ class Filter:
 
     def named(self, names: list[str], *, by_account: bool) -> None:
         """Any of some clusters, jobs and owners. With ``by_account``, any name can be a ``User``."""
-        owners = [name.lower() for name in names if not _ID.fullmatch(name)]
+        owners = [name.lower() for name in names if not keys.job_or_cluster(name)]
         if names and all(re.fullmatch(_PLAIN, name) for name in owners):
-            ids = list(filter(None, map(_ID.fullmatch, names)))
+            ids = keys.ids_among(names)
             parts = {
-                "clusterid": [int(one[1]) for one in ids if not one[2]],
-                "id": [f"{int(one[1])}.{int(one[2])}" for one in ids if one[2]],
+                "clusterid": [cluster for cluster, proc in ids if proc is None],
+                "id": [f"{cluster}.{proc}" for cluster, proc in ids if proc is not None],
                 "lower(owner)": owners,
                 'lower("user")': [name for name in owners if by_account or "@" in name],
             }

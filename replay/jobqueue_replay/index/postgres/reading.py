@@ -102,8 +102,11 @@ class Fleet:
         found = {schedd: (Counter[Stake](), Counter[Stake]()) for schedd in self._names}
         query = f"select schedd, stake, {at_risk}, count(*) from exposed_jobs where schedd = any(%s) group by 1, 2, 3"
         for schedd, stake, is_at_risk, jobs in self._rows(query, self._names):
-            if is_at_risk or stake != "deferred":
-                found[schedd][not is_at_risk][Stake[stake.upper()]] = jobs
+            endangered, surviving = found[schedd]
+            if is_at_risk:
+                endangered[Stake[stake.upper()]] = jobs
+            elif stake != "deferred":
+                surviving[Stake[stake.upper()]] = jobs
         return found
 
     def queue(self, schedd: str, chosen: Filter) -> State:

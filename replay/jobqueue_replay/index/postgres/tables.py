@@ -73,13 +73,13 @@ class PostgresTables(Tables):
     def close(self) -> None:
         self._connection.close()
 
-    def lock(self, source: Source, *, take_over: bool, dry_run: bool) -> None:
+    def lock(self, source: Source, *, supersede: bool, dry_run: bool) -> None:
         with self._server.errors():
             self._connection.execute(_SESSION)
             if not dry_run:
                 with self._connection.transaction():
                     schema.ensure(self._connection, self._server.name)
-            self.access_point.lock(source, take_over=take_over, dry_run=dry_run)
+            self.access_point.lock(source, supersede=supersede, dry_run=dry_run)
 
     def keep_for(self, seconds: float) -> None:
         """For the whole database."""
@@ -117,9 +117,9 @@ class PostgresTables(Tables):
         self._await_sent()
         self._connection.execute(statement)
 
-    def admit(self, source: Source, *, take_over: bool) -> bool:
+    def admit(self, source: Source, *, supersede: bool) -> bool:
         self._margin, self._log_written = exposure.usual_margin(source.settings), source.current.modified
-        return self.access_point.admit(source, take_over=take_over)
+        return self.access_point.admit(source, supersede=supersede)
 
     def progress(self) -> Progress | None:
         return self.access_point.progress()

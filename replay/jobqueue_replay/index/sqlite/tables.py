@@ -4,7 +4,6 @@ Rows go in through ``executemany`` and not through sqlite-utils. Its ``insert_al
 and importing it would add two fifths to an answer from the index.
 """
 
-import os
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -45,7 +44,7 @@ class SqliteTables(Tables):
         path = self._path
         is_imaginary = dry_run and not path.exists()
         if not (is_imaginary or path.exists()):
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            path.touch(0o600)
         with (
             database_errors(path),
             closing(sqlite3.connect("" if is_imaginary else path, isolation_level=None, timeout=120)) as connection,

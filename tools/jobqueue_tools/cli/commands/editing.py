@@ -59,7 +59,7 @@ def submit(
 def hold(
     spool: options.Spool,
     jobs: _Jobs = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     reason: _Reason = "via jobqueue hold",
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
@@ -75,13 +75,13 @@ def hold(
       jobqueue hold /var/lib/condor/spool 12.0 --reason 'crashes the schedd'
     """
     target = Target(locate(spool, log), assume_stopped, dry_run)
-    _render("hold", "Held", editing.hold(target, jobs or [], constraint, reason), dry_run, as_json)
+    _render("hold", "Held", editing.hold(target, jobs or [], options.all_of(constraint), reason), dry_run, as_json)
 
 
 def release(
     spool: options.Spool,
     jobs: _Jobs = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     reason: _Reason = "via jobqueue release",
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
@@ -97,13 +97,15 @@ def release(
       jobqueue release /var/lib/condor/spool 12
     """
     target = Target(locate(spool, log), assume_stopped, dry_run)
-    _render("release", "Released", editing.release(target, jobs or [], constraint, reason), dry_run, as_json)
+    _render(
+        "release", "Released", editing.release(target, jobs or [], options.all_of(constraint), reason), dry_run, as_json
+    )
 
 
 def rm(
     spool: options.Spool,
     jobs: _Jobs = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     reason: _Reason = "via jobqueue rm",
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
@@ -119,7 +121,9 @@ def rm(
       jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
     """
     target = Target(locate(spool, log), assume_stopped, dry_run)
-    _render("remove", "Removed", editing.remove(target, jobs or [], constraint, reason), dry_run, as_json)
+    _render(
+        "remove", "Removed", editing.remove(target, jobs or [], options.all_of(constraint), reason), dry_run, as_json
+    )
 
 
 def edit(
@@ -130,7 +134,7 @@ def edit(
         Option("--set", metavar="NAME=VALUE", help="The value is an expression, so a string needs its double quotes."),
     ] = None,
     deletions: Annotated[list[str] | None, Option("--delete", metavar="NAME", help="Delete a job's own value.")] = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -146,7 +150,7 @@ def edit(
         raise InvalidValueError("say what to change, with --set NAME=VALUE or --delete NAME")
     changes = {name: Expr(value) for name, value in options.pairs("--set", settings).items()}
     target = Target(locate(spool, log), assume_stopped, dry_run)
-    outcome = editing.edit(target, jobs or [], constraint, changes, deletions or [])
+    outcome = editing.edit(target, jobs or [], options.all_of(constraint), changes, deletions or [])
     _render("edit", "Edited", outcome, dry_run, as_json)
 
 

@@ -36,7 +36,7 @@ def log(
     until: options.Until = None,
     owner: Annotated[str | None, Option(metavar="NAME", help="Only this owner's jobs.")] = None,
     host: Annotated[str | None, Option(metavar="NAME", help="Only what happened on this execute node.")] = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     event: Annotated[
         list[str] | None, Option(metavar="NAME", help=f"Only this kind of event: {', '.join(KINDS)}. Repeatable.")
     ] = None,
@@ -53,10 +53,8 @@ def log(
     Example:
       jobqueue log /var/lib/condor/spool 12.0
     """
-    kinds, condition = (
-        event or ([] if as_json or everything else NOTABLE),
-        None if constraint is None else syntax.expression(constraint),
-    )
+    kinds = event or ([] if as_json or everything else NOTABLE)
+    condition = None if (text := options.all_of(constraint)) is None else syntax.expression(text)
     wanted = workflow.EventFilter(options.moment(since), options.moment(until), kinds, owner, host, condition)
     wanted.require_valid()
     where, names = options.source_and_names(source, [job] if job else [])
@@ -74,7 +72,9 @@ def diff(
     other: Annotated[str | None, Argument(metavar="[OTHER]", help="The later side; by default SOURCE too.")] = None,
     start: Annotated[str | None, Option("--from", metavar="AT", help="The moment of SOURCE.")] = None,
     end: Annotated[str | None, Option("--to", metavar="AT", help="The moment of the later side.")] = None,
-    salvage: options.Salvage = False,
+    salvage: Annotated[
+        bool, Option("--salvage", help="Read a side without a moment as a repair would leave it.")
+    ] = False,
     as_json: options.Json = False,
     log: options.Log = None,
     log_timezone: options.Zone = None,

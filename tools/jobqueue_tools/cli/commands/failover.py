@@ -90,7 +90,7 @@ def standby(
     as_json: options.Json = False,
     log: Annotated[
         Path | None,
-        Option("--new-log", "--log", metavar="FILE", help="The log, if it goes outside the spool.", readable=False),
+        Option("--new-log", metavar="FILE", help="The log, if it goes outside the spool.", readable=False),
     ] = None,
 ) -> None:
     """Keep a fenced spool in sync with a backup repository.
@@ -115,7 +115,7 @@ def standby(
     elif report.promoted:
         output.say(f"{report.spool} has been promoted.")
     else:
-        at = takeover.point(report.position, None)
+        at = takeover.format_position(report.position)
         output.say(f"{report.spool} has {counted(report.jobs, 'job')}, at {at}{output.but_for(report.missing)}.")
     raise typer.Exit(output.NO if report.needs_review and not report.promoted else 0)
 
@@ -166,6 +166,7 @@ def guard(
     pool: takeover.Pool = None,
     hold_unverified: takeover.HoldUnverified = False,
     allow_unreachable: _AllowUnreachable = False,
+    dry_run: options.DryRun = False,
     log: options.Log = None,
 ) -> None:
     """Execute the schedd only if this spool has the repository's current timeline, and otherwise fence it.
@@ -177,14 +178,24 @@ def guard(
       jobqueue guard /var/lib/condor/spool /backup/ap1 -- /usr/sbin/condor_schedd -f
     """
     from jobqueue_tools.failover.guard import promote_if_standby, require_current_timeline
+    from jobqueue_tools.restoring.options import require_all
 
     if not (path := shutil.which(program[0])):
         raise InvalidValueError(f"there is no program {program[0]}")
     found = locate(spool, log)
-    if promote and (report := promote_if_standby(spool, log, repository, pool, hold_unverified=hold_unverified)):
+    report = None
+    if promote and (
+        report := promote_if_standby(spool, log, repository, pool, hold_unverified=hold_unverified, dry_run=dry_run)
+    ):
         with redirect_stdout(sys.stderr):
             takeover.render(report, "promote", "Promoted", as_json=False)
-    output.warn(require_current_timeline(found, repository, allow_unreachable=allow_unreachable))
+    if dry_run and report:  # it is a standby still
+        require_all(report.checks)
+    else:
+        output.warn(require_current_timeline(found, repository, allow_unreachable=allow_unreachable, dry_run=dry_run))
+    if dry_run:
+        output.say(f"Would execute {path}.")
+        return
     sys.stderr.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

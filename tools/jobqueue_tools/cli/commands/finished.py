@@ -19,8 +19,9 @@ from jobqueue_replay.finished.query import Query, answer
 from jobqueue_replay.nodes import OF_A_FINISHED_JOB
 from jobqueue_replay.times import parse_moment
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
+from jobqueue_tools.cli.ad_output import AdOutput
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.listing import formats, labels, printf, tables
+from jobqueue_tools.listing import labels, tables
 from jobqueue_tools.listing.custom_table import custom_table
 from jobqueue_tools.listing.print_format import PrintFormat
 from jobqueue_tools.listing.selection import are_on
@@ -54,7 +55,7 @@ def history(
         ),
     ] = None,
     names: options.Selection = None,
-    constraint: condor_flags.Constraints = None,
+    constraint: options.Constraints = None,
     host: Annotated[str | None, Option(metavar="NAME", help="Only jobs that last ran on this execute node.")] = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -64,7 +65,9 @@ def history(
     stop_at: Annotated[
         str | None, Option(metavar="JOB | EXPR", help="Stop at the first such job; condor_history's -since.")
     ] = None,
-    limit: Annotated[int | None, Option(metavar="N", help="At most this many jobs, or all for 0; also -match.")] = None,
+    limit: Annotated[
+        int | None, Option(min=0, metavar="N", help="At most this many jobs, or all for 0; also -match.")
+    ] = None,
     scanlimit: Annotated[int | None, Option(min=0, metavar="N", help="Read at most this many records.")] = None,
     forwards: Annotated[bool, Option("--forwards/--backwards", help="Oldest first, or newest.")] = False,
     epochs: Annotated[bool, Option("--epochs", help="A record for each run, from JOB_EPOCH_HISTORY.")] = False,
@@ -79,26 +82,34 @@ def history(
     xml: condor_flags.Xml = False,
     csv: condor_flags.Csv = False,
     attributes: condor_flags.Attributes = None,
-    file: Annotated[str | None, Option(metavar="SOURCE", help="The source, as condor_history names it.")] = None,
+    file: Annotated[str | None, Option(hidden=True)] = None,
     wide: condor_flags.Wide = False,
     name: options.AccessPoint = None,
     log: options.Log = None,
 ) -> None:
     """List the jobs that have left the queue, as condor_history does.
 
-    condor_history's flags can be written with one dash or two, but for -since.
+    condor_history's flags can be written with one dash or two. But its -since takes a job, and --since a time.
 
     \b
     Example:
       jobqueue history /var/lib/condor/spool --host node17 --since 1d -af:j Owner ExitCode
     """
-    whole = as_json or jsonl or xml
-    at_most_one(json=as_json, jsonl=jsonl, xml=xml, csv=csv, long=long and not whole, format=forms)
-    at_most_one(af=af_modifiers, format=forms, print_format=print_format)
+    form = AdOutput(
+        af=af,
+        af_modifiers=af_modifiers,
+        forms=forms,
+        formatted=formatted,
+        print_format=print_format,
+        long=long,
+        as_json=as_json,
+        jsonl=jsonl,
+        xml=xml,
+        csv=csv,
+        attributes=attributes,
+    )
+    custom = form.custom
     at_most_one(completedsince=completedsince, stop_at=stop_at)
-    typed, modifiers = condor_flags.checked_autoformat(af, af_modifiers)
-    pairs, custom = condor_flags.checked_formats(forms, formatted), condor_flags.checked_print_format(print_format)
-    only = (attributes or "").replace(",", " ").split()
     if file and not isinstance(source, str | None):
         raise InvalidValueError("--file cannot go with --schedd or --knob; name the source without it")
     where, names = (
@@ -110,7 +121,7 @@ def history(
         since=options.moment(since),
         until=options.moment(until),
         stop_at=stop_at if completedsince is None else f"CompletionDate <= {int(parse_moment(completedsince))}",
-        limit=limit if limit and limit > 0 else None,
+        limit=limit or None,
         scan_limit=scanlimit,
         forwards=forwards,
         keeps=None if host is None else lambda table: are_on(table, host, *OF_A_FINISHED_JOB),
@@ -128,18 +139,12 @@ def history(
         else:
             files = held.enter_context(history_files(*options.given_or_local(where, log), epochs=epochs))
             found = answer(files, query, lambda warning: output.warn([warning]))
-        if whole or long:
-            output.lines(formats.whole_form(as_json, jsonl, xml)(found, only or typed, False))
-        elif csv:
-            columns = typed or only or _CSV_COLUMNS
-            parts = _by_schedd(found) if width else ((None, table) for table in found)
-            output.csv_rows(labels.in_csv((schedd, formats.csv_rows(table, columns)) for schedd, table in parts))
-        elif pairs:
-            output.texts(chain.from_iterable(printf.formatted(table, pairs) for table in found))
+        if csv:
+            form.print_csv(_by_schedd(found) if width else ((None, table) for table in found), _CSV_COLUMNS)
+        elif not form.is_table:
+            form.print_ads(found, with_secrets=False, is_measured=False)
         elif custom:
             output.texts(_by_print_format(found, custom))
-        elif typed or modifiers:
-            output.lines(formats.autoformat(found, typed, modifiers, is_measured=False))
         elif width:
             column = labels.ScheddColumn(width)
             output.lines([column.row("SCHEDD", tables.HISTORY_HEADING)])

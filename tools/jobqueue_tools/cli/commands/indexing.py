@@ -25,7 +25,7 @@ def index(
     database: Annotated[str | None, _DATABASE] = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="The access point's name in PostgreSQL.")] = None,
     follow: Annotated[bool, Option("--follow", help="Keep it up to date, until stopped.")] = False,
-    keep: Annotated[
+    keep_for: Annotated[
         str | None,
         Option(
             metavar="DURATION",
@@ -33,8 +33,8 @@ def index(
         ),
     ] = None,
     rebuild: Annotated[bool, Option("--rebuild", help="Forget what the index holds, and start afresh.")] = False,
-    take_over: Annotated[
-        bool, Option("--take-over", help="Go on with another queue or an earlier copy, and keep the past.")
+    supersede: Annotated[
+        bool, Option("--supersede", help="Go on with another queue or an earlier copy, and keep the past.")
     ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -62,14 +62,14 @@ def index(
         sys.stdout.flush()
 
     at_most_one(follow=follow, dry_run=dry_run)
-    at_most_one(rebuild=rebuild, take_over=take_over)
+    at_most_one(rebuild=rebuild, supersede=supersede)
     if database is None and is_server(source):
         source, database = None, source
     where, file = options.source_and_file(source, None if database is None else Path(database), "the index")
-    seconds = inf if keep == "forever" else options.duration(keep)
+    seconds = inf if keep_for == "forever" else options.duration(keep_for)
     where, log = options.given_or_local(where, log)
     target = database if database and is_server(database) else str(file)
-    order = Order(where, log, target, options.zone(log_timezone), name, seconds, rebuild, take_over, dry_run)
+    order = Order(where, log, target, options.zone(log_timezone), name, seconds, rebuild, supersede, dry_run)
     if follow:
         following.follow(order, tell, output.warn)
     else:

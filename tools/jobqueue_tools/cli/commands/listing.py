@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -21,9 +20,10 @@ from jobqueue.text import printable
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
+from jobqueue_tools.cli.ad_output import AdOutput
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.inspecting.queue import View, read_queue
-from jobqueue_tools.listing import formats, labels, printf, tables
+from jobqueue_tools.listing import formats, labels, tables
 from jobqueue_tools.listing.batches import batch_table, batches
 from jobqueue_tools.listing.custom_table import custom_table
 from jobqueue_tools.listing.print_format import PrintFormat
@@ -67,7 +67,7 @@ class Command(schedd_options.Command):
 def q(
     source: options.AnySource = None,
     names: options.Selection = None,
-    constraint: condor_flags.Constraints = None,
+    constraint: options.Constraints = None,
     af: condor_flags.Autoformat = None,
     af_modifiers: condor_flags.Modifiers = None,
     forms: condor_flags.Format = None,
@@ -88,7 +88,7 @@ def q(
     factory: Annotated[bool, Option("--factory", help="Late-materialization factories, in place of jobs.")] = False,
     grid: Annotated[bool, Option("--grid", help="Grid jobs, with their sites.")] = False,
     host: Annotated[str | None, Option(metavar="NAME", help="Only jobs on this execute node.")] = None,
-    limit: Annotated[int | None, Option(min=0, metavar="N", help="At most this many jobs.")] = None,
+    limit: Annotated[int | None, Option(min=0, metavar="N", help="At most this many jobs; 0 shows none.")] = None,
     target: Annotated[
         Path | None, Option(metavar="AD_FILE", help="The ad that TARGET. refers to.", readable=False)
     ] = None,
@@ -111,18 +111,31 @@ def q(
     Example:
       jobqueue q /var/lib/condor/spool -constraint 'JobStatus == 5' -af:j Owner HoldReason
     """
-    chosen, whole = {"hold": hold, "run": run, "idle": idle}, as_json or jsonl or xml
+    chosen = {"hold": hold, "run": run, "idle": idle}
     at_most_one(**chosen)
-    at_most_one(json=as_json, jsonl=jsonl, xml=xml, csv=csv, long=long and not whole, totals=totals, format=forms)
+    form = AdOutput(
+        af=af,
+        af_modifiers=af_modifiers,
+        forms=forms,
+        formatted=formatted,
+        print_format=print_format,
+        long=long,
+        as_json=as_json,
+        jsonl=jsonl,
+        xml=xml,
+        csv=csv,
+        attributes=attributes,
+    )
+    custom = form.custom
+    at_most_one(json=as_json, jsonl=jsonl, xml=xml, csv=csv, long=long and totals, totals=totals, format=forms)
     at_most_one(af=af_modifiers, format=forms, print_format=print_format, batch=batch)
+    if (batch or totals) and not form.is_table:
+        output.warn([f"{'-batch' if batch else '-totals'} counts only for a table"])
     at_most_one(batch=batch, nobatch=nobatch)
     at_most_one(batch=batch, factory=factory, grid=grid)
     at_most_one(factory=factory, totals=totals)
     at_most_one(at=at, index=index, salvage=salvage)
     at_most_one(show_secrets=show_secrets, index=index)
-    typed, modifiers = condor_flags.checked_autoformat(af, af_modifiers)
-    pairs, custom = condor_flags.checked_formats(forms, formatted), condor_flags.checked_print_format(print_format)
-    only = (attributes or "").replace(",", " ").split()
     constraints = [*map(syntax.expression, constraint or ()), *(custom.constraints if custom else ())]
     machine = _target_ad(target) if target else None
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
@@ -138,25 +151,19 @@ def q(
             with open_source_or_dump(*options.given_or_local(where, log)) as opened:
                 answer = _from_queue(opened, view, asked, machine, show_secrets, needs_host=bool(run or custom))
         shares = _limited(answer.shares, limit)
-        found = (share.jobs for share in shares)
         if csv:
-            columns = typed or only or formats.CSV_COLUMNS
-            output.csv_rows(labels.in_csv((share.schedd, formats.csv_rows(share.jobs, columns)) for share in shares))
-        elif whole or long:
-            output.lines(formats.whole_form(as_json, jsonl, xml)(found, only or typed, show_secrets))
-        elif pairs:
-            output.texts(chain.from_iterable(printf.formatted(jobs, pairs) for jobs in found))
-        elif af_modifiers is not None or typed:
-            output.lines(formats.autoformat(found, typed, modifiers, is_measured=True))
+            form.print_csv(((share.schedd, share.jobs) for share in shares), formats.CSV_COLUMNS)
+        elif not form.is_table:
+            form.print_ads((share.jobs for share in shares), with_secrets=show_secrets, is_measured=True)
         else:
             if batch and not hold:
-                is_part = bool(constraints or statuses or host or limit) or any(
-                    "." in word for word in names if word[:1].isdigit()
-                )
-                table = partial(_batch_table, has_whole_clusters=not is_part)
-            else:
-                special = {tables.factory_table: factory, tables.grid_table: grid, tables.dag_table: dag and not hold}
-                table = next(filter(special.get, special), table)
+                table = partial(_batch_table, has_whole_clusters=asked.has_whole_clusters and not limit)
+            elif factory:
+                table = tables.factory_table
+            elif grid:
+                table = tables.grid_table
+            elif dag and not hold:
+                table = tables.dag_table
             is_summed = custom.has_totals if custom else not (factory or grid) and (batch or dag or not (run or idle))
             _print_table(answer._replace(shares=shares), None if totals else table, custom, totals or is_summed, wide)
 

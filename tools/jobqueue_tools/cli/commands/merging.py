@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, some_of
 from jobqueue_tools.cli import options, output, takeover
 
@@ -33,7 +32,7 @@ def merge(
     ],
     destination: Annotated[str, Argument(metavar="SPOOL", help="A stopped spool, which may have jobs of its own.")],
     jobs: options.Selection = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     at: options.At = None,
     retire_source: Annotated[
         bool, Option("--retire-source", help="Take the jobs out of the source, and fence it if all are taken.")
@@ -49,18 +48,20 @@ def merge(
     keep_claims: _KeepClaims = None,
     allow_overlap: takeover.AllowOverlap = False,
     pool: takeover.Pool = None,
+    hold_unverified: takeover.HoldUnverified = False,
     rerun_finished: takeover.RerunFinished = False,
     allow_missing_accounts: takeover.AllowMissingAccounts = False,
     receive: Annotated[str | None, Option(hidden=True)] = None,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
-    log: options.Log = None,
+    log: takeover.SourceLog = None,
+    log_timezone: options.Zone = None,
 ) -> None:
     """Take all or some jobs of another queue into a stopped spool.
 
     A cluster gets a new number if the spool has given its own out. If it is interrupted, run it again. Exits 1 if jobs
-    were held for review or lost, or files are missing.
+    were held for review or lost, or files are missing. --schedd and --knob are for SPOOL.
 
     \b
     Example:
@@ -70,8 +71,7 @@ def merge(
     from jobqueue_tools.merging.planning import MergeOptions
 
     relocation = takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
-    if source == "-" and sys.stdin.isatty():
-        raise InvalidValueError("with - the snapshot comes from standard input: redirect that")
+    origin = options.file_or_stdin(source)
     if receive:
         chosen = MergeOptions(
             relocation,
@@ -87,10 +87,10 @@ def merge(
         )
         _finish(workflow.receive(sys.stdin.buffer, destination, chosen), "merge", "Merged", as_json)
     report = workflow.merge(
-        sys.stdin.buffer if source == "-" else source,
+        origin,
         destination,
         jobs or (),
-        constraint=constraint,
+        constraint=options.all_of(constraint),
         at=at,
         relocation=relocation,
         retire_source=retire_source,
@@ -98,6 +98,8 @@ def merge(
         allow_overlap=allow_overlap,
         rewrite_event_logs=rewrite_event_logs,
         pool=pool,
+        hold_unverified=hold_unverified,
+        log_timezone=options.zone(log_timezone),
         rerun_finished=rerun_finished,
         allow_missing_accounts=allow_missing_accounts,
         log=log,
@@ -112,7 +114,7 @@ def split(
     spool: options.Spool,
     destination: Annotated[str, Argument(metavar="[HOST:]DEST", help="A stopped spool, or a new one.")],
     jobs: options.Selection = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     rewrite_event_logs: _RewriteEventLogs = False,
     old_spool: takeover.OldSpool = None,
     new_spool: takeover.NewSpool = None,
@@ -122,6 +124,7 @@ def split(
     filesystem_domain: takeover.FilesystemDomain = None,
     map_path: takeover.MapPath = None,
     keep_claims: _KeepClaims = None,
+    allow_overlap: takeover.AllowOverlap = False,
     rsh: takeover.Rsh = "ssh",
     remote_jobqueue: takeover.RemoteJobqueue = "jobqueue",
     allow_missing_accounts: takeover.AllowMissingAccounts = False,
@@ -144,9 +147,10 @@ def split(
         spool,
         destination,
         jobs or (),
-        constraint=constraint,
+        constraint=options.all_of(constraint),
         relocation=takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path),
         keep_claims=keep_claims,
+        allow_overlap=allow_overlap,
         rewrite_event_logs=rewrite_event_logs,
         allow_missing_accounts=allow_missing_accounts,
         log=log,

@@ -15,8 +15,7 @@ from typer import Argument, Option
 
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.table import JobTable
-from jobqueue.spool import host
-from jobqueue.spool.host import locate
+from jobqueue.spool.host import local_sources, locate
 from jobqueue.text import printable, size_in_words, some_of
 from jobqueue_replay.finished.files import finished_in
 from jobqueue_replay.finished.query import Query
@@ -49,7 +48,9 @@ def stats(
     source: options.LocalSourceOrDump = None,
     by: Annotated[Grouping, Option(help="What to group by.")] = Grouping.OWNER,
     recent: Annotated[str, Option(metavar="DURATION", help="For hosts: the window before the last event.")] = "1h",
-    salvage: options.Salvage = False,
+    salvage: Annotated[
+        bool, Option("--salvage", help="Read a damaged log as a repair would leave it; not by host.")
+    ] = False,
     as_json: options.Json = False,
     log: options.Log = None,
     log_timezone: options.Zone = None,
@@ -131,7 +132,7 @@ def fleet(
     named = list(sources or ())
     named += (one for one in dict.fromkeys(sources_in(sources_from) if sources_from else ()) if one not in named)
     options.fleet_url(next(filter(is_server, named), None), name)
-    report = fleet(named or host.local_sources(), options.duration(downtime), name)
+    report = fleet(named or list(local_sources().values()), options.duration(downtime), name)
     for member in report.sources:
         output.warn(f"{member.source}: {warning}" for warning in member.warnings)
         if member.error:
@@ -165,6 +166,7 @@ def report(
     ] = None,
     downtime: options.Downtime = None,
     dry_run: options.DryRun = False,
+    as_json: options.Json = False,
     log: options.Log = None,
     log_timezone: options.Zone = None,
 ) -> None:
@@ -179,7 +181,10 @@ def report(
     where, page = options.source_and_file(source, page, "the file to write")
     where, log = options.given_or_local(where, log)
     write_report(where, page, log, options.zone(log_timezone), options.duration(downtime), dry_run=dry_run)
-    output.say(f"{'Would write' if dry_run else 'Wrote'} {page}.")
+    if as_json:
+        output.document({"dry_run": dry_run, "page": str(page)})
+    else:
+        output.say(f"{'Would write' if dry_run else 'Wrote'} {page}.")
 
 
 def _render_usage(found: "UsageReport") -> None:

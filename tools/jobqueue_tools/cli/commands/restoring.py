@@ -44,8 +44,8 @@ def snapshot(
     )
     output.warn(report.warnings)
     output.missing_files(report.missing)
-    load = takeover.load(report.jobs, report.files, report.file_bytes)
-    saved = f"{load}, at {takeover.point(report.position, report.reached)}"
+    load = takeover.format_contents(report.jobs, report.files, report.file_bytes)
+    saved = f"{load}, at {takeover.format_position(report.position, report.reached)}"
     summary = f"{'Would save' if dry_run else 'Saved'} {saved}{output.but_for(report.missing)}."
     if as_json:
         output.document(report.model_dump())
@@ -110,21 +110,19 @@ def restore(
     relocation = takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
     chosen = RestoreOptions(
         relocation,
-        keep_claims,
-        rerun_finished,
-        assume_stopped,
-        dry_run,
-        for_migrate,
-        allow_missing_accounts,
-        new_log,
+        keep_claims=keep_claims,
+        rerun_finished=rerun_finished,
+        assume_stopped=assume_stopped,
+        dry_run=dry_run,
+        is_move=for_migrate,
+        allow_missing_accounts=allow_missing_accounts,
+        new_log=new_log,
         allow_overlap=allow_overlap,
         pool=pool,
         id_gap=id_gap,
         hold_unverified=hold_unverified,
     )
-    if source == "-" and sys.stdin.isatty():
-        raise InvalidValueError("with - the snapshot comes from standard input: redirect that")
-    origin = sys.stdin.buffer if source == "-" else source
+    origin = options.file_or_stdin(source)
     zone = options.zone(log_timezone)
     request = ImageRequest(None if at is None else parse_target(at), zone, not no_files, skip_bad_files)
     report = restore_with(origin, destination, chosen, request, log)

@@ -49,7 +49,7 @@ def shutdown_check(
     at_most_one(wait=wait, now=now)
     if timeout and not wait:
         raise InvalidValueError("--timeout needs --wait")
-    moment = parse_time(now) if now else None
+    moment = None if now is None else parse_time(now)
     outage = Outage(options.duration(downtime), require_empty, moment, options.duration(lease_margin))
     where, log = (log, None) if source is None else (source, log)
     if wait:

@@ -71,7 +71,7 @@ def status(
         _fleet_status(url, name, as_json=as_json, prometheus=prometheus)
         return
     if (ad_type or name) and not ads:
-        raise InvalidValueError("--ad-type and --name need --ads")
+        raise InvalidValueError("--ad-type and --name need --ads. To pick a schedd of this host, give --schedd")
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
     with open_source_or_dump(*options.given_or_local(source, log)) as opened:
         found = read_status(opened, view, with_domain=ads)
@@ -79,13 +79,15 @@ def status(
     output.about_reading(found.warnings, found.reached)
     if as_json:
         reached = {"reached": found.reached.to_json()} if found.reached else {}
-        output.document({"position": found.position.to_json(), **asdict(found.totals), **reached, **fenced})
+        output.document(
+            {"position": found.position and found.position.to_json(), **asdict(found.totals), **reached, **fenced}
+        )
     elif prometheus:
         print(exports.prometheus_text(found.totals, found.position, found.modified, fenced), end="")
     elif ads:
         print(exports.collector_ads(found.totals, name or opened.schedd_name(), found.uid_domain, ad_type), end="")
     else:
-        output.say(f"{opened.name}, at position {found.position}")
+        output.say(f"{opened.name}, at position {found.position}" if found.position else opened.name)
         if standby := fenced.get("standby"):
             _render_lag(standby)
         _render(found.totals)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of
 from jobqueue_tools.cli import options, output
 
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
 def undelete(
     spool: options.Spool,
     jobs: options.Selection = None,
-    constraint: options.Constraint = None,
+    constraint: options.Constraints = None,
     since: Annotated[
         str | None, Option(metavar="TIME", help="Only jobs removed from this time on, or in the last 20m, say.")
     ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Only jobs removed up to this time.")] = None,
+    until: Annotated[
+        str | None, Option(metavar="TIME", help="Only jobs removed up to this time, or so long ago.")
+    ] = None,
     release: Annotated[bool, Option("--release", help="Release those that were not on hold before.")] = False,
     live: Annotated[bool, Option("--live", help="Submit them to the running schedd, under new ids.")] = False,
     backup: options.Backup = None,
@@ -43,7 +46,7 @@ def undelete(
     report = undelete(
         spool,
         jobs or (),
-        constraint=constraint,
+        constraint=options.all_of(constraint),
         since=since,
         until=until,
         release=release,
@@ -53,7 +56,7 @@ def undelete(
         assume_stopped=assume_stopped,
         dry_run=dry_run,
     )
-    output.warn(report.warnings)
+    output.warn(warning for warning in report.warnings if warning != Spool.at(spool).fence_notice)  # told already
     if report.files_missing:
         output.warn([f"no backup has these sandboxes and files: {some_of(report.files_missing)}"])
     if as_json:

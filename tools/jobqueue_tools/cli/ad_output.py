@@ -1,0 +1,95 @@
+"""The forms of output that ``q`` and ``history`` share. A mistake in their flags shows before a long read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from jobqueue.classad import syntax
+from jobqueue.classad.types import Value
+from jobqueue.errors import InvalidValueError
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue_tools.cli import output
+from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.listing import formats, labels, printf
+from jobqueue_tools.listing.custom_table import require_known_functions
+from jobqueue_tools.listing.formats import MODIFIERS
+from jobqueue_tools.listing.print_format import PrintFormat, read_print_format
+from jobqueue_tools.listing.printf import Printf
+
+
+@dataclass(kw_only=True)
+class AdOutput:
+    af: list[str] | None
+    af_modifiers: list[str] | None
+    forms: list[str] | None
+    formatted: list[str] | None
+    print_format: Path | None
+    long: bool
+    as_json: bool
+    jsonl: bool
+    xml: bool
+    csv: bool
+    attributes: str | None
+
+    def __post_init__(self) -> None:
+        is_marked_up = self.as_json or self.jsonl or self.xml
+        self.is_whole = is_marked_up or self.long
+        long = self.long and not is_marked_up
+        at_most_one(json=self.as_json, jsonl=self.jsonl, xml=self.xml, csv=self.csv, long=long, format=self.forms)
+        at_most_one(af=self.af_modifiers, format=self.forms, print_format=self.print_format)
+        self._typed, self._modifiers = _checked_autoformat(self.af, self.af_modifiers)
+        self._pairs = _checked_formats(self.forms, self.formatted)
+        self.custom = _checked_print_format(self.print_format)
+        self._only = (self.attributes or "").replace(",", " ").split()
+        if self._only and not (self.is_whole or self.csv):
+            output.warn(["-attributes counts only with -long, -json, -jsonl, -xml or --csv"])
+
+    @property
+    def is_table(self) -> bool:
+        """Then it is for the command to print."""
+        return not (self.csv or self.is_whole or self._pairs or self._typed or self.af_modifiers is not None)
+
+    def print_csv(self, parts: Iterable[tuple[str | None, JobTable]], default_columns: list[str]) -> None:
+        """Each part has its access point, if there is to be a column for that."""
+        columns, remaining = self._typed or self._only or default_columns, iter(parts)
+        first = next(remaining, (None, JobTable(State())))  # for the headings
+        rows = ((schedd, formats.csv_rows(jobs, columns)) for schedd, jobs in chain([first], remaining))
+        output.csv_rows(labels.in_csv(rows))
+
+    def print_ads(self, found: Iterable[JobTable], *, with_secrets: bool, is_measured: bool) -> None:
+        if self.is_whole:
+            whole_form = formats.whole_form(self.as_json, self.jsonl, self.xml)
+            output.lines(whole_form(found, self._only or self._typed, with_secrets))
+        elif self._pairs:
+            output.texts(chain.from_iterable(printf.formatted(jobs, self._pairs) for jobs in found))
+        else:
+            output.lines(formats.autoformat(found, self._typed, self._modifiers, is_measured=is_measured))
+
+
+def _checked_formats(forms: list[str] | None, expressions: list[str] | None) -> list[tuple[Printf, Value]]:
+    if len(forms or ()) != len(expressions or ()):
+        raise InvalidValueError("-format needs a format, and then an attribute or expression")
+    return [
+        (Printf.parse(form), syntax.expression(text)) for form, text in zip(forms or (), expressions or (), strict=True)
+    ]
+
+
+def _checked_print_format(path: Path | None) -> PrintFormat | None:
+    if path is None:
+        return None
+    require_known_functions(form := read_print_format(path))
+    return form
+
+
+def _checked_autoformat(af: list[str] | None, af_modifiers: list[str] | None) -> tuple[list[str], str]:
+    """The expressions and the modifiers."""
+    modifiers, typed = "".join(af_modifiers or ()), af or []
+    if af_modifiers is not None and not typed and "j" not in modifiers:
+        raise InvalidValueError("-af needs attributes or expressions after it")
+    if unknown := set(modifiers) - set(MODIFIERS):
+        raise InvalidValueError(f"-af has no modifier {min(unknown)!r}; it has {' '.join(MODIFIERS)}")
+    for text in typed:
+        syntax.expression(text)
+    return typed, modifiers
