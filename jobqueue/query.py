@@ -32,9 +32,9 @@ class Query(NamedTuple):
         if limit is not None and not (isinstance(limit, int) and limit >= 0):
             raise InvalidValueError("limit is a number of jobs")
         names = [order_by] if isinstance(order_by, str) else order_by
-        order = tuple((values.checked_name(name.removeprefix("-")).lower(), name.startswith("-")) for name in names)
-        bound = tuple((name, _as_operand(value)) for name, value in params.items()) if params else ()
-        return cls(_bound(constraint, bound), order, limit)
+        order = [(values.checked_name(name.removeprefix("-")).lower(), name.startswith("-")) for name in names]
+        bound = [(name, _as_operand(value)) for name, value in params.items()] if params else ()
+        return cls(_bound(constraint, tuple(bound)), tuple(order), limit)
 
     def equalities(self) -> Iterator[tuple[Name, Value]]:
         """The clauses that only compare an attribute with a literal."""
@@ -72,12 +72,19 @@ def _rank(value: Value) -> tuple[Any, ...]:
 
 
 def _as_operand(value: object) -> Value:
+    return _string_operand(value) if type(value) is str else _operand(value)
+
+
+def _operand(value: object) -> Value:
     if isinstance(value, bytes):
         raise InvalidValueError("a parameter cannot be bytes")
     if isinstance(value, str) and value.endswith("\\"):  # before more text, that would escape the closing quote
         return Value(b"substr(%s, 0, -1)" % values.encode(value + " "))
     encoded = values.encode(value)
     return encoded if syntax.is_literal(encoded) else Value(b"(%s)" % syntax.unparsed(syntax.tree(encoded)))
+
+
+_string_operand = lru_cache(maxsize=256)(_operand)  # a worker claims with the same few again and again
 
 
 @lru_cache(maxsize=256)

@@ -109,6 +109,8 @@ def encode(value: object) -> Value:
         return Value(b"%d" % value)
     if type(value) is bool:
         return Value(b"true" if value else b"false")
+    if type(value) is float and 1e-4 <= value < 1e16:  # which Python spells without an exponent
+        return Value(b"%r" % value)
     try:
         encoded = _encode(value, nested=False)
     except (UnicodeEncodeError, RecursionError) as error:

@@ -1,6 +1,6 @@
 """One ad as it is at one moment. A job's lies over its cluster's."""
 
-from collections.abc import Callable, Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from functools import lru_cache
 
 from jobqueue.classad import evaluation, syntax, values
@@ -49,6 +49,9 @@ class Ad:
             return (self._shared[found:end] if end >= 0 else self._shared[found:]) or None  # type: ignore[return-value]
         return packed.lookup(self._shared, lowered, name) if start in packed.IMPLIED_STARTS else None
 
+    def own(self, name: Name) -> Value | None:
+        return packed.lookup(self._own, self._lowered_own or self._own.lower(), name)
+
     def inherited(self, name: Name) -> Value | None:
         """The cluster's value, whether or not the job's own hides it."""
         return packed.lookup(self._shared, _lowered(self._shared), name)
@@ -88,7 +91,7 @@ class Ad:
 
     def long_form(self) -> bytes:
         """A line for each attribute but the secrets, as in a history file."""
-        return b"".join((packed.long_lines(self._shared) | packed.long_lines(self._own)).values())
+        return packed.long_form(self._own, self._shared)
 
     def own_values(self, names: tuple[Name, ...]) -> list[tuple[Name, Value]]:
         """Those of some attributes that the ad itself has. For many names it is quicker than asking for each."""
@@ -101,6 +104,14 @@ class Ad:
     def picked(self, names: tuple[Name, ...]) -> Attributes:
         """Those that it has of some attributes, in one pass."""
         return packed.picked(self._shared, names) | packed.picked(self._own, names)
+
+    def likeness(self, names: tuple[Name, ...]) -> tuple[bytes, bytes]:
+        """It is equal for jobs that have got these attributes in the same way, and makes an ``Ad`` with only those."""
+        return packed.only(self._own, names), packed.only(self._shared, names)
+
+    def changed(self, changes: Mapping[Name, Value | None]) -> "Ad":
+        """As those changes would leave it."""
+        return Ad(self.key, packed.changed(self._own, changes), self._shared)
 
     def evaluated(self, expression: Value) -> Value:
         names = evaluation.names_read(expression, lambda name: filter(None, [self.raw(name)]))

@@ -7,7 +7,7 @@ it is asked for. That is what makes a replay faster than a schedd's. Nothing out
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import filterfalse, groupby
+from itertools import compress, filterfalse, groupby
 from typing import Any
 
 from jobqueue.classad import secrets, syntax
@@ -27,6 +27,7 @@ _NAME = re.compile(rb"\n[^ ]*+")
 _SECRET = re.compile(rb"\n%s.*" % secrets.ATTRIBUTE_PATTERN, re.IGNORECASE)
 _SETTING_OF_NOTHING = records.pattern(rb"(?m)^<set>( \S+ \S+) $")
 _BLANK = ord(" ")
+_NO_TYPES = b"(empty) (empty)"
 # In lower case.
 LINE_STARTS = Memo[Name, bytes](lambda name: b"\n" + to_bytes(name).lower() + b" ", most=4096)
 
@@ -53,10 +54,12 @@ def attributes(ad: bytes) -> Attributes:
     return _folded(_with_implied(ad))
 
 
-def long_lines(ad: bytes) -> dict[bytes, bytes]:
-    """``NAME = VALUE`` and a newline for each attribute but the secrets, by its name in lower case."""
-    lines = dict(map(_long_line, _with_implied(ad))) if ad else {}
-    return {name: line for name, line in lines.items() if line} if b"" in lines.values() else lines
+def long_form(own: bytes, shared: bytes) -> bytes:
+    """``NAME = VALUE`` and a newline for each attribute of a job but the secrets."""
+    lines = dict(map(_LONG_LINES.__getitem__, _with_implied(shared))) if shared else {}
+    changes = dict(map(_LONG_LINES.__getitem__, _with_implied(own)))
+    lines.update(compress(changes.items(), changes.values()))
+    return b"".join(lines.values())
 
 
 def rendered(ad: bytes, lines: Mapping[bytes, tuple[Name, str]]) -> dict[Name, str]:
@@ -110,6 +113,15 @@ def picked(ad: bytes, names: tuple[Name, ...]) -> Attributes:
     return _folded(_finder(names, rb"\n((?:%s) .*+)")(ad))
 
 
+def only(ad: bytes, names: tuple[Name, ...]) -> bytes:
+    """An ad of no type, with the changes to these attributes."""
+    return b"".join([_NO_TYPES, *_finder(names, rb"\n(?:%s) .*+")(ad)])
+
+
+def changed(ad: bytes, changes: Mapping[Name, Value | None]) -> bytes:
+    return b"\n".join([ad, *(to_bytes(name) + b" " + (value or b"") for name, value in changes.items())])
+
+
 def columns(ads: list[bytes], names: tuple[Name, ...]) -> dict[Name, list[Value]]:
     """For each of these lower-case names that any of the ads has, each ad's own value, or an empty one."""
     find = _finder(names, rb"\n(%s) (.*+)")
@@ -135,18 +147,25 @@ def _finder(names: tuple[Name, ...], template: bytes) -> Callable[[bytes], list[
 
 
 def _with_implied(ad: bytes) -> list[bytes]:
-    head, *changes = ad.split(b"\n")
+    changes = ad.split(b"\n")
+    changes[:1] = _implied_by(changes[0])
+    return changes
+
+
+@lru_cache(maxsize=64)
+def _implied_by(head: bytes) -> tuple[bytes, ...]:
     my_type = head.partition(b" ")[0]
-    implied = [] if my_type == b"(empty)" else [b"MyType " + syntax.quote(my_type)]
-    if my_type.lower() == b"job":
-        implied.append(b'TargetType "Machine"')
-    return implied + changes
+    implied = () if my_type == b"(empty)" else (b"MyType " + syntax.quote(my_type),)
+    return (*implied, b'TargetType "Machine"') if my_type.lower() == b"job" else implied
 
 
-@lru_cache(maxsize=1024)
 def _long_line(change: bytes) -> tuple[bytes, bytes]:
+    """The name in lower case, and its line or none."""
     name, _, value = change.partition(b" ")
-    return name.lower(), b"%s = %s\n" % (name, value) if value and not is_secret(change) else b""
+    return name.lower(), b"%s = %s\n" % (name, value) if value and not _SECRET.match(b"\n" + change) else b""
+
+
+_LONG_LINES = Memo(_long_line, most=1024)
 
 
 def _folded(changes: list[bytes]) -> Attributes:

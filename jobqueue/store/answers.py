@@ -32,7 +32,7 @@ def answer(view: PendingChanges, query: Query) -> JobTable:
 def totals(view: PendingChanges) -> Totals:
     indexes, changed = view.committed.indexes(), view.changed_keys()
     with view.committed.lock:
-        counts = indexes.counts - Counter(filter(None, map(indexes.count_key_of, changed)))
+        counts = indexes.counts(without=changed)
         clusters = [view.ad(key) for key in {*indexes.factories, *keys.clusters_among(changed)}]
     counts += count_by_key(JobTable(_with_clusters(view, set(keys.jobs_among(changed))))) if changed else Counter()
     return totals_from_counts(counts, list(filter(None, map(factory_of, clusters))))

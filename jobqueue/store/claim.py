@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from math import isfinite
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jobqueue.errors import InvalidValueError, LeaseLostError
 from jobqueue.model import lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.job import Job
 from jobqueue.query import number_in
+from jobqueue.store.runs import Run
 from jobqueue.store.transaction import Transaction
 
 _LONGEST_SECONDS = 2**31 - 1
@@ -20,12 +21,18 @@ class _Store(Protocol):
     def transaction(self) -> AbstractContextManager[Transaction]: ...
 
 
+class Start(NamedTuple):
+    run: Run
+    lease_end: float
+
+
 class Claim:
     """Made by ``Store.claim``. Each method raises ``LeaseLostError`` once the job is no longer this claim's."""
 
-    def __init__(self, store: _Store, job: Ad, max_retries: int, lease: float | None = None) -> None:
-        self._store, self._max_retries, self._token = store, max_retries, job.raw(lifecycle.CLAIM)
-        self._ad, self._lease = job, lease
+    def __init__(
+        self, store: _Store, job: Ad, max_retries: int, lease: float | None = None, start: Start | None = None
+    ) -> None:
+        self._store, self._max_retries, self._ad, self._lease, self._start = store, max_retries, job, lease, start
         self.job = Job(job)  # as it was when it was claimed, or last renewed
 
     @property
@@ -45,11 +52,16 @@ class Claim:
         with self.transaction() as tx:
             tx._change(self._ad.key, lifecycle.renew(time.time(), seconds))
             renewed = tx._job_ad(self.job.id)
-        self._ad, self._lease, self.job = renewed, seconds, Job(renewed)
+        self._ad, self._lease, self._start, self.job = renewed, seconds, None, Job(renewed)
 
     def complete(self, exit_code: int = 0, *, result: object = None) -> None:
-        with self.transaction() as tx:
-            tx.complete(self.job.id, exit_code, result=result)
+        with self._store.transaction() as tx:
+            start, job = self._start, tx._find(self._ad.key)
+            if start and job and job.has_same_records_as(self._ad) and time.time() < start.lease_end:
+                tx._complete_run(self._ad, start.run, exit_code, result)
+            else:
+                self._require_held(job)
+                tx.complete(self.job.id, exit_code, result=result)
 
     def retry(self, after: float = 0, reason: object = "its worker has put it back") -> None:
         """Make the job idle, not to be claimed for ``after`` seconds. After its last try it is held."""
@@ -66,12 +78,14 @@ class Claim:
     def transaction(self) -> Iterator[Transaction]:
         """One that begins only while the job is this claim's, as to complete it and submit the next."""
         with self._store.transaction() as tx:
-            job = tx._find(self._ad.key)
-            if job is None or lifecycle.claim_on(job) != self._token:
-                raise LeaseLostError(f"job {self.job.id} is no longer this claim's")
-            if lease_end(job) <= time.time():
-                raise LeaseLostError(f"the lease on job {self.job.id} has ended")
+            self._require_held(tx._find(self._ad.key))
             yield tx
+
+    def _require_held(self, job: Ad | None) -> None:
+        if job is None or lifecycle.claim_on(job) != self._ad.raw(lifecycle.CLAIM):
+            raise LeaseLostError(f"job {self.job.id} is no longer this claim's")
+        if lease_end(job) <= time.time():
+            raise LeaseLostError(f"the lease on job {self.job.id} has ended")
 
     def __repr__(self) -> str:
         return f"<Claim on {self.job.id} by {self.worker}>"

@@ -37,9 +37,10 @@ _NAMES = (
 )
 _LOWER_NAMES = tuple(name.lower() for name in _NAMES)
 _BY_PRIORITY = (("jobprio", True),)
-_MOST_GROUPINGS, _FEW = 8, 32
+_MOST_GROUPINGS, _FEW, _MOST_UNPLACED = 8, 32, 64
 _COMPUTED = "computed"  # the group of the jobs whose declared attribute is an expression
 
+Names = tuple[Name, ...] | None  # in order; None if only evaluating can tell
 Attributes = tuple[tuple[Name, Value], ...]
 _count_key = lru_cache(maxsize=1024)(CountKey.of)
 _is_literal = lru_cache(maxsize=1024)(syntax.is_literal)
@@ -104,13 +105,15 @@ class Indexes:
         self.state, table, now = state, JobTable(state), time.time()
         found = zip(table.keys, zip(*table.values(*_NAMES), strict=True), strict=True)
         self._rows = rows = {key: Row.of(key, row, now) for key, row in found}
-        self.counts = Counter(row.count_key for row in rows.values())
+        # Jobs that have just been claimed, with the ends of their leases. Most leave before anyone asks about them.
+        self._unplaced: dict[Key, float] = {}
+        self._counts = Counter(row.count_key for row in rows.values())
         self._by_id = _Groups(lambda _, row: (row.count_key.status, row.rank[2:])).fill(rows)
         self._by_rank = _Groups(lambda _, row: ((row.count_key.status, not row.cools_until), row.rank)).fill(rows)
         self._timers = _Groups(_timer).fill(rows)
         self._by_value = {name.lower(): self._by_value_of(name).fill(rows) for name in declared}
         # The ready jobs by what a claim's constraint reads of them, like a schedd's autoclusters.
-        self._alike: dict[frozenset[Name] | None, _Groups] = {}
+        self._alike: dict[Names, _Groups] = {}
         self.factories: set[Key] = set()
         self.submissions: dict[Value, Key] = {}  # each key's cluster
         self._key_of: dict[Key, Value] = {}
@@ -125,27 +128,27 @@ class Indexes:
             elif keys.is_cluster(key):
                 self._note_cluster(key)
                 jobs.update(self._members(key) if key in state else ())
-        every = (self._by_id, self._by_rank, self._timers, *self._by_value.values(), *self._alike.values())
         for key in jobs:
-            if old := self._rows.pop(key, None):
-                self.counts[old.count_key] -= 1
-                if not self.counts[old.count_key]:
-                    del self.counts[old.count_key]
-            row = row_of(state.job(key), now) if key in state else None
-            if row:
-                self._rows[key] = row
-                self.counts[row.count_key] += 1
-            for groups in every:
-                groups.move(key, row)
+            if not self._unplaced.pop(key, None) or key in state:
+                self._move(key, row_of(state.job(key), now) if key in state else None)
 
-    def count_key_of(self, key: Key) -> CountKey | None:
-        return row.count_key if (row := self._rows.get(key)) else None
+    def note_claim(self, key: Key, lease_end: float) -> None:
+        """In place of ``update``."""
+        if len(self._unplaced) >= _MOST_UNPLACED:
+            self._place_all()
+        self._move(key, None)
+        self._unplaced[key] = lease_end
+
+    def counts(self, without: Iterable[Key]) -> Counter[CountKey]:
+        self._place_all()
+        return self._counts - Counter(row.count_key for row in map(self._rows.get, without) if row)
 
     def candidates(self, query: Query, at_least: int) -> tuple[list[Key], bool] | None:
         """Jobs among which a query's answer lies, and True; or some with which the answer begins, and False.
 
         None if a scan is the better way.
         """
+        self._place_all()
         statuses: Collection[Hashable] = self._by_id.groups.keys()
         for name, literal in query.equalities():
             statuses = [_number(literal)] if name == "jobstatus" and _number(literal) is not None else statuses
@@ -162,29 +165,33 @@ class Indexes:
 
     def lapsed(self, now: float) -> list[Key]:
         """The claimed jobs whose leases have ended. Those that have cooled down are ready from now on."""
+        if self._unplaced and min(self._unplaced.values()) <= now:
+            self._place_all()
+        if not self._timers.groups:
+            return []
         if cooled := self._due("cooling", now):
             self.update(cooled, now)
         return self._due("lease", now)
 
     def claimed(self) -> list[Key]:
-        return [key for _, key in self._timers.of("lease")]
+        return [*self._unplaced, *(key for _, key in self._timers.of("lease"))]
 
     def next_timer(self) -> float:
-        return min((group[0][0] for group in self._timers.groups.values()), default=inf)
+        return min([inf, *self._unplaced.values(), *(group[0][0] for group in self._timers.groups.values())])
 
     def has_ready(self) -> bool:
         return (codes.IDLE, True) in self._by_rank.groups
 
     def best(self, query: Query) -> Key | None:
         """Among the ready jobs that fit."""
-        if not (ready := self._by_rank.of((codes.IDLE, True))):
+        if (ready := self._by_rank.groups.get((codes.IDLE, True))) is None:
             return None
+        first: Key = ready[0][-1]
         if not query.clauses:
-            return Key(ready[0][-1])
-        references = list(map(syntax.references, query.clauses))
-        names = None if None in references else frozenset().union(*filter(None, references))
-        if _fits(query.clauses, _what_is_read(self.state.job(ready[0][-1]), names)):
-            return Key(ready[0][-1])
+            return first
+        names = _names_in(query.clauses)
+        if _fits(query.clauses, _what_is_read(self.state.job(first), names)):
+            return first
         if (few := min(self._with_values(query), key=_size, default=None)) and _size(few) <= _FEW:
             rows = (self._rows[key] for group in few for (key,) in group)
             heads = [(row.rank, _what_is_read(self.state.job(row.rank[-1]), names)) for row in rows if _is_ready(row)]
@@ -192,7 +199,20 @@ class Indexes:
             heads = [(group[0], read) for read, group in self._ready_by(names).groups.items()]  # type: ignore[misc]
         return next((rank[-1] for rank, read in sorted(heads) if _fits(query.clauses, read)), None)
 
-    def _ready_by(self, names: frozenset[Name] | None) -> _Groups:
+    def _move(self, key: Key, row: Row | None) -> None:
+        old = self._rows.pop(key, None)
+        if old and (others := self._counts.pop(old.count_key) - 1):
+            self._counts[old.count_key] = others
+        if row:
+            self._rows[key] = row
+            self._counts[row.count_key] += 1
+        for groups in (self._by_id, self._by_rank, self._timers, *self._by_value.values(), *self._alike.values()):
+            groups.move(key, row)
+
+    def _place_all(self) -> None:
+        self.update(list(self._unplaced), time.time())
+
+    def _ready_by(self, names: Names) -> _Groups:
         def place(key: Key, row: Row) -> tuple[Hashable, Any] | None:
             return (_what_is_read(self.state.job(key), names), row.rank) if _is_ready(row) else None
 
@@ -260,13 +280,19 @@ def _group_of(value: Value) -> Hashable:
     return value.lower() if number is None else float(number)
 
 
-def _what_is_read(job: Ad, names: frozenset[Name] | None) -> Attributes:
-    found = {name: value for name in sorted(names or ()) if (value := job.raw(name))}
+@lru_cache(maxsize=256)
+def _names_in(clauses: tuple[Value, ...]) -> Names:
+    references = list(map(syntax.references, clauses))
+    return None if None in references else tuple(sorted(frozenset[Name]().union(*filter(None, references))))
+
+
+def _what_is_read(job: Ad, names: Names) -> Attributes:
+    found = {name: value for name in names or () if (value := job.raw(name))}
     if names is not None and not all(map(_is_literal, found.values())):
-        everything = Value(b"{%s}" % b",".join(map(syntax.reference, sorted(names))))
+        everything = Value(b"{%s}" % b",".join(map(syntax.reference, names)))
         further = evaluation.names_read(everything, lambda name: filter(None, [job.raw(name)]))
-        names = None if further is None else frozenset(further)
-        found = {name: value for name in sorted(names or ()) if (value := job.raw(name))}
+        names = None if further is None else tuple(sorted(further))
+        found = {name: value for name in names or () if (value := job.raw(name))}
     return tuple(job.attributes(with_secrets=True).values() if names is None else found.items())
 
 

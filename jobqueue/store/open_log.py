@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from jobqueue import disk
+from jobqueue import disk, forks
 from jobqueue.classad.types import Name
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
@@ -25,7 +25,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_file, lock_stopped_spool
 from jobqueue.store import recovery
-from jobqueue.store.pending import CommittedState, PendingChanges
+from jobqueue.store.pending import CommittedState, Departed, PendingChanges
 from jobqueue.store.writer import LogWriter
 
 KEEP_GENERATIONS = 5
@@ -46,16 +46,17 @@ class LogOptions:
 
 
 class OpenLog:
-    """To change it, a thread takes its turn. To read ``committed`` otherwise, it holds ``changed``."""
+    """To change it, a thread takes its turn. To read ``committed`` otherwise, it holds ``lock``."""
 
     def __init__(self, spool: Spool, options: LogOptions) -> None:
         """Also behind a fence that an administrator has put up to work in peace."""
         if options.keep < 0:
             raise InvalidValueError("the number of generations to keep cannot be negative")
         self._options, self._next_size_check = options, options.compact_above
-        self._writing, self.changed = threading.Lock(), threading.Condition(threading.Lock())
+        self._writing, self.lock = threading.Lock(), threading.Lock()
+        self.changed, self._watchers = threading.Condition(self.lock), 0
         self._identity = os.path.realpath(spool.log)
-        self._process, self._closed, self._has_file_turn = os.getpid(), False, False
+        self._process, self._closed, self._has_file_turn = forks.process, False, False
         self.last_sweep = -inf
         with write_errors(spool.log), ExitStack() as held:
             if options.create:
@@ -74,7 +75,7 @@ class OpenLog:
 
     @property
     def position(self) -> Position:
-        with self.changed:
+        with self.lock:
             return self._file.position(self._writer.size)
 
     @property
@@ -84,7 +85,7 @@ class OpenLog:
 
     def require_ours(self) -> None:
         """Before any lock, which a forked child may find taken for good."""
-        if os.getpid() != self._process:
+        if forks.process != self._process:
             message = "this store was opened before a fork. Open one in this process, with shared=True in all"
             raise JobQueueError(message, code="forked")
 
@@ -97,15 +98,23 @@ class OpenLog:
     def current(self) -> CommittedState:
         """For reading. Catching up needs no turn, since a shared log is only ever appended to or replaced."""
         self.require_ours()
-        with self.changed:
+        with self.lock:
             self.look_again()
             return self.committed
 
     def look_again(self) -> None:
-        """With ``changed`` held."""
+        """With ``lock`` held."""
         self.require_usable()
         if self._turn_file is not None and not self._has_file_turn:
             self._catch_up()
+
+    def wait_for_change(self, seconds: float) -> None:
+        """With ``lock`` held."""
+        self._watchers += 1
+        try:
+            self.changed.wait(seconds)
+        finally:
+            self._watchers -= 1
 
     def begin(self) -> PendingChanges:
         """Take the turn, which ``commit`` or ``end_turn`` gives back."""
@@ -139,7 +148,7 @@ class OpenLog:
         writer.flush(writer.size, durable=False)
 
     def end_turn(self) -> None:
-        if os.getpid() == self._process:
+        if forks.process == self._process:
             if self._has_file_turn and self._turn_file is not None:
                 self._has_file_turn = False
                 fcntl.flock(self._turn_file, fcntl.LOCK_UN)
@@ -156,7 +165,7 @@ class OpenLog:
             self.end_turn()
 
     def close(self) -> None:
-        if os.getpid() != self._process:
+        if forks.process != self._process:
             return
         self._take_turn()
         with ExitStack() as closing:
@@ -171,7 +180,7 @@ class OpenLog:
                 self._settle()
 
     def _shut(self) -> None:
-        with self.changed:
+        with self.lock:
             self._closed = True
             self.changed.notify_all()
         self._writer.close()
@@ -194,8 +203,9 @@ class OpenLog:
             recovery.set_tail_aside(spool, log, end)
         # An earlier writer may have died between a rename and its sync.
         disk.sync_directory(spool.log.parent)
-        committed = CommittedState(state, spool.settings, options.uid_domain, options.declared, self.changed)
-        committed.note(set(), keys.jobs_among(state.keys_mentioning(lifecycle.LEAVING.encode())), 0)
+        committed = CommittedState(state, spool.settings, options.uid_domain, options.declared, self.lock)
+        leaving = keys.jobs_among(state.keys_mentioning(lifecycle.LEAVING.encode()))
+        committed.note(set(), sorted(leaving, key=keys.numbers), 0)
         self._file, self.committed, self._writer = log, committed, LogWriter(spool.log, self._history, log.status, end)
 
     def _take_turn(self) -> None:
@@ -209,7 +219,7 @@ class OpenLog:
     def _take_file_turn(self) -> None:
         if self._turn_file is not None:
             fcntl.flock(self._turn_file, fcntl.LOCK_EX)
-            with self.changed:
+            with self.lock:
                 self._has_file_turn = True
                 is_torn = self._catch_up()
             if is_torn:  # cutting the tail off could mislead a process that is reading it
@@ -235,16 +245,14 @@ class OpenLog:
 
     def _enqueue(self, pending: PendingChanges, *, durable: bool, sweeps: bool) -> int:
         writer, committed = self._writer, self.committed
-        with self.changed:
-            # A cluster's ad must outlast its departed jobs, and its number must be free before it is given out again.
-            takes_all = pending.leaving or (pending.next_cluster and committed.numbering.last)
-            swept = list(committed.departed.values()) if takes_all or sweeps else []
-            swept = swept if takes_all else [one for one in swept if one.end <= writer.synced]
-            if not (pending.records or swept):
+        with self.lock:
+            swept, lines, leaving = self._to_sweep(pending, sweeps=sweeps), pending.records, pending.leaving
+            if swept:
+                lines = [records.destroy(key) for one in swept for key in one.ads] + lines
+                leaving = [one.job for one in swept] + leaving
+            elif not lines:
                 return writer.size
-            lines = [*(records.destroy(key) for one in swept for key in one.ads), *pending.records]
             try:
-                leaving = [*(one.job for one in swept), *pending.leaving]
                 end = writer.enqueue(records.transaction(lines, durable=durable), leaving, needs_history=bool(swept))
                 for one in swept:
                     del committed.departed[one.job.key]
@@ -252,9 +260,18 @@ class OpenLog:
             except BaseException as error:
                 writer.fail(error)
                 raise
-            self.last_sweep = time.monotonic() if swept else self.last_sweep
-            self.changed.notify_all()
+            if swept:
+                self.last_sweep = time.monotonic()
+            if self._watchers:
+                self.changed.notify_all()
             return end
+
+    def _to_sweep(self, pending: PendingChanges, *, sweeps: bool) -> list[Departed]:
+        departed = self.committed.departed.values()
+        # A cluster's ad must outlast its departed jobs, and its number must be free before it is given out again.
+        if pending.leaving or (pending.next_cluster and self.committed.numbering.last):
+            return list(departed)
+        return [one for one in departed if one.end <= self._writer.synced] if sweeps else []
 
     def _settle(self) -> None:
         """Put all on disk, so that the log has what the state has."""
@@ -287,7 +304,7 @@ class OpenLog:
             self._history.sync()
             compacted = self.committed.state.compacted(generation + 1, self._file.birth)
             disk.publish(spool.log, compacted, disk.Access.of(spool.log.stat()), before_rename=keep_old_log)
-            with self.changed:
+            with self.lock:
                 self._file = log = LogFile.open(spool.log)
                 self._writer = LogWriter(spool.log, self._history, log.status, log.size)
                 self.committed.departed.clear()

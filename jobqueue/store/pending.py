@@ -90,12 +90,16 @@ class CommittedState:
             self.next_cluster = cluster_counter.stored(state)
         for key in _DESTROYED.findall(text) if self.departed else ():
             self.departed.pop(key, None)
-        self.note(changed, jobs if lifecycle.LEAVING.encode() in text else (), 0)
+        self.note(changed, sorted(jobs, key=keys.numbers) if lifecycle.LEAVING.encode() in text else (), 0)
 
     def note(self, changed: set[Key], perhaps_leaving: Iterable[Key], end: int) -> None:
         """After a commit has been applied."""
-        for key in sorted(perhaps_leaving, key=keys.numbers):
-            if self.state.value(key, lifecycle.LEAVING) and (job := self.state.job(key)).status == codes.COMPLETED:
+        for key in perhaps_leaving:
+            if (
+                key in self.state
+                and (job := self.state.job(key)).status == codes.COMPLETED
+                and job.own(lifecycle.LEAVING)
+            ):
                 changed.update(self._depart(job, end))
         if self._changed_meanwhile is not None:
             self._changed_meanwhile |= changed
@@ -111,9 +115,8 @@ class CommittedState:
         return ads
 
     def _resize(self, cluster: Key, jobs: int) -> int:
-        size = self.cluster_sizes[cluster] = self.cluster_sizes[cluster] + jobs
-        if not size:
-            del self.cluster_sizes[cluster]
+        if size := self.cluster_sizes.pop(cluster, 0) + jobs:
+            self.cluster_sizes[cluster] = size
         return size
 
     def _build_indexes(self) -> Indexes:
@@ -135,7 +138,10 @@ class PendingChanges(Overlay):
         super().__init__(committed.state)
         self.committed = committed
         self.leaving: list[Ad] = []  # the jobs that go to the history file
-        self.departing: list[Ad] = []  # those that will, after the commit
+        self.departing: list[Key] = []  # those that will, after the commit
+        self.leaving_with_key: list[Ad] = []  # those of either that were submitted with one
+        self.claiming: tuple[Key, float] | None = None  # if that is all that it does: the job, and the lease's end
+        self.claimed: Ad | None = None  # that job, as the commit has left it
         self.next_cluster = 0  # if a cluster has been added
         self._growth: dict[Key, int] = {}
 
@@ -150,9 +156,12 @@ class PendingChanges(Overlay):
             self.committed._resize(cluster, jobs)
         if self.next_cluster:
             self.committed.next_cluster = self.next_cluster
-        changed = self.changed_keys()
         super().commit()
-        self.committed.note(changed, [job.key for job in self.departing], end)
+        if self.claiming:
+            self.committed.indexes().note_claim(*self.claiming)
+            self.claimed = self.committed.state.job(self.claiming[0])
+        else:
+            self.committed.note(self.changed_keys(), self.departing, end)
 
 
 def spent_ads(cluster: Key, present: State | Overlay) -> list[Key]:

@@ -25,10 +25,11 @@ from jobqueue.queue import Readable
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.store import answers
-from jobqueue.store.claim import Claim, checked_seconds, lease_end
+from jobqueue.store.claim import Claim, Start, checked_seconds, lease_end
 from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions, OpenLog
 from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges
+from jobqueue.store.runs import run_of
 from jobqueue.store.transaction import Transaction
 
 _MAX_RETRIES, _KEY_SECONDS = 5, 86400
@@ -101,10 +102,10 @@ class Store(Readable):
             raise InvalidValueError("a worker needs a name")
         query, lease = Query.of(constraint, params), checked_seconds("lease", lease)
         deadline = inf if timeout is None else time.monotonic() + checked_seconds("timeout", timeout, may_be_zero=True)
-        while not (job := self._try_to_claim(worker, query, lease)):
+        while not (claim := self._try_to_claim(worker, query, lease)):
             if not self._wait_for(query, deadline):
                 return None
-        return Claim(self, job, self._max_retries, lease)
+        return claim
 
     def claims(self, worker: str | None = None) -> list[Claim]:
         """Those whose leases still hold: for a worker that has been restarted, say."""
@@ -164,31 +165,36 @@ class Store(Readable):
         with (committed := self._log.current()).lock:
             return committed.state.job(job) if job in committed.state else None
 
-    def _try_to_claim(self, worker: str, query: Query, lease: float) -> Ad | None:
+    def _try_to_claim(self, worker: str, query: Query, lease: float) -> Claim | None:
         log = self._log
         while True:
-            pending, job = log.begin(), None
+            pending = log.begin()
             try:
-                indexes, now = pending.committed.indexes(), time.time()
-                with log.changed:
+                committed, now = pending.committed, time.time()
+                indexes = committed.indexes()
+                with committed.lock:
                     lapsed = indexes.lapsed(now)
                     best = None if lapsed else indexes.best(query)
-                for ad in map(pending.committed.state.job, lapsed):
+                for ad in map(committed.state.job, lapsed):
                     why = f"the lease of {ad.string('RemoteHost')} has ended"
                     changes = lifecycle.retry(ad, now, int(lease_end(ad)), 0, why, self._max_retries)
                     pending.amend(ad.key, records.changes(ad.key, changes))
-                if best:
-                    changes = lifecycle.claim(
-                        pending.committed.state.job(best), now, worker, lease, f"{self._salt}{next(self._claims):x}"
-                    )
-                    pending.amend(best, records.changes(best, changes))
-                    job = pending.job(best)
+                start = self._start(pending, best, now, worker, lease) if best else None
             except BaseException:
                 log.end_turn()
                 raise
             log.commit(pending, durable=bool(pending.records), sweeps=not pending.records)
             if not lapsed:
-                return job
+                return Claim(self, pending.claimed, self._max_retries, lease, start) if pending.claimed else None
+
+    def _start(self, pending: PendingChanges, key: Key, now: float, worker: str, lease: float) -> Start | None:
+        job, secret = pending.committed.state.job(key), f"{self._salt}{next(self._claims):x}"
+        pending.claiming = key, now + lease
+        if run := run_of(job, now, worker, lease):
+            pending.amend(key, run.start(key, now, secret.encode()))
+            return Start(run, now + lease)
+        pending.amend(key, records.changes(key, lifecycle.claim(job, now, worker, lease, secret)))
+        return None
 
     def _wait_for(self, query: Query, deadline: float) -> bool:
         """Until a claim is worth trying. A commit wakes it, and so does the end of a lease or of a delay."""
@@ -196,20 +202,20 @@ class Store(Readable):
         reads_the_clock = any(map(evaluation.reads_the_clock, query.clauses))
         while (left := deadline - time.monotonic()) > 0:
             indexes = (committed := log.current()).indexes()
-            with log.changed:
+            with log.lock:
                 log.require_usable()
                 if (until_timer := indexes.next_timer() - time.time()) <= 0 or indexes.best(query):
                     return True
                 if committed is log.committed:
                     longest = _GLANCE_SECONDS if self._is_shared else 1 if reads_the_clock else 60
-                    log.changed.wait(min(left, until_timer, longest))
+                    log.wait_for_change(min(left, until_timer, longest))
         return False
 
     def _commit(self, pending: PendingChanges, durable: bool) -> None:
         log, committed = self._log, pending.committed
         log.require_ours()
         try:
-            for job in (*pending.leaving, *pending.departing):
+            for job in pending.leaving_with_key:
                 self._outcomes.note(job)
         except BaseException:
             log.end_turn()

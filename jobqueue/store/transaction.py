@@ -9,6 +9,7 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
+from jobqueue.log.records import Records
 from jobqueue.model import cluster_counter, kinds, lifecycle, submission
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
@@ -22,8 +23,10 @@ from jobqueue.store import answers
 from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
 from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges, spent_ads
+from jobqueue.store.runs import Run
 
 _OF_A_KEY = (SUBMIT_KEY.lower(), NOT_LAST.lower())
+_TRUE = values.encode(True)
 
 
 class Transaction(Readable):
@@ -126,18 +129,12 @@ class Transaction(Readable):
         """A negative exit code is a signal, as ``subprocess`` gives it."""
         if not isinstance(exit_code, int):
             raise InvalidValueError(f"an exit code is a whole number, not {exit_code!r}")
-        ad, pending = self._job_ad(job), self._pending
-        changes = lifecycle.complete(ad, _now(), exit_code)
-        if result is not None:
-            changes[RESULT] = submission.checked(RESULT, packed(result))
-        self._change(ad.key, changes)
+        ad = self._job_ad(job)
+        self._change(ad.key, lifecycle.complete(ad, _now(), exit_code) | _as_result(result))
         if self._offline or not lifecycle.claim_on(ad):
             self._leave_if_finished(ad.key)
-        elif lifecycle.may_leave(completed := self._job_ad(job)):
-            completed = self._as_it_leaves(completed)
-            # It was claimed. Its record follows the commit, so that no kill leaves one of a job that then runs again.
-            self._change(ad.key, {lifecycle.LEAVING: values.encode(True)})
-            pending.departing.append(completed)
+        elif lifecycle.may_leave(self._job_ad(job)):
+            self._depart(ad)
 
     def remove(self, job: JobId | str, reason: str = "via jobqueue") -> None:
         self._take(Step.REMOVE, job, lambda ad: lifecycle.remove(ad, _now(), self._run_end(ad), reason))
@@ -182,6 +179,22 @@ class Transaction(Readable):
     def _change(self, key: Key, changes: lifecycle.Changes) -> None:
         self._pending.amend(key, records.changes(key, changes))
 
+    def _complete_run(self, job: Ad, run: Run, exit_code: int, result: object) -> None:
+        """``complete``, for a job that is as the start of that run left it."""
+        if type(exit_code) is int and (lines := run.completion(job.key, _now(), exit_code)):
+            self._pending.amend(
+                job.key, lines if result is None else Records(lines + records.changes(job.key, _as_result(result)))
+            )
+            self._depart(job)
+        else:
+            self.complete(job.key.decode(), exit_code, result=result)
+
+    def _depart(self, job: Ad) -> None:
+        """It was claimed. Its record follows the commit, so that no kill leaves one of a job that then runs again."""
+        self._note_key_of(job)
+        self._pending.amend(job.key, records.setting(job.key, lifecycle.LEAVING, _TRUE))
+        self._pending.departing.append(job.key)
+
     def _take(self, step: Step, job: JobId | str, changes_for: Callable[[Ad], lifecycle.Changes]) -> None:
         """A step for a job, and for the other nodes if it is parallel."""
         named = self._job_ad(job)
@@ -205,19 +218,20 @@ class Transaction(Readable):
     def _leave_if_finished(self, key: Key) -> None:
         finished = self._job_ad(key.decode())
         if lifecycle.may_leave(finished):
-            self._pending.leaving.append(self._as_it_leaves(finished))
+            self._note_key_of(finished)
+            self._pending.leaving.append(self._job_ad(key.decode()))
             self._pending.add(key, records.destroy(key))
             cluster = keys.cluster_of(key)
             self._drop_if_spent(cluster, self._pending.grow(cluster, -1))
 
-    def _as_it_leaves(self, job: Ad) -> Ad:
-        if not job.inherited(SUBMIT_KEY):
-            return job
-        pending, cluster = self._pending, keys.cluster_of(job.key)
-        others = pending.grow(cluster, 0) - 1 - sum(keys.cluster_of(one.key) == cluster for one in pending.departing)
-        if bool(others) != bool(job.raw(NOT_LAST)):
-            self._change(job.key, {NOT_LAST: values.encode(True) if others else None})
-        return self._job_ad(job.key.decode())
+    def _note_key_of(self, leaving: Ad) -> None:
+        if not leaving.inherited(SUBMIT_KEY):
+            return
+        pending, cluster = self._pending, keys.cluster_of(leaving.key)
+        others = pending.grow(cluster, 0) - 1 - keys.clusters_of(pending.departing).count(cluster)
+        if bool(others) != bool(leaving.raw(NOT_LAST)):
+            self._change(leaving.key, {NOT_LAST: _TRUE if others else None})
+        pending.leaving_with_key.append(self._job_ad(leaving.key.decode()))
 
     def _drop_if_spent(self, cluster: Key, jobs_left: int) -> None:
         for key in () if jobs_left else spent_ads(cluster, self._pending):
@@ -227,6 +241,10 @@ class Transaction(Readable):
 def _without_key(ad: Mapping[str, object]) -> dict[Name, Value]:
     """A copy of a job's attributes must not take along its key, or what was noted about that."""
     return {name: value for name, value in submission.encoded_ad(ad).items() if name.lower() not in _OF_A_KEY}
+
+
+def _as_result(result: object) -> lifecycle.Changes:
+    return {} if result is None else {RESULT: submission.checked(RESULT, packed(result))}
 
 
 def _now() -> int:

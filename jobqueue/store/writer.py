@@ -4,11 +4,18 @@ import os
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from jobqueue import disk, forks
 from jobqueue.errors import WriteError
 from jobqueue.model.ad import Ad
 from jobqueue.spool.history_file import HistoryFile
+
+
+class _Sleeper(NamedTuple):
+    offset: int
+    durable: bool
+    alarm: "threading.Lock"  # held until it is to wake
 
 
 class LogWriter:
@@ -24,9 +31,8 @@ class LogWriter:
         self._waiting: list[bytes] = []
         self._leaving: list[Ad] = []
         self._mutex = threading.Lock()
-        self._turn = threading.Condition(self._mutex)
         self._busy = False
-        self._sleepers = 0
+        self._sleepers: list[_Sleeper] = []
         self.failure: WriteError | None = None
 
     def pass_over(self, end: int) -> None:
@@ -47,30 +53,28 @@ class LogWriter:
 
     def flush(self, offset: int, *, durable: bool) -> None:
         with self._mutex:
-            while (self.synced if durable else self._written) < offset:
-                self.require_healthy()
-                if not self._busy:
-                    break
-                self._sleepers += 1
-                try:
-                    self._turn.wait()
-                finally:
-                    self._sleepers -= 1
-            else:
-                return
+            try:
+                while (self.synced if durable else self._written) < offset:
+                    self.require_healthy()
+                    if not self._busy:
+                        break
+                    self._sleep(offset, durable)
+                else:
+                    return
+            except BaseException:
+                self._wake_all()  # this thread may have been woken to write for them
+                raise
             self._busy = True
-            waiting, leaving, self._waiting, self._leaving = self._waiting, self._leaving, [], []
-            needs_history, self._needs_history = self._needs_history or durable, False
         try:
-            self._write(b"".join(waiting), leaving, durable=durable, needs_history=needs_history)
+            self._write(durable=durable)
         except BaseException as error:
             self.fail(error)
             raise
         finally:
             with self._mutex:
                 self._busy = False
-                if self._sleepers:
-                    self._turn.notify_all()
+                if self._sleepers and not self._wake_one(is_served=False):
+                    self._wake_one(is_served=True)
 
     def require_healthy(self) -> None:
         if self.failure:
@@ -98,8 +102,34 @@ class LogWriter:
     def close(self) -> None:
         forks.close(self._descriptor)
 
-    def _write(self, data: bytes, leaving: list[Ad], *, durable: bool, needs_history: bool) -> None:
+    def _sleep(self, offset: int, durable: bool) -> None:
+        """Each thread wakes the next. All at once, they would spend a fifth of their time fighting for the GIL."""
+        (alarm := threading.Lock()).acquire()
+        self._sleepers.append(_Sleeper(offset, durable, alarm))
+        self._mutex.release()
+        try:
+            alarm.acquire()
+        finally:
+            self._mutex.acquire()
+        self._wake_one(is_served=True)
+
+    def _wake_one(self, *, is_served: bool) -> bool:
+        for place, (offset, durable, alarm) in enumerate(self._sleepers):
+            if is_served == (offset <= (self.synced if durable else self._written)):
+                del self._sleepers[place]
+                alarm.release()
+                return True
+        return False
+
+    def _wake_all(self) -> None:
+        while self._sleepers:
+            self._sleepers.pop().alarm.release()
+
+    def _write(self, *, durable: bool) -> None:
         self.require_unchanged()
+        with self._mutex:
+            data, leaving, self._waiting, self._leaving = b"".join(self._waiting), self._leaving, [], []
+            needs_history, self._needs_history = self._needs_history or durable, False
         # History first, as a schedd does: after a crash a job may be in both places, but never in neither.
         if leaving:
             self._history.append(leaving)

@@ -7,12 +7,13 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import jobqueue
 
-WAITING, CYCLES, ROUNDS = 20_000, 1_200, 5
+WAITING, CYCLES, ROUNDS = 20_000, 600, 11
 JOB = {"Owner": "web", "Cmd": "resize", "Queue": "images"}
 
 
@@ -100,28 +101,33 @@ def bare(home, _):
 
 
 def rate(step, threads, cycles):
-    workers = [threading.Thread(target=lambda: [step() for _ in range(cycles // threads)]) for _ in range(threads)]
     began = time.perf_counter()
-    for action in (threading.Thread.start, threading.Thread.join):
-        for worker in workers:
-            action(worker)
+    with ThreadPoolExecutor(threads) as workers:
+        shares = [workers.submit(lambda: [step() for _ in range(cycles // threads)]) for _ in range(threads)]
+    assert sum(len(share.result()) for share in shares) == cycles
     return cycles / (time.perf_counter() - began)
 
 
-def rates(queue, waiting, threads, cycles=CYCLES):
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as home, queue(Path(home), waiting) as step:
+def rates(queues, threads, cycles=CYCLES):
+    """Of each queue with its number of waiting jobs. They take turns, since the machine's speed drifts."""
+    with ExitStack() as held:
+        homes = (Path(held.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))) for _ in queues)
+        steps = [held.enter_context(queue(home, waiting)) for (queue, waiting), home in zip(queues, homes, strict=True)]
         os.sync()
-        return [statistics.median(rate(step, count, cycles) for _ in range(ROUNDS)) for count in threads]
+        rounds = [[rate(step, threads, cycles) for step in steps] for _ in range(ROUNDS)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
 
 
 def main(*only):
-    print(f"| With {WAITING:,} waiting | One thread, jobs a second | Eight threads |\n|---|--:|--:|")
     queues = {"jobqueue": ours, "plain SQLite": plain_sqlite, "huey": huey, "persist-queue": persist_queue}
-    for name, queue in (queues | {"two bare appends and syncs": bare}).items():
-        if name in only or not only:
-            print("| {} | {:,.0f} | {:,.0f} |".format(name, *rates(queue, WAITING, (1, 8))))
+    queues["two bare appends and syncs"] = bare
+    names = [name for name in queues if name in only or not only]
+    columns = [rates([(queues[name], WAITING) for name in names], threads) for threads in (1, 8)]
+    print(f"| With {WAITING:,} waiting | One thread, jobs a second | Eight threads |\n|---|--:|--:|")
+    for row in zip(names, *columns, strict=True):
+        print("| {} | {:,.0f} | {:,.0f} |".format(*row))
     if not only:
-        (few,), (many,) = (rates(ours, waiting, [1], 200) for waiting in (2_000, 200_000))
+        few, many = rates([(ours, 2_000), (ours, 200_000)], 1, 96)
         print(f"\nOne thread with 2,000 waiting: {few:,.0f} a second; with 200,000: {many:,.0f}.")
 
 

@@ -7,6 +7,7 @@ import jobqueue
 import jobqueue_replay
 from jobqueue import Expr, LeaseLostError, Status, Store
 from jobqueue.store import indexes
+from tests.support.clock import Clock
 from tests.support.spools import JOB, submit
 
 
@@ -169,3 +170,26 @@ def test_a_bad_claim_is_refused(queue, options):
     with pytest.raises(ValueError):
         queue.claim(**{"worker": "w", "constraint": "true"} | options)
     assert queue.job(job).status == Status.IDLE
+
+
+def test_many_claims_that_are_held_at_once_are_all_counted_and_all_lapse(queue, monkeypatch):
+    clock = Clock(monkeypatch)
+    with queue.transaction() as tx:
+        ids = tx.submit(JOB, 150)
+    assert [queue.claim("w", lease=5).job.id for _ in ids] == ids == [claim.job.id for claim in queue.claims()]
+    clock.advance(6)
+    assert queue.claim("w").job.id == ids[0]
+    assert (queue.totals().jobs.idle, queue.totals().jobs.running) == (149, 1)
+
+
+def test_a_job_that_was_changed_while_it_ran_completes_as_it_is_then(queue):
+    stays, leaves = submit(queue), submit(queue, Secret="<127.0.0.1:9618>#1#2#key")
+    claims = [queue.claim("w"), queue.claim("w")]
+    with queue.transaction() as tx:
+        tx.set(stays, "LeaveJobInQueue", True)
+    for claim in claims:
+        claim.complete(3, result="done")
+    assert [(job.id, job["ExitCode"]) for job in queue.jobs()] == [(stays, 3)]
+    assert queue.finished(leaves).result == "done"
+    queue.close()
+    assert b"#key" not in queue._log.spool.history.read_bytes()

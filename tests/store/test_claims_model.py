@@ -119,6 +119,18 @@ class ClaimsMachine(RuleBasedStateMachine):
         else:
             one.status, one.left = Status.COMPLETED, int(self.clock.now)
 
+    @rule(
+        writer=WRITER, seconds=st.sampled_from([0, 4]), pick=PICK, verb=st.sampled_from(["renew", "complete", "hold"])
+    )
+    def go_on_without_a_query(self, writer, seconds, pick, verb):
+        """A query puts the jobs that were just claimed into the indexes, and the invariant asks some."""
+        for lease in (2.5, 10):
+            self.claim(writer, None, lease)
+        self.wait(seconds)
+        if self.claims:
+            self.use_a_claim(pick, verb)
+        self.claim(writer, None, 10)
+
     @precondition(lambda self: self.present())
     @rule(writer=WRITER, pick=PICK, queue=QUEUES, priority=PRIORITIES, removes=st.booleans())
     def edit(self, writer, pick, queue, priority, removes):

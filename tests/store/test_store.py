@@ -3,6 +3,8 @@ import re
 import subprocess
 import sys
 import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -280,6 +282,38 @@ def test_waiting_commits_share_one_fsync(store, monkeypatch):
         for thread in threads:
             step(thread)
     assert 1 <= len(syncs) <= 2
+
+
+@pytest.mark.parametrize("fails", [False, True], ids=["one is interrupted", "the sync fails"])
+def test_no_commit_that_waits_for_a_sync_is_left_asleep(store, monkeypatch, fails):
+    jobs, writer, real = submit(store, 6), store._log._writer, disk.sync
+    interrupted, wake_one = [], writer._wake_one
+
+    def held_back(descriptor):
+        monkeypatch.setattr(disk, "sync", real)
+        eventually(lambda: len(writer._sleepers) == len(jobs) - 1)
+        if fails:
+            raise OSError(5, "Input/output error")
+        real(descriptor)
+
+    def interrupt_the_next_writer(*, is_served):
+        if is_served and not (fails or interrupted):
+            interrupted.append(True)
+            raise KeyboardInterrupt
+        return wake_one(is_served=is_served)
+
+    def commit(job):
+        with store.transaction() as tx:
+            tx.set(job, "Step", 1)
+
+    monkeypatch.setattr(disk, "sync", held_back)
+    monkeypatch.setattr(writer, "_wake_one", interrupt_the_next_writer)
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        first = threads.submit(commit, jobs[0])
+        eventually(lambda: disk.sync is real)
+        errors = [one.exception(60) for one in [first, *(threads.submit(commit, job) for job in jobs[1:])]]
+    expected = {jobqueue.WriteError: 6} if fails else {KeyboardInterrupt: 1}
+    assert Counter(map(type, filter(None, errors))) == expected
 
 
 def test_threads_lose_no_update_through_compactions(spool):
