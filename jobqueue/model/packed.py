@@ -5,7 +5,7 @@ it is asked for. That is what makes a replay faster than a schedd's. Nothing out
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import compress, filterfalse, groupby
 from typing import Any
@@ -111,6 +111,10 @@ def as_records(key: Key, ad: bytes) -> Records:
 
 def picked(ad: bytes, names: tuple[Name, ...]) -> Attributes:
     return _folded(_finder(names, rb"\n((?:%s) .*+)")(ad))
+
+
+def setting_any(ads: Iterable[bytes], names: tuple[Name, ...]) -> Iterator[object]:
+    return map(_finder(names, rb"\n(?:%s) "), ads)
 
 
 def only(ad: bytes, names: tuple[Name, ...]) -> bytes:

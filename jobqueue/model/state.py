@@ -1,7 +1,7 @@
 """The queue in memory, and the one function that changes it: apply committed records."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, KeysView
+from collections.abc import Iterable, Iterator, KeysView
 from itertools import compress
 
 from jobqueue.classad.types import Name, Value
@@ -18,6 +18,7 @@ _CREATE, _SET, _DELETE = records.NEW_AD[-1], records.SET_ATTRIBUTE[-1], records.
 _NEXT_DESTROY = b"\n" + records.DESTROY_AD + b" "
 _DEDUPLICATE_ABOVE = 8192
 _WRITE_BYTES = 1 << 20
+_FEW_TEXTS = 3
 
 
 class Observer:
@@ -87,13 +88,19 @@ class State:
 
     def keys_mentioning(self, *texts: bytes) -> list[Key]:
         """A quick first cut: every ad that has one of these texts in a value, and perhaps some more."""
-        mentions = re.compile(b"|".join(map(re.escape, dict.fromkeys(texts)))).search
-        return list(compress(self._ads, map(mentions, self._ads.values())))
+        # `re` finds one text several times as fast as either of two.
+        patterns = list(map(re.escape, set(texts)))
+        patterns = patterns if len(patterns) <= _FEW_TEXTS else [b"|".join(patterns)]
+        found = [map(re.compile(pattern).search, self._ads.values()) for pattern in patterns]
+        return list(compress(self._ads, found[0] if len(found) == 1 else map(any, zip(*found, strict=True))))
 
     def keys_setting(self, name: Name, among: list[Key]) -> list[Key]:
         """A quick first cut too."""
         start, ads = packed.LINE_STARTS[name], self._ads
         return [key for key in among if ads[key].lower().find(start) >= 0]
+
+    def keys_setting_any(self, names: tuple[Name, ...]) -> list[Key]:
+        return list(compress(self._ads, packed.setting_any(self._ads.values(), names)))
 
     def ad(self, key: Key) -> Ad | None:
         """An ad of any kind, by itself."""
@@ -120,9 +127,9 @@ class State:
         part._ads = {key: self._ads[key] for key in wanted if key in self._ads}
         return part
 
-    def take_in(self, other: "State", new_key: Callable[[Key], Key]) -> None:
-        """Move all of another state's ads here, under keys that must be free."""
-        self._ads.update((new_key(key), ad) for key, ad in other._ads.items())
+    def take_in(self, other: "State", new_keys: Iterable[Key] | None = None) -> None:
+        """Move all of another state's ads here, under their keys or new ones in the same order, which must be free."""
+        self._ads.update(other._ads if new_keys is None else zip(new_keys, other._ads.values(), strict=True))
         other._ads = {}
 
     def first_difference(self, other: "State") -> Key | None:

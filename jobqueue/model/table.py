@@ -11,10 +11,11 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import UNDEFINED
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
 from jobqueue.memo import map_distinct
 from jobqueue.model import packed
 from jobqueue.model.ad import Ad
-from jobqueue.model.state import State
+from jobqueue.model.state import NOBODY, Observer, State
 from jobqueue.text import some_of
 
 Row = tuple[Value, ...]
@@ -32,6 +33,9 @@ class JobTable:
         self._with_secrets, self._target = with_secrets, target
         self._columns: dict[Name, Column] = {}
         self._too_large: dict[Key, Name] = {}  # shared with the tables that are made from this one
+        if jobs is None and with_secrets and isinstance(state, RememberingState):
+            known = state.table()
+            self._columns, self._undefined, self.clusters = dict(known._columns), known._undefined, known.clusters
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -191,6 +195,30 @@ class JobTable:
     def _undefined(self) -> Column:
         """One column for all the attributes that no job has."""
         return [UNDEFINED] * len(self)
+
+
+class RememberingState(State):
+    """For many questions about all jobs. Until it changes, its tables have some columns from one pass over the ads."""
+
+    def __init__(self, copy_of: State, names: Collection[Name]) -> None:
+        super().__init__(copy_of)
+        self._names = names
+        self._table: JobTable | None = None
+
+    def table(self) -> JobTable:
+        if self._table is None:
+            self._table = JobTable(self, self.job_keys())
+            self._table.raw(*self._names)
+        return self._table
+
+    def apply(self, committed: Records, observer: Observer = NOBODY) -> None:
+        if committed:
+            self._table = None
+        super().apply(committed, observer)
+
+    def take_in(self, other: State, new_keys: Iterable[Key] | None = None) -> None:
+        self._table = None
+        super().take_in(other, new_keys)
 
 
 def _shared(column: list[Value]) -> list[Value]:

@@ -11,7 +11,7 @@ from jobqueue.classad import syntax, values
 from jobqueue.log import file
 from jobqueue.model import state
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable
+from jobqueue.model.table import JobTable, RememberingState
 from jobqueue.zstd import zstd
 from tests.support.spools import BUSY, CASES, CLEAN, append, case_log, spool_with, transaction, tree
 
@@ -239,3 +239,13 @@ def test_a_constraint_taken_clause_by_clause_selects_the_same_jobs(parts):
         )
     table = JobTable(state)
     assert table.where(constraint).keys == [job.key for job in table if values.is_true(job.evaluated(constraint))]
+
+
+def test_a_state_that_remembers_columns_forgets_them_at_a_change():
+    (plain := State()).apply(b"101 1.0 Job Machine\n103 1.0 A 1\n")
+    state = RememberingState(plain, ["A"])
+    assert JobTable(state).raw("A", "B") == [[b"1"], [b"undefined"]]
+    state.apply(b"103 1.0 A 2\n")
+    assert JobTable(state).raw("A") == [[b"2"]]
+    state.take_in(plain, [b"2.0"])
+    assert JobTable(state).raw("A") == [[b"2", b"1"]]

@@ -69,7 +69,7 @@ def add_records(incoming: State, here: State, report: MergeReport, *, of_all: bo
             if name[1] in wanted and ad.integer("Enabled") == 0 != present[name].integer("Enabled"):
                 report.warnings.append(f"{name[1]} was disabled at the source, and is enabled here")
         elif of_all or name[1] in wanted:
-            here.take_in(incoming.only([ad.key]), dict.fromkeys([ad.key], keys.make(0, free)).__getitem__)
+            here.take_in(incoming.only([ad.key]), [keys.make(0, free)])
             report.records_added.append(name[1])
             free += 1
 
@@ -92,14 +92,19 @@ def warnings(incoming: JobTable, here: JobTable, numbers: Mapping[int, int], dom
             f"the jobs' UID domain is {some_of(theirs)}, and the destination's {domain}. Their owners cannot release "
             f"or remove them unless you give {argument('uid_domain', domain)}"
         )
-    clashing, numbered, written = set[Key](), set[Key](), set[bytes | None]().union(*_outputs(here)) - {None}
+    # Hashes take a third of the paths' memory.
+    written = {hash(path) for some in here.slices() for paths in _outputs(some) for path in paths if path}
+    clashing, numbered = set[Key](), set[Key]()
     old_number = {keys.of_cluster(old): b"%d" % old for old in numbers if numbers[old] != old}
-    for paths in _outputs(incoming):
-        for key, cluster, path in zip(incoming.keys, incoming.clusters, paths, strict=True):
-            if path in written:
-                clashing.add(key)
-            elif path and old_number.get(cluster) in _NUMBERS.findall(path, path.rfind(b"/")):
-                numbered.add(key)
+    for some in incoming.slices():
+        for paths in _outputs(some):
+            for key, cluster, path in zip(some.keys, some.clusters, paths, strict=True):
+                if path and hash(path) in written:
+                    clashing.add(key)
+                elif (
+                    path and key not in numbered and old_number.get(cluster) in _NUMBERS.findall(path, path.rfind(b"/"))
+                ):
+                    numbered.add(key)
     if clashing:
         yield naming("these jobs write to the same output files as jobs of the destination: ", clashing)
     if numbered:

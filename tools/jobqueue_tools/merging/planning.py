@@ -9,7 +9,7 @@ from jobqueue.log import identity, keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.model import cluster_counter
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable
+from jobqueue.model.table import JobTable, RememberingState
 from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.job_files import spooled_paths
@@ -26,12 +26,12 @@ from jobqueue_tools.restoring.claims import Running, plan_claims
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import absent_files, hold_jobs_without_files
 from jobqueue_tools.restoring.options import HAS_ACCOUNTS, RestoreOptions, run_check
-from jobqueue_tools.restoring.planning import plan_needs, require_accounts, require_room
+from jobqueue_tools.restoring.planning import ABOUT_NEEDS, plan_needs, require_accounts, require_room
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
 from jobqueue_tools.restoring.taking_over import plan_jobs
 
-_ASKED_OF_INCOMING = (*LINKS, "Iwd", "Out", "Err", "JobUniverse", "Managed")
+_ASKED_OF_INCOMING = (*LINKS, *ABOUT_NEEDS, "Out", "Err", "Managed", "CurrentHosts")
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Plan:
     ) -> None:
         self.image, self._destination, self._options, self._report = image, destination, options, report
         self._changes, self._settings = Changes(), destination.spool.settings
+        image.state = RememberingState(image.state, _ASKED_OF_INCOMING)
         self._plan_as_a_restore()
         domain = self._settings.text("UID_DOMAIN") or values.as_str(image.state.value(keys.HEADER, "UidDomain"))
         self.here = load_for_writing(log)[0] if log else new_queue(domain, self._settings.numbering.first)
@@ -100,7 +101,6 @@ class Plan:
     def _fit_in(self) -> dict[int, int]:
         state, report, spool = self.image.state, self._report, self._destination.spool
         incoming, present = JobTable(state), JobTable(self.here)
-        incoming.raw(*_ASKED_OF_INCOMING)  # one pass over the ads
         fitting.require_not_here(incoming, present, is_same_queue=self._is_same_queue)
         if self._is_same_queue and not self._options.rerun_finished:
             fitting.require_not_completed_here(incoming, spool)

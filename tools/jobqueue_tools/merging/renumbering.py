@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from jobqueue.classad import syntax, values
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
-from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
 from jobqueue.model import cluster_counter, kinds
 from jobqueue.model.cluster_counter import Numbering
@@ -65,8 +64,8 @@ def new_numbers(
 def renumbered_state(incoming: State, numbers: Mapping[int, int], schedd: str) -> State:
     """It takes all ads out of ``incoming``. A GlobalJobId stays, since a running job is found by it."""
     state, lines = State(), []
-    state.take_in(incoming, lambda key: keys.renumbered(key, numbers))
-    for ad in filter(None, map(state.ad, state.all_keys())):
+    state.take_in(incoming, keys.all_renumbered(incoming.all_keys(), numbers))
+    for ad in filter(None, map(state.ad, state.keys_setting_any(_CHANGED))):
         if found := ad.own_values(_CHANGED):
             changes = {name: new for name, value in found if (new := _renumbered(name, value, numbers)) != value}
             lines.append(records.changes(ad.key, changes))
@@ -127,4 +126,4 @@ def renumbered_content(entry: Entry, content: Iterable[bytes], numbers: Mapping[
 
 
 def renumbered_ids(jobs: Iterable[str], numbers: Mapping[int, int]) -> list[str]:
-    return keys.ids(keys.renumbered(Key(job.encode()), numbers) for job in jobs)
+    return keys.ids(keys.all_renumbered(map(keys.of_job, jobs), numbers))

@@ -184,7 +184,7 @@ def _write(
 def _publish_log(plan: Plan, destination: Destination, log: LogFile | None, merge_id: str) -> None:
     """As a new generation, so that the old log stays beside it, and no reader has to hold one huge transaction."""
     spool, state = destination.spool, plan.here
-    state.take_in(plan.image.state, lambda key: key)
+    state.take_in(plan.image.state)
     state.apply(records.setting(keys.HEADER, provenance.LAST_MERGE, values.encode(merge_id)))
 
     def prove(staged: Path) -> None:

@@ -21,12 +21,12 @@ from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.options import HAS_ACCOUNTS, RestoreOptions, RestoreReport, run_check
 
 _BLOCK_BYTES = 4096
+ABOUT_NEEDS = ("User", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *needs.ABOUT_PATHS)
 
 
 def plan_needs(image: SpoolImage, destination: Destination, new_spool: str, report: RestoreReport) -> None:
     table = JobTable(image.state)
-    # One pass over the ads, for the questions that follow.
-    table.raw("User", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *needs.ABOUT_PATHS)
+    table.raw(*ABOUT_NEEDS)  # one pass over the ads
     report.missing_accounts = needs.missing_accounts(table)
     credentials, warnings = needs.credentials(table, destination.settings_with(image.manifest.origin))
     report.needed_paths = sorted({*needs.outside_paths(table, new_spool), *credentials})
