@@ -98,11 +98,12 @@ def main(points=20, jobs=50_000):
         loads, in_sqlite = [], []
         for spool in spools:
             into_page_cache(spool)
-            loads.append(measure([JOBQUEUE, "index", spool, url, "--name", spool.name]).seconds)
+            loads.append(measure([JOBQUEUE, "index", spool, url, "--name", spool.name]))
             if spool in spools[-3:]:
                 in_sqlite.append(measure([JOBQUEUE, "index", spool, spool / "index.db"]).seconds)
-        print(f"A first load takes {loads[0]:.1f} s into an empty database. The last three take", end=" ")
-        print(f"{statistics.mean(loads[-3:]):.1f} s each, and {statistics.mean(in_sqlite):.1f} s into SQLite.")
+        seconds, megabytes = statistics.mean(one.seconds for one in loads[-3:]), loads[-1].megabytes
+        print(f"A first load takes {loads[0].seconds:.1f} s into an empty database. The last three take", end=" ")
+        print(f"{seconds:.1f} s and {megabytes:.0f} MB each, and {statistics.mean(in_sqlite):.1f} s into SQLite.")
         owners = Counter(one.owner[job.partition(".")[0]] for one in traffics for job in one.status)
         owner, expected = owners.most_common()[len(owners) // 2]
         into_page_cache(*spools)

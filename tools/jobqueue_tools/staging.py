@@ -1,10 +1,10 @@
-"""What repair, restore and migrate share: proving a staged log, noticing that a log changed, and undoing moves."""
+"""What repair, restore and migrate share: proving a staged log, and setting the old one aside unchanged."""
 
 import os
 import time
 from pathlib import Path
 
-from jobqueue import disk, second_core
+from jobqueue import second_core
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
@@ -53,20 +53,3 @@ def require_unchanged(path: Path, log: LogFile) -> None:
 
 def dated(word: str) -> str:
     return f"{word}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
-
-
-class Moves:
-    """Renames that are taken back if the work stops half way, so that a failure has changed nothing."""
-
-    def __init__(self) -> None:
-        self._made: list[tuple[Path, Path]] = []
-
-    def rename(self, old: Path, new: Path) -> None:
-        self._made.append((old, new))  # first, since a signal can come between the two
-        disk.rename(old, new)
-
-    def undo(self) -> None:
-        while self._made:
-            old, new = self._made.pop()
-            if os.path.lexists(new) and not os.path.lexists(old):
-                disk.rename(new, old)

@@ -14,11 +14,11 @@ from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.manifest import OUTSIDE, Entry
 from jobqueue_replay.archive.reading import BadFileError
 from jobqueue_tools.restoring.destination import Destination
-from jobqueue_tools.restoring.placing import Accounts, move_in
+from jobqueue_tools.restoring.placing import Accounts, Moves, move_in
 from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator
 from jobqueue_tools.restoring.routing import Routes
 from jobqueue_tools.restoring.writing import stage
-from jobqueue_tools.staging import Moves, dated
+from jobqueue_tools.staging import dated
 
 
 class Outside:

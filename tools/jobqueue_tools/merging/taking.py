@@ -29,9 +29,9 @@ from jobqueue_tools.merging.planning import MergeOptions, Plan
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import hold_jobs_without_files
 from jobqueue_tools.restoring.options import require_all, run_check
-from jobqueue_tools.restoring.placing import Accounts, move_in
+from jobqueue_tools.restoring.placing import Accounts, Moves, move_in
 from jobqueue_tools.restoring.writing import stage
-from jobqueue_tools.staging import Moves, prove_log, require_unchanged
+from jobqueue_tools.staging import prove_log, require_unchanged
 
 _UNFINISHED = Fence(Kind.TAKING, "a merge or split into it is under way. If that was interrupted, run it again")
 

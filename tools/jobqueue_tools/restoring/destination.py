@@ -17,7 +17,8 @@ from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.spool.settings import Configured, Settings, declared_with
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.manifest import Origin
-from jobqueue_tools.staging import Moves, dated
+from jobqueue_tools.restoring.placing import Moves
+from jobqueue_tools.staging import dated
 
 STAGING_NAME = f"{LOG_NAME}.staging"
 

@@ -14,7 +14,6 @@ from jobqueue.errors import InUseError, WriteError
 from jobqueue_replay.archive.image import FileSet
 from jobqueue_replay.archive.manifest import Entry, Origin, Ownership
 from jobqueue_tools.restoring.needs import account_id
-from jobqueue_tools.staging import Moves
 
 _SET_USER_OR_GROUP_ID = 0o6000
 
@@ -109,6 +108,23 @@ def place(
         os.utime(path, (entry.modified, entry.modified))
         disk.sync_directory(path)
     return set(written)
+
+
+class Moves:
+    """Renames that are taken back if the work stops half way, so that a failure has changed nothing."""
+
+    def __init__(self) -> None:
+        self._made: list[tuple[Path, Path]] = []
+
+    def rename(self, old: Path, new: Path) -> None:
+        self._made.append((old, new))  # first, since a signal can come between the two
+        disk.rename(old, new)
+
+    def undo(self) -> None:
+        while self._made:
+            old, new = self._made.pop()
+            if os.path.lexists(new) and not os.path.lexists(old):
+                disk.rename(new, old)
 
 
 def move_in(staged: Path, folder: Path, moves: Moves) -> None:

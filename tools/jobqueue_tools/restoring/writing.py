@@ -15,10 +15,10 @@ from jobqueue_replay.archive.manifest import Entry, Origin
 from jobqueue_tools.restoring.destination import Destination
 from jobqueue_tools.restoring.holding import hold_jobs_without_files
 from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
-from jobqueue_tools.restoring.placing import Accounts, move_in, place, staging_area
+from jobqueue_tools.restoring.placing import Accounts, Moves, move_in, place, staging_area
 from jobqueue_tools.restoring.relocation import Relocator
 from jobqueue_tools.restoring.routing import Routes, Targets, entries_by_root
-from jobqueue_tools.staging import Moves, prove_log
+from jobqueue_tools.staging import prove_log
 
 
 def write_spool(
