@@ -2,7 +2,6 @@
 
 import os
 
-process = os.getpid()  # to be read as ``forks.process``, which spares each commit some system calls
 _private: set[int] = set()
 
 
@@ -19,8 +18,6 @@ def close(descriptor: int) -> None:
 
 def _let_go() -> None:
     """The numbers stay taken, since the child's copies of their owners may still close them."""
-    global process
-    process = os.getpid()
     if _private:
         nothing = os.open(os.devnull, os.O_RDONLY)
         for descriptor in _private:

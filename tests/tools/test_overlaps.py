@@ -2,6 +2,7 @@
 
 import errno
 import os
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -108,3 +109,9 @@ def test_sql_after_an_index_was_killed(tmp_path):
     with pytest.raises(sqlite3.OperationalError):
         sqlite3.connect(f"file:{index}?mode=ro", uri=True).execute("select * from jobs")
     assert document("sql", index, "select count(*) as n from jobs") == [{"n": 30}]
+
+
+def test_watch_writes_each_event_in_one_piece(clean):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)  # which keeps writes apart
+    with ours, theirs, cli.running("watch", clean, "--json", stdout=theirs, env=os.environ | {"PYTHONUNBUFFERED": "1"}):
+        assert [ours.recv(1 << 20)[-2:] for _ in range(6)] == [b"}\n"] * 6

@@ -152,7 +152,9 @@ def watch(
                 if view:
                     view.take(event, event_line(event) if is_shown and event.event != "present" else None)
                 elif is_shown:
-                    print(json.dumps(event.to_json()) if as_json else event_line(event), flush=True)
+                    # With its newline in one write, or a kill between the two would join it to the next run's first.
+                    sys.stdout.write((json.dumps(event.to_json()) if as_json else event_line(event)) + "\n")
+                    sys.stdout.flush()
         finally:
             if view:
                 view.close()
