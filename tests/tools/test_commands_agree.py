@@ -25,6 +25,13 @@ def test_every_constraint_counts(clean, tmp_path):
     run("rm", clean, "--constraint", "false) || (true", "--constraint", "true", code=2)
 
 
+def test_a_second_constraint_does_not_change_the_first(clean):
+    run("edit", clean, "1.0", "--set", "R=0.1234567890123456789")
+    assert document("hold", clean, "--constraint", "R == 0.1234567890123456789", "--constraint", "true")["jobs"] == [
+        "1.0"
+    ]
+
+
 def test_a_cluster_may_have_a_dot_after_it(clean):
     both = ["2.0", "2.1"]
     assert list(cli.ads(clean, "2.")) == document("rm", clean, "2.")["jobs"] == both

@@ -112,8 +112,14 @@ def target(text: str | None) -> ReplayTarget | None:
 def all_of(constraints: list[str] | None) -> str | None:
     if not constraints or len(constraints) == 1:
         return constraints[0] if constraints else None
-    # Unparsed, each is whole, and has no comment that would swallow the next.
-    return " && ".join(f"({to_text(syntax.unparsed(syntax.tree(syntax.expression(one))))})" for one in constraints)
+    return " && ".join(map(_in_brackets, constraints))
+
+
+def _in_brackets(constraint: str) -> str:
+    """Unparsing rounds reals, so it is only for one whose end, such as a comment, would swallow the bracket."""
+    checked = syntax.expression(constraint)
+    is_closed = syntax.is_valid(b"(%s)" % checked)
+    return f"({to_text(checked if is_closed else syntax.unparsed(syntax.tree(checked)))})"
 
 
 def file_or_stdin(source: str) -> str | IO[bytes]:
