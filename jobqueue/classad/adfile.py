@@ -161,7 +161,9 @@ def _with_expressions(value: Any) -> Any:
         try:
             tree = classad2.ExprTree(value.removeprefix(_EXPRESSION_MARK).removesuffix(")/"))
         except classad2.ClassAdException:
-            raise InvalidValueError(f"this is no ClassAd expression: {printable(value[12:])}") from None
+            raise InvalidValueError(
+                f"this is no ClassAd expression: {printable(value.removeprefix(_EXPRESSION_MARK))}"
+            ) from None
         return Expr(to_text(syntax.unparsed(tree)))
     if isinstance(value, dict):
         return {name: _with_expressions(item) for name, item in value.items()}

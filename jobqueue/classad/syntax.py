@@ -178,7 +178,8 @@ def clauses(expression: Value) -> tuple[Value, ...]:
         depth += (mark in (b"(", b"[", b"{")) - (mark in (b")", b"]", b"}"))
         if not depth and mark in (b"||", b"?"):
             return (expression,)
-        cuts += [found.start()] if not depth and mark == b"&&" else []
+        if not depth and mark == b"&&":
+            cuts.append(found.start())
     return tuple(Value(expression[start + 2 : end].strip()) for start, end in pairwise([*cuts, len(expression)]))
 
 

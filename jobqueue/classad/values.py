@@ -105,6 +105,7 @@ def require_distinct_names(names: Collection[Any]) -> None:
 
 def encode(value: object) -> Value:
     """A Python value as the log holds it. Refuses what a schedd would not read back the same."""
+    # Each claim encodes some numbers, which need none of the checks below.
     if type(value) is int and -(2**63) <= value < 2**63:
         return Value(b"%d" % value)
     if type(value) is bool:

@@ -24,7 +24,7 @@ _SETTING = records.pattern(rb"<set> (\d{1,10}\.-?\d{1,10}) (\w{1,80}) ")
 
 class LineTooLongError(UnreadableError):
     def __init__(self, log: str, line: int, start: bytes) -> None:
-        message = f"{log}: line {line} is longer than the limit of 64 MiB"
+        message = f"{log}: line {line} is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
         if found := _SETTING.match(start):
             key, name = found[1].decode(), found[2].decode()
             whose = f"cluster {int(key.partition('.')[0])}" if key.endswith(".-1") else f"job {key}"
@@ -71,8 +71,9 @@ class LogFile:
                 line_bytes = len(piece) - piece.rfind(b"\n") - 1 + (0 if b"\n" in piece else line_bytes)
                 if line_bytes > MAX_LINE_BYTES:
                     copy.flush()
-                    so_far, start = cls(copy.fileno(), name), copy.tell() + len(piece) - line_bytes
-                    raise LineTooLongError(name, so_far.line_at(start), so_far.read(start, 200))
+                    start = copy.tell() + len(piece) - line_bytes
+                    with cls(os.dup(copy.fileno()), name) as so_far:
+                        raise LineTooLongError(name, so_far.line_at(start), so_far.read(start, 200))
                 copy.write(piece)
             copy.flush()
             os.utime(copy.fileno(), (modified, modified))

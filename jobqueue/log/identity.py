@@ -12,7 +12,7 @@ from jobqueue.log.records import Records
 
 QUEUE, COPY = "JobQueueId", "JobQueueCopy"
 _HEADER_AD = records.pattern(rb"\n<new> 0\.0 .*\n")
-_OURS = records.pattern(rb'<set> 0\.0 (JobQueueId|JobQueueCopy) "([0-9a-f-]{1,40})"')
+_OURS = records.pattern(rb'<set> 0\.0 (%s|%s) "([0-9a-f-]{1,40})"' % (QUEUE.encode(), COPY.encode()))
 _OWN_LINE = records.pattern(rb"<set> 0\.0 ")
 
 

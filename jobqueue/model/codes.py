@@ -22,18 +22,7 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 STATUSES = range(1, 11)
 WITH_PROCESS = (RUNNING, TRANSFERRING, SUSPENDED)
 FINISHED = (REMOVED, COMPLETED)
-STATUS_NAMES: dict[int | None, str] = {
-    IDLE: "idle",
-    RUNNING: "running",
-    REMOVED: "removed",
-    COMPLETED: "completed",
-    HELD: "held",
-    TRANSFERRING: "transferring output",
-    SUSPENDED: "suspended",
-    8: "failed",
-    9: "blocked",
-    10: "preparing",
-}
+STATUS_NAMES: dict[int | None, str] = {status.value: status.name.lower().replace("_", " ") for status in Status}
 
 VANILLA, SCHEDULER, MPI, GRID, JAVA, PARALLEL, LOCAL, VM = 5, 7, 8, 9, 10, 11, 12, 13
 UNIVERSES = range(1, 14)

@@ -44,6 +44,7 @@ CLAIM_ATTRIBUTES = (
 # A schedd does not start a job before this time. It sets it itself, to let a job cool down.
 NOT_BEFORE = "JobCoolDownExpiration"
 _KILLING_SECONDS = 60  # from the end of a lease until the execute node has got rid of the process
+_HIGHEST_COUNT = 2**63 - 1
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 _MARKS_OF_REMOVAL = (
     "RemoveReason",
@@ -357,4 +358,4 @@ def _cleared(job: Ad, names: Iterable[Name]) -> Changes:
 
 
 def _one_more(job: Ad, name: Name) -> Value:
-    return encode((job.integer(name) or 0) + 1)
+    return encode(min((job.integer(name) or 0) + 1, _HIGHEST_COUNT))  # or one odd job could never start, and stop all

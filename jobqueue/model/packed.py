@@ -166,7 +166,7 @@ def _implied_by(head: bytes) -> tuple[bytes, ...]:
 def _long_line(change: bytes) -> tuple[bytes, bytes]:
     """The name in lower case, and its line or none."""
     name, _, value = change.partition(b" ")
-    return name.lower(), b"%s = %s\n" % (name, value) if value and not _SECRET.match(b"\n" + change) else b""
+    return name.lower(), b"%s = %s\n" % (name, value) if value and not is_secret(change) else b""
 
 
 _LONG_LINES = Memo(_long_line, most=1024)

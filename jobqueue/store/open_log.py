@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from jobqueue import disk, forks
+from jobqueue import disk
 from jobqueue.classad.types import Name
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError
@@ -56,7 +56,7 @@ class OpenLog:
         self._writing, self.lock = threading.Lock(), threading.Lock()
         self.changed, self._watchers = threading.Condition(self.lock), 0
         self._identity = os.path.realpath(spool.log)
-        self._process, self._closed, self._has_file_turn = forks.process, False, False
+        self._process, self._closed, self._has_file_turn = os.getpid(), False, False
         self.last_sweep = -inf
         with write_errors(spool.log), ExitStack() as held:
             if options.create:
@@ -85,7 +85,7 @@ class OpenLog:
 
     def require_ours(self) -> None:
         """Before any lock, which a forked child may find taken for good."""
-        if forks.process != self._process:
+        if os.getpid() != self._process:
             message = "this store was opened before a fork. Open one in this process, with shared=True in all"
             raise JobQueueError(message, code="forked")
 
@@ -148,7 +148,7 @@ class OpenLog:
         writer.flush(writer.size, durable=False)
 
     def end_turn(self) -> None:
-        if forks.process == self._process:
+        if os.getpid() == self._process:
             if self._has_file_turn and self._turn_file is not None:
                 self._has_file_turn = False
                 fcntl.flock(self._turn_file, fcntl.LOCK_UN)
@@ -165,7 +165,7 @@ class OpenLog:
             self.end_turn()
 
     def close(self) -> None:
-        if forks.process != self._process:
+        if os.getpid() != self._process:
             return
         self._take_turn()
         with ExitStack() as closing:

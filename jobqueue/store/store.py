@@ -213,9 +213,9 @@ class Store(Readable):
 
     def _commit(self, pending: PendingChanges, durable: bool) -> None:
         log, committed = self._log, pending.committed
-        log.require_ours()
         try:
             for job in pending.leaving_with_key:
+                log.require_ours()
                 self._outcomes.note(job)
         except BaseException:
             log.end_turn()

@@ -25,7 +25,9 @@ from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges, spent_ads
 from jobqueue.store.runs import Run
 
-_OF_A_KEY = (SUBMIT_KEY.lower(), NOT_LAST.lower())
+_NOT_COPIED = {
+    name.lower() for name in (SUBMIT_KEY, NOT_LAST, RESULT, lifecycle.CLAIM, lifecycle.LEASE_END, lifecycle.LEAVING)
+}
 _TRUE = values.encode(True)
 
 
@@ -52,10 +54,10 @@ class Transaction(Readable):
         With a ``key`` that is still remembered it adds nothing, and gives the ids that it gave then.
         """
         pending, now = self._pending, _now()
-        shared = _without_key(ad)
+        shared = _without_our_marks(ad)
         if payload is not None:
             shared[PAYLOAD] = submission.checked(PAYLOAD, packed(payload))
-        own = [{}] * count if procs is None else list(map(_without_key, procs))
+        own = [{}] * count if procs is None else list(map(_without_our_marks, procs))
         if not own or (procs is not None and count != 1):
             raise InvalidValueError("a cluster needs at least one job: give either a count or procs")
         if key is not None:
@@ -238,9 +240,9 @@ class Transaction(Readable):
             self._pending.add(key, records.destroy(key))
 
 
-def _without_key(ad: Mapping[str, object]) -> dict[Name, Value]:
-    """A copy of a job's attributes must not take along its key, or what was noted about that."""
-    return {name: value for name, value in submission.encoded_ad(ad).items() if name.lower() not in _OF_A_KEY}
+def _without_our_marks(ad: Mapping[str, object]) -> dict[Name, Value]:
+    """A copy of a job's attributes must not take along its key, its claim, its result, or that it was leaving."""
+    return {name: value for name, value in submission.encoded_ad(ad).items() if name.lower() not in _NOT_COPIED}
 
 
 def _as_result(result: object) -> lifecycle.Changes:

@@ -193,3 +193,22 @@ def test_a_job_that_was_changed_while_it_ran_completes_as_it_is_then(queue):
     assert queue.finished(leaves).result == "done"
     queue.close()
     assert b"#key" not in queue._log.spool.history.read_bytes()
+
+
+def test_a_count_that_cannot_grow_stops_no_claim(queue):
+    ids = [submit(queue, JobRunCount=2**63 - 1), submit(queue)]
+    for job in ids:
+        (claim := queue.claim("w")).complete()
+        assert claim.job.id == job
+
+
+def test_a_copy_of_a_finished_job_has_neither_its_result_nor_leaves_with_it(tmp_path):
+    with Store.open(tmp_path, create=True) as store:
+        first = submit(store)
+        store.claim("w").complete(result="first")
+        marks = {name: store.finished(first)[name] for name in ("JobQueueResult", "JobQueueLeaving")}
+        with store.transaction() as tx:
+            (copy,) = tx.submit(JOB | {"LeaveJobInQueue": True}, procs=[marks])
+        store.claim("w").complete()
+    with Store.open(tmp_path) as store:
+        assert store.job(copy).result is None

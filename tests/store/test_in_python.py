@@ -1,6 +1,7 @@
 """The store among forks, pickles and asyncio tasks."""
 
 import asyncio
+import ctypes
 import multiprocessing
 import os
 import pickle
@@ -117,3 +118,16 @@ def test_two_shared_stores_of_one_thread_do_not_wait_for_each_other(tmp_path):
         with one.transaction(), pytest.raises(jobqueue.JobQueueError, match="do not nest"):
             submit(other)
         submit(other)
+
+
+def test_a_fork_that_python_is_not_told_of_cannot_write_either(queue):
+    submit(queue)
+    if not (child := ctypes.PyDLL(None).fork()):
+        try:
+            queue.claim("child")
+        except jobqueue.JobQueueError as error:
+            os._exit(7 if error.code == "forked" else 1)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert queue.claim("parent")

@@ -1,5 +1,7 @@
+import gc
 import gzip
 import itertools
+import os
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ import jobqueue
 from jobqueue import Expr
 from jobqueue.classad import syntax, values
 from jobqueue.log import file
+from jobqueue.log import file as log_file
 from jobqueue.model import state
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable, RememberingState
@@ -249,3 +252,13 @@ def test_a_state_that_remembers_columns_forgets_them_at_a_change():
     assert JobTable(state).raw("A") == [[b"2"]]
     state.take_in(plain, [b"2.0"])
     assert JobTable(state).raw("A") == [[b"2", b"1"]]
+
+
+def test_refusing_a_long_line_closes_none_of_the_callers_files(monkeypatch):
+    monkeypatch.setattr(log_file, "MAX_LINE_BYTES", 10)
+    with pytest.raises(log_file.LineTooLongError) as refused:
+        log_file.LogFile.unpack([b"107 1 CreationTimestamp 1\n", b"1" * 99], "log", modified=0)
+    with open(os.devnull) as mine:
+        del refused
+        gc.collect()
+        assert mine.read() == ""
