@@ -12,6 +12,7 @@ from jobqueue_tools.lost_window import evidence
 from jobqueue_tools.lost_window.id_gap import after_gap
 from tests.support import cli
 from tests.support.cli import document, refusal, run
+from tests.support.clock import Clock
 from tests.support.pool import account
 from tests.support.processes import free_port
 from tests.support.spools import JOB, append, changing, finish, sandbox, submit_spooled, transaction
@@ -227,12 +228,21 @@ def test_a_log_at_which_the_reader_dies_costs_no_other_its_evidence(tmp_path, mo
     assert whole == set(seen)
 
 
-def test_a_copy_of_a_live_spool_is_not_taken_for_a_clean_stop(copy, events, tmp_path):
-    (tmp_path / "spool/.schedd_address").touch()
-    events.write_text(event("submit", 2) + event("abort", 2) + event("submit", 9))
-    for path, age in ((tmp_path / "spool/job_queue.log", 3600), (events, 1800)):
-        os.utime(path, (time.time() - age,) * 2)
-    report = document("restore", tmp_path / "spool", tmp_path / "new", code=1)
+@pytest.mark.parametrize("way", ["restore", "merge", "snapshot", "backup"])
+def test_a_copy_of_a_live_spool_is_not_taken_for_a_clean_stop(tmp_path, events, monkeypatch, way):
+    """It was made an hour ago, and has lost its modification times on the way."""
+    an_hour_ago = time.time() - 3600
+    with monkeypatch.context() as patched:
+        Clock(patched).now = an_hour_ago
+        with changing(source := tmp_path / "spool") as tx:
+            for _ in range(2):
+                tx.submit(JOB | {"Owner": getpass.getuser(), "UserLog": str(events)})
+    (source / ".schedd_address").touch()
+    events.write_text(event("submit", 2, hours=-1) + event("abort", 2, hours=-0.5) + event("submit", 9, hours=-0.5))
+    os.utime(events, (time.time() - 1800,) * 2)
+    if way in ("snapshot", "backup"):
+        run(way, source, source := tmp_path / "copy")
+    report = document("merge" if way == "merge" else "restore", source, tmp_path / "new", "--assume-stopped", code=1)
     assert (report["held"], report["lost"], report["window_s"] >= 3600) == (["2.0"], ["9.0"], True)
 
 

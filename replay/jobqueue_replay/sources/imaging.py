@@ -7,6 +7,7 @@ from jobqueue.errors import RefusedError
 from jobqueue.model import cluster_counter
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.liveness import log_holder
@@ -55,6 +56,13 @@ def assemble(
     return SpoolImage(manifest, queue.state, files.contents, files.missing, reached, queue.warnings)
 
 
+def date_by_its_jobs(image: SpoolImage) -> None:
+    """For a log whose schedd was not seen. It may be a copy, made at any time since the last that its jobs show."""
+    columns = JobTable(image.state).integers("EnteredCurrentStatus", "LastJobLeaseRenewal")
+    earlier = (when for column in columns for when in column if when and 0 < when <= image.manifest.time)
+    image.manifest.time = max(earlier, default=image.manifest.time)
+
+
 def learn_later_changes(image: SpoolImage, source: Source, later_lines: Iterable[bytes]) -> None:
     """Note in an image of the past what the rest of a source's history knows."""
     image.manifest.last_generation = max(image.manifest.last_generation, source.newest)
@@ -68,6 +76,7 @@ def _absent_files(state: State, present: set[str]) -> list[str]:
     if not absent:
         return []
     return [
-        f"this copy, like the spool, lacks {counted(len(absent), 'path')} that jobs need. They are gone, "
-        f"or an ALTERNATE_JOB_SPOOL that is not known here keeps them elsewhere: {some_of(absent)}"
+        f"jobs need {counted(len(absent), 'path')} not in the spool, and so not in this copy. They are gone, "
+        "perhaps with jobs that left meanwhile, or an ALTERNATE_JOB_SPOOL that is not known here keeps them elsewhere: "
+        + some_of(absent)
     ]

@@ -16,6 +16,7 @@ from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
+from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_lines, staying
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing, Origin, with_parents
@@ -108,6 +109,8 @@ class RepositorySource(Source):
         image = imaging.assemble(self, request, queue, reached, files)
         if request.at is not None:
             imaging.learn_later_changes(image, self, self._readable_since(queue.position))
+        elif (head := self._repository.current.head) and head.schedd is Activity.UNKNOWN:
+            imaging.date_by_its_jobs(image)
         self._learn_from_other_timelines(image)
         return image
 

@@ -115,8 +115,9 @@ class SpoolSource(Source):
         image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
         activity = self._activity()
         image.end_is_known = activity.is_stopped
-        if request.at is None and activity is Activity.UNKNOWN:  # it may be a copy, whose schedd has gone on since
+        if request.at is None and activity is Activity.UNKNOWN:
             image.manifest.time = queue.modified
+            imaging.date_by_its_jobs(image)
         if request.at is not None:
             self._tell_later_changes(image)
         if self._spool.is_rotated:

@@ -1,6 +1,7 @@
 """``merge`` and ``split``, which are one workflow."""
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -160,8 +161,10 @@ class _Run:
             raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
         image = self._source.read_image(replace(request, queue=self._queue))
         self._queue = None
-        # It has been seen to be stopped. A standby's primary may have gone on all the same.
-        image.end_is_known |= origin is not None and not (origin.fence and origin.fence.kind is Kind.STANDBY)
+        if origin and not self._may_be_a_copy(origin):  # it has been seen to be stopped
+            image.end_is_known = True
+            if at is None:
+                image.manifest.time = time.time()
         resumed = journal.under_way(origin, Kind.GIVING) if origin else None
         # What an attempt has begun with counts, whatever is selected now.
         clusters, widened = (
@@ -187,6 +190,11 @@ class _Run:
                 f"see {argument('retire_source', True)}"
             )
         return report
+
+    def _may_be_a_copy(self, origin: Spool) -> bool:
+        """Of a queue that has gone on. No evidence is looked for over ssh, so there ``assume_stopped`` counts."""
+        is_standby = origin.fence is not None and origin.fence.kind is Kind.STANDBY
+        return is_standby or (os.path.lexists(origin.address_file) and not self._remote)
 
     def _check_source(self, origin: Spool, held: ExitStack) -> None:
         options, standing = self._options, origin.fence

@@ -135,7 +135,8 @@ def promote(
 ) -> None:
     """Make a standby the primary. Running jobs keep their claims.
 
-    Exits 1 if it is done, and jobs were held for review or lost, or files are missing.
+    Exits 1 if it is done, and jobs were held for review or lost, or files are missing. Even a dry run catches the
+    standby up.
 
     \b
     Example:
@@ -171,7 +172,7 @@ def guard(
 ) -> None:
     """Execute the schedd only if this spool has the repository's current timeline, and otherwise fence it.
 
-    It is meant for the script that HTCondor's SCHEDD names.
+    It is meant for the script that HTCondor's SCHEDD names. With --promote, even a dry run catches a standby up.
 
     \b
     Example:
