@@ -32,14 +32,20 @@ def create(path: Path) -> int:
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
 
 
-def open_to_append(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
+def open_to_append(path: Path, *, synced: bool = False) -> int:
+    """``synced`` is for ``write_synced``."""
+    return os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW | (os.O_DSYNC if synced else 0))
 
 
 def write(descriptor: int, data: bytes) -> None:
     done = os.write(descriptor, data)
     while done < len(data):
         done += os.write(descriptor, memoryview(data)[done:])
+
+
+def write_synced(descriptor: int, data: bytes) -> None:
+    """``write`` and ``sync`` in one system call. It makes only these bytes durable, so all before them must be."""
+    write(descriptor, data)
 
 
 def truncate(descriptor: int, size: int) -> None:

@@ -22,6 +22,7 @@ class LogWriter:
     def __init__(self, path: Path, history: HistoryFile, expected: os.stat_result, size: int) -> None:
         self._path, self._history = str(path), history
         self._descriptor = forks.keep_from_children(disk.open_to_append(path))
+        self._synced_descriptor = forks.keep_from_children(disk.open_to_append(path, synced=True))
         self._inode = expected.st_ino
         # Offsets in the log: what has been handed over, what the kernel has, and what the disk has.
         self.size = self._written = size
@@ -101,6 +102,7 @@ class LogWriter:
 
     def close(self) -> None:
         forks.close(self._descriptor)
+        forks.close(self._synced_descriptor)
 
     def _sleep(self, offset: int, durable: bool) -> None:
         """Each thread wakes the next. All at once, they would spend a fifth of their time fighting for the GIL."""
@@ -135,16 +137,20 @@ class LogWriter:
             self._history.append(leaving)
         if needs_history:
             self._history.sync()
-        disk.write(self._descriptor, data)
         end = self._written + len(data)
-        if durable:
-            try:
-                disk.sync(self._descriptor)
-            except OSError:
-                # The kernel now shows bytes that it will never write. A later writer must not build on them.
-                with suppress(OSError):
+        try:
+            if durable and self.synced == self._written:  # between two calls, this thread could lose the GIL
+                disk.write_synced(self._synced_descriptor, data)
+            else:
+                disk.write(self._descriptor, data)
+                if durable:
+                    disk.sync(self._descriptor)
+        except OSError:
+            # After a failed sync the kernel shows bytes that it will never write. No later writer may build on them.
+            with suppress(OSError):
+                if os.fstat(self._descriptor).st_size >= end:
                     disk.truncate(self._descriptor, max(self.synced, self._ours_from))
-                raise
+            raise
         self.require_unchanged(end)
         self._written = end
         if durable:

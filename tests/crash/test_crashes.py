@@ -85,7 +85,7 @@ def sync_sites():
     for folder in ("jobqueue", "replay", "tools"):
         for path in sorted((ROOT / folder).rglob("*.py")):
             for number, line in enumerate(path.read_text().splitlines(), 1):
-                if re.match(r"\s+(disk\.)?sync(_whole|_directory)?\(", line):
+                if re.match(r"\s+(disk\.)?(sync(_whole|_directory)?|write_synced)\(", line):
                     yield f"{path.name}:{number}"
 
 

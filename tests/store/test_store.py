@@ -265,18 +265,18 @@ def test_owner_and_mode_are_kept(clean):
 
 
 def test_waiting_commits_share_one_fsync(store, monkeypatch):
-    jobs, syncs, real_sync = submit(store, 8), [], disk.sync
+    jobs, syncs, real_sync = submit(store, 8), [], disk.write_synced
 
-    def held_back(descriptor):
+    def held_back(descriptor, data):
         syncs.append(descriptor)
         eventually(lambda: len(store.jobs("Done")) == 8)
-        real_sync(descriptor)
+        real_sync(descriptor, data)
 
     def commit(job):
         with store.transaction() as tx:
             tx.set(job, "Done", True)
 
-    monkeypatch.setattr(disk, "sync", held_back)
+    monkeypatch.setattr(disk, "write_synced", held_back)
     threads = [threading.Thread(target=commit, args=[job]) for job in jobs]
     for step in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
@@ -286,15 +286,15 @@ def test_waiting_commits_share_one_fsync(store, monkeypatch):
 
 @pytest.mark.parametrize("fails", [False, True], ids=["one is interrupted", "the sync fails"])
 def test_no_commit_that_waits_for_a_sync_is_left_asleep(store, monkeypatch, fails):
-    jobs, writer, real = submit(store, 6), store._log._writer, disk.sync
+    jobs, writer, real = submit(store, 6), store._log._writer, disk.write_synced
     interrupted, wake_one = [], writer._wake_one
 
-    def held_back(descriptor):
-        monkeypatch.setattr(disk, "sync", real)
+    def held_back(descriptor, data):
+        monkeypatch.setattr(disk, "write_synced", real)
         eventually(lambda: len(writer._sleepers) == len(jobs) - 1)
         if fails:
             raise OSError(5, "Input/output error")
-        real(descriptor)
+        real(descriptor, data)
 
     def interrupt_the_next_writer(*, is_served):
         if is_served and not (fails or interrupted):
@@ -306,11 +306,11 @@ def test_no_commit_that_waits_for_a_sync_is_left_asleep(store, monkeypatch, fail
         with store.transaction() as tx:
             tx.set(job, "Step", 1)
 
-    monkeypatch.setattr(disk, "sync", held_back)
+    monkeypatch.setattr(disk, "write_synced", held_back)
     monkeypatch.setattr(writer, "_wake_one", interrupt_the_next_writer)
     with ThreadPoolExecutor(len(jobs)) as threads:
         first = threads.submit(commit, jobs[0])
-        eventually(lambda: disk.sync is real)
+        eventually(lambda: disk.write_synced is real)
         errors = [one.exception(60) for one in [first, *(threads.submit(commit, job) for job in jobs[1:])]]
     expected = {jobqueue.WriteError: 6} if fails else {KeyboardInterrupt: 1}
     assert Counter(map(type, filter(None, errors))) == expected

@@ -4,6 +4,7 @@ Every step still happens on the real file system, so that the code under test re
 """
 
 import errno
+import fcntl
 import itertools
 import os
 import random
@@ -47,6 +48,14 @@ class SimulatedDisk:
         self._top = self._adopt(root)
         for name in STEPS:
             monkeypatch.setattr(disk, name, self._wrapped(name, getattr(disk, name)))
+        monkeypatch.setattr(disk, "write_synced", self._write_synced)
+
+    def _write_synced(self, descriptor, data):
+        """Without its flag, or after bytes that were not synced, it is only a write."""
+        is_synced = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_DSYNC and not self._node(descriptor).pending
+        disk.write(descriptor, data)
+        if is_synced:
+            disk.sync(descriptor)
 
     def _adopt(self, path):
         content = {child.name: self._adopt(child) for child in path.iterdir()} if path.is_dir() else path.read_bytes()
@@ -57,7 +66,7 @@ class SimulatedDisk:
 
     def _wrapped(self, name, real):
         def step(*arguments):
-            caller = sys._getframe(1)
+            caller = sys._getframe(2 if sys._getframe(1).f_code.co_name == "_write_synced" else 1)
             site = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
             self.steps += 1
             if self.before_step:
