@@ -58,7 +58,9 @@ class Bench:
         log = self.log.read_bytes()
         end = len(log)
         for _ in range(BEHIND):
-            end = log.rfind(b"105 \n", 0, end)
+            if (begin := log.rfind(b"105 \n", 0, end)) < 0:  # a workflow site's log has few
+                break
+            end = begin
         (self.work / "job_queue.log").write_bytes(memoryview(log)[:end])
         self.behind.unlink(missing_ok=True)
         command = ["index", self.work, self.behind, "--json"]
@@ -168,7 +170,7 @@ class Bench:
         os.sync()
         into_page_cache(self.spool, self.work)
         result = measure(command if command[0] == sys.executable else [JOBQUEUE, *command])
-        assert is_right(result.output), command
+        assert is_right(result.output), (command, result.output[:2000])
         return result._replace(output="")
 
 
