@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
-from typing import IO, TypeVar, cast
+from typing import IO, Any, Self, TypeVar, cast
 
 from jobqueue import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Work = Callable[[Any], object]
 
 _MOST_HELPERS = 8  # each may hold a whole queue
 _TASK_BYTES = 4096
@@ -51,6 +52,10 @@ class Received(Iterator[Result]):
                 return cast(Result, pickle.load(self._pipe))
         self._pipe = None
         raise StopIteration
+
+    @property
+    def may_give(self) -> bool:
+        return self._pipe is not None
 
     def is_coming(self) -> bool:
         """Would the next one be here without a wait for the helper's work?"""
@@ -132,6 +137,49 @@ class _StandingReader:
 
 
 _standing = ContextVar[_StandingReader | None]("standing reader", default=None)
+
+
+class Assistant:
+    """A helper that is sent its items. It is forked before them, so it stays small while this process grows."""
+
+    def __init__(self, works: Sequence[Work], tasks: socket.socket | None, given: Received[Any]) -> None:
+        self._works, self._tasks, self._given = works, tasks, given
+
+    @classmethod
+    @contextmanager
+    def doing(cls, *works: Work) -> Iterator[Self]:
+        """The works change nothing, and rely on nothing that changes meanwhile. It is the only new helper."""
+        ours, theirs = socket.socketpair()
+
+        def results() -> Iterator[object]:
+            return (works[number](item) for number, item in Received[tuple[int, object]](theirs.makefile("rb")))
+
+        with ours, theirs, helper(results, [theirs.fileno()]) as given, alone():
+            theirs.close()
+            yield cls(works, ours, given)
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """The helper works on one item while the next is made. If it is not done by then, that one is done here."""
+        tasks, self._tasks = self._tasks, None  # until the end, so that an abandoned result reaches no other map
+        sent: list[Item] = []
+
+        def collected() -> list[Result]:
+            return list(islice(self._given, len(sent))) or list(map(work, sent))
+
+        for item in items:
+            if not (tasks and self._given.may_give) or (sent and not self._given.is_coming()):
+                own = work(item)
+                done, sent = [*collected(), own], []
+            else:
+                done, sent = collected(), [item]
+                with suppress(OSError):
+                    tasks.sendall(pickle.dumps((self._works.index(work), item)), socket.MSG_NOSIGNAL)
+            yield from done
+        yield from collected()
+        self._tasks = tasks
+
+
+NO_ASSISTANT = Assistant((), None, Received(None))
 
 
 def shared_map(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from functools import lru_cache
+from operator import attrgetter
 
 from jobqueue.classad import evaluation, syntax, values
 from jobqueue.classad.types import Attributes, Name, Value
@@ -123,6 +124,10 @@ class Ad:
     def has_cluster_ad(self) -> bool:
         return bool(self._shared)
 
+    def size(self) -> int:
+        """In bytes of memory, with its cluster's part."""
+        return len(self._own) + len(self._shared)
+
     def has_same_records_as(self, other: "Ad") -> bool:
         """A quick proof that two ads are equal. If it fails they may still be, through other records."""
         return self._own == other._own and self._shared == other._shared
@@ -143,6 +148,9 @@ class Ad:
     def as_records(self) -> Records:
         """The records that build this ad, without its cluster's part."""
         return packed.as_records(self.key, packed.deduplicated(self._own))
+
+
+parts_of = attrgetter("key", "_own", "_shared")  # from which ``Ad`` makes it again
 
 
 def renderer(render: Callable[[Name, Value], str], *, with_secrets: bool) -> Callable[[Ad], Iterable[str]]:

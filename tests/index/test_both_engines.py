@@ -2,13 +2,14 @@
 
 import json
 import os
+import tracemalloc
+from collections import Counter
+from functools import partial
 
 import pytest
 
 from jobqueue import second_core
-from jobqueue.model.replay import replay
 from jobqueue_replay.index import rows
-from jobqueue_replay.index.postgres import first_load
 from tests.support.cli import document, run
 from tests.support.processes import eventually
 from tests.support.spools import (
@@ -203,27 +204,43 @@ def test_one_jobs_attribute_does_not_date_anothers_event_back(clean, index):
     assert edited == held
 
 
-@pytest.mark.parametrize("fate", ["finishes", "dies half way", "stops short of the end"])
-def test_a_helper_that_makes_a_first_loads_ads_changes_no_row(fleet, postgres, monkeypatch, fate):
-    (alone := type(fleet)(postgres.new_database())).update(BUSY)
-    monkeypatch.setattr(first_load, "WORTH_IT_ABOVE", 0)
+@pytest.mark.parametrize("dies_in", [None, "of_events", "of_clusters"])
+def test_a_helper_that_makes_a_first_loads_rows_changes_none(index, new_index, monkeypatch, dies_in):
+    index.update(BUSY)
     monkeypatch.setattr(second_core, "_may_fork", lambda: True)
+    monkeypatch.setattr(second_core.Received, "is_coming", lambda _: True)  # or who makes which rows is by chance
     monkeypatch.setattr(rows, "BATCH", 7)
-    in_batches, parent, made_here = rows.in_batches, os.getpid(), []
+    parent, calls = os.getpid(), Counter()
 
-    def watched(*given):
-        for number, batch in enumerate(in_batches(*given)):
-            made_here.append(number)
-            if fate == "dies half way" and os.getpid() != parent and number == 3:
-                os._exit(1)
-            yield batch
+    def watched(make, *given):
+        calls[make.__name__] += 1
+        if os.getpid() != parent and make.__name__ == dies_in and calls[dies_in] == 3:
+            os._exit(1)
+        return make(*given)
 
-    monkeypatch.setattr(rows, "in_batches", watched)
-    if fate == "stops short of the end":
-        monkeypatch.setattr(first_load, "replay", lambda log: replay(log, log.size // 2))
-    fleet.update(BUSY)
-    assert bool(made_here) == (fate != "finishes")
-    assert tables(fleet) == tables(alone)
-    for query in ("select id, kind, md5(ad) from _ads order by 1", "select _kind, jobs from job_counts order by 1"):
-        assert fleet.rows(query) == alone.rows(query)
-    assert fleet.words() == alone.words()
+    for make in (rows.of_events, rows.of_clusters):
+        monkeypatch.setattr(rows, make.__name__, partial(watched, make))
+    assert (helped := new_index()).report(BUSY)["new_events"] == len(index.words())
+    made_here = {None: [], "of_events": ["of_events", "of_clusters"], "of_clusters": ["of_clusters"]}
+    assert list(calls) == made_here[dies_in]
+    assert tables(helped) == tables(index)
+    queries = ["select job, event, time, estimated, events.offset, detail, changes from events order by id"]
+    if index.is_server:
+        queries += ["select id, kind, md5(ad) from _ads order by 1", "select _kind, jobs from job_counts order by 1"]
+    else:
+        queries += ["select hex(key), hex(ad) from _ads order by 1"]
+    for query in queries:
+        assert helped.rows(query) == index.rows(query) != []
+
+
+def test_events_of_a_huge_ad_are_not_all_kept_in_memory(clean, index):
+    append(clean, transaction(f'103 1.0 Huge "{"x" * 1_000_000}"'))
+    append(clean, b"".join(transaction(f"103 1.0 Mine {number}") for number in range(200)))
+    tracemalloc.start()
+    try:
+        index.update(clean)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert index.words().count("edited") == 201
+    assert peak < 100_000_000

@@ -52,3 +52,37 @@ def test_a_reader_that_has_died_gives_nothing_more(file):
     with second_core.one_reader():
         assert read(dying, file) == ["first"]
         assert read(partial(letters, 1), file) == []
+
+
+def signed(item):
+    return item, os.getpid()
+
+
+def inverse(number):
+    return 1 / number
+
+
+@pytest.mark.usefixtures("file")
+@pytest.mark.parametrize(("is_quick", "done_here"), [(True, []), (False, [1, 3])])
+def test_an_assistant_keeps_the_order_however_the_items_are_shared(monkeypatch, is_quick, done_here):
+    monkeypatch.setattr(second_core.Received, "is_coming", lambda _: is_quick)
+    items = [bytes([number]) * 1_000_000 for number in range(5)]  # more than a pipe holds
+    with second_core.Assistant.doing(inverse, signed) as assistant:
+        assert list(assistant.map(inverse, [1, 2, 4])) == [1, 0.5, 0.25]
+        results = list(assistant.map(signed, items))
+    assert [item for item, _ in results] == items
+    assert [item[0] for item, worker in results if worker == os.getpid()] == done_here
+
+
+@pytest.mark.usefixtures("file")
+def test_an_assistants_error_is_raised_here():
+    with second_core.Assistant.doing(inverse) as assistant, pytest.raises(ZeroDivisionError):
+        list(assistant.map(inverse, [0, 1, 2]))
+
+
+@pytest.mark.usefixtures("file")
+def test_nothing_of_an_assistants_abandoned_map_reaches_the_next(monkeypatch):
+    monkeypatch.setattr(second_core.Received, "is_coming", lambda _: True)
+    with second_core.Assistant.doing(inverse) as assistant:
+        assert next(assistant.map(inverse, [1, 2, 4])) == 1
+        assert list(assistant.map(inverse, [5, 10])) == [0.2, 0.1]

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import tzinfo
-from itertools import islice
 from typing import NamedTuple
 
 from jobqueue import progress
@@ -17,6 +16,7 @@ from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model import stored
 from jobqueue.model.state import State
+from jobqueue.second_core import NO_ASSISTANT, Assistant
 from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import NOTABLE, Event
 from jobqueue_replay.events.reader import EventReader
@@ -165,26 +165,31 @@ class Index:
 
     def _rewrite(self, source: Source, zone: tzinfo | None) -> Update:
         tailer, reader = Tailer(source), EventReader(zone, kinds=NOTABLE)
-        with self.tables.writing_ads_meanwhile(source.current) as finish:
-            events = self._write_events(reader.read_history(tailer))
-            reached = finish()
-        if reached != tailer.tail.log.position(tailer.tail.offset):
+        with Assistant.doing(self._rows_of_events, self._rows_of_ads) as assistant:
+            events = self._write_events(reader.read_history(tailer), assistant)
             self.tables.forget_ads()
-            self._write_ads(reader.state, reader.state.all_keys())
+            self._write_ads(reader.state, reader.state.all_keys(), assistant)
         return self._moved(tailer.tail, reader, events)
 
-    def _write_events(self, events: Iterable[Event]) -> int:
-        remaining, written = rows.of_events(events), 0
-        while batch := list(islice(remaining, rows.BATCH)):
-            self.tables.write_events(batch)
-            written += len(batch)
+    def _write_events(self, events: Iterable[Event], assistant: Assistant = NO_ASSISTANT) -> int:
+        written = 0
+        for made, number in assistant.map(self._rows_of_events, rows.events_in_batches(events)):
+            self.tables.write_events(made)
+            written += number
         return written
 
-    def _write_ads(self, state: State, changed: Collection[Key]) -> None:
+    def _rows_of_events(self, events: list[Event]) -> tuple[object, int]:
+        return self.tables.rows_of_events(rows.of_events(events)), len(events)
+
+    def _write_ads(self, state: State, changed: Collection[Key], assistant: Assistant = NO_ASSISTANT) -> None:
         with progress.task("Writing the index", len(changed)) as advance:
-            for present, gone in rows.in_batches(state, changed):
-                self.tables.write_ads(state, present, gone)
+            for made, present, gone in assistant.map(self._rows_of_ads, rows.ads_in_batches(state, changed)):
+                self.tables.write_ads(made, present, gone)
                 advance(len(present) + len(gone))
+
+    def _rows_of_ads(self, ads: rows.SomeAds) -> tuple[object, list[Key], list[Key]]:
+        present = {key: stored.without_secrets(ads.state, key) for key in ads.present}
+        return self.tables.rows_of_ads(ads.state, present), ads.present, ads.gone
 
     def _proof_of(self, bookmark: Bookmark, log: LogFile) -> _Proof | None:
         proof = self._proof

@@ -1,14 +1,13 @@
 """What an engine does for the index. Deciding what to write is left to ``catching_up``."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import Any
 
 from jobqueue.finished.table import HistoryTable
-from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
-from jobqueue.log.position import Position
 from jobqueue.model.state import State
 from jobqueue.model.stored import StoredAd
 from jobqueue_replay.finished.following import Place
@@ -31,7 +30,10 @@ class Progress:
 
 
 class Tables(ABC):
-    """One queue's rows. Everything but ``transaction`` is called inside one."""
+    """One queue's rows. Everything but ``transaction`` is called inside one.
+
+    What a ``rows_of`` method has made goes to its ``write`` method. A helper may make it, without the database.
+    """
 
     name: str  # for messages
 
@@ -63,18 +65,20 @@ class Tables(ABC):
     def job_count(self) -> int: ...
 
     @abstractmethod
-    def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
+    def rows_of_ads(self, state: State, present: dict[Key, StoredAd]) -> Any:
         """The state has the jobs' clusters too."""
 
-    def writing_ads_meanwhile(self, log: LogFile) -> AbstractContextManager[Callable[[], Position | None]]:
-        """An engine may replace all ads with a log's, beside the events. The function gives where they reach, if so."""
-        return nullcontext(lambda: None)
+    @abstractmethod
+    def write_ads(self, made: Any, present: list[Key], gone: list[Key]) -> None: ...
 
     @abstractmethod
     def forget_ads(self) -> None: ...
 
     @abstractmethod
-    def write_events(self, events: list[EventRow]) -> None: ...
+    def rows_of_events(self, events: Iterable[EventRow]) -> Any: ...
+
+    @abstractmethod
+    def write_events(self, made: Any) -> None: ...
 
     @abstractmethod
     def forget_events(self, from_generation: int) -> None: ...

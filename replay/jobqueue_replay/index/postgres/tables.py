@@ -4,15 +4,14 @@ import io
 import json
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import groupby
 from math import inf
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.copy import Copy, FileWriter
@@ -21,9 +20,7 @@ from jobqueue.classad import values
 from jobqueue.classad.types import Value
 from jobqueue.finished.table import HistoryTable
 from jobqueue.log import keys
-from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
-from jobqueue.log.position import Position
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
 from jobqueue.model.state import State
@@ -35,9 +32,8 @@ from jobqueue_replay import nodes
 from jobqueue_replay.finished.following import Place
 from jobqueue_replay.index import rows
 from jobqueue_replay.index.columns import FINISHED_COLUMNS, JOB_COLUMNS
-from jobqueue_replay.index.postgres import first_load, partitions, schema
+from jobqueue_replay.index.postgres import partitions, schema
 from jobqueue_replay.index.postgres.access_point import AccessPoint
-from jobqueue_replay.index.postgres.first_load import Batch, FirstLoad
 from jobqueue_replay.index.postgres.server import Server
 from jobqueue_replay.index.rows import Row
 from jobqueue_replay.index.tables import Progress, Tables
@@ -59,6 +55,11 @@ where name = 'default_toast_compression' and 'lz4' = any(enumvals)
 """
 
 
+class Batch(NamedTuple):
+    texts: dict[str, bytes]  # for the COPY of each table
+    counts: dict[str, int]  # by how many the jobs of each kind grow
+
+
 class PostgresTables(Tables):
     """On one connection, which holds the access point's lock from ``lock()`` until it is closed."""
 
@@ -68,7 +69,6 @@ class PostgresTables(Tables):
         self.access_point = AccessPoint(self._connection, schedd)
         self._is_empty = False
         self._sending = deque[Future[None]]()
-        self._first_load: FirstLoad | None = None
 
     def close(self) -> None:
         self._connection.close()
@@ -144,42 +144,55 @@ class PostgresTables(Tables):
     def job_count(self) -> int:
         return int(self._rows("select coalesce(sum(jobs), 0) from job_counts where schedd = %s")[0][0])
 
-    def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
-        self._send(self._batch_of(state, present, () if self._is_empty else self._delete([*present, *gone])))
+    def rows_of_ads(self, state: State, present: dict[Key, StoredAd]) -> Batch:
+        jobs, lines = rows.queued(state, present)
+        jobs.raw(*JOB_COLUMNS, *nodes.OF_A_QUEUED_JOB, *exposure.ASKED_OF_ALL)  # one pass over the ads
+        typed = rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)
+        kinds = dict(
+            zip(jobs.keys, map_distinct(_kind, zip(*jobs.values(*COUNT_KEY_ATTRIBUTES), strict=True)), strict=True)
+        )
+        more = zip(_nodes(jobs, nodes.OF_A_QUEUED_JOB), self._exposures(jobs), strict=True)
+        tables: dict[str, Iterable[Row]] = {
+            "_ads": ((key.decode(), kinds.get(key), ad) for key, ad in present.items()),
+            "jobs": ((*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)),
+            "clusters": rows.of_clusters(present, _text),
+            "users": rows.of_users(present, _text),
+        }
+        return Batch({table: self._copy_text(found) for table, found in tables.items()}, Counter(kinds.values()))
 
-    @contextmanager
-    def writing_ads_meanwhile(self, log: LogFile) -> Iterator[Callable[[], Position | None]]:
-        if log.size <= first_load.WORTH_IT_ABOVE:
-            yield lambda: None
-            return
-        self.forget_ads()
-        with FirstLoad.of(log, self._batch_of, self._send) as self._first_load:
-            try:
-                yield self._first_load.finish
-            finally:
-                self._first_load = None
+    def write_ads(self, made: Batch, present: list[Key], gone: list[Key]) -> None:
+        changes = Counter(made.counts)
+        changes.subtract(() if self._is_empty else self._delete([*present, *gone]))
+        self._send(Batch(made.texts, {kind: change for kind, change in changes.items() if change}))
 
     def forget_ads(self) -> None:
         for table in ("_ads", "jobs", "clusters", "users", "job_counts"):
             self._rows(f"delete from {table} where schedd = %s")
         self._is_empty = True
 
-    def write_events(self, events: list[rows.EventRow]) -> None:
+    def rows_of_events(self, events: Iterable[rows.EventRow]) -> list[tuple[int, bytes]]:
+        """Each run of one week's events, with that week."""
         # An estimate comes from attributes, which their owner can set to anything.
         latest, written = time.time() + 86400, self._log_written
-        times = [partitions.believable(when if (when := one[2]) and when < latest else written) for one in events]
-        for week, run in groupby(zip(map(partitions.week_of, times), times, events, strict=True), itemgetter(0)):
+        timed = (
+            (partitions.believable(when if (when := one[2]) and when < latest else written), one) for one in events
+        )
+        made = []
+        for week, run in groupby(timed, lambda pair: partitions.week_of(pair[0])):
+            found = (
+                (job, event, iso(when), estimated, generation, offset, detail, changes)
+                for when, (job, event, _, estimated, generation, offset, detail, changes) in run
+            )
+            made.append((week, self._copy_text(found)))
+        return made
+
+    def write_events(self, made: list[tuple[int, bytes]]) -> None:
+        for week, text in made:
             if week != self._last_week:  # finding its table needs the connection
                 self._await_sent()
             self._last_week = week
             if name := self._partitions.name_for("events", week):
-                found = (
-                    (job, event, iso(when), estimated, generation, offset, detail, changes)
-                    for _, when, (job, event, _, estimated, generation, offset, detail, changes) in run
-                )
-                self._send(Batch({f"{name} ({_EVENT_COLUMNS})": self._copy_text(found)}, {}))
-        if self._first_load:
-            self._first_load.send_what_is_ready()
+                self._send(Batch({f"{name} ({_EVENT_COLUMNS})": text}, {}))
 
     def forget_events(self, from_generation: int) -> None:
         self._rows("delete from events where schedd = %s and generation >= %s", from_generation)
@@ -202,28 +215,6 @@ class PostgresTables(Tables):
     def forget_finished(self) -> None:
         self._rows("delete from finished_jobs where schedd = %s")
         self.save_history_places({})
-
-    def _batch_of(self, state: State, present: dict[Key, StoredAd], deleted_kinds: Iterable[str] = ()) -> Batch:
-        """It does not talk to the server, so a helper can do it."""
-        jobs, lines = rows.queued(state, present)
-        jobs.raw(*JOB_COLUMNS, *nodes.OF_A_QUEUED_JOB, *exposure.ASKED_OF_ALL)  # one pass over the ads
-        typed = rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)
-        kinds = dict(
-            zip(jobs.keys, map_distinct(_kind, zip(*jobs.values(*COUNT_KEY_ATTRIBUTES), strict=True)), strict=True)
-        )
-        changes = Counter(kinds.values())
-        changes.subtract(deleted_kinds)
-        more = zip(_nodes(jobs, nodes.OF_A_QUEUED_JOB), self._exposures(jobs), strict=True)
-        tables: dict[str, Iterable[Row]] = {
-            "_ads": ((key.decode(), kinds.get(key), ad) for key, ad in present.items()),
-            "jobs": ((*row, on, *exposed) for row, (on, exposed) in zip(typed, more, strict=True)),
-            "clusters": rows.of_clusters(present, _text),
-            "users": rows.of_users(present, _text),
-        }
-        return Batch(
-            {table: self._copy_text(found) for table, found in tables.items()},
-            {kind: change for kind, change in changes.items() if change},
-        )
 
     def _exposures(self, jobs: JobTable) -> Iterator[tuple[str | None, datetime | None, datetime | None]]:
         def end(job: exposure.Exposed | None) -> datetime | None:

@@ -97,32 +97,44 @@ class SqliteTables(Tables):
         query = "select key, ad from clusters join _ads on key = cast('0' || ClusterId || '.-1' as blob) where factory"
         return totals_from_counts(counted, factories(stored.load_into(State(), self._connection.execute(query))))
 
-    def write_ads(self, state: State, present: dict[Key, StoredAd], gone: list[Key]) -> None:
+    def rows_of_ads(self, state: State, present: dict[Key, StoredAd]) -> dict[str, list[rows.Row]]:
+        jobs, lines = rows.queued(state, present)
+        return {
+            "_ads": list(present.items()),
+            "jobs": list(rows.of_jobs(jobs, JOB_COLUMNS, _text, lines)),
+            "clusters": list(rows.of_clusters(present, _text)),
+            "users": list(rows.of_users(present, _text)),
+        }
+
+    def write_ads(self, made: dict[str, list[rows.Row]], present: list[Key], gone: list[Key]) -> None:
         each = self._connection.executemany
         each("delete from _ads where key = ?", ((key,) for key in gone))
         each("delete from jobs where id = ?", ((key.decode(),) for key in keys.jobs_among(gone)))
         each("delete from clusters where ClusterId = ?", (keys.numbers(key)[:1] for key in keys.clusters_among(gone)))
         each("delete from users where id = ?", (keys.numbers(key)[1:] for key in filter(keys.is_user, gone)))
-        jobs, lines = rows.queued(state, present)
-        each("replace into _ads values (?, ?)", present.items())
-        each(f"replace into jobs values ({_marks(JOB_COLUMNS)})", rows.of_jobs(jobs, JOB_COLUMNS, _text, lines))
-        each("replace into clusters values (?, ?, ?, ?)", rows.of_clusters(present, _text))
-        each("replace into users values (?, ?, ?, ?)", rows.of_users(present, _text))
+        for table, found in made.items():
+            self._put(f"replace into {table}", found)
 
     def forget_ads(self) -> None:
         for table in ("_ads", "jobs", "clusters", "users"):
             self.execute(f"delete from {table}")
 
-    def write_events(self, events: list[rows.EventRow]) -> None:
-        timed = ((job, event, None if time is None else iso(time), *rest) for job, event, time, *rest in events)
-        self._connection.executemany("insert into events values (null, ?, ?, ?, ?, ?, ?, ?, ?)", timed)
+    def rows_of_events(self, events: Iterable[rows.EventRow]) -> list[rows.Row]:
+        # sqlite3 binds a number faster than a truth value.
+        return [
+            (job, event, None if time is None else iso(time), int(estimated), generation, offset, detail, changes)
+            for job, event, time, estimated, generation, offset, detail, changes in events
+        ]
+
+    def write_events(self, made: list[rows.Row]) -> None:
+        self._connection.executemany("insert into events values (null, ?, ?, ?, ?, ?, ?, ?, ?)", made)
 
     def forget_events(self, from_generation: int) -> None:
         self._connection.execute("delete from events where generation >= ?", (from_generation,))
 
     def write_finished(self, table: HistoryTable) -> None:
         found = rows.of_jobs(table, FINISHED_COLUMNS, _text, table.attribute_lines())
-        self._connection.executemany(f"insert or ignore into finished_jobs values ({_marks(FINISHED_COLUMNS)})", found)
+        self._put("insert or ignore into finished_jobs", list(found))
 
     def forget_finished(self) -> None:
         self.execute("delete from finished_jobs")
@@ -135,6 +147,10 @@ class SqliteTables(Tables):
         self.execute("delete from _history_files")
         marks = [(start, *place) for start, place in places.items()]
         self._connection.executemany("insert into _history_files values (?, ?, ?)", marks)
+
+    def _put(self, statement: str, found: list[rows.Row]) -> None:
+        if found:
+            self._connection.executemany(f"{statement} values ({', '.join('?' * len(found[0]))})", found)
 
 
 def require_index(connection: sqlite3.Connection, path: Path) -> None:
@@ -153,10 +169,6 @@ def database_errors(path: Path) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         raise UnreadableError(f"cannot use the index {path}: {error}", code="bad-index") from error
-
-
-def _marks(typed: Collection[str]) -> str:
-    return ", ".join("?" * (len(typed) + 5))
 
 
 def _text(value: Value) -> str | bytes | None:
