@@ -5,6 +5,8 @@ import pickle
 import select
 import signal
 import socket
+import tempfile
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -20,6 +22,7 @@ Work = Callable[[Any], object]
 
 _MOST_HELPERS = 8  # each may hold a whole queue
 _TASK_BYTES = 4096
+_ITEMS_AHEAD = 3
 _is_allowed = False
 
 
@@ -52,17 +55,6 @@ class Received(Iterator[Result]):
                 return cast(Result, pickle.load(self._pipe))
         self._pipe = None
         raise StopIteration
-
-    @property
-    def may_give(self) -> bool:
-        return self._pipe is not None
-
-    def is_coming(self) -> bool:
-        """Would the next one be here without a wait for the helper's work?"""
-        if not self._pipe:
-            return False
-        (watch := select.poll()).register(self._pipe, select.POLLIN)
-        return bool(watch.poll(0))
 
 
 @contextmanager
@@ -142,44 +134,52 @@ _standing = ContextVar[_StandingReader | None]("standing reader", default=None)
 class Assistant:
     """A helper that is sent its items. It is forked before them, so it stays small while this process grows."""
 
-    def __init__(self, works: Sequence[Work], tasks: socket.socket | None, given: Received[Any]) -> None:
-        self._works, self._tasks, self._given = works, tasks, given
+    def __init__(self, works: Sequence[Work] = (), line: socket.socket | None = None) -> None:
+        self._works, self._line = works, line
+        self._given: Iterator[list[Any]] = _received(line) if line else iter(())
 
     @classmethod
     @contextmanager
     def doing(cls, *works: Work) -> Iterator[Self]:
         """The works change nothing, and rely on nothing that changes meanwhile. It is the only new helper."""
-        ours, theirs = socket.socketpair()
+        if not _may_fork():
+            yield cls()
+            return
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
-        def results() -> Iterator[object]:
-            return (works[number](item) for number, item in Received[tuple[int, object]](theirs.makefile("rb")))
+        def take_tasks() -> None:
+            for number, item in _received(theirs):
+                if not _send(theirs, [works[number](item)]):
+                    break
 
-        with ours, theirs, helper(results, [theirs.fileno()]) as given, alone():
+        with ours, theirs, _child(take_tasks, [theirs.fileno()]), alone():
             theirs.close()
-            yield cls(works, ours, given)
+            yield cls(works, ours)
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """The helper works on one item while the next is made. If it is not done by then, that one is done here."""
-        tasks, self._tasks = self._tasks, None  # until the end, so that an abandoned result reaches no other map
-        sent: list[Item] = []
+        """The helper works while the next items are made. When it falls behind, they are done here."""
+        if not (line := self._line):
+            yield from map(work, items)
+            return
+        self._line = None  # until the end, so that an abandoned result reaches no other map
+        waiting = deque[tuple[Item, list[Result]]]()  # each with its result, unless the helper has it
 
-        def collected() -> list[Result]:
-            return list(islice(self._given, len(sent))) or list(map(work, sent))
+        def first_result() -> Result:
+            item, done = waiting.popleft()
+            return (done or next(self._given, []) or [work(item)])[0]
 
         for item in items:
-            if not (tasks and self._given.may_give) or (sent and not self._given.is_coming()):
-                own = work(item)
-                done, sent = [*collected(), own], []
-            else:
-                done, sent = collected(), [item]
-                with suppress(OSError):
-                    tasks.sendall(pickle.dumps((self._works.index(work), item)), socket.MSG_NOSIGNAL)
-            yield from done
-        yield from collected()
-        self._tasks = tasks
+            has_room = sum(not done for _, done in waiting) < _ITEMS_AHEAD
+            is_sent = has_room and _send(line, (self._works.index(work), item))
+            waiting.append((item, [] if is_sent else [work(item)]))
+            while waiting and (waiting[0][1] or len(waiting) > 2 * _ITEMS_AHEAD or _is_readable(line)):
+                yield first_result()
+        while waiting:
+            yield first_result()
+        self._line = line
 
 
-NO_ASSISTANT = Assistant((), None, Received(None))
+NO_ASSISTANT = Assistant()
 
 
 def shared_map(
@@ -237,6 +237,31 @@ def _give(results: Iterable[object], writing: int) -> None:
         for result in results:
             pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
             out.flush()
+
+
+def _send(line: socket.socket, message: object) -> bool:
+    """In a nameless file in memory, so that neither side waits for the other to read."""
+    with suppress(OSError), tempfile.TemporaryFile(dir="/dev/shm") as file:
+        pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
+        file.seek(0)
+        socket.send_fds(line, [b"."], [file.fileno()], socket.MSG_NOSIGNAL)
+        return True
+    return False
+
+
+def _received(line: socket.socket) -> Iterator[Any]:
+    """It ends for good at the first failure: after a reset, what the other side had sent before would still come."""
+    with suppress(OSError):
+        while descriptors := socket.recv_fds(line, 1, 1)[1]:
+            with open(descriptors[0], "rb") as file:
+                message = pickle.load(file)
+            yield message
+        line.shutdown(socket.SHUT_RDWR)  # the other side may live, if this one had no descriptor to spare
+
+
+def _is_readable(line: socket.socket) -> bool:
+    (watch := select.poll()).register(line, select.POLLIN)
+    return bool(watch.poll(0))
 
 
 def _may_fork() -> bool:

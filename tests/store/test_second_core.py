@@ -1,4 +1,5 @@
 import os
+import resource
 from functools import partial
 
 import pytest
@@ -63,10 +64,10 @@ def inverse(number):
 
 
 @pytest.mark.usefixtures("file")
-@pytest.mark.parametrize(("is_quick", "done_here"), [(True, []), (False, [1, 3])])
+@pytest.mark.parametrize(("is_quick", "done_here"), [(True, []), (False, [3, 4, 5, 6])])
 def test_an_assistant_keeps_the_order_however_the_items_are_shared(monkeypatch, is_quick, done_here):
-    monkeypatch.setattr(second_core.Received, "is_coming", lambda _: is_quick)
-    items = [bytes([number]) * 1_000_000 for number in range(5)]  # more than a pipe holds
+    monkeypatch.setattr(second_core, "_is_readable", lambda _: is_quick)
+    items = [bytes([number]) * 1_000_000 for number in range(9)]
     with second_core.Assistant.doing(inverse, signed) as assistant:
         assert list(assistant.map(inverse, [1, 2, 4])) == [1, 0.5, 0.25]
         results = list(assistant.map(signed, items))
@@ -82,7 +83,48 @@ def test_an_assistants_error_is_raised_here():
 
 @pytest.mark.usefixtures("file")
 def test_nothing_of_an_assistants_abandoned_map_reaches_the_next(monkeypatch):
-    monkeypatch.setattr(second_core.Received, "is_coming", lambda _: True)
+    monkeypatch.setattr(second_core, "_is_readable", lambda _: True)
     with second_core.Assistant.doing(inverse) as assistant:
         assert next(assistant.map(inverse, [1, 2, 4])) == 1
         assert list(assistant.map(inverse, [5, 10])) == [0.2, 0.1]
+
+
+@pytest.mark.usefixtures("file")
+def test_an_assistant_that_dies_with_items_unread_shifts_no_result(monkeypatch, tmp_path):
+    """Linux then tells of a reset before it gives what had been sent."""
+    monkeypatch.setattr(second_core, "_is_readable", lambda _: False)
+    parent = os.getpid()
+    os.mkfifo(fifo := tmp_path / "fifo")
+
+    def dying_at_two(number):
+        if number == 2 and os.getpid() != parent:
+            fifo.write_text(str(os.getpid()))
+            os._exit(1)
+        return number
+
+    def items():
+        yield from (1, 2, 3)
+        os.waitid(os.P_PID, int(fifo.read_text()), os.WEXITED | os.WNOWAIT)
+
+    with second_core.Assistant.doing(dying_at_two) as assistant:
+        assert list(assistant.map(dying_at_two, items())) == [1, 2, 3]
+
+
+@pytest.mark.usefixtures("file")
+@pytest.mark.parametrize("items", [[b"a", bytes(100_000), b"b"], [1, 100_000, 2]], ids=["item", "result"])
+def test_what_cannot_be_sent_to_or_by_an_assistant_is_done_here(items):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with second_core.Assistant.doing(bytes) as assistant:
+            results = list(assistant.map(bytes, items))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert results == list(map(bytes, items))
+
+
+@pytest.mark.usefixtures("file")
+def test_an_assistant_whose_result_could_not_be_taken_is_sent_no_more(monkeypatch):
+    with second_core.Assistant.doing(abs) as assistant:
+        monkeypatch.setattr(second_core.socket, "recv_fds", lambda *_: (b".", [], 0, None))  # as with too many open
+        assert list(assistant.map(abs, range(5000))) == list(range(5000))
