@@ -124,10 +124,6 @@ class Ad:
     def has_cluster_ad(self) -> bool:
         return bool(self._shared)
 
-    def size(self) -> int:
-        """In bytes of memory, with its cluster's part."""
-        return len(self._own) + len(self._shared)
-
     def has_same_records_as(self, other: "Ad") -> bool:
         """A quick proof that two ads are equal. If it fails they may still be, through other records."""
         return self._own == other._own and self._shared == other._shared

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from jobqueue import second_core
-from jobqueue_replay.index import rows
+from jobqueue_replay.index import batches, rows
 from tests.support.cli import document, run
 from tests.support.processes import eventually
 from tests.support.spools import (
@@ -209,7 +209,7 @@ def test_a_helper_that_makes_a_first_loads_rows_changes_none(index, new_index, m
     index.update(BUSY)
     monkeypatch.setattr(second_core, "_may_fork", lambda: True)
     monkeypatch.setattr(second_core, "_is_readable", lambda _: True)  # or who makes which rows is by chance
-    monkeypatch.setattr(rows, "BATCH", 7)
+    monkeypatch.setattr(batches, "_MOST_ITEMS", 7)
     parent, calls = os.getpid(), Counter()
 
     def watched(make, *given):

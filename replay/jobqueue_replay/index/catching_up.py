@@ -21,7 +21,7 @@ from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import NOTABLE, Event
 from jobqueue_replay.events.reader import EventReader
 from jobqueue_replay.finished.following import news_in
-from jobqueue_replay.index import rows
+from jobqueue_replay.index import batches, rows
 from jobqueue_replay.index.backed_state import IndexBackedState
 from jobqueue_replay.index.tables import Progress, Tables
 from jobqueue_replay.sources.clock import Time
@@ -173,7 +173,7 @@ class Index:
 
     def _write_events(self, events: Iterable[Event], assistant: Assistant = NO_ASSISTANT) -> int:
         written = 0
-        for made, number in assistant.map(self._rows_of_events, rows.events_in_batches(events)):
+        for made, number in assistant.map(self._rows_of_events, batches.of_events(events)):
             self.tables.write_events(made)
             written += number
         return written
@@ -183,11 +183,11 @@ class Index:
 
     def _write_ads(self, state: State, changed: Collection[Key], assistant: Assistant = NO_ASSISTANT) -> None:
         with progress.task("Writing the index", len(changed)) as advance:
-            for made, present, gone in assistant.map(self._rows_of_ads, rows.ads_in_batches(state, changed)):
+            for made, present, gone in assistant.map(self._rows_of_ads, batches.of_ads(state, changed)):
                 self.tables.write_ads(made, present, gone)
                 advance(len(present) + len(gone))
 
-    def _rows_of_ads(self, ads: rows.SomeAds) -> tuple[object, list[Key], list[Key]]:
+    def _rows_of_ads(self, ads: batches.AdBatch) -> tuple[object, list[Key], list[Key]]:
         present = {key: stored.without_secrets(ads.state, key) for key in ads.present}
         return self.tables.rows_of_ads(ads.state, present), ads.present, ads.gone
 

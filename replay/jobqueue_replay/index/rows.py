@@ -3,8 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from jobqueue.classad import values
 from jobqueue.classad.jsonform import SAME_IN_JSON, json_string, json_text
@@ -18,12 +17,10 @@ from jobqueue.model.state import State
 from jobqueue.model.stored import StoredAd
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable, to_text
-from jobqueue_replay.events.batches import EventBatch, in_batches
 from jobqueue_replay.events.event import Event, changed_in, job_id
 
 _PLAIN_LINE = re.compile(rb"\w++ (?:%s)" % SAME_IN_JSON.pattern)
 _ESCAPE = re.compile(r"\\\\|\\u(d[89ab]..)\\u(d[c-f]..)|\\u(?!00(?:0[^0]|[1-7].))(....)")
-BATCH = 1000
 _LONGEST_JSON = 100 << 20  # of one ad. Beyond it, its longest values are left out: jsonb holds 256 MiB
 
 Row = tuple[Any, ...]
@@ -32,19 +29,6 @@ AsText = Callable[[Value], object]  # each engine has its own way with bytes tha
 
 # The job, the event, its time, whether that is estimated, the generation, the offset, the detail and the changes.
 EventRow = tuple[str | None, str, float | None, bool, int, int, str, str]
-
-
-class SomeAds(NamedTuple):
-    """Of the ads that have rows: those that the state has, and those that are gone."""
-
-    state: State  # with their clusters, and no more
-    present: list[Key]
-    gone: list[Key]
-
-
-def events_in_batches(events: Iterable[Event]) -> Iterator[EventBatch]:
-    """Routine updates are left out."""
-    return in_batches((event for event in events if event.event != "updated"), BATCH)
 
 
 def of_events(events: Iterable[Event]) -> Iterator[EventRow]:
@@ -62,13 +46,6 @@ def of_jobs(table: JobTable, kinds: dict[str, type], text: AsText, lines: Iterab
     statuses = map(codes.STATUS_NAMES.get, typed[list(kinds).index("JobStatus")])  # type: ignore[arg-type]
     for key, *cells in zip(table.keys, statuses, *typed, map(_json, lines), strict=True):
         yield key.decode(), *keys.numbers(key), *cells
-
-
-def ads_in_batches(state: State, changed: Iterable[Key]) -> Iterator[SomeAds]:
-    remaining = (key for key in changed if keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
-    while batch := list(islice(remaining, BATCH)):
-        present, gone = [key for key in batch if key in state], [key for key in batch if key not in state]
-        yield SomeAds(state.only({*present, *keys.clusters_of(keys.jobs_among(present))}), present, gone)
 
 
 def queued(state: State, ads: dict[Key, StoredAd]) -> tuple[JobTable, Iterator[list[bytes]]]:
