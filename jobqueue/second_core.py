@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
-from typing import IO, Any, Self, TypeVar, cast
+from typing import IO, Any, Self, TypeVar
 
 from jobqueue import progress
 
@@ -43,30 +43,16 @@ def alone() -> Iterator[None]:
         allow_forking(was_allowed)
 
 
-class Received(Iterator[Result]):
-    """What a helper gives. It ends without a word where the helper does."""
-
-    def __init__(self, pipe: IO[bytes] | None) -> None:
-        self._pipe = pipe
-
-    def __next__(self) -> Result:
-        if self._pipe:
-            with suppress(EOFError, pickle.UnpicklingError):
-                return cast(Result, pickle.load(self._pipe))
-        self._pipe = None
-        raise StopIteration
-
-
 @contextmanager
-def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Received[Result]]:
+def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Iterator[Result]]:
     """As many of the results as the helper gives. Of the open files it keeps only ``descriptors``."""
     if not _may_fork():
-        yield Received(None)
+        yield iter(())
         return
     reading, writing = os.pipe()
     with _child(lambda: _give(results(), writing), (*descriptors, writing)), open(reading, "rb") as pipe:
         os.close(writing)
-        yield Received(pipe)
+        yield _given(pipe)
 
 
 @contextmanager
@@ -109,7 +95,7 @@ class _StandingReader:
         self._is_busy = True
         try:
             with open(reading, "rb") as pipe:
-                yield Received(pipe)
+                yield _given(pipe)
         finally:
             self._is_busy = False
 
@@ -136,7 +122,7 @@ class Assistant:
 
     def __init__(self, works: Sequence[Work] = (), line: socket.socket | None = None) -> None:
         self._works, self._line = works, line
-        self._given: Iterator[list[Any]] = _received(line) if line else iter(())
+        self._results: Iterator[list[Any]] = _received(line) if line else iter(())
 
     @classmethod
     @contextmanager
@@ -166,7 +152,7 @@ class Assistant:
 
         def first_result() -> Result:
             item, done = waiting.popleft()
-            return (done or next(self._given, []) or [work(item)])[0]
+            return (done or next(self._results, []) or [work(item)])[0]
 
         for item in items:
             has_room = sum(not done for _, done in waiting) < _ITEMS_AHEAD
@@ -237,6 +223,13 @@ def _give(results: Iterable[object], writing: int) -> None:
         for result in results:
             pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
             out.flush()
+
+
+def _given(pipe: IO[bytes]) -> Iterator[Any]:
+    """It ends without a word where the helper does."""
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)
 
 
 def _send(line: socket.socket, message: object) -> bool:
