@@ -1,7 +1,7 @@
 """The keys of ads. In memory a key has the one spelling that a schedd writes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, NewType
 
 from jobqueue.errors import InvalidValueError
@@ -109,6 +109,11 @@ def clusters_of(jobs: Iterable[Key]) -> list[Key]:
     """Each job's cluster key. The jobs of a cluster share one object, which saves time and memory."""
     cluster_key = Memo[bytes, Key](lambda number: Key(b"0%s.-1" % number))
     return [cluster_key[job.partition(b".")[0]] for job in jobs]
+
+
+def with_clusters(keys: Collection[Key]) -> set[Key]:
+    """These, and the clusters of the jobs among them."""
+    return {*keys, *clusters_of(jobs_among(keys))}
 
 
 def ids(keys: Iterable[Key]) -> list[str]:

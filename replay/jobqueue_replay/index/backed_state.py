@@ -62,7 +62,7 @@ class IndexBackedState(TrackingState):
             self._indexed_jobs.update((cluster, found[cluster]) for cluster in new)
 
     def _load(self, wanted: Collection[Key]) -> None:
-        if new := {*wanted, *keys.clusters_of(keys.jobs_among(wanted))} - self._asked:
+        if new := keys.with_clusters(wanted) - self._asked:
             self._asked |= new
             stored.load_into(self, ads := list(self._tables.ads(new)))
             stored.load_into(self._indexed, (ad for ad in ads if keys.is_cluster(ad[0])))

@@ -47,7 +47,7 @@ def of_ads(state: State, changed: Iterable[Key]) -> Iterator[AdBatch]:
     with_rows = (key for key in changed if keys.is_job(key) or keys.is_cluster(key) or keys.is_user(key))
     for batch in _in_batches(with_rows, ad_of):
         present, gone = [key for key in batch if key in state], [key for key in batch if key not in state]
-        yield AdBatch(state.only({*present, *keys.clusters_of(keys.jobs_among(present))}), present, gone)
+        yield AdBatch(state.only(keys.with_clusters(present)), present, gone)
 
 
 def _in_batches(items: Iterable[Item], ad_of: Callable[[Item], Ad | None]) -> Iterator[list[Item]]:

@@ -130,7 +130,7 @@ class LogMirror:
             names[key].add(name.decode().lower())
         if not names:
             return []
-        part = RecordingState(state.only({*names, *keys.clusters_of(keys.jobs_among(names))}))
+        part = RecordingState(state.only(keys.with_clusters(names)))
         self.relocator_for(part).rewrite({key: tuple(sorted(some)) for key, some in names.items()})
         state.apply(records.joined(part.applied))
         return part.applied
