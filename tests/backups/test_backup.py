@@ -228,4 +228,5 @@ def test_follow_gives_a_clock_and_goes_on_after_a_kill(clean, repo):
         advance(4)
         run("compact", clean, "--keep", "0")
         advance(5)
+        eventually(lambda: document("backups", "verify", repo, code=None)["ok"])  # the files trail the log
     run("backups", "verify", repo)

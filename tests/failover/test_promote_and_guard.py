@@ -76,6 +76,10 @@ def test_a_follower_mends_a_repository_that_is_put_back(a, repo, tmp_path):
         append(a, transaction(f"103 1.0 Step {step}"))
         eventually(lambda: f"Step = {step}" in run("q", repo, "-long", code=None).stdout)
 
+    def is_mended():
+        # Only the files as they were at the lost points cannot be had again.
+        return all("of listings" in fault for fault in document("backups", "verify", repo, code=None)["faults"])
+
     with cli.running("backup", a, repo, "--follow", stderr=subprocess.PIPE) as follower:
         arrives(1)
         follower.send_signal(signal.SIGSTOP)
@@ -90,10 +94,12 @@ def test_a_follower_mends_a_repository_that_is_put_back(a, repo, tmp_path):
         follower.send_signal(signal.SIGCONT)
         arrives(3)
         assert b"has gone back" in follower.stderr.readline()
+        # The files trail the log.
+        eventually(lambda: run("restore", repo, tmp_path / "back", "--dry-run", code=None).exit_code == 0)
+        eventually(is_mended)
     run("restore", repo, tmp_path / "back", code=0)
     assert cli.ads(tmp_path / "back")["1.0"]["Step"] == 3
-    # Only the files as they were at the lost points cannot be had again.
-    assert all("of listings" in fault for fault in document("backups", "verify", repo, code=None)["faults"])
+    assert is_mended()
 
 
 def test_an_old_clean_stop_counts_only_behind_a_fence(a, b, repo, monkeypatch):
