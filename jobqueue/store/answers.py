@@ -1,12 +1,9 @@
 """Answering from the indexes, for the committed state or for a transaction's view of it."""
 
-from collections import Counter
 from itertools import count
 
 from jobqueue.log import keys
-from jobqueue.log.keys import Key
 from jobqueue.model.factories import factory_of
-from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals, count_by_key, totals_from_counts
 from jobqueue.query import Query
@@ -22,7 +19,7 @@ def answer(view: PendingChanges, query: Query) -> JobTable:
     for attempt in count():
         with committed.lock:
             some = indexes.candidates(query, ((query.limit or 0) + len(changed) + 1) * 4**attempt) if indexes else None
-            state = _with_clusters(view, {*some[0], *changed}) if some else view.as_state()
+            state = view.only(keys.with_clusters({*some[0], *changed})) if some else view.as_state()
         found = query.matching(JobTable(state))
         if not some or some[1] or len(set(found.keys) - changed) >= (query.limit or 0):
             break
@@ -34,9 +31,6 @@ def totals(view: PendingChanges) -> Totals:
     with view.committed.lock:
         counts = indexes.counts(without=changed)
         clusters = [view.ad(key) for key in {*indexes.factories, *keys.clusters_among(changed)}]
-    counts += count_by_key(JobTable(_with_clusters(view, set(keys.jobs_among(changed))))) if changed else Counter()
+    if changed:
+        counts += count_by_key(JobTable(view.only(keys.with_clusters(keys.jobs_among(changed)))))
     return totals_from_counts(counts, list(filter(None, map(factory_of, clusters))))
-
-
-def _with_clusters(view: PendingChanges, jobs: set[Key]) -> State:
-    return view.only([*jobs, *keys.clusters_of(jobs)])

@@ -96,7 +96,7 @@ def _still_gone(jobs: list[Ad], later: list[LogFile], today: State) -> set[Key]:
     gone = {key: job for key, job in gone.items() if not is_back(today.job(key) if key in today else None)}
     for log in later:
         if gone:
-            read = DeletedAds(log, {*gone, *keys.clusters_of(gone)}.__contains__).read()
+            read = DeletedAds(log, keys.with_clusters(gone).__contains__).read()
             left = (ad.over(read.last_known(keys.cluster_of(key))) for key, ad in read.deleted.items() if key in gone)
             finished = [ad.key for ad in left if is_back(ad) and ad.key not in read.deleted_unfinished]
             gone = {key: gone[key] for key in gone.keys() - finished}
