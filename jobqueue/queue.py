@@ -44,7 +44,7 @@ class Readable(ABC):
         return list(map(Job, self._answer(Query.of(constraint, params, order_by, limit))))
 
     def _answer(self, query: Query) -> JobTable:
-        return query.in_order(query.matching(JobTable(self._whole_state())))
+        return query.in_order(query.matching(JobTable(self._whole_state(), with_secrets=True)))
 
     def totals(self) -> Totals:
         return totals_of(self._whole_state())

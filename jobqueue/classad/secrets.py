@@ -1,6 +1,7 @@
 """Which attributes are secrets. A claim id lets its holder take over an execute slot."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from jobqueue.classad.types import Name, Value
@@ -23,6 +24,10 @@ def is_secret(name: Name) -> bool:
 
 def is_claim_id(value: Value | None) -> bool:
     return value is not None and _CLAIM_ID.match(value) is not None
+
+
+def claim_ids_among(found: Iterable[Value]) -> set[Value]:
+    return set(filter(_CLAIM_ID.match, found))
 
 
 def shown(line: bytes) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from functools import lru_cache
 from operator import attrgetter
 
-from jobqueue.classad import evaluation, syntax, values
+from jobqueue.classad import evaluation, secrets, syntax, values
 from jobqueue.classad.types import Attributes, Name, Value
 from jobqueue.log import records
 from jobqueue.log.keys import Key
@@ -58,7 +58,7 @@ class Ad:
         return packed.lookup(self._shared, _lowered(self._shared), name)
 
     def value(self, name: Name) -> Value:
-        """An attribute, evaluated."""
+        """An attribute, evaluated. It may be printed, so an expression in it sees no secret."""
         if (raw := self.raw(name)) is None:
             return values.UNDEFINED
         return raw if syntax.is_literal(raw) else self.evaluated(syntax.reference(name))
@@ -76,7 +76,11 @@ class Ad:
         return values.as_str(self.value(name))
 
     def is_true(self, name: Name) -> bool:
-        return values.is_true(self.value(name))
+        """For a policy, which sees the whole ad, as it does in a schedd."""
+        if (raw := self.raw(name)) is None:
+            return False
+        is_literal = syntax.is_literal(raw)
+        return values.is_true(raw if is_literal else self.evaluated(syntax.reference(name), with_secrets=True))
 
     @property
     def status(self) -> int | None:
@@ -114,11 +118,17 @@ class Ad:
         """As those changes would leave it."""
         return Ad(self.key, packed.changed(self._own, changes), self._shared)
 
-    def evaluated(self, expression: Value) -> Value:
+    def evaluated(self, expression: Value, *, with_secrets: bool = False) -> Value:
         names = evaluation.names_read(expression, lambda name: filter(None, [self.raw(name)]))
         if names is None:
-            return evaluation.evaluated(expression, self.attributes(with_secrets=True).values())
-        return evaluation.evaluated(expression, [(name, value) for name in names if (value := self.raw(name))])
+            return evaluation.evaluated(expression, self.attributes(with_secrets=with_secrets).values())
+        scope = [
+            (name, value)
+            for name in names
+            if (value := self.raw(name))
+            if with_secrets or not (secrets.is_secret(name) or secrets.is_claim_id(value))
+        ]
+        return evaluation.evaluated(expression, scope)
 
     @property
     def has_cluster_ad(self) -> bool:

@@ -34,7 +34,7 @@ class Job(Mapping[str, Any]):
         return payload.unpacked(self._ad.string(payload.RESULT))
 
     def evaluate(self, expression: str) -> Any:
-        return values.decode(self._ad.evaluated(syntax.expression(expression)))
+        return values.decode(self._ad.evaluated(syntax.expression(expression), with_secrets=True))
 
     def __getitem__(self, name: str) -> Any:
         is_one_word = isinstance(name, str) and name.split() == [name]

@@ -27,13 +27,14 @@ _JOBS_AT_A_TIME = 2000
 
 class JobTable:
     def __init__(
-        self, state: State, jobs: list[Key] | None = None, *, with_secrets: bool = True, target: Any = None
+        self, state: State, jobs: list[Key] | None = None, *, with_secrets: bool = False, target: Any = None
     ) -> None:
+        """Without ``with_secrets``, a secret is undefined, also to the expressions that refer to it."""
         self.state, self.keys = state, state.job_keys() if jobs is None else jobs
         self._with_secrets, self._target = with_secrets, target
         self._columns: dict[Name, Column] = {}
         self._too_large: dict[Key, Name] = {}  # shared with the tables that are made from this one
-        if jobs is None and with_secrets and isinstance(state, RememberingState):
+        if jobs is None and not with_secrets and isinstance(state, RememberingState):
             known = state.table()
             self._columns, self._undefined, self.clusters = dict(known._columns), known._undefined, known.clusters
 
@@ -163,7 +164,8 @@ class JobTable:
             else:
                 wanted.append(name)
         if wanted:
-            self._columns.update(zip(wanted, self._pick(wanted), strict=True))
+            picked = self._pick(wanted)
+            self._columns.update(zip(wanted, picked if self._with_secrets else map(_hidden, picked), strict=True))
 
     @cached_property
     def clusters(self) -> list[Key]:
@@ -224,3 +226,9 @@ class RememberingState(State):
 def _shared(column: list[Value]) -> list[Value]:
     """Equal values as one object, which saves memory, and time wherever they are hashed."""
     return list(map(dict[Value, Value]().setdefault, column, column))
+
+
+def _hidden(column: Column) -> Column:
+    """A claim id is a secret under any name."""
+    claim_ids = secrets.claim_ids_among(set(column))
+    return [UNDEFINED if value in claim_ids else value for value in column] if claim_ids else column

@@ -20,7 +20,7 @@ def answer(view: PendingChanges, query: Query) -> JobTable:
         with committed.lock:
             some = indexes.candidates(query, ((query.limit or 0) + len(changed) + 1) * 4**attempt) if indexes else None
             state = view.only(keys.with_clusters({*some[0], *changed})) if some else view.as_state()
-        found = query.matching(JobTable(state))
+        found = query.matching(JobTable(state, with_secrets=True))
         if not some or some[1] or len(set(found.keys) - changed) >= (query.limit or 0):
             break
     return query.in_order(found)

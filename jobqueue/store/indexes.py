@@ -102,7 +102,7 @@ class _Groups:
 
 class Indexes:
     def __init__(self, state: State, declared: Collection[Name]) -> None:
-        self.state, table, now = state, JobTable(state), time.time()
+        self.state, table, now = state, JobTable(state, with_secrets=True), time.time()
         found = zip(table.keys, zip(*table.values(*_NAMES), strict=True), strict=True)
         self._rows = rows = {key: Row.of(key, row, now) for key, row in found}
         # Jobs that have just been claimed, with the ends of their leases. Most leave before anyone asks about them.

@@ -51,7 +51,7 @@ def of_jobs(table: JobTable, kinds: dict[str, type], text: AsText, lines: Iterab
 def queued(state: State, ads: dict[Key, StoredAd]) -> tuple[JobTable, Iterator[list[bytes]]]:
     """The jobs among some ads, and the lines of each."""
     jobs = keys.jobs_among(ads)
-    return JobTable(state, jobs, with_secrets=False), (stored.attribute_lines(ads[key]) for key in jobs)
+    return JobTable(state, jobs), (stored.attribute_lines(ads[key]) for key in jobs)
 
 
 def of_clusters(ads: dict[Key, StoredAd], text: AsText) -> Iterator[Row]:

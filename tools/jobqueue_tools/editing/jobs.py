@@ -89,7 +89,7 @@ def _apply(change: _Change, target: Target, jobs: list[str], constraint: str | N
         state, transaction = pending.committed.state, Transaction(pending, offline=True)
         if absent := [job for job, numbers in zip(jobs, named, strict=True) if not _is_in(state, *numbers)]:
             raise NoSuchJobError(f"there is no job or cluster {some_of(absent)}; nothing was changed")
-        table = everyone = JobTable(state)
+        table = everyone = JobTable(state, with_secrets=True)
         if named:
             table = table.kept(key in by_id or keys.cluster_of(key) in clusters for key in table.keys)
         if expression is not None:

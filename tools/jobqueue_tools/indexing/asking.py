@@ -30,7 +30,7 @@ def shares(fleet: Fleet, asked: Selection, target: Any, warn: Warn, *, is_labell
         state = fleet.queue(point.schedd, _filter_for(fleet, point.schedd, asked))
         for key in list(state.all_keys()) if is_labelled else ():
             state.apply(records.setting(key, SCHEDD, values.encode(point.schedd)))
-        jobs = asked.of(JobTable(state, with_secrets=False, target=target), warn)
+        jobs = asked.of(JobTable(state, target=target), warn)
         yield Share(jobs, Occasion(now, point.host), point.schedd if is_labelled else None)
 
 

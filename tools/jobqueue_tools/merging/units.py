@@ -17,7 +17,7 @@ LINKS = ("DAGManJobId", "RoutedToJobId", "RoutedFromJobId")
 
 def whole_units(state: State, names: list[str], constraint: str | None) -> tuple[set[int], list[str]]:
     """The clusters, and notes on how the selection was widened."""
-    table, factories = JobTable(state), unfinished_factories(state)
+    table, factories = JobTable(state, with_secrets=True), unfinished_factories(state)
     present = keys.cluster_numbers(table.keys) | {factory.cluster for factory in factories}
     if not names and constraint is None:
         return present, []

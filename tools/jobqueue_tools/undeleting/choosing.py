@@ -57,7 +57,7 @@ class Chosen:
 def choose(past: Past, today: State, selection: Selection, spool: Spool, report: UndeleteReport) -> Chosen:
     """A cluster or job that is named by its id must have something to bring back."""
     state, constraints = past.state, [] if selection.constraint is None else [syntax.expression(selection.constraint)]
-    matching = selected(JobTable(state), selection.names, constraints, (), None)
+    matching = selected(JobTable(state, with_secrets=True), selection.names, constraints, (), None)
     matching = matching.only(kinds.with_all_nodes(JobTable(state), set(matching.keys)))
     report.warnings += matching.warnings()
     named, chosen, unexplained = {cluster for cluster, _ in selection.ids}, Chosen(), set[Key]()
