@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -10,9 +11,9 @@ import jobqueue
 from jobqueue_replay.backup import timeline
 from jobqueue_tools.failover import fate
 from tests.support import cli
-from tests.support.cli import document, refusal, run
+from tests.support.cli import JOBQUEUE, document, refusal, run
 from tests.support.processes import eventually
-from tests.support.spools import JOB, append, transaction, tree
+from tests.support.spools import JOB, ROOT, append, transaction, tree
 
 pytestmark = pytest.mark.slow
 ASSUMED = "--assume-source-down"
@@ -183,3 +184,33 @@ def test_a_dry_run_of_the_guard_neither_promotes_nor_fences_nor_executes(a, b, r
     assert (tree(repo), is_fenced(b)) == (before, True)
     run("promote", b)
     assert (guard(a, repo, "--dry-run"), is_fenced(a)) == (3, False)
+
+
+def environment_printed_by(command, given):
+    printed = subprocess.run(command, env=given, capture_output=True, text=True, check=True).stdout
+    return dict(line.split("=", 1) for line in printed.splitlines())
+
+
+def test_the_schedd_gets_the_masters_environment_and_nothing_of_ours(a, repo):
+    masters = {"PATH": os.defpath, "CONDOR_PARENT_ID": "master:1:2", "X509_CERT_DIR": "/etc/certificates"}
+    ours = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN FSSPEC_S3_SECRET PGPASSWORD".split()
+    given = masters | dict.fromkeys(ours, "dummy") | {"JOBQUEUE_CONFIGS": "", "AWS_EC2_METADATA_DISABLED": "true"}
+    assert environment_printed_by([JOBQUEUE, "guard", a, repo, "--", "env"], given) == masters
+
+
+def test_nothing_in_the_file_of_keys_reaches_the_schedd_through_the_manuals_script(a, repo, tmp_path):
+    (keys := tmp_path / "keys").write_text("AWS_SECRET_ACCESS_KEY=dummy\nANY_OTHER_NAME=dummy\nJOBQUEUE_CONFIGS=\n")
+    script = (ROOT / "docs/examples/guarded-schedd").read_text()
+    for old, new in {
+        "/opt/jobqueue/bin/jobqueue": JOBQUEUE,
+        "/var/lib/condor/spool": a,
+        "/backup/ap1": repo,
+        "/usr/sbin/condor_schedd": "env",
+        "/var/log/condor": tmp_path,
+        "/etc/jobqueue-backup.env": keys,
+    }.items():
+        script = script.replace(old, str(new))
+    found = environment_printed_by(["sh", "-c", script], {"PATH": os.defpath, "CONDOR_PARENT_ID": "master"})
+    assert found.keys() - {"PWD", "SHLVL", "_"} == {"PATH", "CONDOR_PARENT_ID"}
+    run("fence", a)
+    assert subprocess.run(["sh", "-c", script], capture_output=True).returncode == 3

@@ -1,14 +1,16 @@
 """``guard``: whether a schedd may start on a spool."""
 
 import os
+import signal
 from contextlib import suppress
 from functools import partial
+from typing import NoReturn
 
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import InUseError, RefusedError, UnreadableError
 from jobqueue.log.file import LogFile
-from jobqueue.spool import fence
+from jobqueue.spool import fence, processes
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
@@ -21,6 +23,18 @@ from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.backups.lineage import SupersededError, continues
 from jobqueue_tools.failover.promote import PromoteReport, promote
 from jobqueue_tools.failover.record import read_record
+
+# The starts of the variables' names that hold our settings, and the keys of repositories and indexes.
+_OUR_VARIABLES = ("JOBQUEUE_", "AWS_", "BOTO_", "FSSPEC_", "S3FS_", "AZURE_STORAGE_", "GOOGLE_APPLICATION_", "PG")
+
+
+def execute_schedd(path: str, words: list[str]) -> NoReturn:
+    """A schedd hands its environment down to processes that run as jobs' owners, so nothing of ours may be in it."""
+    inherited = processes.environment_of(os.getpid())  # without what Python and its libraries have set since
+    environment = {name: value for name, value in inherited.items() if not name.startswith(_OUR_VARIABLES)}
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(path, words, environment)
 
 
 def promote_if_standby(

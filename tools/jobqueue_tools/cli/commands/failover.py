@@ -1,8 +1,6 @@
 """fence, unfence, standby, promote and guard."""
 
-import os
 import shutil
-import signal
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -178,7 +176,7 @@ def guard(
     Example:
       jobqueue guard /var/lib/condor/spool /backup/ap1 -- /usr/sbin/condor_schedd -f
     """
-    from jobqueue_tools.failover.guard import promote_if_standby, require_current_timeline
+    from jobqueue_tools.failover.guard import execute_schedd, promote_if_standby, require_current_timeline
     from jobqueue_tools.restoring.options import require_all
 
     if not (path := shutil.which(program[0])):
@@ -198,6 +196,4 @@ def guard(
         output.say(f"Would execute {path}.")
         return
     sys.stderr.flush()
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv(path, program)
+    execute_schedd(path, program)
