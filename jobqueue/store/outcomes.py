@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
-from jobqueue.finished.records import Block, Record, blocks, records_in
-from jobqueue.finished.table import HistoryTable
+from jobqueue.history_format.records import Block, Record, blocks, records_in
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import JobId, Key

@@ -64,8 +64,8 @@ def history(
     log: StrPath | None = None,
 ) -> Iterator[Job]:
     """The jobs that have left the queue, newest first, or with ``epochs`` each run. ``jobs`` may name owners too."""
-    from jobqueue_replay.finished.files import history_files
-    from jobqueue_replay.finished.query import Query, answer
+    from jobqueue_replay.history_search.files import history_files
+    from jobqueue_replay.history_search.query import Query, answer
 
     query = Query(list(map(str, jobs)), [] if constraint is None else [constraint], limit=limit, forwards=forwards)
     with ExitStack() as held:

@@ -33,4 +33,4 @@ def parse_versioned(model: type[Document], data: bytes, name: object) -> Documen
 
 def serialized(document: BaseModel) -> bytes:
     # The standard encoder, because file names need not be valid Unicode.
-    return json.dumps(document.model_dump(), separators=(",", ":")).encode() + b"\n"
+    return json.dumps(document.model_dump(by_alias=True), separators=(",", ":")).encode() + b"\n"

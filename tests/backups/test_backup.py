@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import jobqueue
 import jobqueue_replay
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, refusal, run

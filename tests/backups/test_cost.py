@@ -11,9 +11,9 @@ import pytest
 import jobqueue
 import jobqueue_replay
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup import storage
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_tools.backups import merging
+from jobqueue_replay.repository import storage
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_tools.backups import consolidation
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import JOBQUEUE, document, run
@@ -44,7 +44,7 @@ def test_merged_pieces_are_few_and_keep_their_times(spool, repo, plain_and_encry
 
 def test_prune_merges_what_no_follower_did(spool, repo, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(Shipper, "merge", lambda *_: None)
+        patched.setattr(Shipper, "consolidate", lambda *_: None)
         for step in range(20):
             append(spool, transaction(f"103 1.0 Step {step}"))
             run("backup", spool, repo)
@@ -58,7 +58,7 @@ def test_a_reader_is_not_misled_by_a_merge_beside_it(spool, repo):
         run("backup", spool, repo)
     (chain,) = Repository.open(str(repo)).chains()
     assert len(chain.stock.log.pieces) == 6
-    merging.merge(chain, is_growing=False)
+    consolidation.consolidate(chain, is_growing=False)
     opened = chain.open_log()
     assert (opened.fault, opened.log.read(0, 1 << 20)) == (None, (spool / "job_queue.log").read_bytes())
 

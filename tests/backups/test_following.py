@@ -13,10 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive import reading
-from jobqueue_replay.backup import lease
-from jobqueue_replay.backup.parallel import started
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_replay.repository import lock
+from jobqueue_replay.repository.parallel import started
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_tools.backups import file_shipping, following, log_shipping
 from tests.support import cli
 from tests.support.cli import document, run
@@ -83,7 +83,7 @@ def test_a_new_sandbox_follows_its_job(spool, repo, tmp_path):
 
 
 def test_a_quiet_queue_stays_fresh_and_a_damaged_one_does_not(spool, repo, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.1)
     with followed(spool, repo) as said:
         eventually(lambda: status(repo).get("ok"))
         quiet_since = time.time()

@@ -12,7 +12,7 @@ import pytest
 import jobqueue
 import jobqueue_tools
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup import lease
+from jobqueue_replay.repository import lock
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, refusal, run
@@ -148,11 +148,11 @@ def test_of_several_copies_that_start_at_once_one_has_the_last_timeline(spool, r
 def test_the_lock_of_another_host_holds_for_a_lease_and_its_holder_then_stops(spool, repo, monkeypatch):
     with Shipper(Spool.at(spool), str(repo)) as paused:
         paused.ship()
-        monkeypatch.setattr(lease, "_this_system", lambda: "another host")
+        monkeypatch.setattr(lock, "_this_system", lambda: "another host")
         assert refusal("backup", spool, repo)["code"] == "locked"
-        monkeypatch.setattr(lease, "LEASE_SECONDS", 0)
+        monkeypatch.setattr(lock, "LOCK_SECONDS", 0)
         run("backup", spool, repo)
-        monkeypatch.setattr(lease, "RENEW_SECONDS", 0)
+        monkeypatch.setattr(lock, "RENEW_SECONDS", 0)
         with pytest.raises(jobqueue.InUseError):
             paused.ship()
     assert not list(repo.glob("lock*"))

@@ -11,9 +11,9 @@ import pytest
 import jobqueue
 import jobqueue_tools
 from jobqueue import disk
-from jobqueue_replay.backup import storage
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_tools.backups import file_shipping, merging, packing
+from jobqueue_replay.repository import storage
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_tools.backups import consolidation, file_shipping, packing
 from jobqueue_tools.backups.pruning import prune
 from jobqueue_tools.backups.spans import spans_of
 from jobqueue_tools.backups.verify import verify
@@ -136,7 +136,7 @@ class World:
 def test_whenever_verify_passes_each_point_gives_its_moment(seed, tmp_path, monkeypatch):
     for module in (file_shipping, packing):
         monkeypatch.setattr(module, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(merging, "_ENOUGH_TO_MERGE", 3)
+    monkeypatch.setattr(consolidation, "_ENOUGH_TO_JOIN", 3)
     for name in ("sync", "sync_whole", "sync_directory"):
         monkeypatch.setattr(disk, name, lambda _: None)
     world = World(tmp_path, chance := random.Random(seed), monkeypatch)

@@ -60,8 +60,8 @@ def month(home):
                 if second % following.RESCAN_SECONDS == 0:
                     grow_history(spool, max(step, following.RESCAN_SECONDS) / 60, chance)
                     shipper.files.ship(chain, chain.end, None)
-                if second % following.MERGE_SECONDS == 0:
-                    shipper.merge(chain)
+                if second % following.CONSOLIDATE_SECONDS == 0:
+                    shipper.consolidate(chain)
     measure([JOBQUEUE, "backup", spool, home / "fresh"])
     files = [path.stat().st_size for path in (home / "month").rglob("*") if path.is_file()]
     old, fresh = restore_seconds(home, home / "month", home / "fresh")

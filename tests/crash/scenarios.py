@@ -16,8 +16,8 @@ from jobqueue import Store
 from jobqueue.spool.layout import Spool
 from jobqueue.store import store as store_module
 from jobqueue_replay.archive.files import origin_of
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.timeline import Copy
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools import (
     Relocation,
@@ -36,8 +36,8 @@ from jobqueue_tools import (
 from jobqueue_tools.backups.lineage import timeline_for
 from jobqueue_tools.backups.pruning import prune
 from jobqueue_tools.backups.verify import verify
-from jobqueue_tools.merging import event_logs, fitting
-from jobqueue_tools.restoring import migrate as migrating
+from jobqueue_tools.transfer import migrate as migrating
+from jobqueue_tools.transfer.merging import event_logs, fitting
 from tests.support.simulated_disk import Killed
 from tests.support.spools import CLEAN, JOB, ROOT, ROTATED, append, case_log, spool_with, transaction
 

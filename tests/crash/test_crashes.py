@@ -6,9 +6,9 @@ import pytest
 
 import jobqueue
 from jobqueue import disk as real_disk
-from jobqueue_replay.backup import lease
-from jobqueue_replay.backup.timeline import Copy
-from jobqueue_tools.backups import merging
+from jobqueue_replay.repository import lock
+from jobqueue_replay.repository.timeline import Copy
+from jobqueue_tools.backups import consolidation
 from tests.crash.scenarios import SCENARIOS
 from tests.support.simulated_disk import SYNCS, SimulatedDisk, laid_out
 from tests.support.spools import JOB, ROOT
@@ -22,8 +22,8 @@ def small_and_slow():
     """Each image lies in another folder, and is still the same copy of the queue. No thread writes meanwhile."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(Copy, "of", lambda _, log: Copy(mark=log.identity.copy, host="ap", path="/spool", inode=1))
-        monkeypatch.setattr(lease, "RENEW_SECONDS", 3600)
-        monkeypatch.setattr(merging, "_ENOUGH_TO_MERGE", 3)
+        monkeypatch.setattr(lock, "RENEW_SECONDS", 3600)
+        monkeypatch.setattr(consolidation, "_ENOUGH_TO_MERGE", 3)
         yield
 
 

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from jobqueue.model.cluster_counter import Numbering
-from jobqueue_tools.lost_window import evidence
-from jobqueue_tools.lost_window.id_gap import after_gap
+from jobqueue_tools.safety import witnesses
+from jobqueue_tools.safety.id_gap import after_gap
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.clock import Clock
@@ -216,14 +216,14 @@ def test_a_log_at_which_the_reader_dies_costs_no_other_its_evidence(tmp_path, mo
     (program := tmp_path / "dying.py").write_text(
         "import os, runpy, sys\n"
         "sys.addaudithook(lambda name, args: name == 'open' and 'fatal' in str(args[0]) and os._exit(139))\n"
-        f"runpy.run_path({str(evidence._PROGRAM)!r}, run_name='__main__')"
+        f"runpy.run_path({str(witnesses._PROGRAM)!r}, run_name='__main__')"
     )
-    monkeypatch.setattr(evidence, "_PROGRAM", program)
+    monkeypatch.setattr(witnesses, "_PROGRAM", program)
     paths = [tmp_path / name for name in ("fatal-1", "one", "absent", "fatal-2", "two", "fatal-3")]
     for number, path in enumerate(paths, 1):
         if path.name != "absent":
             path.write_text(event("submit", number))
-    seen, whole = evidence.read_event_logs(dict.fromkeys(map(str, paths), getpass.getuser()))
+    seen, whole = witnesses.read_event_logs(dict.fromkeys(map(str, paths), getpass.getuser()))
     assert {path: list(jobs) for path, jobs in seen.items()} == {str(paths[1]): [b"2.0"], str(paths[4]): [b"5.0"]}
     assert whole == set(seen)
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import jobqueue
-from jobqueue_replay.backup import timeline
-from jobqueue_tools.failover import fate
+from jobqueue_replay.repository import timeline
+from jobqueue_tools.transfer import fate
 from tests.support import cli
 from tests.support.cli import JOBQUEUE, document, refusal, run
 from tests.support.processes import eventually

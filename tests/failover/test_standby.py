@@ -9,7 +9,7 @@ import pytest
 
 from jobqueue.model.state import State
 from jobqueue.spool.layout import sandbox_of
-from jobqueue_tools.failover import log_mirror, units
+from jobqueue_tools.mirroring import log_mirror, units
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually

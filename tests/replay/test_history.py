@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import jobqueue_replay
-from jobqueue.finished import records
+from jobqueue.history_format import records
 from jobqueue.zstd import zstd
 from tests.benchmarks.history import make_history
 from tests.support.cli import JOBQUEUE, document, refusal, run

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup.storage import RepositoryUnavailableError, storage_at
+from jobqueue_replay.repository.storage import RepositoryUnavailableError, storage_at
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, run

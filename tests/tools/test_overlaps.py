@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from jobqueue import disk
-from jobqueue_tools.restoring import migrate as migrating
+from jobqueue_tools.transfer import migrate as migrating
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.spools import BUSY, spool_with, tree

@@ -7,15 +7,15 @@ if TYPE_CHECKING:
     from jobqueue_tools.backups.shipping import backup
     from jobqueue_tools.backups.snapshot import snapshot
     from jobqueue_tools.checking.check import check
-    from jobqueue_tools.failover.fencing import fence, unfence
-    from jobqueue_tools.failover.promote import promote
-    from jobqueue_tools.failover.standby import standby
-    from jobqueue_tools.merging.merge import merge, split
+    from jobqueue_tools.placement.relocation import Relocation
+    from jobqueue_tools.protection.fencing import fence, unfence
+    from jobqueue_tools.protection.standby import standby
     from jobqueue_tools.repairing.repair import repair
-    from jobqueue_tools.restoring.migrate import migrate
-    from jobqueue_tools.restoring.relocation import Relocation
-    from jobqueue_tools.restoring.restore import restore
     from jobqueue_tools.shutdown.verdict import shutdown_check
+    from jobqueue_tools.transfer.merge import merge, split
+    from jobqueue_tools.transfer.migrate import migrate
+    from jobqueue_tools.transfer.promote import promote
+    from jobqueue_tools.transfer.restore import restore
     from jobqueue_tools.undeleting.undelete import undelete
 
 __all__ = [
@@ -38,21 +38,21 @@ __all__ = [
 
 # No folder here is named like a public function: importing the folder would put it in the function's place.
 _HOMES = {
-    "Relocation": "restoring.relocation",
+    "Relocation": "placement.relocation",
     "backup": "backups.shipping",
     "check": "checking.check",
-    "fence": "failover.fencing",
-    "merge": "merging.merge",
-    "migrate": "restoring.migrate",
-    "promote": "failover.promote",
+    "fence": "protection.fencing",
+    "merge": "transfer.merge",
+    "migrate": "transfer.migrate",
+    "promote": "transfer.promote",
     "repair": "repairing.repair",
-    "restore": "restoring.restore",
+    "restore": "transfer.restore",
     "shutdown_check": "shutdown.verdict",
     "snapshot": "backups.snapshot",
-    "split": "merging.merge",
-    "standby": "failover.standby",
+    "split": "transfer.merge",
+    "standby": "protection.standby",
     "undelete": "undeleting.undelete",
-    "unfence": "failover.fencing",
+    "unfence": "protection.fencing",
 }
 
 

@@ -20,7 +20,7 @@ from jobqueue.second_core import NO_ASSISTANT, Assistant
 from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import NOTABLE, Event
 from jobqueue_replay.events.reader import EventReader
-from jobqueue_replay.finished.following import news_in
+from jobqueue_replay.history_search.following import news_in
 from jobqueue_replay.index import batches, rows
 from jobqueue_replay.index.backed_state import IndexBackedState
 from jobqueue_replay.index.tables import Progress, Tables

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from jobqueue.finished.table import HistoryTable
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.log.keys import Key
 from jobqueue.model.state import State
 from jobqueue.model.stored import StoredAd
-from jobqueue_replay.finished.following import Place
+from jobqueue_replay.history_search.following import Place
 from jobqueue_replay.index.rows import EventRow
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.tailer import Bookmark, Tail

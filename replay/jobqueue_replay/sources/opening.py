@@ -11,7 +11,7 @@ from jobqueue.spool.host import locate
 from jobqueue.spool.layout import LOG_NAME, StrPath
 from jobqueue.spool.settings import declared_with
 from jobqueue_replay.archive.encryption import AGE_MAGIC
-from jobqueue_replay.backup import REPOSITORY_MARKER, TIMELINES
+from jobqueue_replay.repository import REPOSITORY_MARKER, TIMELINES
 from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource

@@ -20,16 +20,16 @@ from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_lines, staying
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing, Origin, with_parents
-from jobqueue_replay.backup import saved_files
-from jobqueue_replay.backup.chain import Chain, OpenedLog
-from jobqueue_replay.backup.contents import Contents
-from jobqueue_replay.backup.lease import LEASE_SECONDS
-from jobqueue_replay.backup.listing import SavedFiles, Stored
-from jobqueue_replay.backup.losses import loss_between
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.saved_files import LostListingError
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
-from jobqueue_replay.backup.vault import BadPieceError
+from jobqueue_replay.repository import saved_files
+from jobqueue_replay.repository.chain import Chain, OpenedLog
+from jobqueue_replay.repository.contents import Contents
+from jobqueue_replay.repository.listing import SavedFiles, Stored
+from jobqueue_replay.repository.lock import LOCK_SECONDS
+from jobqueue_replay.repository.losses import loss_between
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.saved_files import LostListingError
+from jobqueue_replay.repository.storage import RepositoryUnavailableError
+from jobqueue_replay.repository.vault import BadPieceError
 from jobqueue_replay.sources import imaging
 from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
@@ -65,7 +65,7 @@ class RepositorySource(Source):
 
     def lag(self) -> tuple[float, float]:
         head = self._repository.current.head
-        return max(time.time() - (head.time if head and head.time else self.current.modified), 0), LEASE_SECONDS
+        return max(time.time() - (head.time if head and head.time else self.current.modified), 0), LOCK_SECONDS
 
     def go_on_from(self, earlier: Source) -> None:
         chain = self._chains[self.newest]
@@ -82,13 +82,13 @@ class RepositorySource(Source):
         if self._repository.old_marker:
             with suppress(UnreadableError):
                 return self._origin_of(saved_files.files_at(list(self._chains.values()), None)).settings
-        return self._repository.current.claim.origin.settings
+        return self._repository.current.owner.origin.settings
 
     def warnings(self, count_jobs: object) -> list[str]:
         current, last = self._repository.current, self._repository.timelines[-1]
         if current is not last:
             return [
-                f"timeline {last.number}, of {last.claim.writer}, has no backup yet. This is timeline {current.number}"
+                f"timeline {last.number}, of {last.owner.writer}, has no backup yet. This is timeline {current.number}"
             ]
         return (
             [] if last.has_caught_up else ["the first backup has not caught up with the log, so this is an older queue"]
@@ -120,7 +120,7 @@ class RepositorySource(Source):
         faults: list[object] = ["its records are lost"] if timelines[-1].is_superseded else []
         for timeline in timelines:
             is_later = timeline.number > current.number
-            if timeline.chains and (is_later or (current.claim.superseding and timeline.number < current.number)):
+            if timeline.chains and (is_later or (current.owner.superseding and timeline.number < current.number)):
                 manifest.last_generation = max(manifest.last_generation, *timeline.chains)
                 chain = timeline.newest
                 learn_from_lines(manifest, image.state if is_later else State(), chain.stock.log.lines(0, chain.end))
@@ -147,7 +147,7 @@ class RepositorySource(Source):
         return self._file_set(saved, list(saved.entries()), saved.last.missing if saved.last else [])
 
     def _origin_of(self, saved: SavedFiles) -> Origin:
-        return saved.origin or self._repository.current.claim.origin
+        return saved.origin or self._repository.current.owner.origin
 
     def _files_at(self, position: Position, request: ImageRequest) -> SavedFiles:
         wanted = None if request.at is None else (position.generation, position.offset)

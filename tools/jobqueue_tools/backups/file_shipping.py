@@ -17,11 +17,11 @@ from jobqueue_replay.archive.absent import not_among, still_needed
 from jobqueue_replay.archive.files import SpoolFiles, origin_of
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing
 from jobqueue_replay.archive.reading import CHUNK_BYTES, BadFileError, OpenFile
-from jobqueue_replay.backup import saved_files, version1
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.contents import is_small_data, pack_named
-from jobqueue_replay.backup.listing import Chunk, Groups, Listing, SavedFiles, Stored, without_kept_chunks
 from jobqueue_replay.documents import serialized
+from jobqueue_replay.repository import saved_files, version1
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.contents import is_small_data, pack_named
+from jobqueue_replay.repository.listing import Chunk, Groups, Listing, SavedFiles, Stored, without_kept_chunks
 from jobqueue_tools.backups.live_queue import LiveQueue
 from jobqueue_tools.backups.packing import Packer, worth_keeping
 from jobqueue_tools.backups.writer import TimelineWriter
@@ -34,7 +34,7 @@ _MOST_MISSING_IN_HEAD = 1000
 class FileShipper:
     def __init__(self, spool: Spool, writer: TimelineWriter, included: list[str], log: os.stat_result) -> None:
         self._spool, self._writer, self._included, self._log = spool, writer, included, log
-        self._queue = LiveQueue(spool, writer.timeline.claim)
+        self._queue = LiveQueue(spool, writer.timeline.owner)
         self._saved: SavedFiles | None = None
         self._chain: Chain | None = None
         self._packer = Packer(writer.timeline, 0)
@@ -98,7 +98,7 @@ class FileShipper:
                 next_pack=self._packer.next_pack,
                 replaces=sorted({chunk.holder for chunk in self._lost}),
             )
-            self._writer.lease.require_held()
+            self._writer.lock.require_held()
             chain.stock.listings.append(serialized(listing))
             chain.record()
             saved.apply(chain.generation, listing)
@@ -200,7 +200,7 @@ class FileShipper:
         packs = timeline.packs()
         numbers = [pack.number + 1 for pack in map(pack_named, packs) if pack]
         self._packer = Packer(timeline, max([saved.last.next_pack if saved.last else 0, *numbers]))
-        present = {*packs, *(timeline.vault.storage.names(version1.OBJECTS) if timeline.claim.upgraded else ())}
+        present = {*packs, *(timeline.vault.storage.names(version1.OBJECTS) if timeline.owner.upgraded else ())}
         holes = timeline.chain(saved.generation).stock.data.holes()
 
         def is_there(chunk: Chunk) -> bool:

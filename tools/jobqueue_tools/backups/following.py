@@ -1,4 +1,4 @@
-"""``backup --follow``. The log, the files and the merging each have a thread, so that none holds up another."""
+"""``backup --follow``. The log, the files and the consolidation each have a thread, so that none holds up another."""
 
 import os
 import threading
@@ -15,9 +15,9 @@ from jobqueue.spool import processes
 from jobqueue.spool.fence import Kind, put_up
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on, schedds_on
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.parallel import started
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.parallel import started
+from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
 from jobqueue_tools.backups.lineage import SupersededError, WentBackError
 from jobqueue_tools.backups.log_shipping import NewCopyError
@@ -25,7 +25,7 @@ from jobqueue_tools.backups.shipping import Shipper
 
 PAUSE_SECONDS = 0.2  # between pieces, so that a busy schedd does not make thousands of them a minute
 RESCAN_SECONDS = 30.0
-MERGE_SECONDS = 20.0
+CONSOLIDATE_SECONDS = 20.0
 # After a signal: how long files may still be sent, and when the process ends whatever is under way.
 _LAST_FILES_SECONDS, _STOP_SECONDS = 2.0, 3.5
 _PASSING = (RepositoryUnavailableError, DamagedLogError, UnreadableError)
@@ -132,7 +132,7 @@ class _Follower:
         shipper.files.meanwhile = self._end_if_late
 
     def run(self) -> None:
-        others = [started(self._keep_files), started(self._keep_merged)]
+        others = [started(self._keep_files), started(self._keep_consolidated)]
         try:
             for _ in wakeups(self._spool.log, self._stop):
                 self._trying("log", self._ship_log)
@@ -198,14 +198,14 @@ class _Follower:
             self._report(f"warning: {note}")
         self._told = notes if clusters is None else self._told | notes
 
-    def _keep_merged(self) -> None:
+    def _keep_consolidated(self) -> None:
         while True:
             with self._changed:
-                if self._changed.wait_for(lambda: self._ends_at, MERGE_SECONDS):
+                if self._changed.wait_for(lambda: self._ends_at, CONSOLIDATE_SECONDS):
                     return
             if self._reached:
                 with suppress(*_PASSING):  # which the other threads meet too, and report
-                    self._shipper.merge(self._reached[0])
+                    self._shipper.consolidate(self._reached[0])
 
     def _end_if_late(self) -> None:
         if self._ends_at and time.monotonic() > self._ends_at:

@@ -12,15 +12,15 @@ from jobqueue.log.keys import Key
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import replay
 from jobqueue_replay.archive.later_changes import staying
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.contents import get_holder, is_small_data, replacements
-from jobqueue_replay.backup.listing import Chunk, Listing
-from jobqueue_replay.backup.losses import loss_between
-from jobqueue_replay.backup.parallel import in_order
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
-from jobqueue_replay.backup.stream import Stream
-from jobqueue_replay.backup.vault import BadPieceError, LostPieceError
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.contents import get_holder, is_small_data, replacements
+from jobqueue_replay.repository.listing import Chunk, Listing
+from jobqueue_replay.repository.losses import loss_between
+from jobqueue_replay.repository.parallel import in_order
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.storage import RepositoryUnavailableError
+from jobqueue_replay.repository.stream import Stream
+from jobqueue_replay.repository.vault import BadPieceError, LostPieceError
 from jobqueue_replay.sources.repository import generation_of
 
 

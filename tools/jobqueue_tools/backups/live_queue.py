@@ -5,14 +5,14 @@ from contextlib import ExitStack, suppress
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.model.state import State
 from jobqueue.spool.layout import Spool
-from jobqueue_replay.backup.timeline import Claim
+from jobqueue_replay.repository.timeline import Owner
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import LiveTailer, Tail
 
 
 class LiveQueue:
-    def __init__(self, spool: Spool, claim: Claim) -> None:
-        self._spool, self._claim, self._held = spool, claim, ExitStack()
+    def __init__(self, spool: Spool, owner: Owner) -> None:
+        self._spool, self._owner, self._held = spool, owner, ExitStack()
         self._tailer: LiveTailer | None = None
         self._tail: Tail | None = None
         self._state = State()
@@ -28,7 +28,7 @@ class LiveQueue:
         self._tailer.look_again()
         *_, tail = self._tailer.catch_up()
         log = tail.log
-        if not (log.size and log.is_of_queue(self._claim.start) and log.identity.copy == self._claim.writer.mark):
+        if not (log.size and log.is_of_queue(self._owner.start) and log.identity.copy == self._owner.writer.mark):
             raise UnreadableError(f"{log.name} is no longer the log that was being backed up", code="log-changed")
         if tail is not self._tail:
             self._tail, self._state = tail, State()

@@ -9,9 +9,9 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.scanner import base_end, require_log
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import log_holder
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.storage import RepositoryUnavailableError
-from jobqueue_replay.backup.stream import Notes
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.storage import RepositoryUnavailableError
+from jobqueue_replay.repository.stream import Notes
 from jobqueue_replay.sources.tailer import Bookmark, LiveTailer, Tail
 from jobqueue_tools.backups.lineage import diverged, require_same_queue
 from jobqueue_tools.backups.writer import TimelineWriter
@@ -43,7 +43,7 @@ class LogShipper:
         try:
             self._tailer.look_again()
             seen = time.time()
-            self._writer.lease.require_held()
+            self._writer.lock.require_held()
             chain = self._ship_logs(seen)
         except BaseException:
             self._proven, self._looked, self._clusters = None, 0.0, None
@@ -57,17 +57,17 @@ class LogShipper:
         return chain, clusters
 
     def _ship_logs(self, seen: float) -> Chain:
-        current, claim = self._tailer.newest_log, self._writer.timeline.claim
+        current, owner = self._tailer.newest_log, self._writer.timeline.owner
         require_log(current)
-        require_same_queue(self._writer.repository, claim, current)
-        if current.identity.copy != claim.writer.mark:
+        require_same_queue(self._writer.repository, owner, current)
+        if current.identity.copy != owner.writer.mark:
             raise NewCopyError(f"{current.name} has been replaced by a restored copy; run the backup again")
         if current.generation < self._writer.newest:
             raise diverged(current)
         for tail in self._tailer.catch_up():
             if self._tailer.is_at_newest:
                 break
-            if tail.log.is_of_queue(claim.start) and tail.log.identity.copy == claim.writer.mark:
+            if tail.log.is_of_queue(owner.start) and tail.log.identity.copy == owner.writer.mark:
                 self._finish(tail, seen)
         return self._ship_log(self._tailer.tail, seen)
 

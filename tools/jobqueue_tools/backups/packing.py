@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from jobqueue.zstd import zstd
 from jobqueue_replay.archive.reading import CHUNK_BYTES
-from jobqueue_replay.backup.contents import is_small_data, pack_named
-from jobqueue_replay.backup.listing import Chunk
-from jobqueue_replay.backup.stream import Stream
-from jobqueue_replay.backup.timeline import Timeline
+from jobqueue_replay.repository.contents import is_small_data, pack_named
+from jobqueue_replay.repository.listing import Chunk
+from jobqueue_replay.repository.stream import Stream
+from jobqueue_replay.repository.timeline import Timeline
 
 
 class Packer:

@@ -1,4 +1,4 @@
-"""``backups prune``: dropping old chains and the content that only they need, and merging what stays."""
+"""``backups prune``: dropping old chains and the content that only they need, and consolidating what stays."""
 
 import time
 from contextlib import nullcontext
@@ -7,13 +7,13 @@ from math import inf
 
 from jobqueue.arguments import argument
 from jobqueue.errors import InvalidValueError
-from jobqueue_replay.backup import version1
-from jobqueue_replay.backup.chain import DROPPED, END, Chain
-from jobqueue_replay.backup.contents import pack_named
-from jobqueue_replay.backup.lease import Lease
-from jobqueue_replay.backup.listing import Listing
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_tools.backups import merging
+from jobqueue_replay.repository import version1
+from jobqueue_replay.repository.chain import DROPPED, END, Chain
+from jobqueue_replay.repository.contents import pack_named
+from jobqueue_replay.repository.listing import Listing
+from jobqueue_replay.repository.lock import RepositoryLock
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_tools.backups import consolidation
 from jobqueue_tools.backups.health import Inspector
 
 # Under version 1, a running backup stores an object before the listing that names it, and nothing else says so.
@@ -34,10 +34,10 @@ def prune(location: str, keep: int | None, older_than: float | None, *, accept_j
     repository = Repository.open(location, dry_run=dry_run)
     if repository.last_timeline:
         raise InvalidValueError("a repository is pruned as a whole; leave the timeline out of its name")
-    lease = Lease(repository.vault, "prune")
+    lock = RepositoryLock(repository.vault, "prune")
     if repository.marker_fault:
         raise repository.marker_fault
-    with nullcontext() if dry_run else lease.held():
+    with nullcontext() if dry_run else lock.held():
         chains, now = repository.chains(), time.time()
         old = [
             chain
@@ -49,12 +49,12 @@ def prune(location: str, keep: int | None, older_than: float | None, *, accept_j
         kept = [chain for chain in chains if chain not in dropped]
         unused, merged = _unused_content(repository, kept, now), 0
         for chain in [*(chain for timeline in repository.timelines for chain in timeline.half_dropped()), *dropped]:
-            lease.require_held()
+            lock.require_held()
             _drop(repository, chain)
-        lease.require_held()
+        lock.require_held()
         repository.storage.delete_all(unused)
         for chain in () if repository.old_marker or dry_run else kept:
-            merged += merging.merge(chain, is_growing=chain is chains[-1])
+            merged += consolidation.consolidate(chain, is_growing=chain is chains[-1])
         repository.storage.tidy()
     return Pruned(
         [chain.generation for chain in dropped],
@@ -131,7 +131,7 @@ def _unused_content(repository: Repository, kept: list[Chain], now: float) -> li
         unused += [
             name for name, pack in packs if pack and (is_over or pack.number < next_pack.get(timeline.number, 0))
         ]
-    storage, is_upgraded = repository.storage, any(timeline.claim.upgraded for timeline in repository.timelines)
+    storage, is_upgraded = repository.storage, any(timeline.owner.upgraded for timeline in repository.timelines)
     objects = (name for name in (storage.names(version1.OBJECTS) if is_upgraded else ()) if name not in used)
     return unused + [
         name for name in objects if not repository.old_marker or storage.modified(name) < now - _OBJECT_GRACE_SECONDS

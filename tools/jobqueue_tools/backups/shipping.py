@@ -16,13 +16,13 @@ from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.archive.files import origin_of, paths_to_include
 from jobqueue_replay.archive.manifest import Missing
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.storage import directory_of
-from jobqueue_replay.backup.timeline import Copy
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.storage import directory_of
+from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import LiveTailer
-from jobqueue_tools.backups import lineage, merging
+from jobqueue_tools.backups import consolidation, lineage
 from jobqueue_tools.backups.file_shipping import FileShipper
 from jobqueue_tools.backups.log_shipping import LogShipper
 from jobqueue_tools.backups.writer import TimelineWriter
@@ -88,7 +88,7 @@ class Shipper:
             self.files = FileShipper(spool, self.writer, included, log.status)
             held.callback(self.files.close)
             self._held = held.pop_all()
-        self._merged = max(self.writer.newest, 1)  # the generations before this one need no more merging
+        self._consolidated = max(self.writer.newest, 1)  # the generations before this one need no more of it
 
     def __enter__(self) -> Self:
         return self
@@ -102,7 +102,7 @@ class Shipper:
         self.files.ship(chain, chain.end, None)
         self.writer.beat()
         if not self._dry_run:
-            self.merge(chain)
+            self.consolidate(chain)
         return BackupReport(
             dry_run=self._dry_run,
             timeline=chain.timeline,
@@ -114,13 +114,13 @@ class Shipper:
             warnings=self.warnings + self.files.warnings,
         )
 
-    def merge(self, newest: Chain) -> None:
-        if self._merged < newest.generation:
+    def consolidate(self, newest: Chain) -> None:
+        if self._consolidated < newest.generation:
             for generation, chain in self.writer.timeline.again().chains.items():
-                if self._merged <= generation < newest.generation:
-                    merging.merge(chain, is_growing=False)
-            self._merged = newest.generation
-        merging.merge(newest, is_growing=True)
+                if self._consolidated <= generation < newest.generation:
+                    consolidation.consolidate(chain, is_growing=False)
+            self._consolidated = newest.generation
+        consolidation.consolidate(newest, is_growing=True)
 
 
 def _require_apart(location: str, spool: Spool, included: list[str]) -> None:

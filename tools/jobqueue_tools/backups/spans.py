@@ -6,9 +6,9 @@ from datetime import tzinfo
 
 from jobqueue.errors import JobQueueError
 from jobqueue.log.scanner import Scanner, base_end
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.listing import Listing
-from jobqueue_replay.backup.repository import Repository
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.listing import Listing
+from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.sources.clock import Clock
 from jobqueue_replay.sources.repository import generation_of
 

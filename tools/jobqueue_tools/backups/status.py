@@ -6,9 +6,9 @@ from pydantic import BaseModel
 
 from jobqueue.text import counted, printable
 from jobqueue_replay.archive.manifest import Missing
-from jobqueue_replay.backup.lease import lease_of_timeline
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.timeline import Head, Timeline
+from jobqueue_replay.repository.lock import lock_of_timeline
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.timeline import Head, Timeline
 from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.backups.following import RESCAN_SECONDS
@@ -32,7 +32,7 @@ def status_of(location: str, max_age: float | None) -> BackupStatus:
     timeline, last = repository.current, repository.timelines[-1]
     chain, now = timeline.newest, time.time()
     head = timeline.head or _head_of_old(timeline)
-    is_running = lease_of_timeline(repository.vault, last.number).holder() is not None
+    is_running = lock_of_timeline(repository.vault, last.number).holder() is not None
     age, files_age = max(now - max(head.time, chain.stock.ends.seen), 0), now - head.files_time
     problems = [str(fault) for fault in (repository.marker_fault, *timeline.faults, chain.stock.fault) if fault]
     if any(stream.holes() for stream in (chain.stock.log, chain.stock.listings, chain.stock.data)):
@@ -56,7 +56,7 @@ def status_of(location: str, max_age: float | None) -> BackupStatus:
         age_s=round(age, 3),
         files_age_s=round(files_age, 3) if head.files_time else None,
         timeline=timeline.number,
-        writer=str(timeline.claim.writer),
+        writer=str(timeline.owner.writer),
         position={"generation": chain.generation, "offset": chain.end},
         running=is_running,
         missing=head.missing,
@@ -88,4 +88,4 @@ def _head_of_old(timeline: Timeline) -> Head:
     """Version 1 has no heartbeat, so there a quiet queue looks like a backup that has stopped."""
     chain = timeline.newest
     seen = max([chain.stock.ends.seen, *(part.seen for part in chain.stock.old_listings)])
-    return Head(claim=timeline.claim, time=seen, files_time=seen if chain.has_listings else 0)
+    return Head(owner=timeline.owner, time=seen, files_time=seen if chain.has_listings else 0)

@@ -9,16 +9,16 @@ from pydantic import BaseModel
 
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue_replay.archive.manifest import Missing
-from jobqueue_replay.backup import saved_files, version1
-from jobqueue_replay.backup.lease import LEASE_SECONDS, lease_of_timeline
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.vault import BadPieceError
+from jobqueue_replay.repository import saved_files, version1
+from jobqueue_replay.repository.lock import LOCK_SECONDS, lock_of_timeline
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.vault import BadPieceError
 from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import LogOffset, format_duration
 from jobqueue_tools.backups.health import Inspector
-from jobqueue_tools.restoring.options import RestoreOptions, RestoreReport
-from jobqueue_tools.restoring.restore import restore_with
+from jobqueue_tools.transfer.options import RestoreOptions, RestoreReport
+from jobqueue_tools.transfer.restore import restore_with
 
 _HOW_TO_MEND = "delete a damaged piece, and the next `jobqueue backup` sends it again if the spool still has it"
 
@@ -66,21 +66,21 @@ def _check_pieces(repository: Repository, report: VerifyReport) -> None:
         report.faults += [
             fault for number, chain in timeline.chains.items() if number in left for fault in faults[chain]
         ]
-        objects = repository.storage.names(version1.OBJECTS) if timeline.claim.upgraded else []
+        objects = repository.storage.names(version1.OBJECTS) if timeline.owner.upgraded else []
         report.faults += inspector.faults_of_unused(timeline.packs() + objects)
     last = repository.timelines[-1:]
-    if last and not last[0].has_caught_up and not lease_of_timeline(repository.vault, last[0].number).holder():
+    if last and not last[0].has_caught_up and not lock_of_timeline(repository.vault, last[0].number).holder():
         report.faults.append(f"the first backup of timeline {last[0].number} did not finish")
-    if last and (holder := lease_of_timeline(repository.vault, last[0].number).holder()):
+    if last and (holder := lock_of_timeline(repository.vault, last[0].number).holder()):
         if last[0].head and last[0].head.trouble:
             report.faults.append(f"the running backup is stuck: {last[0].head.trouble}")
-        elif (silence := time.time() - holder.time) > LEASE_SECONDS:
+        elif (silence := time.time() - holder.time) > LOCK_SECONDS:
             report.faults.append(f"the running backup has written nothing for {format_duration(silence)}")
 
 
 def _trial_restore(repository: Repository, location: str) -> RestoreReport:
     at = None
-    if lease_of_timeline(repository.vault, repository.current.number).holder():
+    if lock_of_timeline(repository.vault, repository.current.number).holder():
         # Beside a running backup, the files of the very last commits are still on their way.
         with suppress(UnreadableError):
             saved = saved_files.files_at(list(repository.history().values()), None)

@@ -1,4 +1,4 @@
-"""The one writer of a timeline: its lease, its heartbeat, and the chains that it has in hand."""
+"""The one writer of a timeline: its lock, its heartbeat, and the chains that it has in hand."""
 
 import threading
 import time
@@ -7,11 +7,11 @@ from contextlib import contextmanager, nullcontext, suppress
 
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import activity_on
-from jobqueue_replay.backup.chain import Chain
-from jobqueue_replay.backup.lease import lease_of_timeline
-from jobqueue_replay.backup.repository import Repository
-from jobqueue_replay.backup.timeline import CLAIM, HEAD, Head, Timeline, numbers_in
-from jobqueue_replay.backup.vault import BadPieceError
+from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.lock import lock_of_timeline
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.timeline import HEAD, OWNER, Head, Timeline, numbers_in
+from jobqueue_replay.repository.vault import BadPieceError
 from jobqueue_tools.backups.lineage import SupersededError, WentBackError
 
 
@@ -20,8 +20,8 @@ class TimelineWriter:
         self._spool = spool
         self._stopped_since: float | None = None
         self.repository, self.timeline = repository, timeline
-        self.head = timeline.head or Head(claim=timeline.claim)
-        self.lease = lease_of_timeline(repository.vault, timeline.number)
+        self.head = timeline.head or Head(owner=timeline.owner)
+        self.lock = lock_of_timeline(repository.vault, timeline.number)
         self.newest = 0  # generation
         self._chains: dict[int, Chain] = {}
         self._beating, self._stored_beat = threading.Lock(), 0.0
@@ -29,7 +29,7 @@ class TimelineWriter:
 
     @contextmanager
     def in_charge(self, *, following: bool) -> Iterator[None]:
-        with nullcontext() if self._dry_run else self.lease.held(self.beat):
+        with nullcontext() if self._dry_run else self.lock.held(self.beat):
             if not self._dry_run:
                 self._take_stock()
             self.head.following, self.head.trouble = following, None
@@ -77,11 +77,11 @@ class TimelineWriter:
 
     def _take_stock(self) -> None:
         """Another backup may have ended since the timeline was read. And write again what is lost of its records."""
-        claim, self.timeline = self.timeline.claim, Timeline.read(self.repository.vault, self.timeline.number)
-        self.head = (self.timeline.head or self.head).model_copy(update={"claim": claim})
+        owner, self.timeline = self.timeline.owner, Timeline.read(self.repository.vault, self.timeline.number)
+        self.head = (self.timeline.head or self.head).model_copy(update={"owner": owner})
         if self.timeline.faults:
-            self.repository.vault.put_document(self.timeline.folder + CLAIM, claim)
-        self.timeline.claim = claim
+            self.repository.vault.put_document(self.timeline.folder + OWNER, owner)
+        self.timeline.owner = owner
         for chain in self.timeline.without_ends():
             chain.checksum()
             chain.record()

@@ -12,11 +12,11 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue_tools.cli import output
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.listing import formats, labels, printf
-from jobqueue_tools.listing.custom_table import require_known_functions
-from jobqueue_tools.listing.formats import MODIFIERS
-from jobqueue_tools.listing.print_format import PrintFormat, read_print_format
-from jobqueue_tools.listing.printf import Printf
+from jobqueue_tools.query.listing import formats, labels, printf
+from jobqueue_tools.query.listing.custom_table import require_known_functions
+from jobqueue_tools.query.listing.formats import MODIFIERS
+from jobqueue_tools.query.listing.print_format import PrintFormat, read_print_format
+from jobqueue_tools.query.listing.printf import Printf
 
 
 @dataclass(kw_only=True)

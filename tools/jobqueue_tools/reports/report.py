@@ -20,8 +20,8 @@ from jobqueue.spool.layout import StrPath
 from jobqueue.text import printable, size_in_words, some_of
 from jobqueue_replay.events.event import OF_STATUS, sides
 from jobqueue_replay.events.reader import EventStream
-from jobqueue_replay.finished.files import finished_in
-from jobqueue_replay.finished.query import Query
+from jobqueue_replay.history_search.files import finished_in
+from jobqueue_replay.history_search.query import Query
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from jobqueue.errors import JobQueueError, UnreadableError
-from jobqueue.finished.records import batches
-from jobqueue.finished.table import HistoryTable
+from jobqueue.history_format.records import batches
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.log.scanner import require_log

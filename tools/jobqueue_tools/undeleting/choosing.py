@@ -18,8 +18,8 @@ from jobqueue.spool.fence import Kind
 from jobqueue.spool.history_file import ads_in
 from jobqueue.spool.layout import Spool
 from jobqueue.text import to_text
-from jobqueue_tools.listing.selection import selected, selects_cluster
-from jobqueue_tools.merging import journal
+from jobqueue_tools.selection import selected, selects_cluster
+from jobqueue_tools.transfer.merging import journal
 from jobqueue_tools.undeleting.past import Past, is_another_cluster
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 

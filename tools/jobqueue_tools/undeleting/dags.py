@@ -15,7 +15,7 @@ from jobqueue.model.table import JobTable
 from jobqueue.spool import provenance
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.text import some_of
-from jobqueue_tools.lost_window.evidence import read_event_logs
+from jobqueue_tools.safety.witnesses import read_event_logs
 from jobqueue_tools.undeleting.choosing import Chosen
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 

@@ -16,9 +16,9 @@ from jobqueue.spool.job_files import spooled_paths
 from jobqueue_replay.archive.image import FileSet
 from jobqueue_replay.archive.manifest import Entry, with_parents
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.restoring.destination import STAGING_NAME
-from jobqueue_tools.restoring.placing import Accounts, place, staging_area
-from jobqueue_tools.restoring.relocation import Changes, Relocation, Relocator, uid_domains
+from jobqueue_tools.placement.destination import STAGING_NAME
+from jobqueue_tools.placement.files import Accounts, place, staging_area
+from jobqueue_tools.placement.relocation import Changes, Relocation, Relocator, uid_domains
 
 
 class Files:

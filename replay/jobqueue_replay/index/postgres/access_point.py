@@ -14,7 +14,7 @@ from jobqueue.log.identity import Identity
 from jobqueue.log.position import Position
 from jobqueue.spool.liveness import may_be_running
 from jobqueue.text import printable
-from jobqueue_replay.finished.following import Place
+from jobqueue_replay.history_search.following import Place
 from jobqueue_replay.index.postgres.server import Connection
 from jobqueue_replay.index.tables import Progress
 from jobqueue_replay.sources.source import Source

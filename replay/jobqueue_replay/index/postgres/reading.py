@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from jobqueue.errors import UnreadableError
-from jobqueue.finished.records import Record
+from jobqueue.history_format.records import Record
 from jobqueue.log.position import Position
 from jobqueue.model import stored
 from jobqueue.model.factories import Factory, factories

@@ -18,7 +18,7 @@ from psycopg.copy import Copy, FileWriter
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
-from jobqueue.finished.table import HistoryTable
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
@@ -29,7 +29,7 @@ from jobqueue.model.table import JobTable
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey
 from jobqueue.text import printable
 from jobqueue_replay import nodes
-from jobqueue_replay.finished.following import Place
+from jobqueue_replay.history_search.following import Place
 from jobqueue_replay.index import rows
 from jobqueue_replay.index.columns import FINISHED_COLUMNS, JOB_COLUMNS
 from jobqueue_replay.index.postgres import partitions, schema

@@ -15,7 +15,7 @@ from pathlib import Path
 from jobqueue.classad import syntax, values
 from jobqueue.classad.types import Value
 from jobqueue.errors import RefusedError, UnreadableError
-from jobqueue.finished.table import HistoryTable
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import stored
@@ -24,7 +24,7 @@ from jobqueue.model.state import State
 from jobqueue.model.stored import StoredAd
 from jobqueue.model.totals import CountKey, Totals, totals_from_counts
 from jobqueue.text import to_text
-from jobqueue_replay.finished.following import Place
+from jobqueue_replay.history_search.following import Place
 from jobqueue_replay.index import rows
 from jobqueue_replay.index.columns import COUNT_KEY_COLUMNS, FINISHED_COLUMNS, JOB_COLUMNS
 from jobqueue_replay.index.sqlite import schema

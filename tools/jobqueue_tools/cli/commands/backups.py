@@ -10,7 +10,7 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_replay.times import format_duration, iso
-from jobqueue_tools.cli import key_option, options, output, takeover
+from jobqueue_tools.cli import key_option, options, output, transfer_output
 from jobqueue_tools.cli.options import at_most_one
 
 backups = typer.Typer(no_args_is_help=True, help="Watch, list, verify or prune a backup repository.")
@@ -62,7 +62,7 @@ def backup(
         output.document(report.model_dump())
     else:
         files = f"{counted(report.files, 'file')} ({size_in_words(report.file_bytes)})"
-        position = takeover.format_position(report.position)
+        position = transfer_output.format_position(report.position)
         sent = f"{size_in_words(report.log_bytes)} of log and {files}, up to {position}"
         output.say(f"{'Would send' if dry_run else 'Sent'} {sent}{output.but_for(report.missing)}.")
     raise typer.Exit(output.NO if report.missing else 0)
@@ -94,7 +94,7 @@ def status(
     elif prometheus:
         print(prometheus_text(repository, found), end="")
     else:
-        saved = f"{takeover.format_position(found.position)} of timeline {found.timeline}, from {found.writer}"
+        saved = f"{transfer_output.format_position(found.position)} of timeline {found.timeline}, from {found.writer}"
         running = "A backup is running" if found.running else "No backup is running"
         output.say(f"{'OK' if found.ok else 'NOT OK'}: {format_duration(found.age_s)} old, at {saved}. {running}.")
         for problem in [*found.problems, *found.missing[: output.MOST_SHOWN]]:
@@ -112,7 +112,7 @@ def list_spans(repository: options.Repo, as_json: options.Json = False, log_time
     Example:
       jobqueue backups list /backup/ap1
     """
-    from jobqueue_replay.backup.repository import Repository
+    from jobqueue_replay.repository.repository import Repository
     from jobqueue_tools.backups.spans import spans_of
 
     spans = spans_of(Repository.open(repository), options.zone(log_timezone))

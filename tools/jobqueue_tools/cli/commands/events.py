@@ -22,8 +22,8 @@ from jobqueue_replay.events.event import KINDS, NOTABLE, Event, changes_as_json,
 from jobqueue_replay.sources.opening import open_source, open_source_or_dump
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.progress_bar import keep_off_the_results
-from jobqueue_tools.inspecting import events as workflow
-from jobqueue_tools.inspecting.queue import View, read_queue
+from jobqueue_tools.query import events as workflow
+from jobqueue_tools.query.queue import View, read_queue
 
 _Lines = Annotated[bool, Option("--json", help="Print a line of JSON for each event, routine updates included.")]
 _All = Annotated[bool, Option("--all", help="Show routine updates too, such as a running job's usage.")]

@@ -12,10 +12,10 @@ from typer import Argument, Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted
-from jobqueue_tools.cli import options, output, takeover
+from jobqueue_tools.cli import options, output, transfer_output
 
 if TYPE_CHECKING:
-    from jobqueue_tools.failover.fencing import FenceReport
+    from jobqueue_tools.protection.fencing import FenceReport
 
 _AllowUnreachable = Annotated[
     bool, Option("--allow-unreachable", help="Go on without the repository, though another spool may have taken over.")
@@ -37,7 +37,7 @@ def fence(
     Example:
       jobqueue fence /var/lib/condor/spool --reason "moving to ap2"
     """
-    from jobqueue_tools.failover.fencing import fence
+    from jobqueue_tools.protection.fencing import fence
 
     report = fence(spool, reason=reason, log=log, dry_run=dry_run)
     if report.running:
@@ -56,7 +56,7 @@ def unfence(
     Example:
       jobqueue unfence /var/lib/condor/spool
     """
-    from jobqueue_tools.failover.fencing import unfence
+    from jobqueue_tools.protection.fencing import unfence
 
     did = "Would lift the fence of {}" if dry_run else "Lifted the fence of {}"
     _finish(unfence(spool, log=log, dry_run=dry_run), did, "{} is not fenced", as_json)
@@ -78,12 +78,12 @@ def standby(
         Path, Argument(metavar="SPOOL", help="New, without jobs, a standby, or a former primary.", readable=False)
     ],
     once: Annotated[bool, Option("--once", help="Catch up, and end.")] = False,
-    old_spool: takeover.OldSpool = None,
-    new_spool: takeover.NewSpool = None,
-    old_uid_domain: takeover.OldDomain = None,
-    uid_domain: takeover.UidDomain = None,
-    filesystem_domain: takeover.FilesystemDomain = None,
-    map_path: takeover.MapPath = None,
+    old_spool: transfer_output.OldSpool = None,
+    new_spool: transfer_output.NewSpool = None,
+    old_uid_domain: transfer_output.OldDomain = None,
+    uid_domain: transfer_output.UidDomain = None,
+    filesystem_domain: transfer_output.FilesystemDomain = None,
+    map_path: transfer_output.MapPath = None,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: Annotated[
@@ -99,9 +99,11 @@ def standby(
     Example:
       jobqueue standby /backup/ap1 /var/lib/condor/spool
     """
-    from jobqueue_tools.failover.standby import standby
+    from jobqueue_tools.protection.standby import standby
 
-    relocation = takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
+    relocation = transfer_output.relocation(
+        old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
+    )
     report = standby(
         repository, destination, relocation=relocation, once=once, new_log=log, tell=output.tell, dry_run=dry_run
     )
@@ -113,7 +115,7 @@ def standby(
     elif report.promoted:
         output.say(f"{report.spool} has been promoted.")
     else:
-        at = takeover.format_position(report.position)
+        at = transfer_output.format_position(report.position)
         output.say(f"{report.spool} has {counted(report.jobs, 'job')}, at {at}{output.but_for(report.missing)}.")
     raise typer.Exit(output.NO if report.needs_review and not report.promoted else 0)
 
@@ -123,9 +125,9 @@ def promote(
     assume_source_down: Annotated[
         bool, Option("--assume-source-down", help="Go on although the primary was not seen to stop.")
     ] = False,
-    pool: takeover.Pool = None,
-    id_gap: takeover.IdGap = None,
-    hold_unverified: takeover.HoldUnverified = False,
+    pool: transfer_output.Pool = None,
+    id_gap: transfer_output.IdGap = None,
+    hold_unverified: transfer_output.HoldUnverified = False,
     allow_unreachable: _AllowUnreachable = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -140,7 +142,7 @@ def promote(
     Example:
       jobqueue promote /var/lib/condor/spool --assume-source-down --pool cm.example.org
     """
-    from jobqueue_tools.failover.promote import promote
+    from jobqueue_tools.transfer.promote import promote
 
     report = promote(
         spool,
@@ -152,7 +154,7 @@ def promote(
         log=log,
         dry_run=dry_run,
     )
-    takeover.finish(report, "promote", "Promoted", as_json)
+    transfer_output.finish(report, "promote", "Promoted", as_json)
 
 
 def guard(
@@ -162,8 +164,8 @@ def guard(
     promote: Annotated[
         bool, Option("--promote", help="First promote a standby, unless its primary is seen to be running.")
     ] = False,
-    pool: takeover.Pool = None,
-    hold_unverified: takeover.HoldUnverified = False,
+    pool: transfer_output.Pool = None,
+    hold_unverified: transfer_output.HoldUnverified = False,
     allow_unreachable: _AllowUnreachable = False,
     dry_run: options.DryRun = False,
     log: options.Log = None,
@@ -176,8 +178,8 @@ def guard(
     Example:
       jobqueue guard /var/lib/condor/spool /backup/ap1 -- /usr/sbin/condor_schedd -f
     """
-    from jobqueue_tools.failover.guard import execute_schedd, promote_if_standby, require_current_timeline
-    from jobqueue_tools.restoring.options import require_all
+    from jobqueue_tools.protection.guard import execute_schedd, promote_if_standby, require_current_timeline
+    from jobqueue_tools.transfer.options import require_all
 
     if not (path := shutil.which(program[0])):
         raise InvalidValueError(f"there is no program {program[0]}")
@@ -187,7 +189,7 @@ def guard(
         report := promote_if_standby(spool, log, repository, pool, hold_unverified=hold_unverified, dry_run=dry_run)
     ):
         with redirect_stdout(sys.stderr):
-            takeover.render(report, "promote", "Promoted", as_json=False)
+            transfer_output.render(report, "promote", "Promoted", as_json=False)
     if dry_run and report:  # it is a standby still
         require_all(report.checks)
     else:

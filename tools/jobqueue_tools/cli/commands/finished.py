@@ -11,20 +11,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.finished.table import HistoryTable
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.model.table import JobTable
 from jobqueue.text import to_text
-from jobqueue_replay.finished.files import history_files
-from jobqueue_replay.finished.query import Query, answer
+from jobqueue_replay.history_search.files import history_files
+from jobqueue_replay.history_search.query import Query, answer
 from jobqueue_replay.nodes import OF_A_FINISHED_JOB
 from jobqueue_replay.times import parse_moment
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
 from jobqueue_tools.cli.ad_output import AdOutput
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.listing import labels, tables
-from jobqueue_tools.listing.custom_table import custom_table
-from jobqueue_tools.listing.print_format import PrintFormat
-from jobqueue_tools.listing.selection import are_on
+from jobqueue_tools.query.listing import labels, tables
+from jobqueue_tools.query.listing.custom_table import custom_table
+from jobqueue_tools.query.listing.print_format import PrintFormat
+from jobqueue_tools.selection import are_on
 
 _CONDOR_HISTORY = condor_flags.Dialect(
     "condor_history",
@@ -131,10 +131,10 @@ def history(
         width = 0
         if url := options.fleet_url(where, name, epochs=epochs, log=log):
             from jobqueue_replay.index.postgres.reading import open_fleet
-            from jobqueue_tools.indexing import asking
+            from jobqueue_tools.query import fleet_index
 
-            output.warn(asking.warnings_of(fleet := held.enter_context(open_fleet(url, name))))
-            found = asking.finished(fleet, query, host, output.warn, is_labelled=name is None)
+            output.warn(fleet_index.warnings_of(fleet := held.enter_context(open_fleet(url, name))))
+            found = fleet_index.finished(fleet, query, host, output.warn, is_labelled=name is None)
             width = 0 if name else max(len(one.schedd) for one in fleet.access_points)
         else:
             files = held.enter_context(history_files(*options.given_or_local(where, log), epochs=epochs))

@@ -48,8 +48,8 @@ def index(
       jobqueue index /var/lib/condor/spool queue.db
       jobqueue index /var/lib/condor/spool postgresql://db.example.org/jobs --name ap1 --follow
     """
-    from jobqueue_tools.indexing import following
-    from jobqueue_tools.indexing.writer import Order, Writer, index_once
+    from jobqueue_tools.indexer import following
+    from jobqueue_tools.indexer.writer import Order, Writer, index_once
 
     def tell(update: "Update", writer: Writer) -> None:
         if as_json:

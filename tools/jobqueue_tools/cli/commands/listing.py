@@ -22,12 +22,13 @@ from jobqueue_replay.sources.source import Source
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
 from jobqueue_tools.cli.ad_output import AdOutput
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.inspecting.queue import View, read_queue
-from jobqueue_tools.listing import formats, labels, tables
-from jobqueue_tools.listing.batches import batch_table, batches
-from jobqueue_tools.listing.custom_table import custom_table
-from jobqueue_tools.listing.print_format import PrintFormat
-from jobqueue_tools.listing.selection import Selection, Share
+from jobqueue_tools.query.listing import formats, labels, tables
+from jobqueue_tools.query.listing.batches import batch_table, batches
+from jobqueue_tools.query.listing.custom_table import custom_table
+from jobqueue_tools.query.listing.print_format import PrintFormat
+from jobqueue_tools.query.listing.tables import Share
+from jobqueue_tools.query.queue import View, read_queue
+from jobqueue_tools.selection import Selection
 
 _CONDOR_Q = condor_flags.Dialect(
     "condor_q",
@@ -181,11 +182,11 @@ def _from_queue(
 
 def _from_fleet(held: ExitStack, url: str, name: str | None, asked: Selection, target: Any) -> _Answer:
     from jobqueue_replay.index.postgres.reading import open_fleet
-    from jobqueue_tools.indexing import asking
+    from jobqueue_tools.query import fleet_index
 
     fleet = held.enter_context(open_fleet(url, name))
-    output.warn(asking.warnings_of(fleet))
-    shares = asking.shares(fleet, asked, target, output.warn, is_labelled=name is None)
+    output.warn(fleet_index.warnings_of(fleet))
+    shares = fleet_index.shares(fleet, asked, target, output.warn, is_labelled=name is None)
     width = max(len(one.schedd) for one in fleet.access_points)
     return _Answer(f"Index: {f'{name} in ' if name else ''}{fleet.name}", time.time(), shares, fleet.counted, width)
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from jobqueue.text import counted, some_of
-from jobqueue_tools.cli import options, output, takeover
+from jobqueue_tools.cli import options, output, transfer_output
 
 if TYPE_CHECKING:
-    from jobqueue_tools.merging.journal import MergeReport
+    from jobqueue_tools.transfer.merging.journal import MergeReport
 
 _RewriteEventLogs = Annotated[
     bool,
@@ -38,24 +38,24 @@ def merge(
         bool, Option("--retire-source", help="Take the jobs out of the source, and fence it if all are taken.")
     ] = False,
     rewrite_event_logs: _RewriteEventLogs = False,
-    old_spool: takeover.OldSpool = None,
-    new_spool: takeover.NewSpool = None,
-    new_log: takeover.NewLog = None,
-    old_uid_domain: takeover.OldDomain = None,
-    uid_domain: takeover.UidDomain = None,
-    filesystem_domain: takeover.FilesystemDomain = None,
-    map_path: takeover.MapPath = None,
+    old_spool: transfer_output.OldSpool = None,
+    new_spool: transfer_output.NewSpool = None,
+    new_log: transfer_output.NewLog = None,
+    old_uid_domain: transfer_output.OldDomain = None,
+    uid_domain: transfer_output.UidDomain = None,
+    filesystem_domain: transfer_output.FilesystemDomain = None,
+    map_path: transfer_output.MapPath = None,
     keep_claims: _KeepClaims = None,
-    allow_overlap: takeover.AllowOverlap = False,
-    pool: takeover.Pool = None,
-    hold_unverified: takeover.HoldUnverified = False,
-    rerun_finished: takeover.RerunFinished = False,
-    allow_missing_accounts: takeover.AllowMissingAccounts = False,
+    allow_overlap: transfer_output.AllowOverlap = False,
+    pool: transfer_output.Pool = None,
+    hold_unverified: transfer_output.HoldUnverified = False,
+    rerun_finished: transfer_output.RerunFinished = False,
+    allow_missing_accounts: transfer_output.AllowMissingAccounts = False,
     receive: Annotated[str | None, Option(hidden=True)] = None,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
-    log: takeover.SourceLog = None,
+    log: transfer_output.SourceLog = None,
     log_timezone: options.Zone = None,
 ) -> None:
     """Take all or some jobs of another queue into a stopped spool.
@@ -67,10 +67,12 @@ def merge(
     Example:
       jobqueue merge /mnt/ap1/spool /var/lib/condor/spool --retire-source --rewrite-event-logs
     """
-    from jobqueue_tools.merging import merge as workflow
-    from jobqueue_tools.merging.planning import MergeOptions
+    from jobqueue_tools.transfer import merge as workflow
+    from jobqueue_tools.transfer.merging.planning import MergeOptions
 
-    relocation = takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
+    relocation = transfer_output.relocation(
+        old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
+    )
     origin = options.file_or_stdin(source)
     if receive:
         chosen = MergeOptions(
@@ -116,18 +118,18 @@ def split(
     jobs: options.Selection = None,
     constraint: options.Constraints = None,
     rewrite_event_logs: _RewriteEventLogs = False,
-    old_spool: takeover.OldSpool = None,
-    new_spool: takeover.NewSpool = None,
-    new_log: takeover.NewLog = None,
-    old_uid_domain: takeover.OldDomain = None,
-    uid_domain: takeover.UidDomain = None,
-    filesystem_domain: takeover.FilesystemDomain = None,
-    map_path: takeover.MapPath = None,
+    old_spool: transfer_output.OldSpool = None,
+    new_spool: transfer_output.NewSpool = None,
+    new_log: transfer_output.NewLog = None,
+    old_uid_domain: transfer_output.OldDomain = None,
+    uid_domain: transfer_output.UidDomain = None,
+    filesystem_domain: transfer_output.FilesystemDomain = None,
+    map_path: transfer_output.MapPath = None,
     keep_claims: _KeepClaims = None,
-    allow_overlap: takeover.AllowOverlap = False,
-    rsh: takeover.Rsh = "ssh",
-    remote_jobqueue: takeover.RemoteJobqueue = "jobqueue",
-    allow_missing_accounts: takeover.AllowMissingAccounts = False,
+    allow_overlap: transfer_output.AllowOverlap = False,
+    rsh: transfer_output.Rsh = "ssh",
+    remote_jobqueue: transfer_output.RemoteJobqueue = "jobqueue",
+    allow_missing_accounts: transfer_output.AllowMissingAccounts = False,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -141,14 +143,16 @@ def split(
     Example:
       jobqueue split /var/lib/condor/spool root@ap2:/var/lib/condor/spool physics1 genomics
     """
-    from jobqueue_tools.merging.merge import split
+    from jobqueue_tools.transfer.merge import split
 
     report = split(
         spool,
         destination,
         jobs or (),
         constraint=options.all_of(constraint),
-        relocation=takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path),
+        relocation=transfer_output.relocation(
+            old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
+        ),
         keep_claims=keep_claims,
         allow_overlap=allow_overlap,
         rewrite_event_logs=rewrite_event_logs,
@@ -170,7 +174,7 @@ def _finish(report: "MergeReport", verb: str, past: str, as_json: bool) -> None:
         output.warn([f"these event logs keep old ids, so condor_wait on them waits for ever: {stale}"])
     if not as_json:
         _render_map(report)
-    takeover.finish(report, verb, past, as_json)
+    transfer_output.finish(report, verb, past, as_json)
 
 
 def _render_map(report: "MergeReport") -> None:

@@ -17,14 +17,14 @@ from jobqueue.model.replay import ReplayResult
 from jobqueue.model.table import JobTable
 from jobqueue.spool.host import local_sources, locate
 from jobqueue.text import printable, size_in_words, some_of
-from jobqueue_replay.finished.files import finished_in
-from jobqueue_replay.finished.query import Query
+from jobqueue_replay.history_search.files import finished_in
+from jobqueue_replay.history_search.query import Query
 from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration, parse_duration
 from jobqueue_tools.cli import options, output
-from jobqueue_tools.inspecting.queue import View, read_queue
+from jobqueue_tools.query.queue import View, read_queue
 
 if TYPE_CHECKING:
     from jobqueue_tools.reports.usage import Spare, UsageReport

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from jobqueue.errors import InvalidValueError
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import parse_target
-from jobqueue_tools.cli import options, output, takeover
+from jobqueue_tools.cli import options, output, transfer_output
 
 _NoFiles = Annotated[bool, Option("--no-files", help="The queue alone, without sandboxes and other files.")]
 
@@ -44,8 +44,8 @@ def snapshot(
     )
     output.warn(report.warnings)
     output.missing_files(report.missing)
-    load = takeover.format_contents(report.jobs, report.files, report.file_bytes)
-    saved = f"{load}, at {takeover.format_position(report.position, report.reached)}"
+    load = transfer_output.format_contents(report.jobs, report.files, report.file_bytes)
+    saved = f"{load}, at {transfer_output.format_position(report.position, report.reached)}"
     summary = f"{'Would save' if dry_run else 'Saved'} {saved}{output.but_for(report.missing)}."
     if as_json:
         output.document(report.model_dump())
@@ -62,13 +62,13 @@ def restore(
     ],
     destination: Annotated[Path, Argument(metavar="DEST", help="New, empty, or a spool without jobs.", readable=False)],
     at: options.At = None,
-    old_spool: takeover.OldSpool = None,
-    new_spool: takeover.NewSpool = None,
-    new_log: takeover.NewLog = None,
-    old_uid_domain: takeover.OldDomain = None,
-    uid_domain: takeover.UidDomain = None,
-    filesystem_domain: takeover.FilesystemDomain = None,
-    map_path: takeover.MapPath = None,
+    old_spool: transfer_output.OldSpool = None,
+    new_spool: transfer_output.NewSpool = None,
+    new_log: transfer_output.NewLog = None,
+    old_uid_domain: transfer_output.OldDomain = None,
+    uid_domain: transfer_output.UidDomain = None,
+    filesystem_domain: transfer_output.FilesystemDomain = None,
+    map_path: transfer_output.MapPath = None,
     keep_claims: Annotated[
         bool | None,
         Option(
@@ -78,11 +78,11 @@ def restore(
             show_default=False,
         ),
     ] = None,
-    rerun_finished: takeover.RerunFinished = False,
-    allow_overlap: takeover.AllowOverlap = False,
-    pool: takeover.Pool = None,
-    id_gap: takeover.IdGap = None,
-    hold_unverified: takeover.HoldUnverified = False,
+    rerun_finished: transfer_output.RerunFinished = False,
+    allow_overlap: transfer_output.AllowOverlap = False,
+    pool: transfer_output.Pool = None,
+    id_gap: transfer_output.IdGap = None,
+    hold_unverified: transfer_output.HoldUnverified = False,
     no_files: _NoFiles = False,
     skip_bad_files: Annotated[
         bool, Option("--skip-bad-files", help="Leave out the files whose backup is damaged, and hold their jobs.")
@@ -104,10 +104,12 @@ def restore(
     Example:
       jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
     """
-    from jobqueue_tools.restoring.options import RestoreOptions
-    from jobqueue_tools.restoring.restore import restore_with
+    from jobqueue_tools.transfer.options import RestoreOptions
+    from jobqueue_tools.transfer.restore import restore_with
 
-    relocation = takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path)
+    relocation = transfer_output.relocation(
+        old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
+    )
     chosen = RestoreOptions(
         relocation,
         keep_claims=keep_claims,
@@ -126,19 +128,19 @@ def restore(
     zone = options.zone(log_timezone)
     request = ImageRequest(None if at is None else parse_target(at), zone, not no_files, skip_bad_files)
     report = restore_with(origin, destination, chosen, request, log)
-    takeover.finish(report, "restore", "Restored", as_json)
+    transfer_output.finish(report, "restore", "Restored", as_json)
 
 
 def migrate(
     spool: options.Spool,
     destination: Annotated[str, Argument(metavar="[HOST:]DEST", help="New, empty, or a spool without jobs.")],
-    old_spool: takeover.OldSpool = None,
-    new_spool: takeover.NewSpool = None,
-    new_log: takeover.NewLog = None,
-    old_uid_domain: takeover.OldDomain = None,
-    uid_domain: takeover.UidDomain = None,
-    filesystem_domain: takeover.FilesystemDomain = None,
-    map_path: takeover.MapPath = None,
+    old_spool: transfer_output.OldSpool = None,
+    new_spool: transfer_output.NewSpool = None,
+    new_log: transfer_output.NewLog = None,
+    old_uid_domain: transfer_output.OldDomain = None,
+    uid_domain: transfer_output.UidDomain = None,
+    filesystem_domain: transfer_output.FilesystemDomain = None,
+    map_path: transfer_output.MapPath = None,
     keep_claims: Annotated[
         bool | None,
         Option(
@@ -150,11 +152,11 @@ def migrate(
     retire_source: Annotated[
         bool, Option("--retire-source", help="Fence the source and set its log aside, so that no job runs twice.")
     ] = False,
-    allow_overlap: takeover.AllowOverlap = False,
+    allow_overlap: transfer_output.AllowOverlap = False,
     include: options.Include = None,
-    rsh: takeover.Rsh = "ssh",
-    remote_jobqueue: takeover.RemoteJobqueue = "jobqueue",
-    allow_missing_accounts: takeover.AllowMissingAccounts = False,
+    rsh: transfer_output.Rsh = "ssh",
+    remote_jobqueue: transfer_output.RemoteJobqueue = "jobqueue",
+    allow_missing_accounts: transfer_output.AllowMissingAccounts = False,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -168,12 +170,14 @@ def migrate(
     Example:
       jobqueue migrate /var/lib/condor/spool root@ap2:/var/lib/condor/spool --dry-run
     """
-    from jobqueue_tools.restoring.migrate import migrate
+    from jobqueue_tools.transfer.migrate import migrate
 
     report = migrate(
         spool,
         destination,
-        relocation=takeover.relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path),
+        relocation=transfer_output.relocation(
+            old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
+        ),
         keep_claims=keep_claims,
         retire_source=retire_source,
         allow_overlap=allow_overlap,
@@ -186,4 +190,4 @@ def migrate(
         allow_missing_accounts=allow_missing_accounts,
         dry_run=dry_run,
     )
-    takeover.finish(report, "move", "Moved", as_json)
+    transfer_output.finish(report, "move", "Moved", as_json)

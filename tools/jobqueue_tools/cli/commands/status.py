@@ -14,9 +14,9 @@ from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.cli.options import at_most_one
-from jobqueue_tools.inspecting.fences import fence_fields
-from jobqueue_tools.inspecting.queue import View, read_status
-from jobqueue_tools.inspecting.schedds import list_schedds
+from jobqueue_tools.query.fences import fence_fields
+from jobqueue_tools.query.queue import View, read_status
+from jobqueue_tools.query.schedds import list_schedds
 from jobqueue_tools.reports import exports
 
 
@@ -95,7 +95,7 @@ def status(
 
 def _fleet_status(url: str, name: str | None, *, as_json: bool, prometheus: bool) -> None:
     from jobqueue_replay.index.postgres.reading import open_fleet
-    from jobqueue_tools.indexing.asking import warnings_of
+    from jobqueue_tools.query.fleet_index import warnings_of
 
     if prometheus and name is None:
         raise InvalidValueError("--prometheus tells of one access point; pick it with --name")

@@ -1,0 +1,204 @@
+"""A timeline: the part of a repository that one copy of the queue writes."""
+
+import os
+import re
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from jobqueue.log.file import LogFile
+from jobqueue.log.position import Position
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import Activity
+from jobqueue_replay.archive.manifest import Missing, Origin
+from jobqueue_replay.repository import TIMELINES, version1
+from jobqueue_replay.repository.chain import DROPPED, END, Chain
+from jobqueue_replay.repository.lock import RENEW_SECONDS
+from jobqueue_replay.repository.vault import BadPieceError, Vault
+
+OWNER, HEAD = ".claim", ".head"
+CLEAN_STOP_SECONDS = 600
+SILENCE_SECONDS = 3 * RENEW_SECONDS
+_IN_TIMELINE = re.compile(r"(\d{10})(\.end|\.dropped)?")
+
+
+class Copy(BaseModel):
+    """Which copy of a queue: the mark that a restore gave it, and where it lies."""
+
+    mark: str
+    host: str
+    path: str
+    inode: int
+
+    @classmethod
+    def of(cls, spool: Spool, log: LogFile) -> Self:
+        path = os.path.realpath(spool.directory)
+        return cls(mark=log.identity.copy, host=os.uname().nodename, path=path, inode=os.stat(path).st_ino)
+
+    def is_in_place_of(self, other: "Copy") -> bool:
+        return (self.mark, self.host, self.path) == (other.mark, other.host, other.path)
+
+    def could_be(self, other: "Copy") -> bool:
+        """Also after its folder or its host was renamed."""
+        agreeing = (self.host == other.host, self.path == other.path, self.inode == other.inode)
+        return self.mark == other.mark and sum(agreeing) >= 2
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.path}"
+
+
+class Owner(BaseModel):
+    """The copy of the queue that writes a timeline, and how it came to."""
+
+    format: Literal["jobqueue-timeline"] = "jobqueue-timeline"
+    version: Literal[1] = 1
+    id: str
+    birth: int
+    queue: str
+    writer: Copy
+    origin: Origin
+    time: float
+    upgraded: bool = False  # it goes on from the chains of version 1
+    superseding: bool = False  # it shut another copy out, and may know less than that did
+    # Of a promotion: the timeline, generation and offset that it had reached, and where its own log then ended.
+    forked_from: tuple[int, int, int] | None = None
+    promoted_at: tuple[int, int] | None = None
+
+    @property
+    def start(self) -> Position:
+        return Position(self.birth, 0, 0, self.queue)
+
+
+class Head(BaseModel):
+    """The writer's heartbeat. It repeats the owner, so that either can be lost."""
+
+    model_config = ConfigDict(populate_by_name=True)
+
+    format: Literal["jobqueue-head"] = "jobqueue-head"
+    version: Literal[1] = 1
+    owner: Owner = Field(validation_alias="claim", serialization_alias="claim")
+    position: tuple[int, int] | None = None  # None until a backup has first caught up with the log
+    time: float = 0  # at which everything that was committed had been sent
+    log_modified: float = 0
+    files_time: float = 0  # at which all files were last looked at
+    missing: list[Missing] = []  # the first of them
+    missing_count: int = 0
+    following: bool = False
+    trouble: str | None = None
+    beat: float = 0  # when this was written
+    schedd: Activity = Activity.UNKNOWN
+    is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
+
+    def shows_clean_stop(self, now: float) -> bool:
+        """A recent one. The schedd may have been started again since, with nobody there to say so."""
+        is_recent = self.schedd is Activity.FENCED or now - self.beat < CLEAN_STOP_SECONDS
+        return self.is_final and is_recent and not self.trouble
+
+    def proves_clean_stop(self, now: float) -> bool:
+        """A fence has kept the schedd from starting again, or a follower would have seen it."""
+        is_watched = self.following and now - self.beat < SILENCE_SECONDS
+        return self.shows_clean_stop(now) and (is_watched or self.schedd is Activity.FENCED)
+
+
+class Timeline:
+    def __init__(self, vault: Vault, number: int, owner: Owner, head: Head | None, faults: list[BadPieceError]) -> None:
+        self.number, self.owner, self.head, self.faults = number, owner, head, faults
+        self.top, self.vault = vault, replace(vault, scope=owner.id)
+        self.folder = folder_of(number)
+        self.is_superseded = False
+        self.packs_folder = f"{self.folder}/packs"
+
+    @classmethod
+    def read(cls, vault: Vault, number: int) -> Self:
+        faults, owner, head = list[BadPieceError](), None, None
+        try:
+            owner = vault.get_document(folder_of(number) + OWNER, Owner)
+            if not owner:
+                faults.append(vault.lost(folder_of(number) + OWNER))
+        except BadPieceError as error:
+            faults.append(error)
+        try:
+            head = vault.get_document(folder_of(number) + HEAD, Head)
+        except BadPieceError as error:
+            faults.append(error)
+        if owner and head and owner.id != head.owner.id:
+            raise BadPieceError(f"{vault.storage.location}/{folder_of(number)}: its owner and head do not go together")
+        if head:
+            return cls(vault, number, head.owner, head, faults)
+        if not owner:
+            raise faults[0]
+        timeline = cls(vault, number, owner, None, faults)
+        if not faults and timeline.chains:  # with none, its writer was cut off just after it began
+            faults.append(vault.lost(timeline.folder + HEAD))
+        return timeline
+
+    @property
+    def has_caught_up(self) -> bool:
+        return self.head.position is not None if self.head else bool(self.chains)
+
+    @cached_property
+    def chains(self) -> dict[int, Chain]:
+        """By generation, oldest first."""
+        suffixes = self._suffixes()
+        last = self.head.position[0] if self.head and self.head.position else 0
+        # Only a later chain lets `prune` drop the one that the head names.
+        if not self.is_superseded and last > max(suffixes, default=0):
+            suffixes[last] = {END}
+        chains = {}
+        for generation, found in sorted(suffixes.items()):
+            chain = self.chain(generation, has_ends=END in found or generation <= last)
+            # An empty folder is what a kill leaves, and some S3 servers after a deletion.
+            if DROPPED not in found and (END in found or chain.names()):
+                chains[generation] = chain
+        return chains
+
+    @property
+    def newest(self) -> Chain:
+        return self.chains[max(self.chains)]
+
+    def chain(self, generation: int, *, has_ends: bool = False) -> Chain:
+        return Chain(self.vault, self.number, generation, has_ends=has_ends, may_be_old=self.owner.upgraded)
+
+    def without_ends(self) -> list[Chain]:
+        suffixes = self._suffixes()
+        return [chain for generation, chain in self.chains.items() if END not in suffixes.get(generation, ())]
+
+    def half_dropped(self) -> list[Chain]:
+        return [self.chain(generation) for generation, found in self._suffixes().items() if DROPPED in found]
+
+    def packs(self) -> list[str]:
+        return self.vault.storage.names(self.packs_folder)
+
+    def again(self) -> "Timeline":
+        """Its chains as they are now."""
+        again = Timeline(self.top, self.number, self.owner, self.head, self.faults)
+        again.is_superseded = self.is_superseded
+        return again
+
+    def _suffixes(self) -> dict[int, set[str]]:
+        names = self.vault.storage.children(self.folder) if self.owner.id else []
+        if self.owner.upgraded:
+            names += self.vault.storage.children(version1.CHAINS)
+        suffixes: dict[int, set[str]] = {}
+        for found in filter(None, map(_IN_TIMELINE.fullmatch, names)):
+            suffixes.setdefault(int(found[1]), set()).add(found[2] or "")
+        return suffixes
+
+
+def folder_of(number: int) -> str:
+    return f"{TIMELINES}/{number:06}"
+
+
+def numbers_in(vault: Vault) -> list[int]:
+    names = (name.partition(".") for name in vault.storage.children(TIMELINES))
+    return sorted({int(number) for number, dot, kind in names if number.isdigit() and dot + kind in (OWNER, HEAD)})
+
+
+def first_unused_number(vault: Vault, after: int) -> int:
+    """It passes over pieces that have no owner, as a follower leaves in a repository that was put back."""
+    number = after + 1
+    while vault.storage.names(folder_of(number)) and number not in numbers_in(vault):
+        number += 1
+    return number

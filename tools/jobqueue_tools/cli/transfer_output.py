@@ -1,0 +1,165 @@
+"""What restore, migrate, standby and promote share: their options, and how their reports read."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from jobqueue.errors import InvalidValueError
+from jobqueue.text import counted, size_in_words, some_of
+from jobqueue_replay.times import format_duration
+from jobqueue_tools.cli import output
+
+if TYPE_CHECKING:
+    from jobqueue_tools.placement.relocation import Relocation
+    from jobqueue_tools.transfer.options import RestoreReport
+
+OldSpool = Annotated[str | None, Option(metavar="PATH", help="The spool's path in the log; by default worked out.")]
+NewSpool = Annotated[str | None, Option(metavar="PATH", help="The path that the schedd will use; by default DEST.")]
+SourceLog = Annotated[
+    Path | None,
+    Option("--log", metavar="FILE", help="The source's log, if it lives outside its spool.", readable=False),
+]
+NewLog = Annotated[str | None, Option(metavar="FILE", help="Put the log here, if JOB_QUEUE_LOG keeps it outside DEST.")]
+OldDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The UID domain to change, if the log has several.")]
+UidDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new UID_DOMAIN.")]
+FilesystemDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new FILESYSTEM_DOMAIN.")]
+MapPath = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Change paths that start with OLD. Repeatable.")]
+Rsh = Annotated[str, Option(metavar="COMMAND", help="The remote shell.")]
+RemoteJobqueue = Annotated[str, Option(metavar="PATH", help="jobqueue on the other host.")]
+AllowMissingAccounts = Annotated[
+    bool, Option("--allow-missing-accounts", help="Go on although some owners have no account there.")
+]
+RerunFinished = Annotated[
+    bool, Option("--rerun-finished", help="Do not hold the jobs that finished or left after the moment restored.")
+]
+Pool = Annotated[str | None, Option(metavar="COLLECTOR", help="Ask this collector which jobs its slots are running.")]
+IdGap = Annotated[int | None, Option(metavar="N", help="Skip this many cluster numbers; by default by the copy's age.")]
+HoldUnverified = Annotated[
+    bool, Option("--hold-unverified", help="Also hold the jobs that may have run since, for all that is known.")
+]
+AllowOverlap = Annotated[
+    bool, Option("--allow-overlap", help="Let jobs that lose their claims start while their old processes may live.")
+]
+
+
+def relocation(
+    old_spool: str | None,
+    new_spool: str | None,
+    old_uid_domain: str | None,
+    uid_domain: str | None,
+    filesystem_domain: str | None,
+    map_path: list[str] | None,
+) -> "Relocation":
+    from jobqueue_tools.placement.relocation import Relocation
+
+    pairs = [text.partition("=/") for text in map_path or ()]
+    if not all(old and equals for old, equals, _ in pairs):
+        raise InvalidValueError("--map-path takes two absolute paths, as in /home=/users")
+    paths = {old: "/" + new for old, _, new in pairs}
+    return Relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, paths)
+
+
+def finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> None:
+    render(report, verb, past, as_json=as_json)
+    has_failed = not all(check.ok for check in report.checks)
+    raise typer.Exit(output.CANNOT if has_failed else output.NO if report.needs_review else 0)
+
+
+def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> None:
+
+    failed = [check for check in report.checks if not check.ok]
+    if report.missing_accounts and not failed:
+        output.warn(
+            [f"these owners have no account there, so their jobs cannot run: {some_of(report.missing_accounts)}"]
+        )
+    output.warn(report.warnings)
+    output.missing_files(report.missing)
+    if as_json:
+        refusal = {"error": {"code": failed[0].code, "message": failed[0].message}} if failed else {}
+        output.document(report.model_dump() | refusal)
+    else:
+        _render_plan(report)
+        where = f"{'in' if verb == 'promote' else 'to'} {report.destination}"
+        what = f"{format_contents(report.jobs, report.files, report.file_bytes)} {where}"
+        if failed:
+            output.say(f"Would refuse to {verb} {what}.")
+        elif report.already_there:
+            output.say(f"{report.destination} holds this queue already.")
+        else:
+            did = f"Would {verb}" if report.dry_run else past
+            position = format_position(report.position, report.reached)
+            output.say(f"{did} {what}, from {position}{output.but_for(report.missing)}.")
+        if report.set_aside:
+            output.say(f"What was in the way is in {report.set_aside}.")
+        if report.retired:
+            output.say(f"The source is fenced, and its log is now {report.retired}.")
+        if report.not_retired:
+            output.say(
+                f"THE SOURCE IS NOT RETIRED. Unless it is fenced, its jobs could run twice: {report.not_retired}"
+            )
+
+
+def _render_plan(report: "RestoreReport") -> None:
+    from jobqueue_tools.transfer.options import HAS_ACCOUNTS
+
+    for check in report.checks if report.dry_run else ():
+        is_waived = check.name == HAS_ACCOUNTS and report.missing_accounts
+        mark = "FAILED" if not check.ok else "waived" if is_waived else "ok"
+        output.say(check.name if check.ok else f"{check.name}: {check.message}", first=f"{mark:8}")
+    for change in report.changes:
+        output.say(f"{change.kind}: {counted(change.count, 'change')}, such as {change.example}", rest="  ")
+    if report.reconnecting:
+        left = (
+            f"the shortest lease has {format_duration(report.lease_left_s)} left"
+            if report.lease_left_s
+            else "by the copy, a lease has run out"
+        )
+        output.say(f"Running jobs that can reconnect ({left}): {some_of(report.reconnecting)}", rest="  ")
+    if report.window_s:
+        output.say(
+            f"What the copy's schedd did in the last {format_duration(report.window_s)} may be lost. "
+            f"New clusters start at {report.next_cluster}.",
+            rest="  ",
+        )
+    if report.lost:
+        output.say(f"Jobs that were submitted since, and are lost: {some_of(report.lost, 20)}", rest="  ")
+    if report.unverified:
+        output.say(
+            f"Jobs that run twice if they started or finished since, which no event log here tells: "
+            f"{some_of(report.unverified)}",
+            rest="  ",
+        )
+    if report.restarted:
+        output.say(f"Running jobs that will start again: {some_of(report.restarted)}", rest="  ")
+    if report.rerun:
+        outcome = "are on hold" if set(report.rerun) <= set(report.held) else "will run again"
+        output.say(f"Jobs that have finished or left since, and {outcome}: {some_of(report.rerun, 20)}", rest="  ")
+    rerun = set(report.rerun)
+    if others := [job for job in report.held if job not in rerun]:
+        output.say(f"Other jobs that are on hold, with the reason in their ads: {some_of(others, 20)}", rest="  ")
+    if report.placed_outside:
+        output.say(f"Files that go outside the spool: {some_of(report.placed_outside)}", rest="  ")
+    if report.needed_paths:
+        missing = set(report.missing_paths)
+        print(
+            f"Jobs need {counted(len(report.needed_paths), 'path')} outside the spool; {len(missing):,} missing there:"
+        )
+        for path in sorted(report.needed_paths, key=lambda path: path not in missing)[:10]:
+            output.say(path, first="  missing  " if path in missing else "  present  ")
+        if len(report.needed_paths) > 10:
+            print("  --json lists the rest.")
+
+
+def format_contents(jobs: int, files: int, size: int) -> str:
+    return f"{counted(jobs, 'job')} and {counted(files, 'file')} ({size_in_words(size)})"
+
+
+def format_position(position: dict[str, int], reached: dict[str, object] | None = None) -> str:
+    when = (
+        f" (last commit {'about ' if reached['estimated'] else ''}{reached['time']})"
+        if reached and reached["time"]
+        else ""
+    )
+    return f"position {position['generation']}:{position['offset']}{when}"

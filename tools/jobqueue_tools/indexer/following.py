@@ -1,0 +1,98 @@
+"""``index --follow``. Once it has started, it waits out a server or a source that is away."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+
+from jobqueue.errors import JobQueueError
+from jobqueue_replay.index.catching_up import Update
+from jobqueue_replay.servers import is_server
+from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.sources.source import Source
+from jobqueue_tools.indexer.log_check import LogCheck
+from jobqueue_tools.indexer.writer import Order, Writer, as_the_past, require_unfenced
+
+_SPOOL_SECONDS, _COPY_SECONDS = 0.2, 1.0  # between two looks
+_HEARTBEAT_SECONDS = 2
+_LONGEST_RETRY = 5
+# Waiting mends none of these.
+_FINAL = ("other-queue", "superseded", "newer-format", "not-an-index")
+
+
+class _Follower:
+    def __init__(self, order: Order, held: ExitStack) -> None:
+        self._order, self._check = order, held.enter_context(closing(LogCheck(order.source, order.log)))
+        self._source: Source | None = None
+        self.writer: Writer | None = None
+        self._seen: object = None
+        self._beat_due = 0.0
+        held.callback(self.disconnect)
+
+    @property
+    def pause(self) -> float:
+        return _SPOOL_SECONDS if self._source and self._source.live_spool else _COPY_SECONDS
+
+    def look(self) -> Update | None:
+        """None if there was nothing to write."""
+        looked, source, is_fleet = time.monotonic(), self._reopened(), is_server(self._order.database)
+        if is_fleet:
+            require_unfenced(source)
+        writer = self.writer = self.writer or Writer(self._order, source)
+        fault, doubt = as_the_past(source), None
+        if is_fleet and not fault:
+            fault, doubt = self._check.outcome(source.newest)
+        seen = (source.newest, source.current.size, source.current.modified, fault, doubt)
+        if seen == self._seen and looked < self._beat_due and not writer.has_history_to_take(source):
+            return None
+        update = writer.round(source, looked, is_followed=True, fault=fault, doubt=doubt)
+        self._order = replace(self._order, rebuild=False, supersede=False, keep=None)
+        self._seen, self._beat_due = seen, looked + _HEARTBEAT_SECONDS
+        return update
+
+    def disconnect(self, trouble: JobQueueError | None = None) -> None:
+        """Which gives up the lock, so that readers see at once that the rows are not level."""
+        writer, self.writer, self._seen = self.writer, None, None
+        if writer:
+            with writer, suppress(JobQueueError):
+                if trouble and writer.server and trouble.code not in _FINAL:
+                    with writer.server.transaction():
+                        writer.server.access_point.note_trouble(str(trouble))
+
+    def _reopened(self) -> Source:
+        earlier, self._source = self._source, None
+        with earlier or ExitStack():
+            source = open_source(self._order.source, self._order.log)
+            if earlier:
+                source.go_on_from(earlier)
+        self._source = source
+        return source
+
+
+def follow(order: Order, tell: Callable[[Update, Writer], None], warn: Callable[[list[str]], None]) -> None:
+    """``tell`` is called whenever the index has become level, at first and after trouble."""
+    order.require_valid()
+    with ExitStack() as held:
+        follower, warned, has_started, delay = _Follower(order, held), list[str](), False, 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                update = follower.look()
+            except (JobQueueError, OSError) as found:
+                error = found if isinstance(found, JobQueueError) else JobQueueError(str(found))
+                # A standby's follower is there to wait for its promotion.
+                if error.code in _FINAL or not (has_started or error.code == "fenced"):
+                    raise
+                follower.disconnect(error)
+                warnings, has_started, delay = (
+                    [f"{str(error).rstrip('.')}. Trying again"],
+                    True,
+                    min(2 * delay + 0.5, _LONGEST_RETRY),
+                )
+            else:
+                if update and follower.writer and (delay or not has_started):
+                    tell(update, follower.writer)
+                warnings, has_started, delay = update.warnings if update else warned, True, 0
+            warn([warning for warning in warnings if warning not in warned])
+            warned = warnings
+            time.sleep(delay or max(began + follower.pause - time.monotonic(), 0))

@@ -1,0 +1,1 @@
+"""A standby's copy of a queue, kept level with a repository."""

@@ -1,0 +1,65 @@
+"""One round of a standby: whatever is new in the repository, into the spool. The caller holds the spool's lock."""
+
+import time
+
+from jobqueue.errors import RefusedError
+from jobqueue.spool.layout import Spool
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_tools.mirroring.file_mirror import FileMirror
+from jobqueue_tools.mirroring.log_mirror import PAUSE_SECONDS, LogMirror
+from jobqueue_tools.mirroring.record import Record, read_record, write_record
+
+_RECORD_SECONDS, _MOST_IN_HAND = 1.0, 1000
+
+
+class Mirror:
+    """After an error, only what it has stored counts: make a new one."""
+
+    def __init__(self, spool: Spool, record: Record) -> None:
+        self.spool, self.record = spool, record
+        self.stored = read_record(spool) or record
+        self.log = LogMirror(spool, record, self._store)
+        self.files = FileMirror(spool, record, self.log, self._keep_log_level)
+        self._looked = 0.0
+
+    def open_repository(self) -> Repository:
+        repository = Repository.open(self.record.repository)
+        if not repository.current.owner.start.is_in_queue_of(self.record.queue):
+            raise RefusedError(f"{repository.location} now holds another queue than this standby", code="other-queue")
+        return repository
+
+    def catch_up(self, repository: Repository, began: float) -> None:
+        """``began`` is a time from before the repository was opened."""
+        changed = self.files.look(repository)
+        if changed and len(changed) > _MOST_IN_HAND:
+            self.record.listings = None
+        elif changed:
+            self.record.in_hand = sorted(changed)
+        self._catch_log_up(repository)
+        self.files.bring_level(repository, changed)
+        self.record.level_at = began
+        self._store()
+
+    def _catch_log_up(self, repository: Repository) -> None:
+        record, timeline = self.record, repository.current
+        self.log.catch_up(repository)
+        chain, head = timeline.newest, timeline.head
+        is_level = head and head.position and head.position <= (record.generation, record.offset)
+        record.source_time = max(chain.stock.ends.seen, head.time if head and is_level else 0)
+        if (last := repository.timelines[-1].head) and last.beat != record.beat:
+            # Only a change that was watched says that the source lived just now, whatever its clock shows.
+            is_watched = time.time() - record.level_at < 10
+            record.beat, record.heard_at = last.beat, time.time() if is_watched else 0
+        self._store()
+        self._looked = time.monotonic()
+
+    def _keep_log_level(self) -> None:
+        """During a long copy."""
+        if time.monotonic() - self._looked > 2 * PAUSE_SECONDS:
+            self._catch_log_up(self.open_repository())
+
+    def _store(self) -> None:
+        is_due = self.record.level_at - self.stored.level_at >= _RECORD_SECONDS
+        if is_due or self.record.model_copy(update={"level_at": self.stored.level_at}) != self.stored:
+            write_record(self.spool, self.record)
+            self.stored = self.record.model_copy(deep=True)

@@ -1,0 +1,101 @@
+"""What a standby knows of itself, in a file beside its log. docs/formats.md describes it."""
+
+import time
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from jobqueue import disk
+from jobqueue.log.position import Position
+from jobqueue.spool.fence import Kind
+from jobqueue.spool.layout import Spool
+from jobqueue.text import some_of
+from jobqueue_replay.archive.manifest import Missing, Origin
+from jobqueue_replay.documents import parse_versioned, serialized
+from jobqueue_tools.placement.relocation import Relocation
+
+
+class Diverged(BaseModel):
+    """What a former primary had that the repository's queue never got."""
+
+    folder: str
+    submitted: list[str] = []
+    started: list[str] = []
+    finished: list[str] = []
+    changed: list[str] = []  # held or released
+    error: str | None = None  # why the jobs cannot be named
+
+    def told(self) -> list[str]:
+        lines = [f"What this spool had as a primary is set aside, in {self.folder}"]
+        kinds = {"submitted": self.submitted, "started": self.started, "finished or removed": self.finished}
+        for what, jobs in (kinds | {"held or released": self.changed}).items():
+            if jobs:
+                lines.append(
+                    f"warning: these jobs were {what} here, and the new primary's queue lacks that: {some_of(jobs, 20)}"
+                )
+        return lines + ([f"warning: its jobs cannot be compared: {self.error}"] if self.error else [])
+
+    @property
+    def needs_review(self) -> bool:
+        return bool(self.submitted or self.started or self.finished or self.changed or self.error)
+
+
+class Record(BaseModel):
+    format: Literal["jobqueue-standby"] = "jobqueue-standby"
+    version: Literal[1] = 1
+    repository: str
+    key_file: str | None = None
+    relocation: Relocation
+    mark: str  # the JobQueueCopy of this spool
+    queue: Position
+    origin: Origin
+    # What the log holds: a position in the repository, and how long that made the log.
+    timeline: int = 0
+    timeline_id: str = ""
+    generation: int = 0
+    offset: int = 0
+    ahead: int = 0  # until the next generation is rebuilt: the offset there up to which it has the transactions too
+    log_size: int = 0
+    log_checksum: int = 0
+    old_spools: list[str] = []
+    old_uid_domain: str | None = None
+    # What the files are: the first so many listings of a timeline's generation.
+    listings: tuple[str, int, int] | None = None
+    in_hand: list[str] = []  # but for these units, which may be newer
+    missing: list[Missing] = []
+    set_aside: str | None = None  # until the files are first level, what is in their way goes to this folder
+    diverged: Diverged | None = None
+    level_at: float = 0  # when it last had all that the repository had
+    source_time: float = 0  # up to which it has all of the source's commits
+    beat: float = 0  # the source's last heartbeat, and when that was first seen here
+    heard_at: float = 0
+    trouble: str | None = None
+    warnings: list[str] = []
+
+    def lag(self) -> dict[str, object]:
+        now = time.time()
+        return {
+            "repository": self.repository,
+            "timeline": self.timeline,
+            "position": {"generation": self.generation, "offset": self.offset},
+            "lag_s": round(max(now - self.level_at, 0), 3) if self.level_at else None,
+            "age_s": round(max(now - self.source_time, 0), 3) if self.source_time else None,
+            "missing": [one.model_dump() for one in self.missing],
+            "trouble": self.trouble,
+        }
+
+
+def record_file(spool: Spool) -> Path:
+    return spool.beside_log("standby")
+
+
+def read_record(spool: Spool) -> Record | None:
+    """None unless the spool is a standby."""
+    if not (fence := spool.fence) or fence.kind is not Kind.STANDBY or not record_file(spool).exists():
+        return None
+    return parse_versioned(Record, record_file(spool).read_bytes(), str(record_file(spool)))
+
+
+def write_record(spool: Spool, record: Record) -> None:
+    disk.publish(record_file(spool), [serialized(record)], disk.Access.inside(spool.directory))

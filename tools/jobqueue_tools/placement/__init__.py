@@ -1,0 +1,1 @@
+"""Where a queue's log and files go on another host."""

@@ -1,0 +1,124 @@
+"""Making a spool a standby: a new one, or a former primary, whose own last changes are set aside and named."""
+
+import os
+
+from jobqueue import disk
+from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.log import identity, keys
+from jobqueue.log.file import LogFile
+from jobqueue.model import cluster_counter, codes
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool import fence
+from jobqueue.spool.fence import Fence, Kind
+from jobqueue.spool.history_file import departures
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import require_stopped, schedds_on, sees_every_schedd
+from jobqueue.spool.lock import locked
+from jobqueue.store.recovery import ensure_version_file
+from jobqueue_replay.archive.later_changes import unfinished
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_replay.repository.timeline import Copy
+from jobqueue_replay.salvage.reader import Salvage
+from jobqueue_tools.mirroring.record import Diverged, Record, record_file, write_record
+from jobqueue_tools.placement.destination import Destination
+from jobqueue_tools.placement.files import Accounts
+from jobqueue_tools.placement.relocation import Relocation
+from jobqueue_tools.staging import dated
+
+
+def plan_standby(repository: Repository, destination: Destination, relocation: Relocation) -> Record:
+    """It changes nothing."""
+    spool, owner = destination.spool, repository.current.owner
+    record = Record(
+        repository=repository.location,
+        relocation=relocation,
+        mark=identity.new_copy_mark(),
+        queue=owner.start,
+        origin=owner.origin,
+    )
+    if destination.path.is_dir():
+        record.set_aside = Spool.at(destination.path).unused_beside_log(dated("replaced")).name
+        _require_no_schedd(spool)
+    if log := _log_of_queue(spool, record):
+        with log:
+            if Copy.of(spool, log).could_be(repository.timelines[-1].owner.writer):
+                message = f"{spool.directory} is the primary of {repository.location}. Promote another spool first"
+                raise RefusedError(message, code="is-primary")
+            record.set_aside = Spool.at(destination.path).unused_beside_log(dated("diverged")).name
+            record.diverged = _diverged(repository, spool, log, str(spool.log.parent / record.set_aside))
+    elif not (standing := spool.fence) or standing.kind is Kind.MANUAL or spool.log.exists():
+        destination.require_no_jobs()
+        if str(destination.path) != owner.origin.path:
+            destination.require_no_sandboxes()
+    return record
+
+
+def become_standby(destination: Destination, record: Record) -> None:
+    """The fence comes first, and the record last. In between, a second attempt starts again."""
+    spool, accounts = destination.spool, Accounts(record.origin, destination.path if destination.exists else None)
+    destination.create(accounts.of_condor(record.origin.directory.mode | 0o700))
+    with locked(spool.lock_file):
+        disk.discard(record_file(spool))
+        ensure_version_file(spool)
+        fence.put_up(spool.version_file, Fence(Kind.STANDBY, f"it is a standby of {record.repository}"))
+        _require_no_schedd(spool)
+        for path in filter(os.path.lexists, (*spool.generations().values(), spool.log)):
+            # A rename cannot cross file systems.
+            folder = spool.log.parent / (record.set_aside or f"{spool.log.name}.{dated('replaced')}")
+            disk.ensure_directory(folder, 0o700)
+            disk.rename(path, folder / path.name)
+            disk.sync_directory(folder)
+        for path in spool.runtime_files():
+            disk.discard(path)
+        write_record(spool, record)
+
+
+def _require_no_schedd(spool: Spool) -> None:
+    """A master may run, since it gets no schedd past the fence. And a former primary has usually crashed."""
+    if schedds_on(spool) or not sees_every_schedd():
+        require_stopped(spool, assume_stopped=False)
+
+
+def _log_of_queue(spool: Spool, record: Record) -> LogFile | None:
+    if not spool.log.is_file() or not spool.log.stat().st_size:
+        return None
+    log = LogFile.open(spool.log)
+    return log if log.is_of_queue(record.queue) else None
+
+
+def _diverged(repository: Repository, spool: Spool, log: LogFile, folder: str) -> Diverged:
+    try:
+        theirs, own = _state_at_fork(repository, Copy.of(spool, log)), Salvage(log).read().state
+    except JobQueueError as error:
+        return Diverged(folder=folder, error=str(error))
+    counter = cluster_counter.stored(theirs)
+    came_and_went = {gone.key for gone in departures(spool) if keys.cluster_number(gone.key) >= counter}
+    both = sorted(unfinished(own) & unfinished(theirs))
+    before, after = (JobTable(state, both).integers("JobCurrentStartDate", "JobStatus") for state in (theirs, own))
+    started = {key for key, old, new in zip(both, before[0], after[0], strict=True) if old != new}
+    statuses = zip(both, before[1], after[1], strict=True)
+    return Diverged(
+        folder=folder,
+        submitted=keys.ids({key for key in own.job_keys() if key not in theirs} | came_and_went),
+        started=keys.ids(started),
+        finished=keys.ids(unfinished(theirs) - unfinished(own)),
+        changed=keys.ids({key for key, old, new in statuses if (old == codes.HELD) != (new == codes.HELD)} - started),
+    )
+
+
+def _state_at_fork(repository: Repository, copy: Copy) -> State:
+    """The last of this copy's queue that its successor got. If that is not kept, the queue as it is now."""
+    timelines = repository.timelines
+    own = next((one for one in reversed(timelines) if copy.mark == one.owner.writer.mark and one.chains), None)
+    timeline = own or repository.current
+    generation, offset = max(timeline.chains), None
+    for fork in filter(None, (one.owner.forked_from for one in timelines)):
+        if own and fork[0] == own.number and fork[1] in own.chains:
+            generation, offset = fork[1:]
+    opened = timeline.chains[generation].open_log()
+    with opened.log as log:
+        if opened.fault:
+            raise opened.fault
+        return replay(log, offset).state

@@ -1,0 +1,82 @@
+"""Asking the witnesses outside a copy: users' event logs, and a collector."""
+
+import json
+import os
+import pwd
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from jobqueue.errors import UnreadableError
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.text import to_text
+
+PATIENCE_SECONDS = 30
+_PROGRAM = Path(__file__).with_name("ask_witnesses.py")
+
+
+class Seen(NamedTuple):
+    """What an event log says of one job. Its times have no zone, and are taken to be in this host's."""
+
+    last: Literal["idle", "started", "held", "ended"]
+    time: int  # of that
+    submitted: int | None = None
+    starts: int = 0
+    stopped: int = 0  # when a run last ended
+    submits: int = 0  # a DAG's empty nodes all have one id
+    is_mixed: bool = False  # two jobs, as of two schedds, had this id at once
+    has_ad_as_notes: bool = False  # as HTCondor writes a submission since 25.11
+
+
+class Slot(NamedTuple):
+    name: str
+    machine: str
+    job: str  # its GlobalJobId, or empty
+
+
+def read_event_logs(owners: Mapping[str, str | None]) -> tuple[dict[str, dict[Key, Seen]], set[str]]:
+    """Given each log's account: what those say that can be read in time, and which were read to their ends."""
+    logs = []
+    for path, name in owners.items():
+        with suppress(KeyError, ValueError):
+            account = pwd.getpwnam(name or "") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+            logs.append((path, account.pw_uid, account.pw_gid))
+    answers, deadline = list[Any](), time.monotonic() + PATIENCE_SECONDS
+    while logs and (left := deadline - time.monotonic()) > 0:
+        given = _ask({"logs": logs}, left)[0]
+        answers += filter(None, given)
+        del logs[: len(given) + 1]  # a log at which the reader died must not cost the others theirs
+    jobs_in = {
+        path: {keys.make(*map(int, job.split("."))): Seen(**seen) for job, seen in jobs.items() if job[0] != "-"}
+        for path, jobs, _ in answers
+    }
+    return jobs_in, {path for path, _, is_whole in answers if is_whole}
+
+
+def read_slots(pool: str) -> list[Slot]:
+    answers, complaint = _ask({"pool": pool}, PATIENCE_SECONDS)
+    if not answers:
+        raise UnreadableError(f"cannot ask the collector {pool}: {complaint}", code="collector-unavailable")
+    return [Slot(*slot) for slot in answers[0]]
+
+
+def _ask(request: Mapping[str, object], seconds: float) -> tuple[list[Any], str]:
+    """The answers, and the last thing that it complained of."""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_INHERIT")}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", _PROGRAM],
+            input=json.dumps(request).encode(),
+            capture_output=True,
+            timeout=seconds,
+            env=environment,
+        )
+        said, complaint = done.stdout, to_text(done.stderr).strip().rpartition("\n")[2]
+    except subprocess.TimeoutExpired as late:
+        said, complaint = late.stdout or b"", "it does not answer"
+    return [json.loads(line) for line in said.split(b"\n")[:-1]], complaint
