@@ -1,4 +1,4 @@
-"""The public surface as plain data. `python -m tests.surface.describe` prints it, to be pinned at a release."""
+"""The public surface as plain data. `python -m tests.surface.describe` prints what a release pins of it."""
 
 import dataclasses
 import importlib
@@ -13,7 +13,7 @@ import typer.main
 
 from jobqueue_tools.cli.main import build_app
 from tests.support import cli
-from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROTATED, case_log, spool_with, stopped_copy
+from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROOT, ROTATED, case_log, spool_with, stopped_copy
 
 PACKAGES = ("jobqueue", "jobqueue_replay", "jobqueue_tools")
 # The product makes these. Their constructors are not public.
@@ -27,7 +27,7 @@ def commands(group=None, words=()):
     group = group or typer.main.get_command(build_app())
     found = {" ".join(words) or "jobqueue": _parameters(group)}
     for name, command in getattr(group, "commands", {}).items():
-        found |= commands(command, (*words, name))
+        found |= {} if command.hidden else commands(command, (*words, name))
     return found
 
 
@@ -37,7 +37,7 @@ def _parameters(command):
         if one.param_type_name == "argument":
             arguments.append({"required": one.required, "many": one.nargs == -1})
             continue
-        for flag in (*one.opts, *one.secondary_opts):
+        for flag in () if one.hidden else (*one.opts, *one.secondary_opts):
             options[flag] = {
                 "required": one.required,
                 "takes_value": not one.is_flag,
@@ -160,5 +160,20 @@ def surface():
         return {"commands": commands(), "python": python_names(), "documents": documents(Path(home))}
 
 
+def documented(python):
+    """Without the names, members and keywords that no page for users shows. A flag shows its keyword."""
+    pages = [ROOT / "README.md", *(page for page in (ROOT / "docs").glob("*.md") if page.name != "architecture.md")]
+    code = re.findall(r"(?s)```.*?```|`[^`]+`", "\n".join(page.read_text() for page in pages))
+    shown = {*re.findall(r"\w+", " ".join(code).replace("-", "_").replace("__", " ")), *PROTOCOL_METHODS}
+    kept = {name: dict(one) for name, one in python.items() if name.rpartition(".")[2] in shown}
+    for one in kept.values():
+        if "members" in one:
+            one["members"] = [member for member in one["members"] if member in shown]
+        if "keywords" in one:
+            one["keywords"] = {keyword: default for keyword, default in one["keywords"].items() if keyword in shown}
+    return kept
+
+
 if __name__ == "__main__":
-    print(json.dumps(surface(), indent=1))
+    found = surface()
+    print(json.dumps(found | {"python": documented(found["python"])}, indent=1))

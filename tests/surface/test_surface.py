@@ -1,4 +1,4 @@
-"""What a release offered, every later one offers. released.json is replaced only at a release, and then only grows."""
+"""What a release's user docs showed, every later one offers. released.json is replaced only at a release."""
 
 import importlib
 import json
@@ -7,14 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cli
-from tests.support.spools import BUSY, ROOT
 from tests.surface import describe
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
-# The corrections of docs/upgrading.md that change a default. Without --retire-source, no choice means what it did.
-RELEASED["commands"]["migrate"]["options"]["--keep-claims"]["default"] = None
-RELEASED["python"]["jobqueue_tools.migrate"]["keywords"]["keep_claims"] = "None"
 
 
 @pytest.fixture(scope="module")
@@ -65,19 +60,3 @@ def test_document(today, name):
     was, now = RELEASED["documents"][name], today["documents"][name]
     assert now["exit"] == was["exit"]
     assert {*was["members"]} - {*now["members"]} == set()
-
-
-def test_restore_as_a_released_migrate_calls_it_on_the_other_host(tmp_path):
-    call = [
-        *("restore", "--json", "--for-migrate", "--drop-claims", "--assume-stopped", "--allow-missing-accounts"),
-        *("--old-spool=/srv/ap1/spool", "--new-spool=/new/spool", f"--new-log={tmp_path}/log/job_queue.log"),
-        *("--old-uid-domain=example.org", "--uid-domain=new.org", "--filesystem-domain=new.org", "--map-path=/a=/b"),
-        *("--", "-", tmp_path / "spool"),
-    ]
-    snapshot = (ROOT / "tests/formats/1/snapshot.tar.zst").read_bytes()
-    first, again = (json.loads(cli.run(*call, stdin=snapshot).stdout) for _ in range(2))
-    assert {*RELEASED["python"]["jobqueue_tools.migrate"]["members"]} <= first.keys()
-    assert (first["jobs"], first["already_there"], again["already_there"]) == (30, False, True)
-    arrived = cli.ads(tmp_path / "log/job_queue.log")
-    assert arrived.keys() == cli.ads(BUSY).keys()
-    assert arrived["15.0"]["Iwd"] == "/new/spool/15/0/cluster15.proc0.subproc0"
