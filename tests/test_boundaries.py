@@ -9,6 +9,10 @@ from tests.support.spools import ROOT
 
 SOURCES = sorted(path for folder in ("jobqueue", "replay", "tools") for path in (ROOT / folder).rglob("*.py"))
 INDEX_COLUMNS = "replay/jobqueue_replay/index/columns.py"
+# Those in jobqueue only say what a spool is doing.
+KINDS_OF_FENCE = {f"jobqueue/spool/{name}.py" for name in ("layout", "liveness", "fence")} | {
+    "tools/jobqueue_tools/safety/ownership.py"
+}
 
 
 @pytest.mark.parametrize(
@@ -19,8 +23,9 @@ INDEX_COLUMNS = "replay/jobqueue_replay/index/columns.py"
         (r"[\"']NextClusterNum[\"']", {"jobqueue/model/cluster_counter.py"}),
         (r"[\"']JobStatus[\"']: ", {"jobqueue/model/lifecycle.py", "jobqueue/model/submission.py", INDEX_COLUMNS}),
         (r"10000|subproc0|condor_submit\\?\.|[\"']\.schedd_\w*[\"'*]", {"jobqueue/spool/layout.py"}),
+        (r"\.kind (is|in|not in|==)[^:\n]*Kind\.(MANUAL|SUPERSEDED|STANDBY)", KINDS_OF_FENCE),
     ],
-    ids=["opcodes", "how ads are kept", "the cluster counter", "changes of status", "the spool's layout"],
+    ids=["opcodes", "how ads are kept", "the cluster counter", "changes of status", "the spool's layout", "fences"],
 )
 def test_one_home(spelling, homes):
     assert {str(path.relative_to(ROOT)) for path in SOURCES if re.search(spelling, path.read_text())} == homes

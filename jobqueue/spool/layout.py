@@ -115,6 +115,10 @@ class Spool:
         return fences.read(self.version_file)
 
     @property
+    def is_standby(self) -> bool:
+        return (fence := self.fence) is not None and fence.kind is fences.Kind.STANDBY
+
+    @property
     def fence_notice(self) -> str | None:
         """For a reader, which goes on whether or not there is a fence."""
         try:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from jobqueue import disk, forks
 from jobqueue.errors import InUseError
-from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
 
@@ -43,13 +42,6 @@ def lock_stopped_spool(spool: Spool, *, assume_stopped: bool, shared: bool = Fal
     """Hold a stopped spool. In the spool given back, the log is the file itself, not a link to it."""
     if spool.log.is_symlink():
         spool = replace(spool, log=spool.log.resolve())
-    require_changeable(spool)
     require_stopped(spool, assume_stopped=assume_stopped)
     with locked(spool.lock_file, shared=shared):
         yield spool
-
-
-def require_changeable(spool: Spool) -> None:
-    """Behind any fence but an administrator's own, this is not the copy of the queue that counts."""
-    if (fence := spool.fence) and fence.kind is not Kind.MANUAL:
-        raise fence.refusal(spool.directory)

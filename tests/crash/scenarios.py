@@ -17,7 +17,6 @@ from jobqueue.spool.layout import Spool
 from jobqueue.store import store as store_module
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.repository.repository import Repository
-from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools import (
     Relocation,
@@ -38,6 +37,7 @@ from jobqueue_tools.backups.pruning import prune
 from jobqueue_tools.backups.verify import verify
 from jobqueue_tools.transfer import migrate as migrating
 from jobqueue_tools.transfer.merging import event_logs, fitting
+from jobqueue_tools.transfer.merging import source as merge_source
 from tests.support.simulated_disk import Killed
 from tests.support.spools import CLEAN, JOB, ROOT, ROTATED, append, case_log, spool_with, transaction
 
@@ -297,7 +297,7 @@ class NextTimeline(Backup):
         repository, copy = Repository.open(str(root / "repo")), Spool.at(root / "new")
         with SpoolSource(copy) as source:
             origin = origin_of(copy, source.current.status)
-            timeline_for(repository, source, Copy.of(copy, source.current), origin, supersede=False)
+            timeline_for(repository, source, copy, origin, supersede=False)
         promise(1)
 
     def holds(self, root, promised):
@@ -499,7 +499,7 @@ class Split:
             real(log.model_copy(update={"path": str(root / "users/nodes.log")}), *rest)
 
         with pytest.MonkeyPatch.context() as monkeypatch:
-            monkeypatch.setattr(migrating, "name_of", lambda _: "other")
+            monkeypatch.setattr(merge_source, "name_of", lambda _: "other")
             monkeypatch.setattr(event_logs, "rewrite", rewrite)
             monkeypatch.setattr(fitting, "why_not_rewritable", lambda _: None)
             report = split(

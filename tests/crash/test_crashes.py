@@ -23,7 +23,7 @@ def small_and_slow():
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(Copy, "of", lambda _, log: Copy(mark=log.identity.copy, host="ap", path="/spool", inode=1))
         monkeypatch.setattr(lock, "RENEW_SECONDS", 3600)
-        monkeypatch.setattr(consolidation, "_ENOUGH_TO_MERGE", 3)
+        monkeypatch.setattr(consolidation, "_ENOUGH_TO_JOIN", 3)
         yield
 
 

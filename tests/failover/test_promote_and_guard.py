@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import jobqueue
-from jobqueue_replay.repository import timeline
-from jobqueue_tools.transfer import fate
+from jobqueue_tools.safety import ownership
 from tests.support import cli
 from tests.support.cli import JOBQUEUE, document, refusal, run
 from tests.support.processes import eventually
@@ -104,7 +103,7 @@ def test_a_follower_mends_a_repository_that_is_put_back(a, repo, tmp_path):
 
 
 def test_an_old_clean_stop_counts_only_behind_a_fence(a, b, repo, monkeypatch):
-    monkeypatch.setattr(timeline, "CLEAN_STOP_SECONDS", 0)
+    monkeypatch.setattr(ownership, "CLEAN_STOP_SECONDS", 0)
     assert refusal("promote", b)["code"] == "source-unknown"
     run("fence", a)
     run("backup", a, repo)
@@ -141,7 +140,7 @@ def test_of_two_promotions_one_wins(a, repo, tmp_path, monkeypatch):
         assert sorted(done.returncode for done in runs) == [0, 3, 3]
     assert [is_fenced(spool) for spool in spools].count(False) == 1
     assert refusal("promote", spools[3], ASSUMED)["code"] == "superseded"
-    monkeypatch.setattr(fate, "_FIRST_BACKUP_SECONDS", 0)  # the winner never came up
+    monkeypatch.setattr(ownership, "FIRST_BACKUP_SECONDS", 0)  # the winner never came up
     assert document("promote", spools[3], ASSUMED)["timeline"] == 3
 
 

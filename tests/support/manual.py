@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tests.support.spools import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 class Example(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typer.testing import CliRunner
 
-from jobqueue_tools.cli.main import GROUPS, build_app
+from jobqueue_tools.cli.main import GROUPS, HIDDEN, build_app
 
 INTRODUCTION = """\
 # Commands
@@ -12,7 +12,7 @@ This page is made from `--help` by `make docs`. [Scripting](scripting.md) has th
 A `TIME` is ISO 8601, local unless it names a zone, or Unix seconds. A `DURATION` is like `90s`, `20m`, `2h` or `7d`. An
 `AT` is a `TIME` or a position, `GENERATION:OFFSET`.
 """
-COMMANDS = [[name] for names in GROUPS.values() for name in names if name != "backups"]
+COMMANDS = [[name] for names in GROUPS.values() for name in names if name not in ("backups", *HIDDEN)]
 COMMANDS += [["backups", name] for name in ("status", "list", "verify", "prune")]
 
 

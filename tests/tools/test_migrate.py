@@ -1,3 +1,4 @@
+import json
 import shlex
 import shutil
 from types import SimpleNamespace
@@ -174,3 +175,21 @@ def test_a_dry_run_does_not_call_a_waived_check_ok(clean, tmp_path):
     append(clean, transaction('103 01.-1 Owner "nobody-here"', '103 01.-1 User "nobody-here@example.org"'))
     plan = run("migrate", clean, tmp_path / "new", "--dry-run", "--allow-missing-accounts").stdout
     assert "waived  every owner has an account there" in plan
+
+
+@pytest.mark.parametrize(("version", "older"), [(0, "the host that sends the jobs"), (2, "this host")])
+def test_the_far_end_says_which_end_to_upgrade(version, older):
+    request = json.dumps({"format": "jobqueue-transfer", "version": version}) + "\n"
+    error = document("receive", stdin=request, code=3)["error"]
+    assert (error["code"], error["message"].endswith(f"Upgrade jobqueue on {older}")) == ("other-version", True)
+
+
+def test_a_far_end_that_knows_no_request_leaves_the_source_as_it_was(busy, tmp_path):
+    (old := tmp_path / "old").write_text(
+        "#!/bin/sh\ncat >/dev/null; echo \"Error: No such command '$1'.\" >&2; exit 2\n"
+    )
+    old.chmod(0o755)
+    shell = [*through('sh -c "$2"')[:2], "--remote-jobqueue", old]
+    error = refusal("migrate", busy, "ap2:/spool", "--retire-source", *shell)
+    assert (error["code"], "on ap2 is older" in error["message"]) == ("other-version", True)
+    assert "fence" not in document("status", busy)

@@ -10,7 +10,9 @@ import sys
 import pytest
 
 from jobqueue import disk
-from jobqueue_tools.transfer import migrate as migrating
+from jobqueue_tools.transfer.ends import stopped_spool
+from jobqueue_tools.transfer.ends.moved_spool import MovedSpool
+from jobqueue_tools.transfer.ends.new_spool import NewSpool
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.spools import BUSY, spool_with, tree
@@ -45,17 +47,17 @@ def test_what_a_killed_snapshot_left_does_not_stop_the_next(clean, tmp_path):
     assert [path.name for path in tmp_path.glob("s.*")] == ["s.tar.zst"]
 
 
-@pytest.mark.parametrize("step", ["restore_image", "_retire"])
-def test_of_two_moves_of_one_spool_only_one_arrives(clean, tmp_path, monkeypatch, step):
+@pytest.mark.parametrize(("end", "step"), [(NewSpool, "plan"), (MovedSpool, "let_go")])
+def test_of_two_moves_of_one_spool_only_one_arrives(clean, tmp_path, monkeypatch, end, step):
     answers = []
-    meanwhile(monkeypatch, migrating, step, lambda: answers.append(refusal("migrate", clean, tmp_path / "b", *MOVE)))
+    meanwhile(monkeypatch, end, step, lambda: answers.append(refusal("migrate", clean, tmp_path / "b", *MOVE)))
     run("migrate", clean, tmp_path / "a", *MOVE)
     assert [answer["code"] for answer in answers] == ["locked"]
     assert not (tmp_path / "b").exists()
 
 
 def test_a_move_that_opened_the_log_before_another_finished_is_refused(clean, tmp_path, monkeypatch):
-    meanwhile(monkeypatch, migrating, "locked", lambda: run("migrate", clean, tmp_path / "a", *MOVE))
+    meanwhile(monkeypatch, stopped_spool, "locked", lambda: run("migrate", clean, tmp_path / "a", *MOVE))
     refusal("migrate", clean, tmp_path / "b", *MOVE)
     assert not (tmp_path / "b").exists()
 
@@ -72,7 +74,7 @@ def test_a_source_that_fails_after_the_move_is_no_refusal_and_a_rerun_retires_it
     def fail():
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
-    meanwhile(monkeypatch, migrating, "_retire", lambda: meanwhile(monkeypatch, disk, "rename", fail))
+    meanwhile(monkeypatch, MovedSpool, "let_go", lambda: meanwhile(monkeypatch, disk, "rename", fail))
     assert "NOT RETIRED" in run("migrate", clean, tmp_path / "new", *MOVE, code=1).stdout
     assert document("migrate", clean, tmp_path / "new", *MOVE)["retired"]
 

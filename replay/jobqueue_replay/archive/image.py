@@ -9,6 +9,7 @@ from jobqueue.log.keys import Key
 from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue_replay.archive.manifest import Entry, Manifest, Missing, Origin
+from jobqueue_replay.heartbeat import Heartbeat
 from jobqueue_replay.times import ReachedPosition
 
 # Each listed file that is still there, with its bytes. Take all of one before asking for the next.
@@ -38,4 +39,9 @@ class SpoolImage:
     missing: list[Missing]
     reached: ReachedPosition | None = None
     warnings: list[str] = field(default_factory=list)
-    end_is_known: bool = False  # its source had stopped, so nothing has happened that the manifest does not tell
+    was_stopped: bool = False  # the source's schedd was seen to be stopped
+    heartbeat: Heartbeat | None = None  # the source is a repository that has the queue's history up to this
+
+    @property
+    def files(self) -> FileSet:
+        return FileSet(self.manifest.origin, self.manifest.entries, self.contents, self.missing)

@@ -65,11 +65,18 @@ def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> li
 
 def learn_from_ids(manifest: Manifest, state: State, seen: set[Key]) -> None:
     """From jobs that are known to have existed: their ids have been given out, and their factories have made them."""
+    manifest.next_cluster = max(manifest.next_cluster, first_cluster_after(seen))
+    _note(manifest, set(), factories_that_made(state, seen))
+
+
+def first_cluster_after(seen: set[Key]) -> int:
+    return min(max(keys.cluster_numbers(seen), default=0) + 1, cluster_counter.HIGHEST)
+
+
+def factories_that_made(state: State, seen: set[Key]) -> set[int]:
+    """Those that in this state have yet to make some of these jobs."""
     progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
-    ids = list(map(keys.numbers, seen))
-    highest = max((cluster for cluster, _ in ids), default=0)
-    manifest.next_cluster = max(manifest.next_cluster, min(highest + 1, cluster_counter.HIGHEST))
-    _note(manifest, set(), {cluster for cluster, proc in ids if proc >= progress.get(cluster, proc + 1)})
+    return {cluster for cluster, proc in map(keys.numbers, seen) if proc >= progress.get(cluster, proc + 1)}
 
 
 def unfinished(state: State) -> set[Key]:

@@ -66,10 +66,10 @@ class Storage(ABC):
         """For good, before anything that is done next."""
         self.delete_all(self.names(folder))
 
-    def create(self) -> None:  # noqa: B027
+    def create(self) -> None:
         """Make the place itself, where that takes a step of its own."""
 
-    def tidy(self) -> None:  # noqa: B027
+    def tidy(self) -> None:
         """Remove what killed writers have left half written."""
 
     def without_old_writers(self) -> AbstractContextManager[None]:

@@ -2,6 +2,8 @@
 
 import os
 import re
+import secrets
+import time
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Self
@@ -13,14 +15,12 @@ from jobqueue.log.position import Position
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.manifest import Missing, Origin
+from jobqueue_replay.heartbeat import Heartbeat
 from jobqueue_replay.repository import TIMELINES, version1
 from jobqueue_replay.repository.chain import DROPPED, END, Chain
-from jobqueue_replay.repository.lock import RENEW_SECONDS
 from jobqueue_replay.repository.vault import BadPieceError, Vault
 
 OWNER, HEAD = ".claim", ".head"
-CLEAN_STOP_SECONDS = 600
-SILENCE_SECONDS = 3 * RENEW_SECONDS
 _IN_TIMELINE = re.compile(r"(\d{10})(\.end|\.dropped)?")
 
 
@@ -66,6 +66,14 @@ class Owner(BaseModel):
     forked_from: tuple[int, int, int] | None = None
     promoted_at: tuple[int, int] | None = None
 
+    @classmethod
+    def of(cls, spool: Spool, log: LogFile, origin: Origin) -> Self:
+        """For a timeline that begins now."""
+        writer, queue = Copy.of(spool, log), log.identity.queue
+        return cls(
+            id=secrets.token_hex(16), birth=log.birth, queue=queue, writer=writer, origin=origin, time=time.time()
+        )
+
     @property
     def start(self) -> Position:
         return Position(self.birth, 0, 0, self.queue)
@@ -91,15 +99,9 @@ class Head(BaseModel):
     schedd: Activity = Activity.UNKNOWN
     is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
 
-    def shows_clean_stop(self, now: float) -> bool:
-        """A recent one. The schedd may have been started again since, with nobody there to say so."""
-        is_recent = self.schedd is Activity.FENCED or now - self.beat < CLEAN_STOP_SECONDS
-        return self.is_final and is_recent and not self.trouble
-
-    def proves_clean_stop(self, now: float) -> bool:
-        """A fence has kept the schedd from starting again, or a follower would have seen it."""
-        is_watched = self.following and now - self.beat < SILENCE_SECONDS
-        return self.shows_clean_stop(now) and (is_watched or self.schedd is Activity.FENCED)
+    @property
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(self.beat, self.schedd, self.is_final, self.following, self.trouble)
 
 
 class Timeline:

@@ -129,7 +129,7 @@ class RepositorySource(Source):
         for fault in faults:
             image.warnings.append(f"a later timeline cannot tell all that became of these jobs: {fault}")
         head = timelines[-1].head
-        image.end_is_known = not faults and head is not None and head.proves_clean_stop(time.time())
+        image.heartbeat = head.heartbeat if head and not faults else None
 
     def open_history(self, knob: str) -> list[LogFile]:
         """It needs no log."""

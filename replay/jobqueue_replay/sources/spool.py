@@ -114,7 +114,7 @@ class SpoolSource(Source):
         origin = origin_of(self._spool, self._current.log.status, request.included)
         image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
         activity = self._activity()
-        image.end_is_known = activity.is_stopped
+        image.was_stopped = activity.is_stopped
         if request.at is None and activity is Activity.UNKNOWN:
             image.manifest.time = queue.modified
             imaging.date_by_its_jobs(image)
@@ -159,7 +159,7 @@ class SpoolSource(Source):
                 newer.infer_lost_header()
                 if newer.current.is_of_queue(manifest.position) and newer.newest > manifest.last_generation:
                     newer._tell_later_changes(image)
-                    image.end_is_known |= newer._activity().is_stopped
+                    image.was_stopped |= newer._activity().is_stopped
 
     def _older_generations(self) -> dict[int, Generation | Path]:
         """The oldest are opened at once, before a rotation takes one away."""

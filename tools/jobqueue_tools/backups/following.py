@@ -12,16 +12,19 @@ from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, UnreadableError
 from jobqueue.spool import processes
-from jobqueue.spool.fence import Kind, put_up
+from jobqueue.spool.fence import put_up
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on, schedds_on
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.parallel import started
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
-from jobqueue_tools.backups.lineage import SupersededError, WentBackError
+from jobqueue_tools.backups.lineage import WentBackError
 from jobqueue_tools.backups.log_shipping import NewCopyError
 from jobqueue_tools.backups.shipping import Shipper
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import ShutOutError, Use
 
 PAUSE_SECONDS = 0.2  # between pieces, so that a busy schedd does not make thousands of them a minute
 RESCAN_SECONDS = 30.0
@@ -50,9 +53,9 @@ def follow(
 
     def run() -> None:
         is_first, trouble = True, None
-        if _is_standby(spool):
+        if spool.is_standby:
             report(f"{spool.directory} is a standby. Its backup begins when it is promoted")
-        while _is_standby(spool) and not stopping.wait(PAUSE_SECONDS):
+        while spool.is_standby and not stopping.wait(PAUSE_SECONDS):
             pass
         while not stopping.is_set():
             try:
@@ -79,34 +82,30 @@ def follow(
         while not wait([work], PAUSE_SECONDS).done:  # a signal that another thread gets does not end a wait
             pass
         work.result()
-    except SupersededError as error:
+    except ShutOutError as error:
         raise RefusedError(f"{error}\n{_step_down(spool, error, stop_schedd)}", code=error.code) from None
     finally:  # told to stop, it first sends what has been committed, if that is quick
         stopping.set()
         wait([work], _STOP_SECONDS)
 
 
-def _is_standby(spool: Spool) -> bool:
-    return (fence := spool.fence) is not None and fence.kind is Kind.STANDBY
-
-
 def _require_not_retired(spool: Spool) -> None:
     """The new spool's backup needs this one to end."""
     with suppress(UnreadableError):
-        if not os.path.lexists(spool.log) and (fence := spool.fence) and fence.kind is Kind.MOVED:
-            raise fence.refusal(spool.directory) from None
+        if ownership.has_moved_away(facts := facts_of(spool)):
+            ownership.require(Use.START, facts)
 
 
 def _trying_again(error: JobQueueError) -> str:
     return f"warning: {error}\nTrying again until that changes"
 
 
-def _step_down(spool: Spool, error: SupersededError, stop_schedd: bool) -> str:
+def _step_down(spool: Spool, error: ShutOutError, stop_schedd: bool) -> str:
     """Returns what came of it. A schedd is killed, since one that shuts down may make the slots give up its jobs."""
     said = ["This spool is fenced now."]
     try:
         with write_errors(spool.version_file):
-            if not spool.fence or spool.fence.kind is Kind.MANUAL:
+            if not ownership.is_given_up(facts_of(spool)):
                 put_up(spool.version_file, error.fence)
     except JobQueueError as failure:
         said = [f"THIS SPOOL IS NOT FENCED: {failure}."]

@@ -13,8 +13,8 @@ from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.stream import Notes
 from jobqueue_replay.sources.tailer import Bookmark, LiveTailer, Tail
-from jobqueue_tools.backups.lineage import diverged, require_same_queue
 from jobqueue_tools.backups.writer import TimelineWriter
+from jobqueue_tools.safety import ownership
 
 _PIECE_BYTES = 32 << 20
 _PROMPT_SECONDS = 2.0  # a commit seen within this of the last look has a time worth recording
@@ -59,11 +59,12 @@ class LogShipper:
     def _ship_logs(self, seen: float) -> Chain:
         current, owner = self._tailer.newest_log, self._writer.timeline.owner
         require_log(current)
-        require_same_queue(self._writer.repository, owner, current)
+        if not current.is_of_queue(owner.start):
+            raise ownership.other_queue(self._writer.repository.location, current.name)
         if current.identity.copy != owner.writer.mark:
             raise NewCopyError(f"{current.name} has been replaced by a restored copy; run the backup again")
         if current.generation < self._writer.newest:
-            raise diverged(current)
+            raise ownership.diverged(current.name)
         for tail in self._tailer.catch_up():
             if self._tailer.is_at_newest:
                 break
@@ -119,7 +120,7 @@ class LogShipper:
             tail.move_to(0, 0)
         elif tail is not self._proven:
             if not tail.resume(Bookmark(log.birth, chain.generation, chain.end, chain.checksum())):
-                raise diverged(log)
+                raise ownership.diverged(log.name)
             for start, end, _ in chain.stock.log.holes():
                 notes = Notes(seen=chain.stock.ends.seen, checksum=log.checksum(0, end))
                 chain.stock.log.put(start, end, log.chunks(start, end), notes)

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 
 from jobqueue.errors import RefusedError
 from jobqueue.log.scanner import require_log
-from jobqueue.spool.fence import Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.encryption import using_key
@@ -19,13 +18,15 @@ from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import directory_of
-from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import LiveTailer
 from jobqueue_tools.backups import consolidation, lineage
 from jobqueue_tools.backups.file_shipping import FileShipper
 from jobqueue_tools.backups.log_shipping import LogShipper
 from jobqueue_tools.backups.writer import TimelineWriter
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 
 
 class BackupReport(BaseModel):
@@ -73,14 +74,13 @@ class Shipper:
         included, self._dry_run = paths_to_include(include), dry_run
         _require_apart(location, spool, included)
         self.warnings = spool.notices
-        if (fence := spool.fence) and fence.kind is Kind.STANDBY:
-            raise fence.refusal(spool.directory)
+        ownership.require(Use.BACK_UP, facts_of(spool))  # before a repository is made
         with ExitStack() as held:
             source = held.enter_context(SpoolSource(spool))
             require_log(log := source.current)
             repository = Repository.open_or_create(location, dry_run=dry_run)
-            copy, origin = Copy.of(spool, log), origin_of(spool, log.status, included)
-            timeline, warning = lineage.timeline_for(repository, source, copy, origin, supersede=supersede)
+            origin = origin_of(spool, log.status, included)
+            timeline, warning = lineage.timeline_for(repository, source, spool, origin, supersede=supersede)
             self.warnings += filter(None, [warning])
             self.writer = TimelineWriter(spool, repository, timeline, dry_run=dry_run)
             held.enter_context(self.writer.in_charge(following=following))

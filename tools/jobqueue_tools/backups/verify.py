@@ -17,8 +17,11 @@ from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import LogOffset, format_duration
 from jobqueue_tools.backups.health import Inspector
-from jobqueue_tools.transfer.options import RestoreOptions, RestoreReport
-from jobqueue_tools.transfer.restore import restore_with
+from jobqueue_tools.safety.evidence import Purpose
+from jobqueue_tools.transfer.options import Arrival
+from jobqueue_tools.transfer.plan import Order
+from jobqueue_tools.transfer.report import RestoreReport
+from jobqueue_tools.transfer.restore import restore_as_ordered
 
 _HOW_TO_MEND = "delete a damaged piece, and the next `jobqueue backup` sends it again if the spool still has it"
 
@@ -86,5 +89,5 @@ def _trial_restore(repository: Repository, location: str) -> RestoreReport:
             saved = saved_files.files_at(list(repository.history().values()), None)
             at = LogOffset(*saved.position) if saved.last else None
     with tempfile.TemporaryDirectory() as scratch:
-        options = RestoreOptions(assume_stopped=True, new_log=Path(scratch, "log"), is_trial=True)
-        return restore_with(location, Path(scratch, "spool"), options, ImageRequest(at), None)
+        order = Order(Purpose.TRIAL, Arrival(assume_stopped=True, new_log=Path(scratch, "log")))
+        return restore_as_ordered(location, Path(scratch, "spool"), order, ImageRequest(at))

@@ -12,7 +12,9 @@ from jobqueue_replay.repository.lock import lock_of_timeline
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.timeline import HEAD, OWNER, Head, Timeline, numbers_in
 from jobqueue_replay.repository.vault import BadPieceError
-from jobqueue_tools.backups.lineage import SupersededError, WentBackError
+from jobqueue_tools.backups.lineage import WentBackError
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.repository_facts import timeline_facts
 
 
 class TimelineWriter:
@@ -48,7 +50,8 @@ class TimelineWriter:
     def beat(self) -> None:
         with self._beating:
             if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
-                raise SupersededError(self.repository, Timeline.read(self.repository.vault, last))
+                later = timeline_facts(Timeline.read(self.repository.vault, last))
+                raise ownership.superseded(self.repository.location, later)
             self._require_last_beat()
             self.look_at_schedd()
             head, since = self.head, self._stopped_since

@@ -20,6 +20,9 @@ from jobqueue_replay.archive.reading import user_name
 from jobqueue_replay.schedd import startup
 from jobqueue_replay.times import LAST_SECOND, iso
 from jobqueue_tools.checking.findings import Finding
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 
 
 def beside_the_log(spool: Spool, log: LogFile, jobs: int) -> Iterator[Finding]:
@@ -45,7 +48,7 @@ def beside_the_log(spool: Spool, log: LogFile, jobs: int) -> Iterator[Finding]:
 
 def obstacles_to_a_start(spool: Spool, jobs: JobTable) -> Iterator[Finding]:
     """An error here keeps a schedd from starting, whatever its log holds."""
-    if fence := spool.fence:
+    if ownership.why_not(Use.START, facts := facts_of(spool)) and (fence := facts.fence):
         fix = f"jobqueue {fence.lifted_by} {_quoted(spool.directory)}"
         fix += ", if the queue runs nowhere else"
         yield Finding(code="fenced", severity="error", message=fence.notice(spool.directory), fix=fix)

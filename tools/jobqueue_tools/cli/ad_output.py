@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from jobqueue.classad import syntax
 from jobqueue.classad.types import Value
@@ -12,26 +15,38 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue_tools.cli import output
 from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.option_groups import Group
 from jobqueue_tools.query.listing import formats, labels, printf
 from jobqueue_tools.query.listing.custom_table import require_known_functions
 from jobqueue_tools.query.listing.formats import MODIFIERS
 from jobqueue_tools.query.listing.print_format import PrintFormat, read_print_format
 from jobqueue_tools.query.listing.printf import Printf
 
+_AUTOFORMAT = (
+    "Print these for each job. Modifiers follow a colon, as in -af:jh: j job id, h headings, l labels, "
+    "r unevaluated, V quoted strings, t tabs, comma commas, n a line each, g grouped."
+)
 
-@dataclass(kw_only=True)
-class AdOutput:
-    af: list[str] | None
-    af_modifiers: list[str] | None
-    forms: list[str] | None
-    formatted: list[str] | None
-    print_format: Path | None
-    long: bool
-    as_json: bool
-    jsonl: bool
-    xml: bool
-    csv: bool
-    attributes: str | None
+
+@dataclass
+class AdOutput(Group):
+    af: Annotated[list[str] | None, Option("--af", metavar="EXPR...", help=_AUTOFORMAT)] = None
+    af_modifiers: Annotated[list[str] | None, Option(hidden=True)] = None
+    forms: Annotated[
+        list[str] | None,
+        Option("--format", metavar="FORMAT EXPR", help="Print this for each job, as printf would. Repeatable."),
+    ] = None
+    formatted: Annotated[list[str] | None, Option(hidden=True)] = None
+    print_format: Annotated[
+        Path | None, Option(metavar="FILE", help="Print by this print format file; also -pr.", readable=False)
+    ] = None
+    long: Annotated[bool, Option("--long", help="Print whole ads.")] = False
+    as_json: Annotated[bool, Option("--json", help="Print whole ads as JSON.")] = False
+    jsonl: Annotated[bool, Option("--jsonl", help="Print each ad as a line of JSON.")] = False
+    xml: Annotated[bool, Option("--xml", help="Print whole ads as XML.")] = False
+    csv: Annotated[bool, Option("--csv", help="Print CSV, with the columns of -af or -attributes.")] = False
+    attributes: Annotated[str | None, Option(metavar="A,B", help="Only these attributes.")] = None
+    wide: Annotated[bool, Option("--wide", help="Do not cut lines to the terminal's width.")] = False
 
     def __post_init__(self) -> None:
         is_marked_up = self.as_json or self.jsonl or self.xml

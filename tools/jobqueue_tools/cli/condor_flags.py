@@ -3,38 +3,9 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
-from pathlib import Path
-from typing import Annotated, NamedTuple
-
-from typer import Option
+from typing import NamedTuple
 
 from jobqueue.errors import InvalidValueError
-
-Autoformat = Annotated[
-    list[str] | None,
-    Option(
-        "--af",
-        metavar="EXPR...",
-        help="Print these for each job. Modifiers follow a colon, as in -af:jh: j job id, h headings, l labels, "
-        "r unevaluated, V quoted strings, t tabs, comma commas, n a line each, g grouped.",
-    ),
-]
-Modifiers = Annotated[list[str] | None, Option(hidden=True)]
-Format = Annotated[
-    list[str] | None,
-    Option("--format", metavar="FORMAT EXPR", help="Print this for each job, as printf would. Repeatable."),
-]
-Formatted = Annotated[list[str] | None, Option(hidden=True)]
-PrintFormatFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Print by this print format file; also -pr.", readable=False)
-]
-Long = Annotated[bool, Option("--long", help="Print whole ads.")]
-Json = Annotated[bool, Option("--json", help="Print whole ads as JSON.")]
-JsonLines = Annotated[bool, Option("--jsonl", help="Print each ad as a line of JSON.")]
-Xml = Annotated[bool, Option("--xml", help="Print whole ads as XML.")]
-Csv = Annotated[bool, Option("--csv", help="Print CSV, with the columns of -af or -attributes.")]
-Attributes = Annotated[str | None, Option(metavar="A,B", help="Only these attributes.")]
-Wide = Annotated[bool, Option("--wide", help="Do not cut lines to the terminal's width.")]
 
 _OF_A_POOL = "It reads one source: name that, or give --schedd. `jobqueue fleet` shows several"
 _ADVICE = dict.fromkeys(("pool", "global", "address", "direct", "schedd-constraint"), _OF_A_POOL) | {

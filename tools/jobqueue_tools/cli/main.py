@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 
 import jobqueue
 from jobqueue_tools.cli import key_option, output, schedd_options
+from jobqueue_tools.cli.groups import with_flags
 
 # What the user wants to do, and for that each module with its commands.
 PURPOSES = {
@@ -35,19 +36,22 @@ PURPOSES = {
     "Change a stopped spool": {"editing": ["submit", "hold", "release", "rm", "edit", "compact"]},
     "Back up, restore and move": {
         "backups": ["backup", "backups"],
-        "restoring": ["snapshot", "restore", "migrate"],
+        "restoring": ["snapshot", "restore", "migrate", "receive"],
         "merging": ["merge", "split"],
     },
     "Fail over to another host": {"failover": ["standby", "promote", "guard", "fence", "unfence"]},
 }
 GROUPS = {module: names for modules in PURPOSES.values() for module, names in modules.items()}
+HIDDEN = ("receive",)
 
 
 class _ByPurpose(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for purpose, modules in PURPOSES.items():
-            commands = ((name, self.commands[name]) for names in modules.values() for name in names)
+            commands = (
+                (name, self.commands[name]) for names in modules.values() for name in names if name not in HIDDEN
+            )
             with formatter.section(purpose):
                 formatter.write_dl([(name.ljust(width), one.get_short_help_str(200)) for name, one in commands])
 
@@ -87,9 +91,12 @@ def build_app(only: str | None = None) -> typer.Typer:
             command = getattr(module, name.replace("-", "_"))
             if isinstance(command, typer.Typer):
                 app.add_typer(command, name=name)
+            elif name in HIDDEN:
+                app.command(name, hidden=True)(output.guarded(command))
             elif schedd_options.takes_a_spool(command):
                 parser = getattr(module, "Command", schedd_options.Command)
-                app.command(name, cls=parser)(output.guarded(key_option.added_to(schedd_options.added_to(command))))
+                command = key_option.added_to(schedd_options.added_to(with_flags(command)))
+                app.command(name, cls=parser)(output.guarded(command))
             else:
                 # A query can start with a comment, which looks like a flag.
                 app.command(name, context_settings={"ignore_unknown_options": name == "sql"})(

@@ -83,6 +83,7 @@ Include = Annotated[
         readable=False,
     ),
 ]
+IdGap = Annotated[int | None, Option(metavar="N", help="Skip this many cluster numbers; by default by the copy's age.")]
 Selection = Annotated[list[str] | None, Argument(metavar="[CLUSTER | JOB | OWNER]...", help="Only these.")]
 Constraints = Annotated[
     list[str] | None,
@@ -130,7 +131,7 @@ def file_or_stdin(source: str) -> str | IO[bytes]:
 
 def added(command: Callable[..., None], wrapper: Callable[..., None], **more: object) -> Callable[..., None]:
     """Give a command's wrapper that command's parameters, and some more options by their annotations."""
-    signature, kind = inspect.signature(command), inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature, kind = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
     new = (inspect.Parameter(name, kind, default=None, annotation=annotation) for name, annotation in more.items())
     wrapper.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *new])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {**command.__annotations__, **more}

@@ -1,64 +1,15 @@
-"""What restore, migrate, standby and promote share: their options, and how their reports read."""
+"""How a transfer's report reads."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Option
 
-from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import output
 
 if TYPE_CHECKING:
-    from jobqueue_tools.placement.relocation import Relocation
-    from jobqueue_tools.transfer.options import RestoreReport
-
-OldSpool = Annotated[str | None, Option(metavar="PATH", help="The spool's path in the log; by default worked out.")]
-NewSpool = Annotated[str | None, Option(metavar="PATH", help="The path that the schedd will use; by default DEST.")]
-SourceLog = Annotated[
-    Path | None,
-    Option("--log", metavar="FILE", help="The source's log, if it lives outside its spool.", readable=False),
-]
-NewLog = Annotated[str | None, Option(metavar="FILE", help="Put the log here, if JOB_QUEUE_LOG keeps it outside DEST.")]
-OldDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The UID domain to change, if the log has several.")]
-UidDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new UID_DOMAIN.")]
-FilesystemDomain = Annotated[str | None, Option(metavar="DOMAIN", help="The new FILESYSTEM_DOMAIN.")]
-MapPath = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Change paths that start with OLD. Repeatable.")]
-Rsh = Annotated[str, Option(metavar="COMMAND", help="The remote shell.")]
-RemoteJobqueue = Annotated[str, Option(metavar="PATH", help="jobqueue on the other host.")]
-AllowMissingAccounts = Annotated[
-    bool, Option("--allow-missing-accounts", help="Go on although some owners have no account there.")
-]
-RerunFinished = Annotated[
-    bool, Option("--rerun-finished", help="Do not hold the jobs that finished or left after the moment restored.")
-]
-Pool = Annotated[str | None, Option(metavar="COLLECTOR", help="Ask this collector which jobs its slots are running.")]
-IdGap = Annotated[int | None, Option(metavar="N", help="Skip this many cluster numbers; by default by the copy's age.")]
-HoldUnverified = Annotated[
-    bool, Option("--hold-unverified", help="Also hold the jobs that may have run since, for all that is known.")
-]
-AllowOverlap = Annotated[
-    bool, Option("--allow-overlap", help="Let jobs that lose their claims start while their old processes may live.")
-]
-
-
-def relocation(
-    old_spool: str | None,
-    new_spool: str | None,
-    old_uid_domain: str | None,
-    uid_domain: str | None,
-    filesystem_domain: str | None,
-    map_path: list[str] | None,
-) -> "Relocation":
-    from jobqueue_tools.placement.relocation import Relocation
-
-    pairs = [text.partition("=/") for text in map_path or ()]
-    if not all(old and equals for old, equals, _ in pairs):
-        raise InvalidValueError("--map-path takes two absolute paths, as in /home=/users")
-    paths = {old: "/" + new for old, _, new in pairs}
-    return Relocation(old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, paths)
+    from jobqueue_tools.transfer.report import RestoreReport
 
 
 def finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> None:
@@ -68,7 +19,6 @@ def finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> None
 
 
 def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> None:
-
     failed = [check for check in report.checks if not check.ok]
     if report.missing_accounts and not failed:
         output.warn(
@@ -102,7 +52,7 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
 
 
 def _render_plan(report: "RestoreReport") -> None:
-    from jobqueue_tools.transfer.options import HAS_ACCOUNTS
+    from jobqueue_tools.transfer.planning import HAS_ACCOUNTS
 
     for check in report.checks if report.dry_run else ():
         is_waived = check.name == HAS_ACCOUNTS and report.missing_accounts

@@ -10,12 +10,14 @@ from jobqueue.model.state import State
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import require_changeable
 from jobqueue.spool.settings import Configured
 from jobqueue.store import recovery
 from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions
 from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.store import Store, has_long_line, raw_transaction, require_current
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
 def would_be_refused(spool: Spool, *, assume_stopped: bool) -> list[str]:
     """A dry run of a change in place works beside a schedd, with this warning."""
     try:
-        require_changeable(spool)
+        ownership.require(Use.EDIT, facts_of(spool))
         require_stopped(spool, assume_stopped=assume_stopped)
     except RefusedError as error:
         return [f"without {argument('dry_run', True)} this would be refused: {error}"]
@@ -68,4 +70,5 @@ def would_be_refused(spool: Spool, *, assume_stopped: bool) -> list[str]:
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
     require_current(target.spool)
     spool = locate(Configured(target.spool.directory, target.spool.settings.knobs), target.spool.log)
+    ownership.require(Use.EDIT, facts_of(spool))
     return Store(spool, LogOptions(create, target.assume_stopped, keep=keep))

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Self
 
 from jobqueue import second_core
 from jobqueue.arguments import argument
-from jobqueue.errors import InvalidValueError, RefusedError
+from jobqueue.errors import InvalidValueError
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.index.catching_up import Index, Update
 from jobqueue_replay.index.sqlite.tables import SqliteTables
 from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 
 if TYPE_CHECKING:  # psycopg is an extra
     from jobqueue_replay.index.postgres.tables import PostgresTables
@@ -141,5 +144,5 @@ def _connected(order: Order, source: Source) -> "PostgresTables":
 
 def require_unfenced(source: Source) -> None:
     """A standby, or a spool that its queue has left, does not speak for the access point."""
-    if (spool := source.live_spool) and (fence := spool.fence):
-        raise RefusedError(f"{fence.notice(spool.directory)}. It is indexed once that is lifted", code="fenced")
+    if source.live_spool:
+        ownership.require(Use.INDEX, facts_of(source.live_spool))

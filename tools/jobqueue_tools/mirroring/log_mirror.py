@@ -31,7 +31,7 @@ from jobqueue_replay.repository.losses import loss_between
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.sources.repository import generation_of
 from jobqueue_tools.mirroring.record import Record
-from jobqueue_tools.placement.relocation import REWRITTEN, Changes, Relocator
+from jobqueue_tools.placement.relocator import REWRITTEN, Changes, Relocator
 
 Piece = TypeVar("Piece")
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from jobqueue import disk
 from jobqueue.log.position import Position
-from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.text import some_of
 from jobqueue_replay.archive.manifest import Missing, Origin
@@ -92,7 +91,7 @@ def record_file(spool: Spool) -> Path:
 
 def read_record(spool: Spool) -> Record | None:
     """None unless the spool is a standby."""
-    if not (fence := spool.fence) or fence.kind is not Kind.STANDBY or not record_file(spool).exists():
+    if not spool.is_standby or not record_file(spool).exists():
         return None
     return parse_versioned(Record, record_file(spool).read_bytes(), str(record_file(spool)))
 

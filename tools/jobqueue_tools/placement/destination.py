@@ -17,7 +17,10 @@ from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.spool.settings import Configured, Settings, declared_with
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.manifest import Origin
-from jobqueue_tools.placement.files import Moves
+from jobqueue_tools.placement.files import Accounts, Moves
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 from jobqueue_tools.staging import dated
 
 STAGING_NAME = f"{LOG_NAME}.staging"
@@ -45,6 +48,9 @@ class Destination:
         """What is not known of the schedd here is taken to be as it was at the origin."""
         return Settings({**Settings(origin.settings).moved(origin.path, self.path).knobs, **self.spool.settings.knobs})
 
+    def accounts(self, origin: Origin) -> Accounts:
+        return Accounts(origin, self.path if self.exists else None)
+
     def queue(self) -> ReplayResult | None:
         log_path = self.spool.log
         if not log_path.parent.is_dir() or not log_path.exists() or not log_path.stat().st_size:
@@ -60,8 +66,7 @@ class Destination:
                 ) from None
 
     def require_no_fence(self) -> None:
-        if fence := self.spool.fence:
-            raise fence.refusal(self.path)
+        ownership.require(Use.RESTORE_INTO, facts_of(self.spool))
 
     def require_stopped(self) -> None:
         require_stopped(self.spool, assume_stopped=self._assume_stopped)
@@ -100,8 +105,9 @@ class Destination:
     def has_new_log(self) -> bool:
         return _inode_of(self.spool.log) != self._old_log
 
-    def create(self, access: disk.Access) -> None:
+    def create(self, origin: Origin) -> None:
         """For a spool that is filled where it stands. A folder that is shared with others is not given away."""
+        access = self.accounts(origin).of_spool
         for folder in (self.path, self.spool.log.parent):
             disk.ensure_directory(folder, 0o755)
             if folder.stat().st_uid == 0 and (folder == self.path or not os.listdir(folder)):
@@ -124,8 +130,8 @@ class Destination:
             disk.sync_directory(self.path.parent)
             return None
         with lock_stopped_spool(self.spool, assume_stopped=self._assume_stopped) as spool:
-            self.require_no_jobs()
             self.require_no_fence()
+            self.require_no_jobs()
             if spool.log != self.spool.log:
                 raise _occupied(
                     f"{self.spool.log} is a link; give the file that it points to with {argument('new_log')}"

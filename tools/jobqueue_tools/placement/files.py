@@ -32,6 +32,7 @@ class Accounts:
                 if (uid := account_id(name)) is not None:
                     self._condor = (uid, _group_id(group))
                     break
+        self.of_spool = self.of_condor(origin.directory.mode | 0o700)
 
     def of_condor(self, mode: int) -> disk.Access:
         return disk.Access(mode, *self._condor)

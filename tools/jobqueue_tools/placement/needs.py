@@ -2,27 +2,52 @@
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from jobqueue.classad import syntax
 from jobqueue.memo import Memo
 from jobqueue.model import codes, kinds
 from jobqueue.model.factories import unfinished_factories
+from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.settings import Settings
 from jobqueue.text import some_of
+from jobqueue_replay.schedd import startup
+from jobqueue_tools.naming import naming
 
 # These hold the paths of files, whatever their names suggest.
 CREDENTIAL_FILES = """X509UserProxy ScitokensFile EC2AccessKeyId EC2SecretAccessKey EC2SessionToken EC2UserDataFile
 GceAuthFile GceMetadataFile GceJsonFile AzureAuthFile""".split()
 _FILES = ("In", "UserLog", "DAGManNodesLog", *CREDENTIAL_FILES)
-ABOUT_PATHS = ("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)
+_ABOUT_PATHS = ("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)
+ABOUT_NEEDS = ("User", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *_ABOUT_PATHS)
 _NO_FILE = "FROM INSTANCE"  # in place of an EC2 key
 
 
-def missing_accounts(table: JobTable) -> list[str]:
+class Needs(NamedTuple):
+    missing_accounts: list[str]
+    paths: list[str]
+    missing_paths: list[str]
+    warnings: list[str]
+
+
+def needs_of(state: State, settings: Settings, spool: str, brought: Collection[str]) -> Needs:
+    """``brought`` are the paths that come with the queue."""
+    table = JobTable(state)
+    table.raw(*ABOUT_NEEDS)  # one pass over the ads
+    credentials, warnings = _credentials(table, settings)
+    paths = sorted({*_outside_paths(table, spool), *credentials})
+    if faults := startup.unloadable(table):
+        warnings.append(naming("a schedd will not load ", faults, ": run `jobqueue repair` first"))
+    return Needs(
+        _missing_accounts(table), paths, [path for path in _missing_among(paths) if path not in brought], warnings
+    )
+
+
+def _missing_accounts(table: JobTable) -> list[str]:
     state = table.state
     accounts = JobAccounts(state)
     needed = {accounts.named(*row) for row in set(zip(*table.strings("User", "Owner"), strict=True))}
@@ -30,7 +55,7 @@ def missing_accounts(table: JobTable) -> list[str]:
     return sorted(account for account in needed if account and account_id(account) is None)
 
 
-def credentials(table: JobTable, settings: Settings) -> tuple[list[str], list[str]]:
+def _credentials(table: JobTable, settings: Settings) -> tuple[list[str], list[str]]:
     """The stored credentials that jobs need: their paths, and warnings about those whose directory is not known."""
     paths, warnings = set[str](), []
     oauth = table.having("OAuthServicesNeeded")
@@ -54,11 +79,10 @@ def account_id(name: str) -> int | None:
         return None
 
 
-def outside_paths(everyone: JobTable, spool: str) -> list[str]:
+def _outside_paths(everyone: JobTable, spool: str) -> list[str]:
     unfinished = unfinished_factories(everyone.state)
     paths = {os.path.normpath(path) for one in unfinished for path in (one.digest, one.items) if path}
     paths.update(_paths_of(everyone.only(factory.ad.key for factory in unfinished)))
-    everyone.raw("JobStatus", *ABOUT_PATHS)  # one pass for all
     for some in everyone.slices():
         paths.update(_paths_of(some.without_status(*codes.FINISHED)))
     paths -= {os.devnull, spool}
@@ -93,7 +117,7 @@ def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
             yield directory, name.strip()
 
 
-def missing_among(paths: list[str]) -> list[str]:
+def _missing_among(paths: list[str]) -> list[str]:
     """A folder that is not there is asked for once, however many files should lie in it."""
     has_folder = Memo(os.path.exists)
     return [path for path in paths if not (has_folder[path.rpartition("/")[0] or "/"] and os.path.exists(path))]

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -65,17 +64,6 @@ class Routes:
                 self._route(entry)
         for (root, _), entries in sandboxes.items():
             self._route_sandbox(Path(root), entries)
-
-    def entries_by_root(self) -> dict[Path, list[Entry]]:
-        return entries_by_root(self.targets, self._spool)
-
-    def brings(self, path: str) -> bool:
-        """Is something of the copy written there?"""
-        return path in self._written
-
-    @cached_property
-    def _written(self) -> set[str]:
-        return {f"{root}/{entry.path}" for root, entry in self.targets.values()}
 
     def warnings(self) -> Iterator[str]:
         if self._unplaced:

@@ -14,6 +14,9 @@ from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on
 from jobqueue.spool.lock import locked
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 from jobqueue_tools.transfer.merging.journal import finished
 from jobqueue_tools.transfer.merging.taking import settle
 
@@ -37,7 +40,7 @@ def fence(
         raise InvalidValueError(f"a reason can have at most {_MAX_REASON:,} characters")
     found = _spool_at(spool, log)
     standing = earlier = found.fence
-    if not earlier or (reason and earlier.kind is Kind.MANUAL):
+    if not earlier or (reason and not ownership.is_given_up(facts_of(found))):
         standing = Fence(Kind.MANUAL, reason or "an administrator has fenced it")
     assert standing
     if standing is not earlier and not dry_run:
@@ -64,8 +67,7 @@ def unfence(spool: StrPath, *, log: StrPath | None = None, dry_run: bool = False
     )
     if not standing:
         return report
-    if standing.kind is Kind.STANDBY:
-        raise standing.refusal(found.directory)
+    ownership.require(Use.UNFENCE, facts_of(found))
     if standing.kind is Kind.TAKING:
         if not dry_run:
             with write_errors(found.directory), locked(found.lock_file):

@@ -1,9 +1,10 @@
 """Making a spool a standby: a new one, or a former primary, whose own last changes are set aside and named."""
 
 import os
+from dataclasses import replace
 
 from jobqueue import disk
-from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.errors import JobQueueError
 from jobqueue.log import identity, keys
 from jobqueue.log.file import LogFile
 from jobqueue.model import cluster_counter, codes
@@ -23,8 +24,11 @@ from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_tools.mirroring.record import Diverged, Record, record_file, write_record
 from jobqueue_tools.placement.destination import Destination
-from jobqueue_tools.placement.files import Accounts
 from jobqueue_tools.placement.relocation import Relocation
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
+from jobqueue_tools.safety.repository_facts import log_facts, repository_facts
 from jobqueue_tools.staging import dated
 
 
@@ -43,12 +47,11 @@ def plan_standby(repository: Repository, destination: Destination, relocation: R
         _require_no_schedd(spool)
     if log := _log_of_queue(spool, record):
         with log:
-            if Copy.of(spool, log).could_be(repository.timelines[-1].owner.writer):
-                message = f"{spool.directory} is the primary of {repository.location}. Promote another spool first"
-                raise RefusedError(message, code="is-primary")
+            own = log_facts(spool, log, repository.timelines[-1])
+            ownership.require(Use.STAND_BY, replace(facts_of(spool), repository=repository_facts(repository), log=own))
             record.set_aside = Spool.at(destination.path).unused_beside_log(dated("diverged")).name
             record.diverged = _diverged(repository, spool, log, str(spool.log.parent / record.set_aside))
-    elif not (standing := spool.fence) or standing.kind is Kind.MANUAL or spool.log.exists():
+    elif not ownership.is_given_up(facts_of(spool)) or spool.log.exists():
         destination.require_no_jobs()
         if str(destination.path) != owner.origin.path:
             destination.require_no_sandboxes()
@@ -57,8 +60,8 @@ def plan_standby(repository: Repository, destination: Destination, relocation: R
 
 def become_standby(destination: Destination, record: Record) -> None:
     """The fence comes first, and the record last. In between, a second attempt starts again."""
-    spool, accounts = destination.spool, Accounts(record.origin, destination.path if destination.exists else None)
-    destination.create(accounts.of_condor(record.origin.directory.mode | 0o700))
+    spool = destination.spool
+    destination.create(record.origin)
     with locked(spool.lock_file):
         disk.discard(record_file(spool))
         ensure_version_file(spool)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from jobqueue.errors import UnreadableError
-from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 
 
@@ -13,7 +12,7 @@ def fence_fields(spool: Spool | None) -> dict[str, Any]:
             return {}
     except UnreadableError:  # which the spool's notices tell
         return {}
-    if fence.kind is not Kind.STANDBY:
+    if not spool.is_standby:
         return {"fence": fence.to_json()}
     from jobqueue_tools.mirroring.record import read_record  # it is slow to import
 

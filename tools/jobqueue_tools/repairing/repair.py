@@ -19,13 +19,16 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
-from jobqueue.spool.lock import lock_stopped_spool, require_changeable
+from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.editing.target import would_be_refused
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 from jobqueue_tools.staging import dated, prove_log, require_unchanged
 
 _EMPTY = (
@@ -99,7 +102,7 @@ def repair(
         if output is not None and target.log.exists():
             raise RefusedError(f"{target.log} exists, and is not overwritten", code="destination-not-empty")
         if not dry_run:
-            require_changeable(target)
+            ownership.require(Use.EDIT, facts_of(target))
             require_stopped(target, assume_stopped=assume_stopped)
         plan = plan_repair(source, held.enter_context(open_source(backup)) if backup is not None else None)
         report = _report(plan, target, dry_run)
@@ -110,6 +113,7 @@ def repair(
             with write_errors(target.log):
                 disk.ensure_directory(target.directory, 0o755)
                 target = held.enter_context(lock_stopped_spool(target, assume_stopped=assume_stopped))
+                ownership.require(Use.EDIT, facts_of(target))  # again, since the plan took time
                 if output is None:
                     report.original = str(_replace(target, source.current, plan, assume_stopped))
                 else:

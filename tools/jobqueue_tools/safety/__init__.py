@@ -1,1 +1,4 @@
-"""What happened to a queue after its last copy, as far as anything else can tell."""
+"""The two questions: may this copy of the queue start (``ownership``), and may this job start from it (``outcomes``)?
+
+Each is answered without I/O, from what ``facts`` and ``evidence`` have gathered once.
+"""

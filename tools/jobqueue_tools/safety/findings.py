@@ -1,8 +1,7 @@
-"""Which jobs of a copy have moved on since it was made, and which it lacks."""
+"""What the evidence shows: which jobs of a copy have moved on since it was made, and which it lacks."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobqueue.log import keys
@@ -12,12 +11,11 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool import layout
-from jobqueue.spool.accounts import JobAccounts
-from jobqueue.spool.job_files import may_be_a_directory
-from jobqueue_tools.safety.witnesses import Seen, Slot, read_event_logs
+from jobqueue_tools.safety import dags
+from jobqueue_tools.safety.copied_jobs import CopiedJobs
+from jobqueue_tools.safety.evidence import CLOCK_SLACK, Evidence, Since
+from jobqueue_tools.safety.witnesses import Seen, Slot
 
-_CLOCK_SLACK = 120  # between this host, the lost one and a file server
 _ZONE_STEP, _ZONE_SLACK = 900, 86400
 _COLLECTOR_SLACK = 600  # a slot's ad can be this old
 # A user's log can say anything, and must not use up the queue's numbers.
@@ -36,108 +34,45 @@ class Findings:
     unverified: set[Key] = field(default_factory=set)  # nothing tells what became of them
 
 
-@dataclass
-class _Dag:
-    job: Ad
-    nodes: list[Key]
-    logs: set[str]
-    is_guessed: bool  # no node is there to name its log
-
-
-def find(state: State, copied: float, now: float, slots: list[Slot] | None, left: set[Key]) -> Findings:
-    """``left`` are the jobs that are known in another way to have finished or left."""
-    table, found, later = JobTable(state).without_status(*codes.FINISHED), Findings(), _Later(state)
-    jobs_of, owners = _event_logs(table)
-    dags = list(_dags(table))
-    is_quiet = {path: _is_quiet_since(path, copied - _CLOCK_SLACK) for path in owners}
-    changed = {path: owners[path] for path, quiet in is_quiet.items() if quiet is False}
-    logs, whole = read_event_logs(changed | _nodes_logs(dags, state))
-    told = {key for path, jobs in jobs_of.items() if is_quiet[path] for key in jobs}
-    for path, seen in logs.items():
-        judged = {key for key in seen.keys() & jobs_of.get(path, ()) if _judge(state.job(key), seen[key], found)}
-        told |= judged if path in whole else set()
-        found.lost.update(key for key, one in seen.items() if later.was_submitted(key, one, copied))
-    found.started -= {dag.job.key for dag in dags}  # their nodes decide
-    for seen in read_event_logs(_logs_of_dags_begun(found.started | found.finished, state))[0].values():
-        found.lost.update(key for key, one in seen.items() if later.was_submitted(key, one, copied))
-    found.unverified = set(table.without_status(codes.HELD).keys) - told
-    if slots is not None:
-        _judge_by_slots(table, slots, later, now, found)
-    found.started -= found.finished
-    # A factory makes a job when another starts or leaves, and the new one may write to a log of its own.
-    gone_on = keys.cluster_numbers(found.started | found.finished | found.evicted)
-    found.factories = {factory.cluster for factory in unfinished_factories(state) if factory.cluster in gone_on}
-    _judge_dags(dags, state, logs, left, found)
+def find(jobs: CopiedJobs, evidence: Evidence) -> Findings:
+    found = Findings()
+    if evidence.since in (Since.RECORDED, Since.UNKNOWN):
+        later = _Later(jobs.state)
+        _judge_by_event_logs(jobs, evidence, later, found)
+        if evidence.slots is not None:
+            _judge_by_slots(jobs.unfinished, evidence.slots, later, evidence.now, found)
+        found.started -= found.finished
+        # A factory makes a job when another starts or leaves, and the new one may write to a log of its own.
+        gone_on = keys.cluster_numbers(found.started | found.finished | found.evicted)
+        found.factories = {one.cluster for one in unfinished_factories(jobs.state) if one.cluster in gone_on}
+    if evidence.since is not Since.NOT_ASKED:
+        moved_on = found.finished | found.started | found.lost | evidence.left
+        for dag in dags.going_on(jobs, evidence):
+            if not dag.nodes and not dag.logs <= evidence.logs.keys():
+                found.unverified.add(dag.manager.key)  # it may keep its log under another name
+            elif reason := dags.why_it_cannot_go_on(dag, jobs.state, evidence, moved_on):
+                found.dags[dag.manager.key] = reason
+    found.dags = dags.too_new_for_destination(jobs, evidence) | found.dags
     return found
 
 
-def find_stale_dags(state: State) -> Findings:
-    """For a copy after which nothing has happened."""
-    dags, found = _unfinished_dags(state), Findings()
-    _judge_dags(dags, state, read_event_logs(_nodes_logs(dags, state))[0], set(), found)
-    return found
-
-
-def find_dags_with_ads_as_notes(state: State) -> dict[Key, str]:
-    """Each with its nodes' log. An older DAGMan does not know its nodes in such a log, and runs them all again."""
-    dags = _unfinished_dags(state)
-    logs = read_event_logs(_nodes_logs(dags, state))[0]
-    new = {path for path, seen in logs.items() if any(one.has_ad_as_notes for one in seen.values())}
-    return {dag.job.key: min(dag.logs & new) for dag in dags if dag.logs & new}
-
-
-def _unfinished_dags(state: State) -> list[_Dag]:
-    table = JobTable(state)
-    table.raw("JobStatus", "JobUniverse", "DAGManJobId")  # one pass over the ads
-    return list(_dags(table.without_status(*codes.FINISHED)))
-
-
-def _nodes_logs(dags: list[_Dag], state: State) -> dict[str, str | None]:
-    accounts = JobAccounts(state)
-    return {path: accounts.of(dag.job) for dag in dags for path in dag.logs}
-
-
-def _logs_of_dags_begun(jobs: set[Key], state: State) -> dict[str, str | None]:
-    """The copy has no node that names them."""
-    accounts, managers = JobAccounts(state), map(state.job, jobs)
-    return {path: accounts.of(job) for job in managers if kinds.is_dag(job) for path in kinds.default_nodes_logs(job)}
-
-
-def _judge_dags(
-    dags: list[_Dag], state: State, logs: dict[str, dict[Key, Seen]], left: set[Key], found: Findings
-) -> None:
-    moved_on = left | found.finished | found.started | found.lost
-    for dag in dags:
-        if dag.is_guessed and not dag.logs <= logs.keys():
-            found.unverified.add(dag.job.key)  # it may keep its log under another name
-        elif reason := _why_it_cannot_go_on(dag, state, logs, moved_on):
-            found.dags[dag.job.key] = reason
-
-
-def _event_logs(table: JobTable) -> tuple[dict[str, list[Key]], dict[str, str | None]]:
-    """The jobs that write to each, and the account that it belongs to."""
-    jobs_of, owners, accounts = defaultdict[str, list[Key]](list), {}, JobAccounts(table.state)
-    columns = table.strings("Iwd", "User", "Owner", "UserLog", "DAGManNodesLog")
-    for key, directory, user, owner, *names in zip(table.keys, *columns, strict=True):
-        for name in names:
-            if name and name != os.devnull:
-                path = name if name[0] == "/" else f"{directory}/{name}"
-                if layout.sandbox_in(path):
-                    continue  # it is part of the copy, and knows no more than that
-                jobs_of[path].append(key)
-                if path not in owners:
-                    owners[path] = accounts.named(user, owner)
-    return jobs_of, owners
-
-
-def _is_quiet_since(path: str, time: float) -> bool | None:
-    """None if it is not there."""
-    try:
-        return os.stat(path).st_mtime < time
-    except PermissionError:
-        return False  # its owner may be able to look
-    except (OSError, ValueError):
-        return None
+def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, later: "_Later", found: Findings) -> None:
+    told = {key for path in evidence.quiet_logs for key in jobs.event_logs[path].jobs}
+    named = evidence.logs.keys() & jobs.event_logs.keys()
+    for path in named:
+        seen = evidence.logs[path]
+        judged = {
+            key for key in seen.keys() & jobs.event_logs[path].jobs if _judge(jobs.state.job(key), seen[key], found)
+        }
+        told |= judged if path in evidence.whole_logs else set()
+    found.unverified = set(jobs.unfinished.without_status(codes.HELD).keys) - told
+    found.started -= {dag.manager.key for dag in dags.going_on(jobs, evidence)}  # their nodes decide
+    gone_on = found.started | found.finished
+    named |= {path for dag in jobs.dags if dag.has_begun or dag.manager.key in gone_on for path in dag.logs}
+    for path in named & evidence.logs.keys():
+        found.lost.update(
+            key for key, one in evidence.logs[path].items() if later.was_submitted(key, one, evidence.copied_at)
+        )
 
 
 def _judge(job: Ad, seen: Seen, found: Findings) -> bool:
@@ -175,7 +110,7 @@ def _zone_shift(job: Ad, seen: Seen) -> int | None:
     if not seen.submitted or not (submitted := job.integer("JobMaterializeDate") or job.integer("QDate")):
         return 0
     shift = round((seen.submitted - submitted) / _ZONE_STEP) * _ZONE_STEP
-    return shift if abs(shift) < _ZONE_SLACK and abs(seen.submitted - submitted - shift) <= _CLOCK_SLACK else None
+    return shift if abs(shift) < _ZONE_SLACK and abs(seen.submitted - submitted - shift) <= CLOCK_SLACK else None
 
 
 class _Later:
@@ -198,10 +133,10 @@ class _Later:
             return seen.submitted >= copied - _ZONE_SLACK
         # A schedd commits a cluster's number before its jobs.
         is_numbered = self._highest < keys.cluster_number(key) < self._counter
-        return is_numbered and seen.last != "ended" and seen.submitted >= copied - _CLOCK_SLACK
+        return is_numbered and seen.last != "ended" and seen.submitted >= copied - CLOCK_SLACK
 
 
-def _judge_by_slots(table: JobTable, slots: list[Slot], later: _Later, now: float, found: Findings) -> None:
+def _judge_by_slots(table: JobTable, slots: Sequence[Slot], later: _Later, now: float, found: Findings) -> None:
     ours = {name: key for name, key in zip(table.strings("GlobalJobId")[0], table.keys, strict=True) if name}
     schedds, on_slots = {name.partition("#")[0] for name in ours}, defaultdict[Key, set[str]](set)
     for slot in (slot for slot in slots if slot.job.count("#") == 2):
@@ -223,34 +158,3 @@ def _judge_by_slots(table: JobTable, slots: list[Slot], later: _Later, now: floa
         elif job.key in found.unverified and would_show:
             found.finished.add(job.key)  # or it was evicted; only its owner can tell
     found.unverified -= found.started | found.finished
-
-
-def _dags(table: JobTable) -> Iterator[_Dag]:
-    """Those that have begun, and whose folder is here. Without that, DAGMan does not start."""
-    local = kinds.of_scheduler_universe(table)
-    if not (managers := [job for job in local if kinds.is_dag(job)]):
-        return
-    nodes = defaultdict[int | None, list[Ad]](list)
-    for node in table.having("DAGManJobId"):
-        nodes[node.integer("DAGManJobId")].append(node)
-    for job in managers:
-        own = nodes[keys.cluster_number(job.key)]
-        logs = set(filter(None, (node.string("DAGManNodesLog") for node in own)))
-        if not own and job.integer("JobCurrentStartDate"):
-            logs = set(kinds.default_nodes_logs(job))
-        if logs and may_be_a_directory(job.string("Iwd") or ""):
-            yield _Dag(job, [node.key for node in own], logs, not own)
-
-
-def _why_it_cannot_go_on(dag: _Dag, state: State, logs: dict[str, dict[Key, Seen]], moved_on: set[Key]) -> str | None:
-    """DAGMan picks its nodes up from their log, and goes wrong wherever that and the queue disagree."""
-    if unread := sorted(dag.logs - logs.keys()):
-        return f"{unread[0]} cannot be read, and without it finished nodes would run again"
-    seen = {key: one for path in dag.logs for key, one in logs[path].items()}
-    if nodes := moved_on & {*seen, *dag.nodes}:
-        return f"its node job {keys.ids(nodes)[0]} went on after the copy was made, so it would abort or repeat work"
-    submits = sum(one.submits for one in seen.values())
-    is_stale = not seen.keys() >= set(dag.nodes) or submits < (dag.job.integer("DAG_JobsSubmitted") or 0)
-    if is_stale or any(one.last != "ended" and key not in state for key, one in seen.items()):
-        return f"{min(dag.logs)} is older than the queue, so nodes would run again"
-    return None

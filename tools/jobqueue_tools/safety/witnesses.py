@@ -1,8 +1,9 @@
-"""Asking the witnesses outside a copy: users' event logs, and a collector."""
+"""Asking the witnesses outside a copy: users' event logs, a collector, and the destination's HTCondor."""
 
 import json
 import os
 import pwd
+import re
 import subprocess
 import sys
 import time
@@ -11,13 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from jobqueue.classad import values
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
+from jobqueue.spool.layout import Spool
 from jobqueue.text import to_text
 
 PATIENCE_SECONDS = 30
 _PROGRAM = Path(__file__).with_name("ask_witnesses.py")
+
+Version = tuple[int, int]
 
 
 class Seen(NamedTuple):
@@ -80,3 +85,21 @@ def _ask(request: Mapping[str, object], seconds: float) -> tuple[list[Any], str]
     except subprocess.TimeoutExpired as late:
         said, complaint = late.stdout or b"", "it does not answer"
     return [json.loads(line) for line in said.split(b"\n")[:-1]], complaint
+
+
+def version_at(spool: Spool) -> Version | None:
+    """What is installed counts first, since the last schedd may have run before an upgrade."""
+    return version_in(_installed(spool)) or version_in(values.as_str(spool.last_advertised("CondorVersion")))
+
+
+def _installed(spool: Spool) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        programs = spool.settings.path("BIN")
+        if programs and (program := programs / "condor_version").stat().st_uid in (0, os.geteuid()):
+            return subprocess.run([program], capture_output=True, text=True, timeout=10).stdout
+    return None
+
+
+def version_in(version: str | None) -> Version | None:
+    found = re.search(r"(\d{1,4})\.(\d{1,4})\.\d+", version or "")
+    return (int(found[1]), int(found[2])) if found else None

@@ -1,1 +1,1 @@
-"""Building a spool from a copy, here or on another host: restore and migrate."""
+"""``restore``, ``migrate``, ``promote``, ``merge`` and ``split``: one ``pipeline`` with different ``ends``."""

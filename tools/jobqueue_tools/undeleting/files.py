@@ -18,7 +18,8 @@ from jobqueue_replay.archive.manifest import Entry, with_parents
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.placement.destination import STAGING_NAME
 from jobqueue_tools.placement.files import Accounts, place, staging_area
-from jobqueue_tools.placement.relocation import Changes, Relocation, Relocator, uid_domains
+from jobqueue_tools.placement.relocation import Relocation
+from jobqueue_tools.placement.relocator import Changes, Relocator, uid_domains
 
 
 class Files:

@@ -13,6 +13,8 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted
 from jobqueue_tools.cli import options, output, transfer_output
+from jobqueue_tools.placement.relocation import Relocation
+from jobqueue_tools.transfer.options import Inquiry
 
 if TYPE_CHECKING:
     from jobqueue_tools.protection.fencing import FenceReport
@@ -78,12 +80,8 @@ def standby(
         Path, Argument(metavar="SPOOL", help="New, without jobs, a standby, or a former primary.", readable=False)
     ],
     once: Annotated[bool, Option("--once", help="Catch up, and end.")] = False,
-    old_spool: transfer_output.OldSpool = None,
-    new_spool: transfer_output.NewSpool = None,
-    old_uid_domain: transfer_output.OldDomain = None,
-    uid_domain: transfer_output.UidDomain = None,
-    filesystem_domain: transfer_output.FilesystemDomain = None,
-    map_path: transfer_output.MapPath = None,
+    *,
+    relocation: Relocation,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: Annotated[
@@ -101,9 +99,6 @@ def standby(
     """
     from jobqueue_tools.protection.standby import standby
 
-    relocation = transfer_output.relocation(
-        old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
-    )
     report = standby(
         repository, destination, relocation=relocation, once=once, new_log=log, tell=output.tell, dry_run=dry_run
     )
@@ -125,9 +120,9 @@ def promote(
     assume_source_down: Annotated[
         bool, Option("--assume-source-down", help="Go on although the primary was not seen to stop.")
     ] = False,
-    pool: transfer_output.Pool = None,
-    id_gap: transfer_output.IdGap = None,
-    hold_unverified: transfer_output.HoldUnverified = False,
+    *,
+    inquiry: Inquiry,
+    id_gap: options.IdGap = None,
     allow_unreachable: _AllowUnreachable = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -147,9 +142,8 @@ def promote(
     report = promote(
         spool,
         assume_source_down=assume_source_down,
-        pool=pool,
+        inquiry=inquiry,
         id_gap=id_gap,
-        hold_unverified=hold_unverified,
         allow_unreachable=allow_unreachable,
         log=log,
         dry_run=dry_run,
@@ -164,8 +158,8 @@ def guard(
     promote: Annotated[
         bool, Option("--promote", help="First promote a standby, unless its primary is seen to be running.")
     ] = False,
-    pool: transfer_output.Pool = None,
-    hold_unverified: transfer_output.HoldUnverified = False,
+    *,
+    inquiry: Inquiry,
     allow_unreachable: _AllowUnreachable = False,
     dry_run: options.DryRun = False,
     log: options.Log = None,
@@ -179,15 +173,13 @@ def guard(
       jobqueue guard /var/lib/condor/spool /backup/ap1 -- /usr/sbin/condor_schedd -f
     """
     from jobqueue_tools.protection.guard import execute_schedd, promote_if_standby, require_current_timeline
-    from jobqueue_tools.transfer.options import require_all
+    from jobqueue_tools.transfer.plan import require_all
 
     if not (path := shutil.which(program[0])):
         raise InvalidValueError(f"there is no program {program[0]}")
     found = locate(spool, log)
     report = None
-    if promote and (
-        report := promote_if_standby(spool, log, repository, pool, hold_unverified=hold_unverified, dry_run=dry_run)
-    ):
+    if promote and (report := promote_if_standby(spool, log, repository, inquiry, dry_run=dry_run)):
         with redirect_stdout(sys.stderr):
             transfer_output.render(report, "promote", "Promoted", as_json=False)
     if dry_run and report:  # it is a standby still

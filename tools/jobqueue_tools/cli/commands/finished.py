@@ -71,19 +71,9 @@ def history(
     scanlimit: Annotated[int | None, Option(min=0, metavar="N", help="Read at most this many records.")] = None,
     forwards: Annotated[bool, Option("--forwards/--backwards", help="Oldest first, or newest.")] = False,
     epochs: Annotated[bool, Option("--epochs", help="A record for each run, from JOB_EPOCH_HISTORY.")] = False,
-    af: condor_flags.Autoformat = None,
-    af_modifiers: condor_flags.Modifiers = None,
-    forms: condor_flags.Format = None,
-    formatted: condor_flags.Formatted = None,
-    print_format: condor_flags.PrintFormatFile = None,
-    long: condor_flags.Long = False,
-    as_json: condor_flags.Json = False,
-    jsonl: condor_flags.JsonLines = False,
-    xml: condor_flags.Xml = False,
-    csv: condor_flags.Csv = False,
-    attributes: condor_flags.Attributes = None,
+    *,
+    form: AdOutput,
     file: Annotated[str | None, Option(hidden=True)] = None,
-    wide: condor_flags.Wide = False,
     name: options.AccessPoint = None,
     log: options.Log = None,
 ) -> None:
@@ -95,19 +85,6 @@ def history(
     Example:
       jobqueue history /var/lib/condor/spool --host node17 --since 1d -af:j Owner ExitCode
     """
-    form = AdOutput(
-        af=af,
-        af_modifiers=af_modifiers,
-        forms=forms,
-        formatted=formatted,
-        print_format=print_format,
-        long=long,
-        as_json=as_json,
-        jsonl=jsonl,
-        xml=xml,
-        csv=csv,
-        attributes=attributes,
-    )
     custom = form.custom
     at_most_one(completedsince=completedsince, stop_at=stop_at)
     if file and not isinstance(source, str | None):
@@ -139,7 +116,7 @@ def history(
         else:
             files = held.enter_context(history_files(*options.given_or_local(where, log), epochs=epochs))
             found = answer(files, query, lambda warning: output.warn([warning]))
-        if csv:
+        if form.csv:
             form.print_csv(_by_schedd(found) if width else ((None, table) for table in found), _CSV_COLUMNS)
         elif not form.is_table:
             form.print_ads(found, with_secrets=False, is_measured=False)
@@ -150,10 +127,10 @@ def history(
             output.lines([column.row("SCHEDD", tables.HISTORY_HEADING)])
             for table in found:
                 schedds = map(str, table.strings(labels.SCHEDD)[0])
-                output.cut_to_terminal(map(column.row, schedds, tables.history_rows(table)), wide=wide)
+                output.cut_to_terminal(map(column.row, schedds, tables.history_rows(table)), wide=form.wide)
         else:
             rows = chain([tables.HISTORY_HEADING], chain.from_iterable(map(tables.history_rows, found)))
-            output.cut_to_terminal(rows, wide=wide)
+            output.cut_to_terminal(rows, wide=form.wide)
 
 
 def _by_schedd(found: Iterable[HistoryTable]) -> Iterator[tuple[str | None, HistoryTable]]:

@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -22,6 +22,7 @@ from jobqueue_replay.sources.source import Source
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
 from jobqueue_tools.cli.ad_output import AdOutput
 from jobqueue_tools.cli.options import at_most_one
+from jobqueue_tools.option_groups import Group
 from jobqueue_tools.query.listing import formats, labels, tables
 from jobqueue_tools.query.listing.batches import batch_table, batches
 from jobqueue_tools.query.listing.custom_table import custom_table
@@ -41,11 +42,6 @@ _CONDOR_Q = condor_flags.Dialect(
     other_names={"held": "--hold", "progress": "--batch", "all-users": "--allusers"},
     with_value=("--constraint", "--attributes", "--limit", "--print-format", "--schedd", "--knob", "--name"),
 )
-_VIEWS = {
-    "hold": ((codes.HELD,), tables.held_table),
-    "run": (codes.WITH_PROCESS, tables.running_table),
-    "idle": ((codes.IDLE,), tables.idle_table),
-}
 _IN_THE_GRID = syntax.expression(f"JobUniverse == {codes.GRID}")
 
 
@@ -60,6 +56,60 @@ class _Answer(NamedTuple):
     name_width: int = 0
 
 
+@dataclass
+class _TableChoice(Group):
+    totals: Annotated[bool, Option("--totals", help="Print only the totals.")] = False
+    hold: Annotated[bool, Option("--hold", help="Held jobs, with their reasons.")] = False
+    run: Annotated[bool, Option("--run", help="Running jobs, with their hosts.")] = False
+    idle: Annotated[bool, Option("--idle", help="Idle jobs, with their requests.")] = False
+    batch: Annotated[bool, Option("--batch", help="A row for each DAG, batch or cluster, with its progress.")] = False
+    dag: Annotated[bool, Option("--dag", help="Each DAG's nodes under their manager, by their names.")] = False
+    factory: Annotated[bool, Option("--factory", help="Late-materialization factories, in place of jobs.")] = False
+    grid: Annotated[bool, Option("--grid", help="Grid jobs, with their sites.")] = False
+    nobatch: Annotated[bool, Option("--nobatch", help="One row a job, which is the default.")] = False
+    allusers: Annotated[bool, Option("--allusers", help="All users, which is the default.")] = False
+
+    def __post_init__(self) -> None:
+        at_most_one(hold=self.hold, run=self.run, idle=self.idle)
+        at_most_one(batch=self.batch, nobatch=self.nobatch)
+        at_most_one(batch=self.batch, factory=self.factory, grid=self.grid)
+        at_most_one(factory=self.factory, totals=self.totals)
+
+    def require_fit(self, form: AdOutput) -> None:
+        at_most_one(
+            json=form.as_json,
+            jsonl=form.jsonl,
+            xml=form.xml,
+            csv=form.csv,
+            long=form.long and self.totals,
+            totals=self.totals,
+            format=form.forms,
+        )
+        at_most_one(af=form.af_modifiers, format=form.forms, print_format=form.print_format, batch=self.batch)
+        if (self.batch or self.totals) and not form.is_table:
+            output.warn([f"{'-batch' if self.batch else '-totals'} counts only for a table"])
+
+    @property
+    def statuses(self) -> Collection[int]:
+        return (codes.HELD,) if self.hold else codes.WITH_PROCESS if self.run else (codes.IDLE,) if self.idle else ()
+
+    @property
+    def has_totals(self) -> bool:
+        return not (self.factory or self.grid) and (self.batch or self.dag or not (self.run or self.idle))
+
+    def table(self, *, has_whole_clusters: bool) -> Table:
+        in_order_of_rank: list[tuple[bool, Table]] = [
+            (self.batch and not self.hold, partial(_batch_table, has_whole_clusters=has_whole_clusters)),
+            (self.factory, tables.factory_table),
+            (self.grid, tables.grid_table),
+            (self.hold, tables.held_table),
+            (self.dag, tables.dag_table),
+            (self.run, tables.running_table),
+            (self.idle, tables.idle_table),
+        ]
+        return next((table for is_chosen, table in in_order_of_rank if is_chosen), tables.queue_table)
+
+
 class Command(schedd_options.Command):
     def respelled(self, args: list[str]) -> list[str]:
         return list(_CONDOR_Q.with_two_dashes(args))
@@ -69,34 +119,15 @@ def q(
     source: options.AnySource = None,
     names: options.Selection = None,
     constraint: options.Constraints = None,
-    af: condor_flags.Autoformat = None,
-    af_modifiers: condor_flags.Modifiers = None,
-    forms: condor_flags.Format = None,
-    formatted: condor_flags.Formatted = None,
-    print_format: condor_flags.PrintFormatFile = None,
-    long: condor_flags.Long = False,
-    as_json: condor_flags.Json = False,
-    jsonl: condor_flags.JsonLines = False,
-    xml: condor_flags.Xml = False,
-    csv: condor_flags.Csv = False,
-    attributes: condor_flags.Attributes = None,
-    totals: Annotated[bool, Option("--totals", help="Print only the totals.")] = False,
-    hold: Annotated[bool, Option("--hold", help="Held jobs, with their reasons.")] = False,
-    run: Annotated[bool, Option("--run", help="Running jobs, with their hosts.")] = False,
-    idle: Annotated[bool, Option("--idle", help="Idle jobs, with their requests.")] = False,
-    batch: Annotated[bool, Option("--batch", help="A row for each DAG, batch or cluster, with its progress.")] = False,
-    dag: Annotated[bool, Option("--dag", help="Each DAG's nodes under their manager, by their names.")] = False,
-    factory: Annotated[bool, Option("--factory", help="Late-materialization factories, in place of jobs.")] = False,
-    grid: Annotated[bool, Option("--grid", help="Grid jobs, with their sites.")] = False,
+    *,
+    form: AdOutput,
+    shown: _TableChoice,
     host: Annotated[str | None, Option(metavar="NAME", help="Only jobs on this execute node.")] = None,
     limit: Annotated[int | None, Option(min=0, metavar="N", help="At most this many jobs; 0 shows none.")] = None,
     target: Annotated[
         Path | None, Option(metavar="AD_FILE", help="The ad that TARGET. refers to.", readable=False)
     ] = None,
     show_secrets: Annotated[bool, Option("--show-secrets", help="Show claim ids and other secrets.")] = False,
-    nobatch: Annotated[bool, Option("--nobatch", help="One row a job, which is the default.")] = False,
-    allusers: Annotated[bool, Option("--allusers", help="All users, which is the default.")] = False,
-    wide: condor_flags.Wide = False,
     name: options.AccessPoint = None,
     at: options.At = None,
     index: options.Index = None,
@@ -112,61 +143,32 @@ def q(
     Example:
       jobqueue q /var/lib/condor/spool -constraint 'JobStatus == 5' -af:j Owner HoldReason
     """
-    chosen = {"hold": hold, "run": run, "idle": idle}
-    at_most_one(**chosen)
-    form = AdOutput(
-        af=af,
-        af_modifiers=af_modifiers,
-        forms=forms,
-        formatted=formatted,
-        print_format=print_format,
-        long=long,
-        as_json=as_json,
-        jsonl=jsonl,
-        xml=xml,
-        csv=csv,
-        attributes=attributes,
-    )
+    shown.require_fit(form)
     custom = form.custom
-    at_most_one(json=as_json, jsonl=jsonl, xml=xml, csv=csv, long=long and totals, totals=totals, format=forms)
-    at_most_one(af=af_modifiers, format=forms, print_format=print_format, batch=batch)
-    if (batch or totals) and not form.is_table:
-        output.warn([f"{'-batch' if batch else '-totals'} counts only for a table"])
-    at_most_one(batch=batch, nobatch=nobatch)
-    at_most_one(batch=batch, factory=factory, grid=grid)
-    at_most_one(factory=factory, totals=totals)
     at_most_one(at=at, index=index, salvage=salvage)
     at_most_one(show_secrets=show_secrets, index=index)
     constraints = [*map(syntax.expression, constraint or ()), *(custom.constraints if custom else ())]
     machine = _target_ad(target) if target else None
     view = View(options.target(at), options.zone(log_timezone), index, salvage)
     where, names = options.source_and_names(source, names)
-    table: Table
-    statuses, table = next((_VIEWS[word] for word, is_set in chosen.items() if is_set), ((), tables.queue_table))
-    asked = Selection(names, [*constraints, *([_IN_THE_GRID] if grid else ())], statuses, host, batch or dag, factory)
+    constraints += [_IN_THE_GRID] if shown.grid else []
+    asked = Selection(names, constraints, shown.statuses, host, shown.batch or shown.dag, shown.factory)
     url = options.fleet_url(where, name, at=at, index=index, salvage=salvage, log=log, show_secrets=show_secrets)
     with ExitStack() as held:
         if url:
             answer = _from_fleet(held, url, name, asked, machine)
         else:
             with open_source_or_dump(*options.given_or_local(where, log)) as opened:
-                answer = _from_queue(opened, view, asked, machine, show_secrets, needs_host=bool(run or custom))
+                answer = _from_queue(opened, view, asked, machine, show_secrets, needs_host=bool(shown.run or custom))
         shares = _limited(answer.shares, limit)
-        if csv:
+        if form.csv:
             form.print_csv(((share.schedd, share.jobs) for share in shares), formats.CSV_COLUMNS)
         elif not form.is_table:
             form.print_ads((share.jobs for share in shares), with_secrets=show_secrets, is_measured=True)
         else:
-            if batch and not hold:
-                table = partial(_batch_table, has_whole_clusters=asked.has_whole_clusters and not limit)
-            elif factory:
-                table = tables.factory_table
-            elif grid:
-                table = tables.grid_table
-            elif dag and not hold:
-                table = tables.dag_table
-            is_summed = custom.has_totals if custom else not (factory or grid) and (batch or dag or not (run or idle))
-            _print_table(answer._replace(shares=shares), None if totals else table, custom, totals or is_summed, wide)
+            table = None if shown.totals else shown.table(has_whole_clusters=asked.has_whole_clusters and not limit)
+            is_summed = shown.totals or (custom.has_totals if custom else shown.has_totals)
+            _print_table(answer._replace(shares=shares), table, custom, is_summed, form.wide)
 
 
 def _from_queue(

@@ -1,28 +1,24 @@
 """merge and split."""
 
-import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from jobqueue.text import counted, some_of
 from jobqueue_tools.cli import options, output, transfer_output
+from jobqueue_tools.transfer.options import Arrival, Inquiry, Moment, OtherHost
 
 if TYPE_CHECKING:
-    from jobqueue_tools.transfer.merging.journal import MergeReport
+    from jobqueue_tools.transfer.report import MergeReport
 
 _RewriteEventLogs = Annotated[
     bool,
     Option("--rewrite-event-logs", help="Put the new ids into users' event logs, as their owners. Originals are kept."),
 ]
-_KeepClaims = Annotated[
-    bool | None,
-    Option(
-        "--keep-claims/--drop-claims",
-        help="Let running jobs reconnect, or make them idle. By default they reconnect if the source gives them up, "
-        "or is fenced.",
-        show_default=False,
-    ),
+_SourceLog = Annotated[
+    Path | None,
+    Option("--log", metavar="FILE", help="The source's log, if it lives outside its spool.", readable=False),
 ]
 
 
@@ -33,30 +29,18 @@ def merge(
     destination: Annotated[str, Argument(metavar="SPOOL", help="A stopped spool, which may have jobs of its own.")],
     jobs: options.Selection = None,
     constraint: options.Constraints = None,
-    at: options.At = None,
+    *,
+    moment: Moment,
     retire_source: Annotated[
         bool, Option("--retire-source", help="Take the jobs out of the source, and fence it if all are taken.")
     ] = False,
     rewrite_event_logs: _RewriteEventLogs = False,
-    old_spool: transfer_output.OldSpool = None,
-    new_spool: transfer_output.NewSpool = None,
-    new_log: transfer_output.NewLog = None,
-    old_uid_domain: transfer_output.OldDomain = None,
-    uid_domain: transfer_output.UidDomain = None,
-    filesystem_domain: transfer_output.FilesystemDomain = None,
-    map_path: transfer_output.MapPath = None,
-    keep_claims: _KeepClaims = None,
-    allow_overlap: transfer_output.AllowOverlap = False,
-    pool: transfer_output.Pool = None,
-    hold_unverified: transfer_output.HoldUnverified = False,
-    rerun_finished: transfer_output.RerunFinished = False,
-    allow_missing_accounts: transfer_output.AllowMissingAccounts = False,
-    receive: Annotated[str | None, Option(hidden=True)] = None,
-    assume_stopped: options.AssumeStopped = False,
+    arrival: Arrival,
+    inquiry: Inquiry,
+    other_host: OtherHost,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
-    log: transfer_output.SourceLog = None,
-    log_timezone: options.Zone = None,
+    log: _SourceLog = None,
 ) -> None:
     """Take all or some jobs of another queue into a stopped spool.
 
@@ -67,46 +51,20 @@ def merge(
     Example:
       jobqueue merge /mnt/ap1/spool /var/lib/condor/spool --retire-source --rewrite-event-logs
     """
-    from jobqueue_tools.transfer import merge as workflow
-    from jobqueue_tools.transfer.merging.planning import MergeOptions
+    from jobqueue_tools.transfer.merge import merge
 
-    relocation = transfer_output.relocation(
-        old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
-    )
-    origin = options.file_or_stdin(source)
-    if receive:
-        chosen = MergeOptions(
-            relocation,
-            keep_claims,
-            assume_stopped=assume_stopped,
-            dry_run=dry_run,
-            allow_missing_accounts=allow_missing_accounts,
-            new_log=new_log,
-            allow_overlap=allow_overlap,
-            rewrite_event_logs=rewrite_event_logs,
-            takes_all=receive == "all",
-            is_retiring=retire_source,
-        )
-        _finish(workflow.receive(sys.stdin.buffer, destination, chosen), "merge", "Merged", as_json)
-    report = workflow.merge(
-        origin,
+    report = merge(
+        options.file_or_stdin(source),
         destination,
         jobs or (),
         constraint=options.all_of(constraint),
-        at=at,
-        relocation=relocation,
+        moment=moment,
+        arrival=arrival,
+        inquiry=inquiry,
+        other_host=other_host,
         retire_source=retire_source,
-        keep_claims=keep_claims,
-        allow_overlap=allow_overlap,
         rewrite_event_logs=rewrite_event_logs,
-        pool=pool,
-        hold_unverified=hold_unverified,
-        log_timezone=options.zone(log_timezone),
-        rerun_finished=rerun_finished,
-        allow_missing_accounts=allow_missing_accounts,
         log=log,
-        new_log=new_log,
-        assume_stopped=assume_stopped,
         dry_run=dry_run,
     )
     _finish(report, "merge", "Merged", as_json)
@@ -118,19 +76,9 @@ def split(
     jobs: options.Selection = None,
     constraint: options.Constraints = None,
     rewrite_event_logs: _RewriteEventLogs = False,
-    old_spool: transfer_output.OldSpool = None,
-    new_spool: transfer_output.NewSpool = None,
-    new_log: transfer_output.NewLog = None,
-    old_uid_domain: transfer_output.OldDomain = None,
-    uid_domain: transfer_output.UidDomain = None,
-    filesystem_domain: transfer_output.FilesystemDomain = None,
-    map_path: transfer_output.MapPath = None,
-    keep_claims: _KeepClaims = None,
-    allow_overlap: transfer_output.AllowOverlap = False,
-    rsh: transfer_output.Rsh = "ssh",
-    remote_jobqueue: transfer_output.RemoteJobqueue = "jobqueue",
-    allow_missing_accounts: transfer_output.AllowMissingAccounts = False,
-    assume_stopped: options.AssumeStopped = False,
+    *,
+    arrival: Arrival,
+    other_host: OtherHost,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
@@ -150,18 +98,10 @@ def split(
         destination,
         jobs or (),
         constraint=options.all_of(constraint),
-        relocation=transfer_output.relocation(
-            old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
-        ),
-        keep_claims=keep_claims,
-        allow_overlap=allow_overlap,
+        arrival=arrival,
+        other_host=other_host,
         rewrite_event_logs=rewrite_event_logs,
-        allow_missing_accounts=allow_missing_accounts,
         log=log,
-        new_log=new_log,
-        rsh=rsh,
-        remote_jobqueue=remote_jobqueue,
-        assume_stopped=assume_stopped,
         dry_run=dry_run,
     )
     _finish(report, "move", "Moved", as_json)

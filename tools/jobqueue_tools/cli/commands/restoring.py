@@ -1,4 +1,4 @@
-"""snapshot, restore and migrate."""
+"""snapshot, restore and migrate, and the far end of a transfer over ssh."""
 
 import sys
 from pathlib import Path
@@ -8,9 +8,8 @@ import typer
 from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
-from jobqueue_replay.sources.source import ImageRequest
-from jobqueue_replay.times import parse_target
 from jobqueue_tools.cli import options, output, transfer_output
+from jobqueue_tools.transfer.options import Arrival, Inquiry, Moment, OtherHost
 
 _NoFiles = Annotated[bool, Option("--no-files", help="The queue alone, without sandboxes and other files.")]
 
@@ -61,39 +60,18 @@ def restore(
         str, Argument(metavar="SOURCE", help="A snapshot, backup repository, spool or log; - is standard input.")
     ],
     destination: Annotated[Path, Argument(metavar="DEST", help="New, empty, or a spool without jobs.", readable=False)],
-    at: options.At = None,
-    old_spool: transfer_output.OldSpool = None,
-    new_spool: transfer_output.NewSpool = None,
-    new_log: transfer_output.NewLog = None,
-    old_uid_domain: transfer_output.OldDomain = None,
-    uid_domain: transfer_output.UidDomain = None,
-    filesystem_domain: transfer_output.FilesystemDomain = None,
-    map_path: transfer_output.MapPath = None,
-    keep_claims: Annotated[
-        bool | None,
-        Option(
-            "--keep-claims/--drop-claims",
-            help="Let running jobs reconnect, or make them idle. By default they may reconnect on the host that the "
-            "copy was made on, if no path or domain option is given.",
-            show_default=False,
-        ),
-    ] = None,
-    rerun_finished: transfer_output.RerunFinished = False,
-    allow_overlap: transfer_output.AllowOverlap = False,
-    pool: transfer_output.Pool = None,
-    id_gap: transfer_output.IdGap = None,
-    hold_unverified: transfer_output.HoldUnverified = False,
+    *,
+    moment: Moment,
+    arrival: Arrival,
+    inquiry: Inquiry,
+    id_gap: options.IdGap = None,
     no_files: _NoFiles = False,
     skip_bad_files: Annotated[
         bool, Option("--skip-bad-files", help="Leave out the files whose backup is damaged, and hold their jobs.")
     ] = False,
-    for_migrate: Annotated[bool, Option("--for-migrate", hidden=True)] = False,
-    allow_missing_accounts: Annotated[bool, Option("--allow-missing-accounts", hidden=True)] = False,
-    assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
-    log_timezone: options.Zone = None,
 ) -> None:
     """Build a spool that a schedd starts from.
 
@@ -104,60 +82,33 @@ def restore(
     Example:
       jobqueue restore /backup/ap1 /var/lib/condor/spool --at 2026-12-25T17:30:00Z
     """
-    from jobqueue_tools.transfer.options import RestoreOptions
-    from jobqueue_tools.transfer.restore import restore_with
+    from jobqueue_tools.transfer.restore import restore
 
-    relocation = transfer_output.relocation(
-        old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
-    )
-    chosen = RestoreOptions(
-        relocation,
-        keep_claims=keep_claims,
-        rerun_finished=rerun_finished,
-        assume_stopped=assume_stopped,
-        dry_run=dry_run,
-        is_move=for_migrate,
-        allow_missing_accounts=allow_missing_accounts,
-        new_log=new_log,
-        allow_overlap=allow_overlap,
-        pool=pool,
+    report = restore(
+        options.file_or_stdin(source),
+        destination,
+        moment=moment,
+        arrival=arrival,
+        inquiry=inquiry,
         id_gap=id_gap,
-        hold_unverified=hold_unverified,
+        files=not no_files,
+        skip_bad_files=skip_bad_files,
+        log=log,
+        dry_run=dry_run,
     )
-    origin = options.file_or_stdin(source)
-    zone = options.zone(log_timezone)
-    request = ImageRequest(None if at is None else parse_target(at), zone, not no_files, skip_bad_files)
-    report = restore_with(origin, destination, chosen, request, log)
     transfer_output.finish(report, "restore", "Restored", as_json)
 
 
 def migrate(
     spool: options.Spool,
     destination: Annotated[str, Argument(metavar="[HOST:]DEST", help="New, empty, or a spool without jobs.")],
-    old_spool: transfer_output.OldSpool = None,
-    new_spool: transfer_output.NewSpool = None,
-    new_log: transfer_output.NewLog = None,
-    old_uid_domain: transfer_output.OldDomain = None,
-    uid_domain: transfer_output.UidDomain = None,
-    filesystem_domain: transfer_output.FilesystemDomain = None,
-    map_path: transfer_output.MapPath = None,
-    keep_claims: Annotated[
-        bool | None,
-        Option(
-            "--keep-claims/--drop-claims",
-            help="Let running jobs reconnect, or make them idle. By default they reconnect with --retire-source.",
-            show_default=False,
-        ),
-    ] = None,
+    *,
+    arrival: Arrival,
     retire_source: Annotated[
         bool, Option("--retire-source", help="Fence the source and set its log aside, so that no job runs twice.")
     ] = False,
-    allow_overlap: transfer_output.AllowOverlap = False,
     include: options.Include = None,
-    rsh: transfer_output.Rsh = "ssh",
-    remote_jobqueue: transfer_output.RemoteJobqueue = "jobqueue",
-    allow_missing_accounts: transfer_output.AllowMissingAccounts = False,
-    assume_stopped: options.AssumeStopped = False,
+    other_host: OtherHost,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
@@ -175,19 +126,18 @@ def migrate(
     report = migrate(
         spool,
         destination,
-        relocation=transfer_output.relocation(
-            old_spool, new_spool, old_uid_domain, uid_domain, filesystem_domain, map_path
-        ),
-        keep_claims=keep_claims,
+        arrival=arrival,
+        other_host=other_host,
         retire_source=retire_source,
-        allow_overlap=allow_overlap,
         include=include or (),
-        new_log=new_log,
-        rsh=rsh,
-        remote_jobqueue=remote_jobqueue,
         log=log,
-        assume_stopped=assume_stopped,
-        allow_missing_accounts=allow_missing_accounts,
         dry_run=dry_run,
     )
     transfer_output.finish(report, "move", "Moved", as_json)
+
+
+def receive(as_json: Annotated[bool, Option("--json", hidden=True)] = True) -> None:
+    """Take a queue from standard input. migrate, merge and split run this on the other host."""
+    from jobqueue_tools.transfer.receive import receive
+
+    output.document(receive(sys.stdin.buffer).model_dump())

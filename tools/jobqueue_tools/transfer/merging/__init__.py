@@ -1,1 +1,1 @@
-"""``merge`` and ``split``: some jobs from one queue into another."""
+"""The two ends of a merge or a split, and its plan."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from jobqueue.arguments import argument
 from jobqueue.classad import values
@@ -19,9 +20,8 @@ from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of, to_bytes
 from jobqueue_tools.naming import naming
-from jobqueue_tools.placement.relocation import uid_domains
+from jobqueue_tools.placement.relocator import uid_domains
 from jobqueue_tools.transfer.merging.event_logs import EventLog, event_logs_of, why_not_rewritable
-from jobqueue_tools.transfer.merging.journal import MergeReport
 
 _FIRST_USER_RECORD = 2
 _NO_FILE = (values.UNDEFINED, values.encode(os.devnull))
@@ -58,8 +58,12 @@ def require_not_completed_here(incoming: JobTable, spool: Spool) -> None:
         )
 
 
-def add_records(incoming: State, here: State, report: MergeReport, *, of_all: bool) -> None:
-    """Those that the destination lacks. Without its record a disabled user would be enabled, and limits would go."""
+def add_records(incoming: State, here: State, *, of_all: bool) -> tuple[list[str], list[str]]:
+    """Add those that the destination lacks. Without its record a disabled user would be enabled, and limits would go.
+
+    Returns their names, and those of users who were disabled at the source and are enabled here.
+    """
+    added, disabled = [], []
     present = {_name_of(ad): ad for ad in _records(here)}
     table = JobTable(incoming, incoming.cluster_keys())
     wanted = {name.lower() for column in table.strings("User", "ProjectName") for name in set(column) if name}
@@ -67,11 +71,12 @@ def add_records(incoming: State, here: State, report: MergeReport, *, of_all: bo
     for ad in _records(incoming):
         if (name := _name_of(ad)) in present:
             if name[1] in wanted and ad.integer("Enabled") == 0 != present[name].integer("Enabled"):
-                report.warnings.append(f"{name[1]} was disabled at the source, and is enabled here")
+                disabled.append(name[1])
         elif of_all or name[1] in wanted:
             here.take_in(incoming.only([ad.key]), [keys.make(0, free)])
-            report.records_added.append(name[1])
+            added.append(name[1])
             free += 1
+    return added, disabled
 
 
 def _records(state: State) -> list[Ad]:
@@ -136,16 +141,19 @@ def _outputs(table: JobTable) -> Iterator[list[bytes | None]]:
         ]
 
 
-def plan_event_logs(
-    incoming: State, here: State, numbers: Mapping[int, int], report: MergeReport, *, rewrite: bool
-) -> tuple[list[EventLog], list[str]]:
-    """The logs to rewrite, at their paths from now on; and why any DAG cannot come."""
+class EventLogPlan(NamedTuple):
+    rewritten: list[EventLog]  # at their paths from now on
+    stale: list[str]
+    obstacles: list[str]  # why some DAGs cannot come
+
+
+def plan_event_logs(incoming: State, here: State, numbers: Mapping[int, int], *, rewrite: bool) -> EventLogPlan:
     stale = []
     for log in event_logs_of(incoming).values():
         log.clusters = sorted({old for old in log.clusters if numbers[old] != old})
         log.path = layout.renumbered(log.path, numbers)
         stale += [log] if log.clusters else []
-    theirs, chosen, obstacles = defaultdict[str, set[int]](set), [], []
+    theirs, plan = defaultdict[str, set[int]](set), EventLogPlan([], [], [])
     for log in event_logs_of(here).values() if stale and rewrite else ():
         theirs[os.path.realpath(log.path)].update(log.clusters)
     for log in sorted(stale, key=lambda log: log.path):
@@ -156,10 +164,9 @@ def plan_event_logs(
         else:
             reason = None if layout.sandbox_in(log.path) else why_not_rewritable(log)
         if not reason:
-            chosen.append(log)
+            plan.rewritten.append(log)
         elif log.is_of_a_dag:
-            obstacles.append(f"a DAG's nodes get new numbers, so {log.path} must be rewritten: {reason}")
+            plan.obstacles.append(f"a DAG's nodes get new numbers, so {log.path} must be rewritten: {reason}")
         elif not rewrite or os.path.lexists(log.path):
-            report.stale_event_logs.append(log.path)
-    report.event_logs = [log.path for log in chosen]
-    return chosen, obstacles
+            plan.stale.append(log.path)
+    return plan

@@ -1,4 +1,4 @@
-"""The source's half of a merge or a split. It is fenced from before the jobs arrive until it has let them go."""
+"""A spool that gives jobs up. It is fenced from before the jobs arrive until it has let them go."""
 
 import os
 from contextlib import suppress
@@ -8,22 +8,20 @@ from jobqueue import disk
 from jobqueue.classad import values
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
-from jobqueue.log.position import Position
-from jobqueue.model.state import State
 from jobqueue.spool import fence, layout, provenance
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.store import recovery
+from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_tools.transfer.merging import journal
-from jobqueue_tools.transfer.merging.journal import Journal, MergeReport
-from jobqueue_tools.transfer.merging.taking import clusters_by_date
+from jobqueue_tools.transfer.merging.journal import Journal
+from jobqueue_tools.transfer.report import MergeReport
 
 
 class Giving:
-    def __init__(
-        self, spool: Spool, log: LogFile, part: State, position: Position, went_to: str, *, gives_all: bool
-    ) -> None:
+    def __init__(self, spool: Spool, log: LogFile, given: SpoolImage, went_to: str, *, gives_all: bool) -> None:
+        part, position = given.state, given.manifest.position
         self._spool, self._log, self._end = spool, log, position.offset
         self._keys = [key for key in part.all_keys() if keys.cluster_number(key)]
         self._alternates = set(alternate_spools(part, spool.settings).values())
@@ -31,7 +29,7 @@ class Giving:
         self.record = self._resumed or Journal(
             id=journal.new_id(),
             source=position,
-            submitted=clusters_by_date(part),
+            submitted=journal.clusters_by_date(part),
             destination=went_to,
             retires_all=gives_all,
             stand_ins={mark: key.decode() for mark, key in provenance.stand_ins(part).items()},

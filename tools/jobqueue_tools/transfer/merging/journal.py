@@ -6,29 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.classad import values
+from jobqueue.log import keys
 from jobqueue.log.position import Position
+from jobqueue.model.state import State
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.documents import parse_versioned, serialized
 from jobqueue_tools.transfer.merging.event_logs import EventLog
-from jobqueue_tools.transfer.options import RestoreReport
+from jobqueue_tools.transfer.report import MergeReport
 
 _KEPT_AS = {Kind.TAKING: "merged", Kind.GIVING: "moved"}
-
-
-class MergeReport(RestoreReport):
-    """Ids are the destination's, but for those in ``lost``."""
-
-    clusters: dict[int, int] = Field(default_factory=dict)  # from the old number to the new
-    widened: list[str] = Field(default_factory=list)
-    records_added: list[str] = Field(default_factory=list)  # of users and projects
-    event_logs: list[str] = Field(default_factory=list)  # that are rewritten
-    stale_event_logs: list[str] = Field(default_factory=list)  # that keep old ids
-    map_file: str | None = None
-    source_fenced: bool = False
 
 
 class Journal(BaseModel):
@@ -48,6 +39,11 @@ class Journal(BaseModel):
         """The clusters that are also among some of that queue."""
         is_same_queue = (self.source.birth, self.source.queue) == (source.birth, source.queue)
         return sorted(number for number, _ in self.submitted.items() & submitted.items()) if is_same_queue else []
+
+
+def clusters_by_date(state: State) -> dict[int, int]:
+    """A number and a QDate tell one cluster of a queue from any other."""
+    return {keys.cluster_number(key): values.as_int(state.value(key, "QDate")) or 0 for key in state.cluster_keys()}
 
 
 def new_id() -> str:

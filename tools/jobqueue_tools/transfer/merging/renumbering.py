@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
 
 from jobqueue.classad import syntax, values
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
+from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
 from jobqueue.model import cluster_counter, kinds
 from jobqueue.model.cluster_counter import Numbering
@@ -14,7 +17,9 @@ from jobqueue.model.state import State
 from jobqueue.spool import layout, provenance
 from jobqueue.text import to_bytes, to_text
 from jobqueue_replay.archive.manifest import Entry, Missing
-from jobqueue_tools.placement.relocation import REWRITTEN, is_digest
+from jobqueue_tools.placement.relocator import REWRITTEN, is_digest
+from jobqueue_tools.safety.missing_files import Lacks
+from jobqueue_tools.safety.outcomes import Outcomes
 
 # Each pattern's one group is a cluster's number.
 _WITH_A_NUMBER = {
@@ -27,6 +32,7 @@ _WITH_A_NUMBER = {
     "routedfromjobid": re.compile(r'^"(\d{1,10})\.\d+"$'),
 }
 _CHANGED = (*_WITH_A_NUMBER, "jobsetid")
+Item = TypeVar("Item")
 
 
 def new_numbers(
@@ -125,5 +131,25 @@ def renumbered_content(entry: Entry, content: Iterable[bytes], numbers: Mapping[
         yield from content
 
 
-def renumbered_ids(jobs: Iterable[str], numbers: Mapping[int, int]) -> list[str]:
-    return keys.ids(keys.all_renumbered(map(keys.of_job, jobs), numbers))
+def renumbered_outcomes(outcomes: Outcomes, numbers: Mapping[int, int]) -> Outcomes:
+    """Lost jobs keep their ids, since they never had any at the destination."""
+
+    def some(jobs: Iterable[Key]) -> set[Key]:
+        return set(keys.all_renumbered(jobs, numbers))
+
+    def each(by_key: Mapping[Key, Item]) -> dict[Key, Item]:
+        return dict(zip(keys.all_renumbered(by_key, numbers), by_key.values(), strict=True))
+
+    lacks = outcomes.lacks
+    return replace(
+        outcomes,
+        held=each(outcomes.held),
+        started=some(outcomes.started),
+        restarted=some(outcomes.restarted),
+        reconnecting=each(outcomes.reconnecting),
+        renewed=some(outcomes.renewed),
+        paused=each(outcomes.paused),
+        lacks=Lacks([renumbered_missing(one, numbers) for one in lacks.files], each(lacks.held), each(lacks.paused)),
+        rerun=some(outcomes.rerun),
+        unverified=some(outcomes.unverified),
+    )

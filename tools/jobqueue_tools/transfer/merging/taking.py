@@ -1,84 +1,151 @@
-"""The destination's half of a merge. It is fenced from its first change to its last."""
+"""The destination of a merge. It is fenced from its first change to its last."""
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from jobqueue import disk
 from jobqueue.classad import values
-from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.model.replay import replay
-from jobqueue.model.state import State
 from jobqueue.spool import fence, layout, provenance
 from jobqueue.spool.fence import Fence, Kind
-from jobqueue.spool.layout import Spool
-from jobqueue.spool.lock import locked, require_changeable
+from jobqueue.spool.layout import Spool, StrPath
+from jobqueue.spool.lock import locked
 from jobqueue.store import recovery
 from jobqueue.store.open_log import keep_as_generation
 from jobqueue.text import some_of
-from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.manifest import Missing
+from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_tools.placement.destination import Destination
-from jobqueue_tools.placement.files import Accounts, Moves, move_in
+from jobqueue_tools.placement.files import Moves, move_in
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.ownership import Use
 from jobqueue_tools.staging import prove_log, require_unchanged
-from jobqueue_tools.transfer.holding import hold_jobs_without_files
+from jobqueue_tools.transfer.ends.base import LocalEnd
 from jobqueue_tools.transfer.merging import event_logs, journal
-from jobqueue_tools.transfer.merging.journal import Journal, MergeReport
-from jobqueue_tools.transfer.merging.planning import MergeOptions, Plan
-from jobqueue_tools.transfer.options import require_all, run_check
-from jobqueue_tools.transfer.writing import stage
+from jobqueue_tools.transfer.merging.journal import Journal
+from jobqueue_tools.transfer.merging.plan import MergePlan, plan_merge
+from jobqueue_tools.transfer.plan import Order, Precondition, require_all, run_check
+from jobqueue_tools.transfer.report import MergeReport
+from jobqueue_tools.transfer.staged_files import Staged
 
 _UNFINISHED = Fence(Kind.TAKING, "a merge or split into it is under way. If that was interrupted, run it again")
 
 
-def take_in(
-    image: SpoolImage, destination: Destination, options: MergeOptions, before_publishing: Callable[[], None]
-) -> MergeReport:
-    """The image has only what is to come."""
-    spool, report = destination.spool, MergeReport.on(image, destination.path, dry_run=options.dry_run)
-    report.warnings += spool.notices
-    report.checks.append(stopped := run_check("no schedd uses the destination", destination.require_stopped))
-    with write_errors(destination.path), ExitStack() as held:
-        if not options.dry_run:
-            require_all([stopped])
-        is_locked = not options.dry_run and (spool.log.exists() or spool.fence is not None)
-        if is_locked:
-            held.enter_context(locked(spool.lock_file))
-        resumed = None if options.dry_run else settle(spool)
-        if not journal.under_way(spool, Kind.TAKING):
-            require_changeable(spool)
-        submitted = clusters_by_date(image.state)
-        if earlier := _earlier_attempt(spool, image, submitted, options, resumed):
+class TakingSpool(LocalEnd[MergePlan, MergeReport]):
+    report_kind = MergeReport
+
+    def __init__(self, where: StrPath, order: Order) -> None:
+        super().__init__(Destination(where, order.arrival.new_log, assume_stopped=order.arrival.assume_stopped), order)
+        self._spool, self._id, self._is_locked = self.place.spool, journal.new_id(), False
+        self._checks, self._submitted = list[Precondition](), dict[int, int]()
+        self._log: LogFile | None = None
+
+    def open(self, image: SpoolImage, held: ExitStack) -> MergeReport | None:
+        spool, resumed = self._spool, None
+        self._checks = [run_check("no schedd uses the destination", self.place.require_stopped)]
+        if not self.order.dry_run:
+            require_all(self._checks)
+            if spool.log.exists() or spool.fence:
+                self._lock(held)
+            resumed = settle(spool)
+        ownership.require(Use.MERGE_INTO, facts_of(spool))
+        self._submitted = journal.clusters_by_date(image.state)
+        if earlier := _earlier_attempt(spool, image, self._submitted, self.order, resumed):
             for _, content in image.contents:  # a sender over ssh fences its spool when all is read
                 for _ in content:
                     pass
-            return earlier.model_copy(update={"already_there": True, "dry_run": options.dry_run})
-        log = held.enter_context(LogFile.open(spool.log)) if spool.log.is_file() and spool.log.stat().st_size else None
-        if not log:
-            _require_vacant(destination)
-        plan = Plan(image, destination, log, options, report)
-        if options.dry_run:
-            return report
-        require_all(report.checks)
-        if not is_locked:
-            _make_spool(destination, image)
-            held.enter_context(locked(spool.lock_file))
-        record = Journal(
-            id=journal.new_id(),
-            source=image.manifest.position,
-            submitted=submitted,
-            destination=str(destination.path),
-            event_logs=plan.event_logs,
-            report=report,
+            return earlier.model_copy(update={"already_there": True, "dry_run": self.order.dry_run})
+        if spool.log.is_file() and spool.log.stat().st_size:
+            self._log = held.enter_context(LogFile.open(spool.log))
+        else:
+            _require_vacant(self.place)
+        return None
+
+    def plan(self, image: SpoolImage) -> MergePlan:
+        plan = plan_merge(image, self.place, self._log, self.order)
+        return replace(plan, checks=[*self._checks, *plan.checks])
+
+    def prepare(self, plan: MergePlan, held: ExitStack) -> None:
+        if not self._is_locked:
+            self.place.create(plan.manifest.origin)
+            self._lock(held)
+
+    def _lock(self, held: ExitStack) -> None:
+        held.enter_context(locked(self._spool.lock_file))
+        self._is_locked = True
+
+    def stage_log(self, plan: MergePlan, staged: Staged) -> None:
+        """The journal comes first, so that whatever follows can be finished or taken back."""
+        spool, targets = self._spool, plan.placement.targets.values()
+        groups = {root / layout.group_of(entry.path) for root, entry in targets if layout.owner_of(entry.path)}
+        self._record = record = Journal(
+            id=self._id,
+            source=plan.manifest.position,
+            submitted=self._submitted,
+            destination=str(self.place.path),
+            event_logs=list(plan.event_logs),
+            # Relative, so that taking them back in a copy of this spool cannot touch this one.
+            placed=sorted(
+                str(path).removeprefix(f"{self.place.path}/") for path in groups if not os.path.lexists(path)
+            ),
         )
-        report.map_file = str(journal.kept_file(spool, Kind.TAKING, record))
-        _write(plan, destination, log, record, options, before_publishing)
-        return _finish(spool, record)
+        record.report = self.report(plan, map_file=str(journal.kept_file(spool, Kind.TAKING, record)))
+        if not self._log:
+            recovery.ensure_version_file(spool)
+        journal.note(spool, Kind.TAKING, record)
+        fence.put_up(spool.version_file, _UNFINISHED, on_top=True)
+
+    def publish(self, plan: MergePlan, staged: Staged) -> MergeReport:
+        for root, tree in staged.trees.items():
+            move_in(tree, root, Moves())
+        self._publish_log(plan)
+        return _finish(self._spool, self._record)
+
+    def _publish_log(self, plan: MergePlan) -> None:
+        """As a new generation, so that the old log stays beside it, and no reader has to hold one huge transaction."""
+        spool, log, state = self._spool, self._log, plan.here
+        state.take_in(plan.queue)  # which uses the plan up; a copy would keep both queues in memory twice
+        state.apply(records.setting(keys.HEADER, provenance.LAST_MERGE, values.encode(self._id)))
+
+        def prove(staged: Path) -> None:
+            prove_log(staged, state)
+            self.place.require_stopped()
+            if log:
+                require_unchanged(spool.log, log)
+                keep_as_generation(spool, log.generation)
+            elif spool.log.exists() and spool.log.stat().st_size:
+                raise RefusedError(f"another process has made {spool.log} meanwhile", code="log-changed")
+
+        generation, birth = (log.generation + 1, log.birth) if log else (1, 0)
+        access = disk.Access.of(log.status) if log else disk.Access.inside(spool.directory)
+        lines = state.compacted(generation, birth or int(time.time()))
+        disk.publish(spool.log.resolve(), lines, access, before_rename=prove)
+
+    def take_back(self, error: BaseException) -> None:
+        # After a failed write, what the disk has is not known, and a second attempt must find out.
+        if not isinstance(error, OSError | WriteError) and not self.place.has_new_log():
+            settle(self._spool)
+
+    def has_nothing_after(self, error: BaseException) -> bool:
+        return isinstance(error, RefusedError) and not self.place.has_new_log()
+
+    def report(self, plan: MergePlan, **more: Any) -> MergeReport:
+        return MergeReport.of(
+            plan,
+            dry_run=self.order.dry_run,
+            clusters={old: plan.numbers[old] for old in plan.clusters},
+            records_added=plan.records_added,
+            event_logs=[log.path for log in plan.event_logs],
+            stale_event_logs=plan.stale_event_logs,
+            **more,
+        )
 
 
 def settle(spool: Spool) -> Journal | None:
@@ -97,19 +164,14 @@ def settle(spool: Spool) -> Journal | None:
     return None
 
 
-def clusters_by_date(state: State) -> dict[int, int]:
-    """A number and a QDate tell one cluster of a queue from any other."""
-    return {keys.cluster_number(key): values.as_int(state.value(key, "QDate")) or 0 for key in state.cluster_keys()}
-
-
 def _earlier_attempt(
-    spool: Spool, image: SpoolImage, submitted: dict[int, int], options: MergeOptions, resumed: Journal | None
+    spool: Spool, image: SpoolImage, submitted: dict[int, int], order: Order, resumed: Journal | None
 ) -> MergeReport | None:
-    """One that has brought these very jobs, and has left work to do. Any other that brought some is a refusal."""
+    """An attempt that has brought these very jobs, and has left work to do. Any other that brought some is refused."""
     position = image.manifest.position
     for record in journal.finished(spool, Kind.TAKING):
         is_same = record.submitted == submitted and record.source == position
-        if is_same and (options.is_retiring or (resumed and resumed.id == record.id)):
+        if is_same and (order.retire_source or (resumed and resumed.id == record.id)):
             return record.report
         if shared := record.shares(position, submitted):
             raise RefusedError(
@@ -133,73 +195,6 @@ def _require_vacant(destination: Destination) -> None:
     if destination.spool.log.parent.is_dir() and destination.spool.generations():
         message = f"{destination.spool.log} is missing or empty, but older generations lie beside it. Restore it first"
         raise RefusedError(message, code="log-lost")
-
-
-def _make_spool(destination: Destination, image: SpoolImage) -> None:
-    accounts = Accounts(image.manifest.origin, destination.path if destination.exists else None)
-    destination.create(accounts.of_condor(image.manifest.origin.directory.mode | 0o700))
-
-
-def _write(
-    plan: Plan,
-    destination: Destination,
-    log: LogFile | None,
-    record: Journal,
-    options: MergeOptions,
-    before_publishing: Callable[[], None],
-) -> None:
-    image, spool, routes = plan.image, destination.spool, plan.routes
-    assert record.report
-    with ExitStack() as held:
-        files = FileSet(image.manifest.origin, image.manifest.entries, image.contents, list[Missing]())
-        staged, _ = stage(held, files, routes.targets, destination, Accounts(image.manifest.origin, destination.path))
-        known = {one.path for one in record.report.missing}
-        for one in (one for one in plan.newly_missing() if one.path not in known):
-            if (target := routes.targets.get(one.entry_path)) and target[1].kind == "file":
-                disk.discard(staged[target[0]] / target[1].path)
-        hold_jobs_without_files(image, plan.newly_missing(), options, record.report)
-        record.report.leave_out_held()
-        groups = {
-            root / layout.group_of(entry.path) for root, entry in routes.targets.values() if layout.owner_of(entry.path)
-        }
-        # Relative, so that taking them back in a copy of this spool cannot touch this one.
-        home = f"{destination.path}/"
-        record.placed = sorted(str(path).removeprefix(home) for path in groups if not os.path.lexists(path))
-        if not log:
-            recovery.ensure_version_file(spool)
-        journal.note(spool, Kind.TAKING, record)
-        fence.put_up(spool.version_file, _UNFINISHED, on_top=True)
-        try:
-            before_publishing()
-            for root, tree in staged.items():
-                move_in(tree, root, Moves())
-            _publish_log(plan, destination, log, record.id)
-        except BaseException as error:
-            # After a failed write, what the disk has is not known, and a second attempt must find out.
-            if not isinstance(error, OSError | WriteError) and not destination.has_new_log():
-                settle(spool)
-            raise
-
-
-def _publish_log(plan: Plan, destination: Destination, log: LogFile | None, merge_id: str) -> None:
-    """As a new generation, so that the old log stays beside it, and no reader has to hold one huge transaction."""
-    spool, state = destination.spool, plan.here
-    state.take_in(plan.image.state)
-    state.apply(records.setting(keys.HEADER, provenance.LAST_MERGE, values.encode(merge_id)))
-
-    def prove(staged: Path) -> None:
-        prove_log(staged, state)
-        destination.require_stopped()
-        if log:
-            require_unchanged(spool.log, log)
-            keep_as_generation(spool, log.generation)
-        elif spool.log.exists() and spool.log.stat().st_size:
-            raise RefusedError(f"another process has made {spool.log} meanwhile", code="log-changed")
-
-    generation, birth = (log.generation + 1, log.birth) if log else (1, 0)
-    access = disk.Access.of(log.status) if log else disk.Access.inside(spool.directory)
-    lines = state.compacted(generation, birth or int(time.time()))
-    disk.publish(spool.log.resolve(), lines, access, before_rename=prove)
 
 
 def _is_published(spool: Spool, record: Journal) -> bool:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from jobqueue.classad import syntax, values
 from jobqueue.errors import NoSuchJobError
@@ -9,17 +11,30 @@ from jobqueue.log import keys
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
 from jobqueue.text import counted, some_of
+from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.archive.manifest import Entry, with_parents
 from jobqueue_tools.selection import selected, selects_cluster
 
 LINKS = ("DAGManJobId", "RoutedToJobId", "RoutedFromJobId")
 
 
-def whole_units(state: State, names: list[str], constraint: str | None) -> tuple[set[int], list[str]]:
+class Wanted(NamedTuple):
+    names: list[str]  # of clusters, jobs and owners
+    constraint: str | None
+
+    @property
+    def is_everything(self) -> bool:
+        return not self.names and self.constraint is None
+
+
+def whole_units(state: State, wanted: Wanted) -> tuple[set[int], list[str]]:
     """The clusters, and notes on how the selection was widened."""
+    names, constraint = wanted
     table, factories = JobTable(state, with_secrets=True), unfinished_factories(state)
     present = keys.cluster_numbers(table.keys) | {factory.cluster for factory in factories}
-    if not names and constraint is None:
+    if wanted.is_everything:
         return present, []
     expressions = [] if constraint is None else [syntax.expression(constraint)]
     jobs = selected(table, names, expressions, (), None)
@@ -75,9 +90,21 @@ def links(table: JobTable) -> Iterator[tuple[int, int]]:
             yield factory.cluster, number
 
 
-def part_with(state: State, clusters: set[int]) -> State:
-    """With the header and all user and project records. Job sets stay behind: a schedd makes them anew, by name."""
+def part_with(image: SpoolImage, clusters: set[int]) -> SpoolImage:
+    """Some clusters and their files, with the header and all user and project records.
+
+    The history files stay behind. So do job sets, which a schedd makes anew by their names.
+    """
+
+    def comes(path: str) -> bool:
+        return (owner := layout.owner_of(path)) is not None and keys.cluster_number(owner) in clusters
+
     wanted = {0, *clusters}
-    return state.only(
-        key for key in state.all_keys() if keys.cluster_number(key) in wanted and not keys.is_job_set(key)
+    state = image.state.only(
+        key for key in image.state.all_keys() if keys.cluster_number(key) in wanted and not keys.is_job_set(key)
+    )
+    listed = with_parents({entry.path: entry for entry in image.manifest.entries if comes(entry.path)}, Entry)
+    manifest = image.manifest.model_copy(update={"jobs": len(state.job_keys()), "entries": list(listed.values())})
+    return replace(
+        image, manifest=manifest, state=state, contents=(item for item in image.contents if comes(item[0].path))
     )

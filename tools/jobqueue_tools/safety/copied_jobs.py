@@ -1,0 +1,77 @@
+"""The jobs of a copy, sorted in the ways that ``evidence`` and ``outcomes`` both need. Each way takes one pass."""
+
+import os
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import codes, kinds
+from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
+from jobqueue.spool import layout
+from jobqueue.spool.accounts import JobAccounts
+
+
+class EventLog(NamedTuple):
+    account: str | None
+    jobs: list[Key]
+
+
+class Dag(NamedTuple):
+    manager: Ad
+    account: str | None
+    nodes: list[Key]
+    logs: set[str]  # of its nodes. Without a node to name it, this is DAGMan's default
+    has_begun: bool
+
+
+class CopiedJobs:
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    @cached_property
+    def everyone(self) -> JobTable:
+        table = JobTable(self.state)
+        table.raw("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DAGManJobId")
+        return table
+
+    @cached_property
+    def unfinished(self) -> JobTable:
+        return self.everyone.without_status(*codes.FINISHED)
+
+    @cached_property
+    def running(self) -> JobTable:
+        return kinds.with_process_here(self.everyone)
+
+    @cached_property
+    def event_logs(self) -> dict[str, EventLog]:
+        """Without those in sandboxes, which are part of the copy and know no more than it does."""
+        logs, accounts = dict[str, EventLog](), JobAccounts(self.state)
+        columns = self.unfinished.strings("Iwd", "User", "Owner", "UserLog", "DAGManNodesLog")
+        for key, directory, user, owner, *names in zip(self.unfinished.keys, *columns, strict=True):
+            for name in names:
+                if name and name != os.devnull:
+                    path = name if name[0] == "/" else f"{directory}/{name}"
+                    if path in logs:
+                        logs[path].jobs.append(key)
+                    elif not layout.sandbox_in(path):
+                        logs[path] = EventLog(accounts.named(user, owner), [key])
+        return logs
+
+    @cached_property
+    def dags(self) -> list[Dag]:
+        managers = [job for job in kinds.of_scheduler_universe(self.unfinished) if kinds.is_dag(job)]
+        nodes_of, accounts = defaultdict[int | None, list[Ad]](list), JobAccounts(self.state)
+        for node in self.unfinished.having("DAGManJobId") if managers else ():
+            nodes_of[node.integer("DAGManJobId")].append(node)
+        dags = []
+        for manager in managers:
+            nodes = nodes_of[keys.cluster_number(manager.key)]
+            named = (node.string("DAGManNodesLog") for node in nodes) if nodes else kinds.default_nodes_logs(manager)
+            logs = set(filter(None, named))
+            has_begun = bool(logs and (nodes or manager.integer("JobCurrentStartDate")))
+            dags.append(Dag(manager, accounts.of(manager), [node.key for node in nodes], logs, has_begun))
+        return dags

@@ -1,0 +1,43 @@
+"""Writing ``outcomes`` into a queue. Each function returns warnings."""
+
+from collections.abc import Mapping
+
+from jobqueue.log import records
+from jobqueue.log.keys import Key
+from jobqueue.model import lifecycle
+from jobqueue.model.state import State
+from jobqueue_tools.naming import naming
+from jobqueue_tools.orphans import orphan_warnings
+from jobqueue_tools.safety.missing_files import Lacks
+from jobqueue_tools.safety.outcomes import Outcomes
+
+_BY = "jobqueue restore: "
+
+
+def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> list[str]:
+    """With ``allow_overlap``, a job that loses its claim may start while its old process still runs."""
+    now = outcomes.time
+    for key, reason in outcomes.held.items():
+        changes = lifecycle.hold_for_review(job := queue.job(key), now, _BY + reason)
+        if key in outcomes.started:
+            changes |= lifecycle.outwait_process(job, now)
+        if allow_overlap:
+            changes.pop(lifecycle.NOT_BEFORE, None)
+        queue.apply(records.changes(key, changes))
+    for key in outcomes.restarted:
+        queue.apply(records.changes(key, lifecycle.requeue(queue.job(key), now, allow_overlap=allow_overlap)))
+    queue.apply(records.joined(records.changes(key, lifecycle.try_to_reconnect(now)) for key in outcomes.renewed))
+    warnings = _pause(queue, outcomes.paused) + apply_lacks(queue, outcomes.lacks, now)
+    return warnings + orphan_warnings(map(queue.job, outcomes.all_held | outcomes.restarted))
+
+
+def apply_lacks(queue: State, lacks: Lacks, now: int) -> list[str]:
+    for key, reason in lacks.held.items():
+        queue.apply(records.changes(key, lifecycle.hold_for_review(queue.job(key), now, _BY + reason)))
+    return _pause(queue, lacks.paused)
+
+
+def _pause(queue: State, reasons: Mapping[Key, str]) -> list[str]:
+    for cluster, reason in reasons.items():
+        queue.apply(records.changes(cluster, lifecycle.pause_factory(_BY + reason)))
+    return [naming("factory ", [cluster], f" is paused: {reason}") for cluster, reason in reasons.items()]

@@ -1,0 +1,74 @@
+"""A stopped spool as a source: what ``migrate`` and ``merge`` both ask of one."""
+
+import os
+from contextlib import ExitStack
+
+from jobqueue.arguments import argument
+from jobqueue.disk import write_errors
+from jobqueue.errors import RefusedError
+from jobqueue.model.replay import ReplayResult, warnings_about
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import require_stopped
+from jobqueue.spool.lock import locked
+from jobqueue_replay.sources.source import Source
+from jobqueue_tools.checking.check import check_start
+from jobqueue_tools.staging import require_unchanged
+from jobqueue_tools.transfer.plan import Precondition, run_check
+
+
+class StoppedSpool:
+    def __init__(self, source: Source, spool: Spool, *, assume_stopped: bool) -> None:
+        self.spool, self._source, self._assume_stopped = spool, source, assume_stopped
+        self._queue: ReplayResult | None = None
+
+    def check_stopped(self, held: ExitStack, *, locks: bool) -> Precondition:
+        def require_no_writer() -> None:
+            require_stopped(self.spool, assume_stopped=self._assume_stopped)
+            if locks:
+                with write_errors(self.spool.lock_file):
+                    held.enter_context(locked(self.spool.lock_file))
+
+        return run_check("the source's schedd is stopped", require_no_writer)
+
+    def check_sound(self) -> Precondition:
+        return run_check("the log is sound", self._require_sound)
+
+    def check_writable(self) -> Precondition:
+        return run_check("the source can be retired", self._require_writable)
+
+    def take_queue(self) -> ReplayResult | None:
+        """As ``check_sound`` has read it, so that it need not be read again."""
+        queue, self._queue = self._queue, None
+        return queue
+
+    def require_as_read(self) -> None:
+        require_stopped(self.spool, assume_stopped=self._assume_stopped)
+        require_unchanged(self.spool.log, self._source.current)
+
+    def _require_writable(self) -> None:
+        for folder in (self.spool.log.parent, self.spool.directory):
+            if not os.access(folder, os.W_OK):
+                raise RefusedError(
+                    f"{folder} cannot be written to, so the source cannot be retired. Leave "
+                    f"{argument('retire_source', True)} out, and see to it that no schedd starts there",
+                    code="read-only",
+                )
+
+    def _require_sound(self) -> None:
+        examined, log = check_start(self._source), self._source.current
+        for finding in examined.report.findings:
+            if finding.severity == "error" and finding.code != "fenced":
+                where = f", at line {finding.line}" if finding.line else ""
+                message = f"the log is not sound{where}: {finding.message}. See `jobqueue check`"
+                raise RefusedError(message, code="damaged-log")
+        salvage = examined.salvage
+        warnings = warnings_about(log.name, set(salvage.editor_marks), cut_short=False)
+        warnings += self._source.warnings(lambda: len(examined.jobs))
+        self._queue = ReplayResult(salvage.state, log.position(salvage.end), log.modified, warnings)
+
+
+def still_has_jobs() -> str:
+    return (
+        "the source still has these jobs. If a schedd starts on it too, they run twice; "
+        f"see {argument('retire_source', True)}"
+    )

@@ -1,0 +1,98 @@
+"""What a transfer reports. docs/scripting.md lists the fields."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from jobqueue.log import keys
+from jobqueue_replay.archive.manifest import Missing
+from jobqueue_tools.placement.relocator import Change
+from jobqueue_tools.transfer.plan import Plan, Precondition
+
+
+class RestoreReport(BaseModel):
+    dry_run: bool
+    destination: str
+    position: dict[str, int]
+    reached: dict[str, object] | None = None
+    jobs: int
+    files: int
+    file_bytes: int
+    checks: list[Precondition] = []
+    changes: list[Change] = []
+    restarted: list[str] = []  # running jobs that lose their claims
+    rerun: list[str] = []  # jobs that are known to have finished or left since
+    reconnecting: list[str] = []  # running jobs that keep their claims
+    lease_left_s: int | None = None  # the least that any of them has, by the copy
+    held: list[str] = []
+    lost: list[str] = []  # jobs that are known to have been submitted since
+    unverified: list[str] = []  # jobs of which nothing tells whether they have started or finished since
+    window_s: int | None = None  # since the copy, unless its schedd is known to have done nothing more
+    paused_factories: list[int] = []
+    next_cluster: int = 0
+    missing_accounts: list[str] = []
+    needed_paths: list[str] = []
+    missing_paths: list[str] = []
+    missing: list[Missing] = []  # the files that did not come
+    placed_outside: list[str] = []
+    already_there: bool = False
+    set_aside: str | None = None
+    retired: str | None = None
+    not_retired: str | None = None  # why the source is as it was, although the move was made
+    warnings: list[str] = []
+
+    @classmethod
+    def of(cls, plan: Plan, *, dry_run: bool, **more: Any) -> Self:
+        manifest, outcomes, held = plan.manifest, plan.outcomes, plan.outcomes.all_held
+        files = [entry for entry in manifest.entries if entry.kind == "file"]
+        leases = {key: left for key, left in outcomes.reconnecting.items() if key not in held}
+        return cls(
+            dry_run=dry_run,
+            destination=str(plan.destination),
+            position=manifest.position.to_json(),
+            reached=plan.reached.to_json() if plan.reached else None,
+            jobs=manifest.jobs,
+            files=len(files),
+            file_bytes=sum(entry.size for entry in files),
+            checks=list(plan.checks),
+            changes=list(plan.placement.changes),
+            restarted=keys.ids(outcomes.restarted),
+            rerun=keys.ids(outcomes.rerun),
+            reconnecting=keys.ids(leases),
+            lease_left_s=min(map(int, leases.values()), default=None),
+            held=keys.ids(held),
+            lost=keys.ids(outcomes.lost),
+            unverified=keys.ids(outcomes.unverified - held),
+            window_s=outcomes.window_s,
+            paused_factories=list(map(keys.cluster_number, [*outcomes.paused, *outcomes.lacks.paused])),
+            next_cluster=plan.next_cluster,
+            missing_accounts=plan.needs.missing_accounts,
+            needed_paths=plan.needs.paths,
+            missing_paths=plan.needs.missing_paths,
+            missing=list(outcomes.lacks.files),
+            placed_outside=list(plan.placement.outside),
+            already_there=plan.already_there,
+            warnings=list(plan.warnings),
+            **more,
+        )
+
+    @property
+    def needs_review(self) -> bool:
+        return bool(self.held or self.lost or self.paused_factories or self.missing or self.not_retired)
+
+
+class PromoteReport(RestoreReport):
+    timeline: int | None = None  # the one that this spool now has
+    report_file: str | None = None
+
+
+class MergeReport(RestoreReport):
+    """Ids are the destination's, except those in ``lost``."""
+
+    clusters: dict[int, int] = Field(default_factory=dict)  # from the old number to the new
+    widened: list[str] = Field(default_factory=list)
+    records_added: list[str] = Field(default_factory=list)  # of users and projects
+    event_logs: list[str] = Field(default_factory=list)  # that are rewritten
+    stale_event_logs: list[str] = Field(default_factory=list)  # that keep old ids
+    map_file: str | None = None
+    source_fenced: bool = False
