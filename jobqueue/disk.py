@@ -1,4 +1,4 @@
-"""Every write, sync and rename goes through here, so that tests can put a simulated disk behind it."""
+"""Every write, sync, lock and rename goes through here, so that tests can put a simulated disk behind it."""
 
 import fcntl
 import os
@@ -99,6 +99,19 @@ def remove_tree(path: Path) -> None:
     shutil.rmtree(path)
 
 
+def lock(descriptor: int, *, wait: bool = False, shared: bool = False) -> bool:
+    """False if another has it. It lasts until ``unlock``, or until the file is closed."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
 # The rest is built from the steps above.
 
 
@@ -135,7 +148,7 @@ def publish(
     staged = path.with_name(path.name + ".tmp")
     _discard_abandoned(staged)
     with _new_file(staged) as descriptor:
-        if not _lock(descriptor, staged):
+        if not (lock(descriptor) and _is_at(descriptor, staged)):
             raise _in_use(staged)
         _fill(descriptor, pieces, access)
         if before_rename:
@@ -176,19 +189,11 @@ def _discard_abandoned(staged: Path) -> None:
         discard(staged)
         return
     try:
-        if not _lock(descriptor, staged):
+        if not (lock(descriptor) and _is_at(descriptor, staged)):
             raise _in_use(staged)
         remove(staged)
     finally:
         os.close(descriptor)
-
-
-def _lock(descriptor: int, path: Path) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return _is_at(descriptor, path)
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

@@ -1,29 +1,31 @@
-"""Giving work to a forked helper. It may be absent or die, so its caller can always do that work itself."""
+"""Sharing work with forked helpers. One may be absent or die, and then its items are done here.
 
+This is not a ``ProcessPoolExecutor``, which waits for ever if a worker is killed while it sends a large result.
+"""
+
+import gc
 import os
 import pickle
 import select
 import signal
 import socket
-import tempfile
+import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
-from typing import IO, Any, Self, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from jobqueue import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Work = Callable[[Any], object]
+Work = Callable[[Any], Any]
 
-_MOST_HELPERS = 8  # each may hold a whole queue
-_TASK_BYTES = 4096
-_ITEMS_AHEAD = 3
 _is_allowed = False
+_cores_in_use = threading.Lock()  # by one map. Any other meanwhile, and any in a helper, works alone
 
 
 def allow_forking(allowed: bool = True) -> None:
@@ -32,224 +34,161 @@ def allow_forking(allowed: bool = True) -> None:
     _is_allowed = allowed
 
 
-@contextmanager
-def alone() -> Iterator[None]:
-    """Without new helpers meanwhile."""
-    was_allowed = _is_allowed
-    allow_forking(False)
-    try:
-        yield
-    finally:
-        allow_forking(was_allowed)
-
-
-@contextmanager
-def helper(results: Callable[[], Iterable[Result]], descriptors: Collection[int]) -> Iterator[Iterator[Result]]:
-    """As many of the results as the helper gives. Of the open files it keeps only ``descriptors``."""
-    if not _may_fork():
-        yield iter(())
-        return
-    reading, writing = os.pipe()
-    with _child(lambda: _give(results(), writing), (*descriptors, writing)), open(reading, "rb") as pipe:
-        os.close(writing)
-        yield _given(pipe)
-
-
-@contextmanager
-def one_reader() -> Iterator[None]:
-    """Meanwhile one helper serves each ``reader`` in turn. A later fork would be as large as this process has grown."""
-    if _standing.get():
-        yield
-        return
-    with ExitStack() as held:
-        held.callback(_standing.reset, _standing.set(_StandingReader(held)))
-        yield
-
-
-def reader(results: Callable[[int], Iterable[Result]], descriptor: int) -> AbstractContextManager[Iterator[Result]]:
-    """A ``helper`` whose work needs only one open file, and can be pickled."""
-    if (standing := _standing.get()) and standing.owner == os.getpid():
-        return standing.serve(results, descriptor)
-    return helper(partial(results, descriptor), [descriptor])
-
-
-class _StandingReader:
-    """Each task brings its file and a pipe of its own, so that what is left of one cannot pass for the next."""
-
-    def __init__(self, held: ExitStack) -> None:
-        self.owner, self._held = os.getpid(), held
-        self._tasks: socket.socket | None = None
-        self._is_busy = False
-
-    @contextmanager
-    def serve(self, results: Callable[[int], Iterable[Result]], descriptor: int) -> Iterator[Iterator[Result]]:
-        if self._tasks is None and _may_fork():
-            self._start()
-        if self._tasks is None or self._is_busy:
-            yield iter(())
-            return
-        reading, writing = os.pipe()
-        with suppress(OSError):
-            socket.send_fds(self._tasks, [pickle.dumps(results)], [descriptor, writing], socket.MSG_NOSIGNAL)
-        os.close(writing)
-        self._is_busy = True
-        try:
-            with open(reading, "rb") as pipe:
-                yield _given(pipe)
-        finally:
-            self._is_busy = False
-
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-
-        def take_tasks() -> None:
-            while (task := socket.recv_fds(theirs, _TASK_BYTES, 2))[0]:
-                descriptor, writing = task[1]
-                with suppress(BrokenPipeError):
-                    _give(pickle.loads(task[0])(descriptor), writing)
-                os.close(descriptor)
-
-        with theirs:
-            self._tasks = self._held.enter_context(ours)
-            self._held.enter_context(_child(take_tasks, [theirs.fileno()]))
-
-
-_standing = ContextVar[_StandingReader | None]("standing reader", default=None)
-
-
-class Assistant:
-    """A helper that is sent its items. It is forked before them, so it stays small while this process grows."""
-
-    def __init__(self, works: Sequence[Work] = (), line: socket.socket | None = None) -> None:
-        self._works, self._line = works, line
-        self._results: Iterator[list[Any]] = _received(line) if line else iter(())
-
-    @classmethod
-    @contextmanager
-    def doing(cls, *works: Work) -> Iterator[Self]:
-        """The works change nothing, and rely on nothing that changes meanwhile. It is the only new helper."""
-        if not _may_fork():
-            yield cls()
-            return
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-
-        def take_tasks() -> None:
-            for number, item in _received(theirs):
-                if not _send(theirs, [works[number](item)]):
-                    break
-
-        with ours, theirs, _child(take_tasks, [theirs.fileno()]), alone():
-            theirs.close()
-            yield cls(works, ours)
-
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """The helper works while the next items are made. When it falls behind, they are done here."""
-        if not (line := self._line):
-            yield from map(work, items)
-            return
-        self._line = None  # until the end, so that an abandoned result reaches no other map
-        waiting = deque[tuple[Item, list[Result]]]()  # each with its result, unless the helper has it
-
-        def first_result() -> Result:
-            item, done = waiting.popleft()
-            return (done or next(self._results, []) or [work(item)])[0]
-
-        for item in items:
-            has_room = sum(not done for _, done in waiting) < _ITEMS_AHEAD
-            is_sent = has_room and _send(line, (self._works.index(work), item))
-            waiting.append((item, [] if is_sent else [work(item)]))
-            while waiting and (waiting[0][1] or len(waiting) > 2 * _ITEMS_AHEAD or _is_readable(line)):
-                yield first_result()
-        while waiting:
-            yield first_result()
-        self._line = line
-
-
-NO_ASSISTANT = Assistant()
-
-
 def shared_map(
-    work: Callable[[Item], Result], items: Iterator[Item], descriptors: Collection[int], *, alone: int
+    work: Callable[[Item], Result], items: Iterable[Item], *, helpers: int = 1, ahead: int = 3
 ) -> Iterator[Result]:
-    """Like ``map``, for work that changes nothing. After the first few items, a helper does every other one."""
-    yield from map(work, islice(items, alone))
-    for first in islice(items, 1):
-        with helper(lambda: map(work, islice(items, 0, None, 2)), descriptors) as theirs:
-            yield work(first)
-            for number, item in enumerate(items):
-                given = [] if number % 2 else list(islice(theirs, 1))
-                yield given[0] if given else work(item)
-
-
-def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Like ``map``, for long work that changes nothing. A helper for each core takes the items by turns."""
-    cores = min(len(os.sched_getaffinity(0)), len(items), _MOST_HELPERS)
-
-    def share(first: int) -> Iterator[Result]:
-        allow_forking(False)  # every core is busy
-        return map(work, items[first::cores])
-
+    """Like ``map``, for work that changes nothing. When each helper has ``ahead`` items, the next is done here."""
+    if not _cores_in_use.acquire(blocking=False):
+        yield from map(work, items)
+        return
     with ExitStack() as held:
-        shares = [held.enter_context(helper(partial(share, first), ())) for first in range(cores) if cores > 1]
-        for number, item in enumerate(items):
-            given = list(islice(shares[number % cores], 1)) if shares else []
-            yield given[0] if given else work(item)
+        held.callback(_cores_in_use.release)
+        team = _kept.get()
+        if not team or not team.can_do(work):
+            team = _Team([work], held)
+        team.grow_to(helpers)
+        waiting = deque[_Task]()
+        for task in team.tasks(work, items, ahead):
+            waiting.append(task)
+            while waiting and (not waiting[0].helper or len(waiting) > ahead * (len(team.helpers) + 1)):
+                yield waiting.popleft().outcome()
+        while waiting:
+            yield waiting.popleft().outcome()
 
 
 @contextmanager
-def _child(work: Callable[[], None], descriptors: Collection[int]) -> Iterator[None]:
-    child = None
-    with suppress(OSError):
-        child = os.fork()
-    if child == 0:
-        try:
-            # A writer's lock must die with the writer, and a closed pipe must end this process.
-            _close_all_but(*descriptors)
-            progress.stop_telling()
-            work()
-        finally:
-            os._exit(0)
-    try:
+def keeping_helpers(*works: Work) -> Iterator[None]:
+    """Meanwhile the first map's helpers serve the others too. A later fork would be as large as this process has grown.
+
+    They do any work that can be pickled, and ``works``, which must rely on nothing that changes meanwhile.
+    """
+    with ExitStack() as held:
+        if works or not _kept.get():
+            held.callback(_kept.reset, _kept.set(_Team(list(works), held)))
         yield
+
+
+@dataclass
+class _Task:
+    do: Callable[[], Any]
+    helper: "_Helper | None" = None  # until it has answered
+    result: list[Any] = field(default_factory=list)  # empty after a failure, which is met again in ``outcome``
+
+    def outcome(self) -> Any:
+        while self.helper:
+            self.helper.take_answer()
+        return self.result[0] if self.result else self.do()
+
+
+class _Team:
+    def __init__(self, works: list[Work], held: ExitStack) -> None:
+        self._works, self._held, self.helpers = works, held, list[_Helper]()
+
+    def can_do(self, work: Work) -> bool:
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            return work in self._works or bool(pickle.dumps(work))
+        return False
+
+    def grow_to(self, size: int) -> None:
+        with suppress(OSError):
+            while len(self.helpers) < size and _may_fork(len(self.helpers)):
+                self.helpers.append(helper := _Helper(self._works))
+                self._held.callback(helper.dismiss)
+
+    def tasks(self, work: Work, items: Iterable[Any], ahead: int) -> Iterator[_Task]:
+        """If making an item fails, that is the last task, so that the results before it still come."""
+        known_as = self._works.index(work) if work in self._works else work
+        try:
+            for item in items:
+                task, helpers = _Task(partial(work, item)), [one for one in self.helpers if one.backlog() < ahead]
+                if not (helpers and min(helpers, key=_Helper.backlog).take(task, known_as, item)):
+                    task.result = _tried(task.do)
+                yield task
+        except Exception as error:
+            yield _Task(partial(_fail, error))
+
+
+_kept = ContextVar[_Team | None]("kept helpers", default=None)
+
+
+class _Helper:
+    """It answers in the order in which it is asked."""
+
+    def __init__(self, works: list[Work]) -> None:
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._asked = deque[_Task]()
+        with theirs:
+            if not (pid := os.fork()):
+                _serve(theirs, works)
+        self._pid = pid
+
+    def backlog(self) -> int:
+        while self._asked and _is_readable(self._line):
+            self.take_answer()
+        return len(self._asked)
+
+    def take(self, task: _Task, work: int | Work, item: object) -> bool:
+        if is_sent := _send(self._line, (work, item)):
+            task.helper = self
+            self._asked.append(task)
+        return is_sent
+
+    def take_answer(self) -> None:
+        if (answer := _receive(self._line)) is None:
+            self._line.close()  # for good: after a reset, earlier answers would still come, and to the wrong tasks
+        for _ in range(1 if answer else len(self._asked)):
+            task = self._asked.popleft()
+            task.helper, task.result = None, pickle.loads(answer) if answer else []
+
+    def dismiss(self) -> None:
+        self._line.close()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+
+
+def _serve(line: socket.socket, works: list[Work]) -> NoReturn:
+    def do(request: bytes) -> object:
+        work, item = pickle.loads(request)
+        return (works[work] if isinstance(work, int) else work)(item)
+
+    try:
+        gc.freeze()  # what the parent left for collecting must not close a descriptor that is ours by then
+        # A writer's lock must die with the writer, and the parent's end must end this process.
+        for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {line.fileno()}:
+            with suppress(OSError):
+                os.close(descriptor)
+        progress.stop_telling()
+        while (request := _receive(line)) and _send(line, _tried(partial(do, request))):
+            pass
     finally:
-        if child:
-            with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(child, signal.SIGKILL)
-                os.waitpid(child, 0)
+        os._exit(0)
 
 
-def _give(results: Iterable[object], writing: int) -> None:
-    with open(writing, "wb") as out:
-        for result in results:
-            pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
-            out.flush()
+def _tried(do: Callable[[], Result]) -> list[Result]:
+    with suppress(Exception):
+        return [do()]
+    return []
 
 
-def _given(pipe: IO[bytes]) -> Iterator[Any]:
-    """It ends without a word where the helper does."""
-    with suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            yield pickle.load(pipe)
+def _fail(error: Exception) -> NoReturn:
+    raise error
 
 
 def _send(line: socket.socket, message: object) -> bool:
-    """In a nameless file in memory, so that neither side waits for the other to read."""
-    with suppress(OSError), tempfile.TemporaryFile(dir="/dev/shm") as file:
-        pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
-        file.seek(0)
-        socket.send_fds(line, [b"."], [file.fileno()], socket.MSG_NOSIGNAL)
+    """In anonymous memory, so that neither side waits for the other, and a message comes whole or not at all."""
+    with suppress(OSError), open(os.memfd_create("jobqueue"), "w+b") as memory:
+        pickle.dump(message, memory, pickle.HIGHEST_PROTOCOL)
+        memory.seek(0)
+        socket.send_fds(line, [b"."], [memory.fileno()], socket.MSG_NOSIGNAL)
         return True
     return False
 
 
-def _received(line: socket.socket) -> Iterator[Any]:
-    """It ends for good at the first failure: after a reset, what the other side had sent before would still come."""
-    with suppress(OSError):
-        while descriptors := socket.recv_fds(line, 1, 1)[1]:
-            with open(descriptors[0], "rb") as file:
-                message = pickle.load(file)
-            yield message
-        line.shutdown(socket.SHUT_RDWR)  # the other side may live, if this one had no descriptor to spare
+def _receive(line: socket.socket) -> bytes | None:
+    with suppress(OSError, IndexError), open(socket.recv_fds(line, 1, 1)[1][0], "rb") as memory:
+        return memory.read()
+    return None
 
 
 def _is_readable(line: socket.socket) -> bool:
@@ -257,15 +196,6 @@ def _is_readable(line: socket.socket) -> bool:
     return bool(watch.poll(0))
 
 
-def _may_fork() -> bool:
-    try:
-        return _is_allowed and len(os.sched_getaffinity(0)) > 1 and len(os.listdir("/proc/self/task")) == 1
-    except OSError:
-        return False
-
-
-def _close_all_but(*kept: int) -> None:
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor not in kept:
-            with suppress(OSError):
-                os.close(descriptor)
+def _may_fork(helpers: int) -> bool:
+    """Is there a core for one more?"""
+    return _is_allowed and len(os.sched_getaffinity(0)) > helpers + 1 and len(os.listdir("/proc/self/task")) == 1

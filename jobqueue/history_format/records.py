@@ -39,6 +39,14 @@ class Block(NamedTuple):
     offset: int
     data: bytes
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A helper process reads the data itself."""
+        return _read_block, (self.file, self.offset, len(self.data))
+
+
+def _read_block(file: LogFile, offset: int, size: int) -> Block:
+    return Block(file, offset, file.read(offset, size))
+
 
 Warn = Callable[[str], None]
 

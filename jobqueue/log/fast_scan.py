@@ -4,14 +4,13 @@ A canonical line is a valid record, spelled as a schedd writes it. ``records.rea
 This is where a replay spends half of its time, so one regular expression checks a whole block.
 """
 
-import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from contextlib import suppress
 from typing import NamedTuple
 
 from jobqueue import progress, second_core
 from jobqueue.classad import shapes, syntax
+from jobqueue.errors import UnreadableError
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
 
@@ -31,7 +30,9 @@ _PLAIN_LINE = b"|".join(
 )
 # Matches before each line that is not plainly right. The group is the value, if only that remains to be judged.
 _NEEDS_A_LOOK = records.pattern(rb"\n(?!%s|\Z)(?:<set> %s %s (\S.*+)(?<!\s))?" % (_PLAIN_LINE, _KEY, _NAME))
-_HELPER_ABOVE = 8 << 20
+_HELPER_ABOVE, _SPAN_BYTES, _LINE_BYTES = 8 << 20, 2 << 20, 1 << 10
+
+Span = tuple[LogFile, int, int]  # it starts where a line does
 
 
 class Piece(NamedTuple):
@@ -41,14 +42,42 @@ class Piece(NamedTuple):
 
 
 def pieces(log: LogFile, start: int, stop: int) -> Iterator[Piece]:
-    with _helper(log, start, stop) as verdicts, progress.task("Reading the log", stop - start) as advance:
-        for block in log.blocks(start, stop):
-            if next(verdicts, None) == len(block) or _all_canonical(block):
+    with progress.task("Reading the log", stop - start) as advance:
+        for block, is_canonical in _judged_blocks(log, start, stop):
+            if is_canonical or _all_canonical(block):
                 yield Piece(start, block, True)
             else:
                 yield from _split_block(block, start)
             start += len(block)
             advance(len(block))
+
+
+def _judged_blocks(log: LogFile, start: int, stop: int) -> Iterator[tuple[bytes, bool]]:
+    """Each with whether it is known to be canonical. In a long log, a second core finds that out ahead."""
+    spans = list(_spans(log, start, stop)) if stop - start > _HELPER_ABOVE else [(log, start, stop)]
+    found = second_core.shared_map(_canonical_blocks, spans) if spans[1:] else iter([list[int]()])
+    for (_, first, end), lengths in zip(spans, map(iter, found), strict=True):
+        for block in log.blocks(first, end):
+            yield block, next(lengths, None) == len(block)
+            first += len(block)
+        if first < end:  # the log has been cut meanwhile, or ends in mid-line
+            return
+
+
+def _spans(log: LogFile, start: int, stop: int) -> Iterator[Span]:
+    for middle in range(start + _SPAN_BYTES, stop, _SPAN_BYTES):
+        if rest := log.read(middle, min(_LINE_BYTES, stop - middle)).find(b"\n") + 1:
+            yield log, start, (start := middle + rest)
+    yield log, start, stop
+
+
+def _canonical_blocks(span: Span) -> list[int]:
+    """The length of each block that is all canonical, and 0 for any other. It ends at a line that is too long."""
+    (log, start, stop), lengths = span, []
+    with suppress(UnreadableError):
+        for block in log.blocks(start, stop):
+            lengths.append(len(block) if _all_canonical(block) else 0)
+    return lengths
 
 
 def _all_canonical(block: bytes) -> bool:
@@ -69,17 +98,3 @@ def _split_block(block: bytes, offset: int) -> Iterator[Piece]:
         yield Piece(offset + start, block[start:done], False)
     if done < len(block):
         yield Piece(offset + done, block[done:], True)
-
-
-def _helper(log: LogFile, start: int, stop: int) -> AbstractContextManager[Iterator[int]]:
-    """Judge the blocks on a second core."""
-    if stop - start <= _HELPER_ABOVE:
-        return nullcontext(iter(()))
-    return second_core.reader(partial(_verdicts, start, stop), log.descriptor)
-
-
-def _verdicts(start: int, stop: int, descriptor: int) -> Iterator[int]:
-    """The length of a block that is all canonical, or else 0."""
-    with LogFile(os.dup(descriptor), "") as log:
-        for block in log.blocks(start, stop):
-            yield len(block) if _all_canonical(block) else 0

@@ -88,6 +88,10 @@ class LogFile:
                 copy.flush()
                 self.refresh()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a helper process, which opens the very same file, though that may have no name."""
+        return _opened_again, (f"/proc/{os.getpid()}/fd/{self.descriptor}", self.name)
+
     def __enter__(self) -> Self:
         return self
 
@@ -177,6 +181,10 @@ class LogFile:
                     yield chunk
             except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
                 raise UnreadableError(f"{self.name} is cut short or altered: {error}", code="bad-archive") from error
+
+
+def _opened_again(path: str, name: str) -> LogFile:
+    return LogFile(os.open(path, os.O_RDONLY | os.O_NONBLOCK), name)
 
 
 def is_tar(start: bytes) -> bool:

@@ -1,6 +1,5 @@
 """One writer at a time. The kernel drops the lock when its holder dies."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,17 +22,15 @@ def lock_file(path: Path) -> Iterator[int]:
             disk.set_access(descriptor, disk.Access.inside(path.parent))
         yield descriptor
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that has only just been forked still has it open
+        disk.unlock(descriptor)  # a child that has only just been forked still has it open
         forks.close(descriptor)
 
 
 @contextmanager
 def locked(path: Path, *, wait: bool = False, shared: bool = False) -> Iterator[None]:
     with lock_file(path) as descriptor:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise InUseError(f"another writer holds {path}", code="locked") from None
+        if not disk.lock(descriptor, wait=wait, shared=shared):
+            raise InUseError(f"another writer holds {path}", code="locked")
         yield
 
 

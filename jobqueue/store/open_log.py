@@ -1,6 +1,5 @@
 """A log that is open for writing, with its state: loading it, committing to it, compacting it, and sharing it."""
 
-import fcntl
 import os
 import sys
 import threading
@@ -20,6 +19,7 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Scanner
 from jobqueue.model import lifecycle
+from jobqueue.spool.generations import publish_generation
 from jobqueue.spool.history_file import HistoryFile
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
@@ -151,7 +151,7 @@ class OpenLog:
         if os.getpid() == self._process:
             if self._has_file_turn and self._turn_file is not None:
                 self._has_file_turn = False
-                fcntl.flock(self._turn_file, fcntl.LOCK_UN)
+                disk.unlock(self._turn_file)
             _turns.discard(self._turn)
             self._writing.release()
 
@@ -190,11 +190,11 @@ class OpenLog:
         spool = self.spool
         if self._options.create and not (spool.log.exists() and spool.log.stat().st_size):
             if self._turn_file is not None:
-                fcntl.flock(self._turn_file, fcntl.LOCK_EX)
+                disk.lock(self._turn_file, wait=True)
             if not (spool.log.exists() and spool.log.stat().st_size):
                 recovery.create_log(spool, self._options.uid_domain)
             if self._turn_file is not None:
-                fcntl.flock(self._turn_file, fcntl.LOCK_UN)
+                disk.unlock(self._turn_file)
 
     def _load(self) -> None:
         spool, options, log = self.spool, self._options, LogFile.open(self.spool.log)
@@ -218,7 +218,7 @@ class OpenLog:
 
     def _take_file_turn(self) -> None:
         if self._turn_file is not None:
-            fcntl.flock(self._turn_file, fcntl.LOCK_EX)
+            disk.lock(self._turn_file, wait=True)
             with self.lock:
                 self._has_file_turn = True
                 is_torn = self._catch_up()
@@ -290,11 +290,9 @@ class OpenLog:
         spool, old, keep, generation = self.spool, self._writer, self._options.keep, self._file.generation
         departed = list(self.committed.departed.values())
 
-        def keep_old_log(_: Path) -> None:
+        def require_free() -> None:
             require_stopped(spool, assume_stopped=self._options.assume_stopped)
             old.require_unchanged(self._file.size if is_torn else None)
-            if keep:
-                keep_as_generation(spool, generation)
 
         try:
             if not is_torn:
@@ -302,8 +300,10 @@ class OpenLog:
             elif departed:
                 self._history.append([one.job for one in departed])
             self._history.sync()
-            compacted = self.committed.state.compacted(generation + 1, self._file.birth)
-            disk.publish(spool.log, compacted, disk.Access.of(spool.log.stat()), before_rename=keep_old_log)
+            state, birth, kept = self.committed.state, self._file.birth, spool.beside_log(generation) if keep else None
+            publish_generation(
+                spool, state, generation + 1, birth, proved=False, require_free=require_free, keep_old_as=kept
+            )
             with self.lock:
                 self._file = log = LogFile.open(spool.log)
                 self._writer = LogWriter(spool.log, self._history, log.status, log.size)
@@ -337,12 +337,3 @@ def _why_no_turn() -> str:
             "put the whole of it into a function, and give that to asyncio.to_thread"
         )
     return "this thread is inside a transaction, and they do not nest"
-
-
-def keep_as_generation(spool: Spool, generation: int) -> None:
-    name = spool.beside_log(generation)
-    if os.path.lexists(name):
-        if name.exists() and name.samefile(spool.log):
-            return
-        disk.rename(name, spool.unused_beside_log(f"displaced-{generation}"))
-    disk.link(spool.log, name)

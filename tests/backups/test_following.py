@@ -12,12 +12,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobqueue.spool.layout import Spool
+from jobqueue.threads import started
 from jobqueue_replay.archive import reading
 from jobqueue_replay.repository import lock
-from jobqueue_replay.repository.parallel import started
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_tools.backups import file_shipping, following, log_shipping
+from jobqueue_tools.follow import log
 from tests.support import cli
 from tests.support.cli import document, run
 from tests.support.processes import eventually
@@ -29,11 +30,13 @@ pytestmark = pytest.mark.slow
 @contextmanager
 def followed(spool, repo):
     stop, said = threading.Event(), []
-    work = started(lambda: following.follow(Spool.at(spool), str(repo), said.append, stop=stop))
+    log.addFilter(listening := lambda record: said.append(record.getMessage()))
+    work = started(lambda: following.follow(Spool.at(spool), str(repo), stop=stop))
     try:
         yield said
     finally:
         stop.set()
+        log.removeFilter(listening)
         work.result()
 
 

@@ -104,7 +104,7 @@ def test_a_restored_spool_goes_on_under_the_name_and_the_old_one_cannot_come_bac
             run("compact", clean)
         run("hold", clean, "1.0")
         eventually(lambda: "held" in fleet.words())
-        run("restore", tmp_path / "repository", new := tmp_path / "new", "--allow-missing-accounts", code=None)
+        run("restore", tmp_path / "repository", new := tmp_path / "new", code=None)
         with fleet.following(new):
             assert old.wait() == 3
             assert "another copy" in old.stderr.read()

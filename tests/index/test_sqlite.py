@@ -52,11 +52,11 @@ def test_sql_errors(clean, index):
     assert run("sql", index, "select '=1' as a, -1 as b", "--csv").stdout == "a,b\n'=1,-1\n"
 
 
-def test_watch_keeps_the_index_level_through_a_compaction_without_events(clean, index):
+def test_a_follower_keeps_the_index_level_through_a_compaction_without_events(clean, index):
     def generations():
         return run("sql", index, "select generation from position", "--csv", code=None).stdout.split()[1:]
 
-    with cli.running("watch", clean, "--index", index, stdout=subprocess.DEVNULL):
+    with cli.running("index", clean, index, "--follow", stdout=subprocess.DEVNULL):
         eventually(lambda: generations() == ["1"])
         run("compact", clean)
         eventually(lambda: generations() == ["2"])

@@ -83,7 +83,7 @@ def _verdict(pool):
 
 def test_watch_and_the_index_add_up_through_compactions_and_a_kill(pool, tmp_path):
     out, index = tmp_path / "events", tmp_path / "queue.db"
-    arguments = ["watch", pool.spool, "--json", "--cursor", tmp_path / "cursor", "--index", index]
+    arguments = ["watch", pool.spool, "--json", "--cursor", tmp_path / "cursor"]
 
     def added_up():
         queue = {}
@@ -101,12 +101,12 @@ def test_watch_and_the_index_add_up_through_compactions_and_a_kill(pool, tmp_pat
     pool.start(*RESTLESS)
     with out.open("ab") as sink:
         with under_load(pool):
-            with cli.running(*arguments, stdout=sink):
+            with cli.running(*arguments, stdout=sink), cli.running("index", pool.spool, index, "--follow"):
                 eventually(lambda: generation(pool) >= 3 and (tmp_path / "cursor").exists())
             killed_in = generation(pool)
             eventually(lambda: generation(pool) >= killed_in + 2)
         expected = settled(pool)
-        with cli.running(*arguments, stdout=sink):
+        with cli.running(*arguments, stdout=sink), cli.running("index", pool.spool, index, "--follow"):
             eventually(lambda: added_up() == brief(expected))
             eventually(lambda: {row["id"] for row in document("sql", index, "select id from jobs")} == {*expected})
     pool.stop()

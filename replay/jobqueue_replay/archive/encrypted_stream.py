@@ -1,16 +1,15 @@
 """An encrypted snapshot: age around its zstd frame, and after that a frame that zstd skips, with the keyed digest."""
 
-import contextvars
 import hmac
 import io
 import queue
 import struct
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from jobqueue.errors import UnreadableError
+from jobqueue.threads import started
 from jobqueue.zstd import SKIPPED_FRAME
 from jobqueue_replay.archive.encryption import AGE_MAGIC, SecretKey, require_fit
 
@@ -105,7 +104,7 @@ def _through(copy: Callable[[_Joined, _Handover], None], pieces: Iterator[bytes]
         except BaseException as error:
             sink.items.put(source.failure or error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    started(run)
     try:
         while (item := sink.items.get()) is not None:
             if isinstance(item, BaseException):

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
@@ -84,8 +85,12 @@ def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool
         )
         return chosen._replace(warnings=warnings + chosen.warnings)
 
-    findings = shared_map(search, parts, [file.descriptor for file in files], alone=_SMALL_BLOCKS)
-    return _within_limits(findings, query, warn, with_secrets=with_secrets)
+    def findings() -> Iterator[_Findings]:
+        yield from map(search, islice(parts, _SMALL_BLOCKS))
+        for next_one in islice(parts, 1):
+            yield from shared_map(search, chain([next_one], parts), ahead=2)
+
+    return _within_limits(findings(), query, warn, with_secrets=with_secrets)
 
 
 def answer_among(batches: Iterable[list[Record]], query: Query, warn: Warn) -> Iterator[HistoryTable]:

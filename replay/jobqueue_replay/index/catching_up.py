@@ -2,11 +2,10 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobqueue import progress
 from jobqueue.errors import JobQueueError, RefusedError
@@ -16,7 +15,8 @@ from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model import stored
 from jobqueue.model.state import State
-from jobqueue.second_core import NO_ASSISTANT, Assistant
+from jobqueue.second_core import keeping_helpers, shared_map
+from jobqueue.threads import started
 from jobqueue_replay.events.builder import TrackingState
 from jobqueue_replay.events.event import NOTABLE, Event
 from jobqueue_replay.events.reader import EventReader
@@ -29,6 +29,8 @@ from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.tailer import Bookmark, Continuity, Tail, Tailer, recent_bytes
 
 _PROOF_SECONDS = 30  # a follower reads the whole log again this often, to find a change in place
+
+_Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 @dataclass
@@ -112,15 +114,14 @@ class Index:
         reader.clock.latest = None if reached.latest is None else Time(reached.latest, False)
         self.tables.execute("savepoint unproven")
         # Checking the old part of the log needs no Python, so it runs beside the reading of the new part.
-        with ThreadPoolExecutor(1) as pool:
-            fits = pool.submit(lambda: proof is not None or bookmark.fits(tail.log))
-            try:
-                state.read_ahead(tail.log, bookmark.offset)
-                events = self._write_events(reader.read_history(tailer))
-                self._write_ads(state, state.changed())
-            except Exception:
-                if fits.result():
-                    raise
+        fits = started(lambda: proof is not None or bookmark.fits(tail.log))
+        try:
+            state.read_ahead(tail.log, bookmark.offset)
+            events = self._write_events(reader.read_history(tailer))
+            self._write_ads(state, state.changed())
+        except Exception:
+            if fits.result():
+                raise
         if not fits.result():
             self.tables.execute("rollback to unproven")
             return None
@@ -165,15 +166,15 @@ class Index:
 
     def _rewrite(self, source: Source, zone: tzinfo | None) -> Update:
         tailer, reader = Tailer(source), EventReader(zone, kinds=NOTABLE)
-        with Assistant.doing(self._rows_of_events, self._rows_of_ads) as assistant:
-            events = self._write_events(reader.read_history(tailer), assistant)
+        with keeping_helpers(self._rows_of_events, self._rows_of_ads):
+            events = self._write_events(reader.read_history(tailer), shared_map)
             self.tables.forget_ads()
-            self._write_ads(reader.state, reader.state.all_keys(), assistant)
+            self._write_ads(reader.state, reader.state.all_keys(), shared_map)
         return self._moved(tailer.tail, reader, events)
 
-    def _write_events(self, events: Iterable[Event], assistant: Assistant = NO_ASSISTANT) -> int:
+    def _write_events(self, events: Iterable[Event], mapped: _Map = map) -> int:
         written = 0
-        for made, number in assistant.map(self._rows_of_events, batches.of_events(events)):
+        for made, number in mapped(self._rows_of_events, batches.of_events(events)):
             self.tables.write_events(made)
             written += number
         return written
@@ -181,9 +182,9 @@ class Index:
     def _rows_of_events(self, events: list[Event]) -> tuple[object, int]:
         return self.tables.rows_of_events(rows.of_events(events)), len(events)
 
-    def _write_ads(self, state: State, changed: Collection[Key], assistant: Assistant = NO_ASSISTANT) -> None:
+    def _write_ads(self, state: State, changed: Collection[Key], mapped: _Map = map) -> None:
         with progress.task("Writing the index", len(changed)) as advance:
-            for made, present, gone in assistant.map(self._rows_of_ads, batches.of_ads(state, changed)):
+            for made, present, gone in mapped(self._rows_of_ads, batches.of_ads(state, changed)):
                 self.tables.write_ads(made, present, gone)
                 advance(len(present) + len(gone))
 

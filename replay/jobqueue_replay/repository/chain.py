@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from jobqueue.errors import UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue_replay.documents import parse_versioned
-from jobqueue_replay.repository import version1
 from jobqueue_replay.repository.listing import Listing
 from jobqueue_replay.repository.stream import Stream
 from jobqueue_replay.repository.vault import BadPieceError, Vault
@@ -46,18 +45,16 @@ class Stock(NamedTuple):
     log: Stream
     listings: Stream
     data: Stream
-    old_listings: list[version1.Part]
 
 
 class Chain:
     """Nothing of it is fetched until it is asked for."""
 
-    def __init__(self, vault: Vault, timeline: int, generation: int, *, has_ends: bool, may_be_old: bool) -> None:
-        """``has_ends`` if that file must exist, and ``may_be_old`` if version 1 can have written here."""
+    def __init__(self, vault: Vault, timeline: int, generation: int, *, has_ends: bool) -> None:
+        """``has_ends`` if that file must exist."""
         self.vault, self.timeline, self.generation = vault, timeline, generation
         self.folder = f"timelines/{timeline:06}/{generation:010}"
-        self._has_ends, self._may_be_old = has_ends, may_be_old
-        self._recording = threading.Lock()
+        self._has_ends, self._recording = has_ends, threading.Lock()
 
     def __str__(self) -> str:
         return f"generation {self.generation}" + (f" of timeline {self.timeline}" if self.timeline > 1 else "")
@@ -66,31 +63,46 @@ class Chain:
     def stock(self) -> Stock:
         # The ends first: whatever they promise was there before the names were listed.
         try:
-            ends, fault = self.vault.get_document(self.folder + END, Ends) if self.vault.scope else None, None
+            ends, fault = self._stored_ends(), None
         except BadPieceError as error:
             ends, fault = None, error
         if ends is None and self._has_ends:
             fault = fault or self.vault.lost(self.folder + END)
-        names = self.names()
-        old = sorted(filter(None, map(version1.part_named, names)), key=lambda part: (part.end, part.seen))
-        ends = ends or _ends_of_old(old, version1.closed_at(names))
+        return self._stock_of(self.names(), ends, fault)
+
+    def _stored_ends(self) -> Ends | None:
+        return self.vault.get_document(self.folder + END, Ends)
+
+    def _stock_of(self, names: list[str], ends: Ends | None, fault: BadPieceError | None) -> Stock:
+        ends = ends or Ends()
         log, listings, data = (
             Stream(self.vault, f"{self.folder}/{kind}", names, promised, self.names)
             for kind, promised in (("log", ends.log), ("listings", ends.listings), ("data", ends.data))
         )
-        return Stock(ends, fault, log, listings, data, [part for part in old if part.kind == "files"])
+        return Stock(ends, fault, log, listings, data)
 
     def again(self) -> "Chain":
-        """As it is now."""
-        return Chain(self.vault, self.timeline, self.generation, has_ends=self._has_ends, may_be_old=self._may_be_old)
+        """The same chain as it is now."""
+        return type(self)(self.vault, self.timeline, self.generation, has_ends=self._has_ends)
 
     def names(self) -> list[str]:
         return [name for folder in self.folders() for name in self.vault.storage.names(folder)]
 
     def folders(self) -> list[str]:
-        """Until its upgrade is done, a timeline has no id, and only what version 1 wrote counts."""
-        old = [version1.folder_of(self.generation)] if self._may_be_old else []
-        return [self.folder, *old] if self.vault.scope else old
+        return [self.folder]
+
+    def drop(self) -> None:
+        """The mark comes first, so that what an interruption leaves is not taken for a damaged chain."""
+        storage = self.vault.storage
+        storage.put(self.folder + DROPPED, b"dropped\n")
+        storage.delete(self.folder + END)
+        for folder in reversed(self.folders()):
+            storage.delete_folder(folder)
+        storage.delete(self.folder + DROPPED)
+
+    @property
+    def last_seen(self) -> float:
+        return self.stock.ends.seen
 
     @property
     def end(self) -> int:
@@ -102,7 +114,7 @@ class Chain:
 
     @property
     def has_listings(self) -> bool:
-        return bool(self.stock.listings.end or self.stock.old_listings or self.stock.ends.old_listings)
+        return bool(self.stock.listings.end)
 
     def checksum(self) -> int:
         """Of the log up to its end."""
@@ -148,18 +160,7 @@ class Chain:
 
     def listings(self) -> Iterator[Listing | UnreadableError]:
         """In their order, with an error wherever some are lost."""
-        old, ends = self.stock.old_listings, self.stock.ends
-        if len(old) < ends.old_listings:
-            yield self.vault.lost(f"{version1.folder_of(self.generation)}: one of its listings")
-        for part in old:
-            try:
-                listing = version1.listing_in(self.vault, part)
-                if part is old[0] and not listing.complete:
-                    yield self.vault.lost(f"{version1.folder_of(self.generation)}: its first listing")
-                yield listing
-            except BadPieceError as error:
-                yield error
-        yield from self.listings_from(0)
+        return self.listings_from(0)
 
     def listings_from(self, offset: int) -> Iterator[Listing | UnreadableError]:
         """From where their stream once ended."""
@@ -169,14 +170,3 @@ class Chain:
             else:
                 lines = b"".join(found.content(start)).splitlines()
                 yield from (parse_versioned(Listing, line, found.piece.name) for line in lines)
-
-
-def _ends_of_old(parts: list[version1.Part], closed_at: int | None) -> Ends:
-    """Version 1 has only names to go by. A listing's tells of a log that reached as far."""
-    ends, logs = Ends(), [part for part in parts if part.kind != "files"]
-    if parts:
-        ends.log, ends.closed = max(parts[-1].end, closed_at or 0), closed_at is not None
-        ends.old_listings, ends.seen = len(parts) - len(logs), max(part.seen for part in logs or parts)
-    if logs and logs[-1].end == ends.log:
-        ends.checksum = logs[-1].checksum
-    return ends

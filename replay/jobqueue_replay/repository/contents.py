@@ -9,9 +9,9 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
+from jobqueue.threads import WIDTH, started
 from jobqueue_replay.repository import version1
 from jobqueue_replay.repository.listing import Chunk, Listing, Stored
-from jobqueue_replay.repository.parallel import WIDTH, started
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.stream import Stream
 from jobqueue_replay.repository.timeline import Timeline

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from jobqueue.errors import InUseError, JobQueueError, RefusedError
 from jobqueue.spool import processes
-from jobqueue_replay.repository.parallel import started
+from jobqueue.threads import started
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.vault import BadPieceError, Vault
 

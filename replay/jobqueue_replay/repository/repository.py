@@ -12,11 +12,11 @@ from jobqueue_replay.archive.encryption import AGE_MAGIC, chosen_key, require_fi
 from jobqueue_replay.documents import parse_versioned, serialized
 from jobqueue_replay.repository import REPOSITORY_MARKER, TIMELINES, version1
 from jobqueue_replay.repository.chain import Chain
+from jobqueue_replay.repository.lock import RepositoryLock
 from jobqueue_replay.repository.storage import Storage, Unchanged, storage_at
 from jobqueue_replay.repository.timeline import (
     HEAD,
     OWNER,
-    Copy,
     Owner,
     Timeline,
     first_unused_number,
@@ -35,7 +35,7 @@ class Marker(BaseModel):
 class Repository:
     def __init__(self, storage: Storage, marker: bytes | None) -> None:
         self.storage, self.location = storage, storage.location
-        self.old_marker: version1.Marker | None = None
+        self._old_marker: version1.Marker | None = None
         self.marker_fault: UnreadableError | None = None
         self.last_timeline: int | None = None  # if the user has named one
         self.vault = Vault(storage, chosen_key())
@@ -69,7 +69,7 @@ class Repository:
 
     def write_marker(self) -> None:
         self.storage.put(REPOSITORY_MARKER, serialized(Marker(encrypted=self.vault.key is not None)))
-        self.old_marker = self.marker_fault = None
+        self._old_marker = self.marker_fault = None
 
     @cached_property
     def timelines(self) -> list[Timeline]:
@@ -84,19 +84,34 @@ class Repository:
         return self.timelines
 
     def _read_timelines(self, last: int | None) -> list[Timeline]:
-        if old := self.old_marker:
-            writer = Copy(mark="", host=old.origin.host, path=old.origin.path, inode=0)
-            owner = Owner(id="", birth=old.birth, queue="", writer=writer, origin=old.origin, time=0, upgraded=True)
-            return [Timeline(self.vault, 1, owner, None, [])]
+        if self._old_marker:
+            return [version1.timeline_of(self.vault, self._old_marker)]
         numbers = numbers_in(self.vault)
         try:
-            timelines = [Timeline.read(self.vault, one) for one in numbers if one <= (last or one)]
+            timelines = [self.read_timeline(one) for one in numbers if one <= (last or one)]
         except BadPieceError:
             self._require_right_key()
             raise
         for timeline in timelines:
             timeline.is_superseded = timeline.number < numbers[-1]
         return timelines
+
+    def read_timeline(self, number: int) -> Timeline:
+        """As it is now."""
+        return version1.adapted(Timeline.read(self.vault, number))
+
+    @property
+    def is_version_1(self) -> bool:
+        """Then it can be read and pruned, but a backup must ``upgrade`` it first."""
+        return self._old_marker is not None
+
+    def upgrade(self, owner: Owner) -> Timeline:
+        with RepositoryLock(self.vault, "upgrade").held():
+            if not Repository.open(self.location).is_version_1:
+                raise InUseError(f"another jobqueue has just upgraded {self.location}", code="locked")
+            timeline = version1.upgrade(self.timelines[0], owner)
+            self.write_marker()
+        return timeline
 
     def start_timeline(self, after: int, owner: Owner) -> Timeline:
         """Of two that try this at once, only one succeeds."""
@@ -133,7 +148,7 @@ class Repository:
                 raise self.vault.lost(REPOSITORY_MARKER)
             marker = parse_versioned(Marker, text, name)
             if marker.version == 1:
-                self.old_marker = parse_versioned(version1.Marker, text, name)
+                self._old_marker = parse_versioned(version1.Marker, text, name)
             elif text != serialized(marker):
                 raise self.vault.altered(REPOSITORY_MARKER)
             return marker.encrypted

@@ -5,15 +5,14 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from jobqueue import disk
 from jobqueue.errors import InUseError, JobQueueError, UnreadableError
-from jobqueue.spool.lock import locked
+from jobqueue.threads import in_order
 from jobqueue_replay.repository import REPOSITORY_MARKER
-from jobqueue_replay.repository.parallel import in_order
 
 _ABANDONED_SECONDS = 24 * 3600
 # Two tries of a request, or one upload, fail within 20 s. A follower then tries again by itself.
@@ -55,9 +54,6 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, name: str) -> None: ...
 
-    @abstractmethod
-    def modified(self, name: str) -> float: ...
-
     def delete_all(self, names: list[str]) -> None:
         for _ in in_order(self.delete, names):
             pass
@@ -71,10 +67,6 @@ class Storage(ABC):
 
     def tidy(self) -> None:
         """Remove what killed writers have left half written."""
-
-    def without_old_writers(self) -> AbstractContextManager[None]:
-        """Keeps out a release that writes version 1."""
-        return nullcontext()
 
     @contextmanager
     def _reaching(self, errors: type[Exception] | tuple[type[Exception], ...]) -> Iterator[None]:
@@ -135,10 +127,6 @@ class Directory(Storage):
             disk.discard(self._root / folder)
             disk.sync_directory((self._root / folder).parent)
 
-    def modified(self, name: str) -> float:
-        with self._reaching(OSError):
-            return (self._root / name).stat().st_mtime
-
     def create(self) -> None:
         with self._reaching(OSError), suppress(FileExistsError):
             disk.ensure_directory(self._root, 0o700)
@@ -147,15 +135,8 @@ class Directory(Storage):
     def tidy(self) -> None:
         for name in (name for name in self._walk("") if name.endswith(".tmp")):
             with suppress(RepositoryUnavailableError):  # it was finished meanwhile
-                if self.modified(name) < time.time() - _ABANDONED_SECONDS:
+                if (self._root / name).stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                     self.delete(name)
-
-    @contextmanager
-    def without_old_writers(self) -> Iterator[None]:
-        with locked(self._root / "lock"):
-            yield
-            with suppress(OSError):
-                disk.remove(self._root / "lock")
 
     def _prepared(self, name: str) -> Path:
         # An unmounted repository must not be started afresh on the disk beneath it.
@@ -235,10 +216,6 @@ class Remote(Storage):
         with self._reaching(Exception), suppress(FileNotFoundError):
             self._system.rm_file(self._path(name))
 
-    def modified(self, name: str) -> float:
-        with self._reaching(Exception):
-            return float(self._system.modified(self._path(name)).timestamp())
-
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
@@ -265,9 +242,6 @@ class Unchanged(Storage):
 
     def get(self, name: str) -> bytes | None:
         return self._real.get(name)
-
-    def modified(self, name: str) -> float:
-        return self._real.modified(name)
 
     def put(self, name: str, data: bytes) -> None:
         pass

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from jobqueue.threads import in_order
 from jobqueue.zstd import SKIPPED_FRAME, zstd
-from jobqueue_replay.repository import version1
-from jobqueue_replay.repository.parallel import in_order
 from jobqueue_replay.repository.vault import BadPieceError, LostPieceError, Vault, expanded
 
 _PIECE = re.compile(r"(.+)-(\d{14})-(\d{14})-[0-9a-f]{64}\.zst(?:\.age)?")
@@ -73,12 +72,6 @@ class Stream:
 
     def fetch(self, piece: Piece) -> Fetched | None:
         """None if it is not there."""
-        if old := version1.part_named(piece.name):
-            times = [(old.start, old.end, old.seen)] if old.kind == "followed" else []
-            data = version1.get_part(self.vault, piece.name)
-            return (
-                None if data is None else Fetched(piece, Notes(seen=old.seen, checksum=old.checksum, times=times), data)
-            )
         if not piece.name or (data := self.vault.get_piece(piece.name)) is None:
             return None
         if not data.startswith(SKIPPED_FRAME):
@@ -166,8 +159,4 @@ class Stream:
 
     def _among(self, names: list[str]) -> list[Piece]:
         ours = (found for found in map(_PIECE.fullmatch, names) if found and found[1] == self.name)
-        pieces = [Piece(int(found[2]), int(found[3]), found[0]) for found in ours]
-        if self.name.endswith("/log"):
-            old = filter(None, map(version1.part_named, names))
-            pieces += [Piece(part.start, part.end, part.name) for part in old if part.kind != "files"]
-        return sorted(pieces)
+        return sorted(Piece(int(found[2]), int(found[3]), found[0]) for found in ours)

@@ -16,7 +16,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.manifest import Missing, Origin
 from jobqueue_replay.heartbeat import Heartbeat
-from jobqueue_replay.repository import TIMELINES, version1
+from jobqueue_replay.repository import TIMELINES
 from jobqueue_replay.repository.chain import DROPPED, END, Chain
 from jobqueue_replay.repository.vault import BadPieceError, Vault
 
@@ -161,7 +161,7 @@ class Timeline:
         return self.chains[max(self.chains)]
 
     def chain(self, generation: int, *, has_ends: bool = False) -> Chain:
-        return Chain(self.vault, self.number, generation, has_ends=has_ends, may_be_old=self.owner.upgraded)
+        return Chain(self.vault, self.number, generation, has_ends=has_ends)
 
     def without_ends(self) -> list[Chain]:
         suffixes = self._suffixes()
@@ -170,21 +170,25 @@ class Timeline:
     def half_dropped(self) -> list[Chain]:
         return [self.chain(generation) for generation, found in self._suffixes().items() if DROPPED in found]
 
+    def holders(self) -> list[str]:
+        """The files that hold nothing but content."""
+        return self.packs()
+
     def packs(self) -> list[str]:
         return self.vault.storage.names(self.packs_folder)
 
     def again(self) -> "Timeline":
         """Its chains as they are now."""
-        again = Timeline(self.top, self.number, self.owner, self.head, self.faults)
+        again = type(self)(self.top, self.number, self.owner, self.head, self.faults)
         again.is_superseded = self.is_superseded
         return again
 
+    def _names(self) -> list[str]:
+        return self.vault.storage.children(self.folder)
+
     def _suffixes(self) -> dict[int, set[str]]:
-        names = self.vault.storage.children(self.folder) if self.owner.id else []
-        if self.owner.upgraded:
-            names += self.vault.storage.children(version1.CHAINS)
         suffixes: dict[int, set[str]] = {}
-        for found in filter(None, map(_IN_TIMELINE.fullmatch, names)):
+        for found in filter(None, map(_IN_TIMELINE.fullmatch, self._names())):
             suffixes.setdefault(int(found[1]), set()).add(found[2] or "")
         return suffixes
 

@@ -79,9 +79,6 @@ class RepositorySource(Source):
         return self.newest, self._chains[self.newest].stock.listings.end
 
     def _recorded_knobs(self) -> Mapping[str, str]:
-        if self._repository.old_marker:
-            with suppress(UnreadableError):
-                return self._origin_of(saved_files.files_at(list(self._chains.values()), None)).settings
         return self._repository.current.owner.origin.settings
 
     def warnings(self, count_jobs: object) -> list[str]:

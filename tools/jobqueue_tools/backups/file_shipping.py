@@ -18,7 +18,7 @@ from jobqueue_replay.archive.files import SpoolFiles, origin_of
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing
 from jobqueue_replay.archive.reading import CHUNK_BYTES, BadFileError, OpenFile
 from jobqueue_replay.documents import serialized
-from jobqueue_replay.repository import saved_files, version1
+from jobqueue_replay.repository import saved_files
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.contents import is_small_data, pack_named
 from jobqueue_replay.repository.listing import Chunk, Groups, Listing, SavedFiles, Stored, without_kept_chunks
@@ -197,10 +197,9 @@ class FileShipper:
             saved = self._saved or saved_files.files_at(list(timeline.chains.values()), None)
         except UnreadableError:
             saved = SavedFiles()  # and a complete listing makes later points whole again
-        packs = timeline.packs()
-        numbers = [pack.number + 1 for pack in map(pack_named, packs) if pack]
+        present = set(timeline.holders())
+        numbers = [pack.number + 1 for pack in map(pack_named, present) if pack]
         self._packer = Packer(timeline, max([saved.last.next_pack if saved.last else 0, *numbers]))
-        present = {*packs, *(timeline.vault.storage.names(version1.OBJECTS) if timeline.owner.upgraded else ())}
         holes = timeline.chain(saved.generation).stock.data.holes()
 
         def is_there(chunk: Chunk) -> bool:

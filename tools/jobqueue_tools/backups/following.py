@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
@@ -15,13 +15,14 @@ from jobqueue.spool import processes
 from jobqueue.spool.fence import put_up
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on, schedds_on
+from jobqueue.threads import started
 from jobqueue_replay.repository.chain import Chain
-from jobqueue_replay.repository.parallel import started
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
 from jobqueue_tools.backups.lineage import WentBackError
 from jobqueue_tools.backups.log_shipping import NewCopyError
 from jobqueue_tools.backups.shipping import Shipper
+from jobqueue_tools.follow import Follower, Troubles, log
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import ShutOutError, Use
@@ -41,7 +42,6 @@ class _StoppedError(Exception):
 def follow(
     spool: Spool,
     location: str,
-    report: Callable[[str], None],
     *,
     include: Iterable[StrPath] = (),
     supersede: bool = False,
@@ -49,35 +49,8 @@ def follow(
     stop: threading.Event | None = None,
 ) -> None:
     """Go on through a repository that is away, and a log that is missing or damaged, until that is mended."""
-    stopping = stop or threading.Event()
-
-    def run() -> None:
-        is_first, trouble = True, None
-        if spool.is_standby:
-            report(f"{spool.directory} is a standby. Its backup begins when it is promoted")
-        while spool.is_standby and not stopping.wait(PAUSE_SECONDS):
-            pass
-        while not stopping.is_set():
-            try:
-                with Shipper(
-                    spool, location, include=include, supersede=supersede and is_first, following=True
-                ) as shipper:
-                    is_first, trouble = False, None
-                    _Follower(spool, shipper, report, stopping).run()
-            except NewCopyError:
-                pass
-            except WentBackError as error:
-                report(f"warning: {error}. What it lacks is sent again")
-            except _PASSING as error:
-                if is_first:
-                    raise
-                _require_not_retired(spool)
-                if error.code != trouble:
-                    report(_trying_again(error))
-                trouble = error.code
-                stopping.wait(1)
-
-    work = started(run)
+    backup = _Backup(spool, partial(Shipper, spool, location, include=include, following=True), supersede, stop)
+    work = started(backup.run)
     try:
         while not wait([work], PAUSE_SECONDS).done:  # a signal that another thread gets does not end a wait
             pass
@@ -85,19 +58,16 @@ def follow(
     except ShutOutError as error:
         raise RefusedError(f"{error}\n{_step_down(spool, error, stop_schedd)}", code=error.code) from None
     finally:  # told to stop, it first sends what has been committed, if that is quick
-        stopping.set()
+        backup.stop.set()
         wait([work], _STOP_SECONDS)
 
 
-def _require_not_retired(spool: Spool) -> None:
-    """The new spool's backup needs this one to end."""
+def _require_passing(error: JobQueueError, spool: Spool) -> None:
+    if not isinstance(error, _PASSING):
+        raise error
     with suppress(UnreadableError):
-        if ownership.has_moved_away(facts := facts_of(spool)):
+        if ownership.has_moved_away(facts := facts_of(spool)):  # the new spool's backup needs this one to end
             ownership.require(Use.START, facts)
-
-
-def _trying_again(error: JobQueueError) -> str:
-    return f"warning: {error}\nTrying again until that changes"
 
 
 def _step_down(spool: Spool, error: ShutOutError, stop_schedd: bool) -> str:
@@ -118,108 +88,161 @@ def _step_down(spool: Spool, error: ShutOutError, stop_schedd: bool) -> str:
     return " ".join(said)
 
 
-class _Follower:
-    def __init__(self, spool: Spool, shipper: Shipper, report: Callable[[str], None], stop: threading.Event) -> None:
-        self._spool, self._shipper, self._report, self._stop = spool, shipper, report, stop
-        self._changed = threading.Condition()
-        # What the log's thread hands to the others.
-        self._reached: tuple[Chain, int] | None = None
-        self._clusters: set[int] | None = None
-        self._ends_at: float | None = None
-        self._troubles: dict[str, JobQueueError] = {}
-        self._told: set[str] = set()
-        shipper.files.meanwhile = self._end_if_late
+class _Backup(Follower):
+    """Each step lasts as long as what it knows of the spool and the repository holds."""
 
-    def run(self) -> None:
-        others = [started(self._keep_files), started(self._keep_consolidated)]
+    def __init__(
+        self, spool: Spool, start: Callable[..., Shipper], supersede: bool, stop: threading.Event | None
+    ) -> None:
+        super().__init__(stop)
+        self._spool, self._start, self._supersede, self._has_started = spool, start, supersede, False
+
+    def wakeups(self) -> Iterator[None]:
+        if self._spool.is_standby:
+            log.info("%s is a standby. Its backup begins when it is promoted", self._spool.directory)
+        while self._spool.is_standby and not self.stop.wait(PAUSE_SECONDS):
+            pass
+        while not self.stop.is_set():
+            yield
+
+    def step(self) -> None:
         try:
-            for _ in wakeups(self._spool.log, self._stop):
-                self._trying("log", self._ship_log)
-                for ended in (other for other in others if other.done()):
-                    ended.result()
-                if self._stop.wait(PAUSE_SECONDS):
-                    break
-            self._trying("log", self._ship_log)
-        finally:
-            with self._changed:
-                self._ends_at = time.monotonic() + (_LAST_FILES_SECONDS if self._stop.is_set() else 0)
-                self._changed.notify_all()
-            wait(others[:1])
-        self._shipper.writer.head.following = False
-        self._shipper.writer.beat()
+            with self._start(supersede=self._supersede and not self._has_started) as shipper:
+                self._has_started = True
+                self.troubles.clear(self)
+                _Log(self._spool, shipper, self.stop).run_with_files()
+        except NewCopyError:
+            pass
+        except WentBackError as error:
+            log.warning("%s. What it lacks is sent again", error)
 
-    def _ship_log(self) -> None:
-        writer = self._shipper.writer
+    def recover(self, error: JobQueueError) -> None:
+        if not self._has_started:
+            raise error
+        _require_passing(error, self._spool)
+
+
+class _Shipping(Follower):
+    """Its trouble goes into the heartbeat."""
+
+    def __init__(self, spool: Spool, shipper: Shipper, stop: threading.Event | None, troubles: Troubles | None) -> None:
+        super().__init__(stop, troubles)
+        self.spool, self.shipper = spool, shipper
+
+    def attempt(self) -> bool:
+        has_succeeded = super().attempt()
+        self.shipper.writer.head.trouble = self.troubles.first
+        return has_succeeded
+
+    def recover(self, error: JobQueueError) -> None:
+        _require_passing(error, self.spool)
+
+    def has_recovered(self) -> None:
+        if position := self.shipper.writer.head.position:
+            log.info("caught up, at position %d:%d", *position)
+
+
+class _Log(_Shipping):
+    pause = longest_retry = PAUSE_SECONDS
+
+    def __init__(self, spool: Spool, shipper: Shipper, stop: threading.Event) -> None:
+        super().__init__(spool, shipper, stop, None)
+        self._files = _Files(spool, shipper, self.troubles)
+
+    def run_with_files(self) -> None:
+        consolidation = _Consolidation(self.shipper, self._files)
+        self._others = [started(self._files.run), started(consolidation.run)]
+        try:
+            self.run()
+            self.attempt()  # for what was committed since the last step
+        finally:
+            consolidation.stop.set()
+            self._files.end_within(_LAST_FILES_SECONDS if self.stop.is_set() else 0)
+            wait(self._others[:1])
+        self.shipper.writer.head.following = False
+        self.shipper.writer.beat()
+
+    def wakeups(self) -> Iterator[None]:
+        for _ in wakeups(self.spool.log, self.stop):
+            for ended in (other for other in self._others if other.done()):
+                ended.result()
+            yield
+
+    def step(self) -> None:
+        writer = self.shipper.writer
         # Between heartbeats, the slow look at all processes is only for a schedd that may have stopped or started.
-        is_as_before = writer.head.schedd is Activity.RUNNING and os.path.lexists(self._spool.address_file)
+        is_as_before = writer.head.schedd is Activity.RUNNING and os.path.lexists(self.spool.address_file)
         is_news = not is_as_before and writer.look_at_schedd()
-        chain, clusters = self._shipper.log.ship()
+        chain, clusters = self.shipper.log.ship()
         if is_news:
             writer.beat()
-        if writer.awaits_last_files:
-            clusters = None
+        self._files.follow_up(chain, None if writer.awaits_last_files else clusters)
+        while self.shipper.warnings:
+            log.warning("%s", self.shipper.warnings.pop(0))
+
+
+class _Files(_Shipping):
+    pause, longest_retry = 0, PAUSE_SECONDS
+
+    def __init__(self, spool: Spool, shipper: Shipper, troubles: Troubles) -> None:
+        super().__init__(spool, shipper, None, troubles)
+        self._changed = threading.Condition()
+        self.reached: tuple[Chain, int] | None = None  # by the log
+        self._clusters: set[int] | None = None  # whose files may have changed. None stands for all
+        self._ends_at: float | None = None
+        self._next_rescan, self._told = 0.0, set[str]()
+        shipper.files.meanwhile = self._end_if_late
+
+    def follow_up(self, chain: Chain, clusters: set[int] | None) -> None:
         with self._changed:
-            is_new = not self._reached or self._reached[0] is not chain
-            self._reached = chain, chain.end
+            is_new = not self.reached or self.reached[0] is not chain
+            self.reached = chain, chain.end
             self._clusters = None if is_new or clusters is None or self._clusters is None else self._clusters | clusters
             self._changed.notify_all()
-        while self._shipper.warnings:
-            self._report(f"warning: {self._shipper.warnings.pop(0)}")
 
-    def _keep_files(self) -> None:
-        next_rescan, is_last = 0.0, False
-        while not is_last:
-            with self._changed:
-                self._changed.wait_for(
-                    lambda: self._ends_at or (self._reached and self._clusters != set()),
-                    max(next_rescan - time.monotonic(), PAUSE_SECONDS),
-                )
-                reached, clusters, is_last = self._reached, self._clusters, self._ends_at is not None
-                self._clusters = set() if reached else None
-            if not reached:
-                continue
-            if is_last or time.monotonic() >= next_rescan:
-                clusters = None
+    def end_within(self, seconds: float) -> None:
+        with self._changed:
+            self._ends_at = time.monotonic() + seconds
+            self._changed.notify_all()
+
+    def step(self) -> None:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._ends_at or (self.reached and self._clusters != set()),
+                max(self._next_rescan - time.monotonic(), PAUSE_SECONDS),
+            )
+            reached, clusters, self.is_done = self.reached, self._clusters, self._ends_at is not None
+            self._clusters = set() if reached else None
+        if reached:
             with suppress(_StoppedError):
-                is_done = self._trying("files", partial(self._ship_files, *reached, clusters))
-                if clusters is None or not is_done:
-                    next_rescan = time.monotonic() + (RESCAN_SECONDS if is_done else 1)
-                if not is_done and not is_last:
-                    time.sleep(PAUSE_SECONDS)
+                self._ship(*reached, None if self.is_done or time.monotonic() >= self._next_rescan else clusters)
 
-    def _ship_files(self, chain: Chain, offset: int, clusters: set[int] | None) -> None:
-        files = self._shipper.files
+    def _ship(self, chain: Chain, offset: int, clusters: set[int] | None) -> None:
+        files = self.shipper.files
         files.ship(chain, offset, clusters)
         if clusters is None:
-            self._shipper.writer.beat()
+            self.shipper.writer.beat()
+            self._next_rescan = time.monotonic() + RESCAN_SECONDS
         notes = {*files.warnings, *(f"missing: {one}" for one in files.missing)}
         for note in sorted(notes - self._told)[:40]:
-            self._report(f"warning: {note}")
+            log.warning("%s", note)
         self._told = notes if clusters is None else self._told | notes
 
-    def _keep_consolidated(self) -> None:
-        while True:
-            with self._changed:
-                if self._changed.wait_for(lambda: self._ends_at, CONSOLIDATE_SECONDS):
-                    return
-            if self._reached:
-                with suppress(*_PASSING):  # which the other threads meet too, and report
-                    self._shipper.consolidate(self._reached[0])
+    def recover(self, error: JobQueueError) -> None:
+        super().recover(error)
+        self._next_rescan = time.monotonic() + 1
 
     def _end_if_late(self) -> None:
         if self._ends_at and time.monotonic() > self._ends_at:
             raise _StoppedError
 
-    def _trying(self, work_name: str, work: Callable[[], None]) -> bool:
-        try:
-            work()
-        except _PASSING as error:
-            _require_not_retired(self._spool)
-            if error.code not in [one.code for one in list(self._troubles.values())]:
-                self._report(_trying_again(error))
-            self._troubles[work_name] = error
-        else:
-            if self._troubles.pop(work_name, None) and not self._troubles and self._reached:
-                self._report(f"caught up, at position {self._reached[0].generation}:{self._reached[1]}")
-        self._shipper.writer.head.trouble = next(map(str, list(self._troubles.values())), None)
-        return work_name not in self._troubles
+
+class _Consolidation(Follower):
+    def __init__(self, shipper: Shipper, files: _Files) -> None:
+        super().__init__()
+        self._shipper, self._files, self.pause = shipper, files, CONSOLIDATE_SECONDS
+
+    def step(self) -> None:
+        if reached := self._files.reached:
+            with suppress(*_PASSING):  # which the other threads meet too, and report
+                self._shipper.consolidate(reached[0])

@@ -11,12 +11,12 @@ from jobqueue.errors import JobQueueError
 from jobqueue.log.keys import Key
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import replay
+from jobqueue.threads import in_order
 from jobqueue_replay.archive.later_changes import staying
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.contents import get_holder, is_small_data, replacements
 from jobqueue_replay.repository.listing import Chunk, Listing
 from jobqueue_replay.repository.losses import loss_between
-from jobqueue_replay.repository.parallel import in_order
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.stream import Stream

@@ -7,17 +7,13 @@ from math import inf
 
 from jobqueue.arguments import argument
 from jobqueue.errors import InvalidValueError
-from jobqueue_replay.repository import version1
-from jobqueue_replay.repository.chain import DROPPED, END, Chain
+from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.contents import pack_named
 from jobqueue_replay.repository.listing import Listing
 from jobqueue_replay.repository.lock import RepositoryLock
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_tools.backups import consolidation
 from jobqueue_tools.backups.health import Inspector
-
-# Under version 1, a running backup stores an object before the listing that names it, and nothing else says so.
-_OBJECT_GRACE_SECONDS = 24 * 3600
 
 
 @dataclass
@@ -47,13 +43,13 @@ def prune(location: str, keep: int | None, older_than: float | None, *, accept_j
         spared = _spared(repository, chains, old, accept_job_loss=accept_job_loss) if old else {}
         dropped = [chain for chain in old if chain not in spared]
         kept = [chain for chain in chains if chain not in dropped]
-        unused, merged = _unused_content(repository, kept, now), 0
+        unused, merged = _unused_content(repository, kept), 0
         for chain in [*(chain for timeline in repository.timelines for chain in timeline.half_dropped()), *dropped]:
             lock.require_held()
-            _drop(repository, chain)
+            chain.drop()
         lock.require_held()
         repository.storage.delete_all(unused)
-        for chain in () if repository.old_marker or dry_run else kept:
+        for chain in () if repository.is_version_1 or dry_run else kept:
             merged += consolidation.consolidate(chain, is_growing=chain is chains[-1])
         repository.storage.tidy()
     return Pruned(
@@ -100,22 +96,7 @@ def _spared(
     return {chain: spared[chain] for chain in old if chain in spared}
 
 
-def _drop(repository: Repository, chain: Chain) -> None:
-    storage = repository.storage
-    if repository.old_marker:
-        # From its end backwards, so that an interruption leaves a shorter chain and not a broken one.
-        for name in sorted(chain.names(), reverse=True):
-            storage.delete(name)
-        storage.delete_folder(version1.folder_of(chain.generation))
-        return
-    storage.put(chain.folder + DROPPED, b"dropped\n")
-    storage.delete(chain.folder + END)
-    for folder in reversed(chain.folders()):
-        storage.delete_folder(folder)
-    storage.delete(chain.folder + DROPPED)
-
-
-def _unused_content(repository: Repository, kept: list[Chain], now: float) -> list[str]:
+def _unused_content(repository: Repository, kept: list[Chain]) -> list[str]:
     """A writer goes on to name only what its last listing names, and packs from that listing's next number on."""
     used, next_pack = set[str](), dict[int, int]()
     for chain in kept:
@@ -127,12 +108,7 @@ def _unused_content(repository: Repository, kept: list[Chain], now: float) -> li
     unused = []
     for timeline in repository.timelines:
         is_over = timeline is not repository.timelines[-1] and not any(one.timeline == timeline.number for one in kept)
-        packs = ((name, pack_named(name)) for name in timeline.packs() if name not in used)
-        unused += [
-            name for name, pack in packs if pack and (is_over or pack.number < next_pack.get(timeline.number, 0))
-        ]
-    storage, is_upgraded = repository.storage, any(timeline.owner.upgraded for timeline in repository.timelines)
-    objects = (name for name in (storage.names(version1.OBJECTS) if is_upgraded else ()) if name not in used)
-    return unused + [
-        name for name in objects if not repository.old_marker or storage.modified(name) < now - _OBJECT_GRACE_SECONDS
-    ]
+        for name in (name for name in timeline.holders() if name not in used):
+            if not (pack := pack_named(name)) or is_over or pack.number < next_pack.get(timeline.number, 0):
+                unused.append(name)
+    return unused

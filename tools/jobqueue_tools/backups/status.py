@@ -87,5 +87,5 @@ def prometheus_text(location: str, status: BackupStatus) -> str:
 def _head_of_old(timeline: Timeline) -> Head:
     """Version 1 has no heartbeat, so there a quiet queue looks like a backup that has stopped."""
     chain = timeline.newest
-    seen = max([chain.stock.ends.seen, *(part.seen for part in chain.stock.old_listings)])
+    seen = chain.last_seen
     return Head(owner=timeline.owner, time=seen, files_time=seen if chain.has_listings else 0)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue_replay.archive.manifest import Missing
-from jobqueue_replay.repository import saved_files, version1
+from jobqueue_replay.repository import saved_files
 from jobqueue_replay.repository.lock import LOCK_SECONDS, lock_of_timeline
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.vault import BadPieceError
@@ -69,8 +69,7 @@ def _check_pieces(repository: Repository, report: VerifyReport) -> None:
         report.faults += [
             fault for number, chain in timeline.chains.items() if number in left for fault in faults[chain]
         ]
-        objects = repository.storage.names(version1.OBJECTS) if timeline.owner.upgraded else []
-        report.faults += inspector.faults_of_unused(timeline.packs() + objects)
+        report.faults += inspector.faults_of_unused(timeline.holders())
     last = repository.timelines[-1:]
     if last and not last[0].has_caught_up and not lock_of_timeline(repository.vault, last[0].number).holder():
         report.faults.append(f"the first backup of timeline {last[0].number} did not finish")

@@ -50,7 +50,7 @@ class TimelineWriter:
     def beat(self) -> None:
         with self._beating:
             if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
-                later = timeline_facts(Timeline.read(self.repository.vault, last))
+                later = timeline_facts(self.repository.read_timeline(last))
                 raise ownership.superseded(self.repository.location, later)
             self._require_last_beat()
             self.look_at_schedd()
@@ -80,7 +80,7 @@ class TimelineWriter:
 
     def _take_stock(self) -> None:
         """Another backup may have ended since the timeline was read. And write again what is lost of its records."""
-        owner, self.timeline = self.timeline.owner, Timeline.read(self.repository.vault, self.timeline.number)
+        owner, self.timeline = self.timeline.owner, self.repository.read_timeline(self.timeline.number)
         self.head = (self.timeline.head or self.head).model_copy(update={"owner": owner})
         if self.timeline.faults:
             self.repository.vault.put_document(self.timeline.folder + OWNER, owner)

@@ -10,18 +10,29 @@ from jobqueue_replay.index.catching_up import Update
 from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
+from jobqueue_tools.follow import Follower, log
 from jobqueue_tools.indexer.log_check import LogCheck
 from jobqueue_tools.indexer.writer import Order, Writer, as_the_past, require_unfenced
 
 _SPOOL_SECONDS, _COPY_SECONDS = 0.2, 1.0  # between two looks
 _HEARTBEAT_SECONDS = 2
-_LONGEST_RETRY = 5
 # Waiting mends none of these.
 _FINAL = ("other-queue", "superseded", "newer-format", "not-an-index")
 
 
-class _Follower:
-    def __init__(self, order: Order, held: ExitStack) -> None:
+def follow(order: Order, tell: Callable[[Update, Writer], None]) -> None:
+    """``tell`` is called whenever the index has become level, at first and after trouble."""
+    order.require_valid()
+    with ExitStack() as held:
+        _Indexer(order, tell, held).run()
+
+
+class _Indexer(Follower):
+    longest_retry = 5
+
+    def __init__(self, order: Order, tell: Callable[[Update, Writer], None], held: ExitStack) -> None:
+        super().__init__()
+        self._tell, self._warned, self._has_started = tell, list[str](), False
         self._order, self._check = order, held.enter_context(closing(LogCheck(order.source, order.log)))
         self._source: Source | None = None
         self.writer: Writer | None = None
@@ -29,9 +40,27 @@ class _Follower:
         self._beat_due = 0.0
         held.callback(self.disconnect)
 
-    @property
-    def pause(self) -> float:
-        return _SPOOL_SECONDS if self._source and self._source.live_spool else _COPY_SECONDS
+    def step(self) -> None:
+        began, was_level = time.monotonic(), self._has_started and not self.troubles.of(self)
+        try:
+            update = self.look()
+        except OSError as error:
+            raise JobQueueError(str(error), code="system-error") from error
+        if update and self.writer:
+            if not was_level:
+                self._tell(update, self.writer)
+            for warning in (warning for warning in update.warnings if warning not in self._warned):
+                log.warning("%s", warning)
+            self._warned = update.warnings
+        period = _SPOOL_SECONDS if self._source and self._source.live_spool else _COPY_SECONDS
+        self._has_started, self.pause = True, max(began + period - time.monotonic(), 0)
+
+    def recover(self, error: JobQueueError) -> None:
+        # A standby's follower is there to wait for its promotion.
+        if error.code in _FINAL or not (self._has_started or error.code == "fenced"):
+            raise error
+        self._has_started = True
+        self.disconnect(error)
 
     def look(self) -> Update | None:
         """None if there was nothing to write."""
@@ -51,7 +80,7 @@ class _Follower:
         return update
 
     def disconnect(self, trouble: JobQueueError | None = None) -> None:
-        """Which gives up the lock, so that readers see at once that the rows are not level."""
+        """This gives up the lock, so that readers see at once that the rows are not level."""
         writer, self.writer, self._seen = self.writer, None, None
         if writer:
             with writer, suppress(JobQueueError):
@@ -67,32 +96,3 @@ class _Follower:
                 source.go_on_from(earlier)
         self._source = source
         return source
-
-
-def follow(order: Order, tell: Callable[[Update, Writer], None], warn: Callable[[list[str]], None]) -> None:
-    """``tell`` is called whenever the index has become level, at first and after trouble."""
-    order.require_valid()
-    with ExitStack() as held:
-        follower, warned, has_started, delay = _Follower(order, held), list[str](), False, 0.0
-        while True:
-            began = time.monotonic()
-            try:
-                update = follower.look()
-            except (JobQueueError, OSError) as found:
-                error = found if isinstance(found, JobQueueError) else JobQueueError(str(found))
-                # A standby's follower is there to wait for its promotion.
-                if error.code in _FINAL or not (has_started or error.code == "fenced"):
-                    raise
-                follower.disconnect(error)
-                warnings, has_started, delay = (
-                    [f"{str(error).rstrip('.')}. Trying again"],
-                    True,
-                    min(2 * delay + 0.5, _LONGEST_RETRY),
-                )
-            else:
-                if update and follower.writer and (delay or not has_started):
-                    tell(update, follower.writer)
-                warnings, has_started, delay = update.warnings if update else warned, True, 0
-            warn([warning for warning in warnings if warning not in warned])
-            warned = warnings
-            time.sleep(delay or max(began + follower.pause - time.monotonic(), 0))

@@ -110,7 +110,7 @@ class Writer:
         return mark if is_read else object()
 
 
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def index_once(order: Order) -> tuple[Update, Writer]:
     order.require_valid()
     looked = time.monotonic()

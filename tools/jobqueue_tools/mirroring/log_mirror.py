@@ -22,6 +22,7 @@ from jobqueue.log.scanner import Scanner, base_end
 from jobqueue.model.replay import replay
 from jobqueue.model.state import NOBODY, Observer, RecordingState, State
 from jobqueue.spool.alternate import alternate_spools
+from jobqueue.spool.generations import publish_generation
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
@@ -163,9 +164,7 @@ class LogMirror:
         relocator.rewrite_log()
         meanwhile()
         state.apply(identity.of_new_copy(record.mark))
-        # A generation of its own, as after a restore.
-        compacted = _between(state.compacted(chain.generation + 1, log.birth), meanwhile)
-        self._replace_log(state, compacted, chain, scanner.offset)
+        self._replace_log(state, log.birth, chain, scanner.offset, meanwhile)
 
     def _run_ahead(self, chain: Chain) -> None:
         """A large queue takes seconds to rebuild. Until then the old log takes the new generation's transactions."""
@@ -177,22 +176,23 @@ class LogMirror:
             self.state, self._record.ahead = state, offset
             self._store_record()
 
-    def _replace_log(self, state: State, compacted: Iterable[bytes], chain: Chain, offset: int) -> None:
+    def _replace_log(self, state: State, birth: int, chain: Chain, offset: int, meanwhile: Callable[[], None]) -> None:
+        """It gets a generation of its own, as after a restore."""
         record, size, checksum = self._record, 0, 0
 
-        def with_what_came_since() -> Iterator[bytes]:
+        def with_what_came_since(compacted: Iterator[bytes]) -> Iterator[bytes]:
             nonlocal offset
-            yield from compacted
+            yield from _between(compacted, meanwhile)
             lines, offset = self._continue(state, chain.again() if record.ahead > offset else chain, offset)
             yield lines
 
-        def counted() -> Iterator[bytes]:
+        def counted(compacted: Iterator[bytes]) -> Iterator[bytes]:
             nonlocal size, checksum
-            for piece in with_what_came_since():
+            for piece in with_what_came_since(compacted):
                 size, checksum = size + len(piece), zlib.crc32(piece, checksum)
                 yield piece
 
-        disk.publish(self._spool.log, counted(), disk.Access.inside(self._spool.directory))
+        publish_generation(self._spool, state, chain.generation + 1, birth, proved=False, through=counted)
         record.generation, record.offset, record.ahead = chain.generation, offset, 0
         record.log_size, record.log_checksum = size, checksum
         self.state, self.is_loaded = state, True

@@ -1,6 +1,5 @@
 """Writing a spool's files into a staging directory, and proving that they arrived whole."""
 
-import fcntl
 import grp
 import hashlib
 import os
@@ -58,10 +57,8 @@ def staging_area(path: Path) -> Iterator[Path]:
         disk.make_directory(path, 0o700)
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InUseError(f"another jobqueue is writing in {path}", code="locked") from None
+        if not disk.lock(descriptor):
+            raise InUseError(f"another jobqueue is writing in {path}", code="locked")
         if os.fstat(descriptor).st_uid != os.geteuid():
             raise InUseError(f"{path} belongs to another account; remove it first", code="locked")
         try:

@@ -16,7 +16,7 @@ from jobqueue.spool.liveness import Activity
 from jobqueue_replay.repository.lock import lock_of_timeline
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError, absolute_location
-from jobqueue_replay.repository.timeline import HEAD, Timeline
+from jobqueue_replay.repository.timeline import HEAD
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.safety import ownership
@@ -100,6 +100,6 @@ def _clear_clean_stop(repository: Repository) -> None:
     last = repository.all_timelines[-1]
     if last.head and last.head.is_final:
         with suppress(InUseError), lock_of_timeline(repository.vault, last.number).held():
-            if head := Timeline.read(repository.vault, last.number).head:
+            if head := repository.read_timeline(last.number).head:
                 head.is_final, head.schedd = False, Activity.UNKNOWN
                 repository.vault.put_document(last.folder + HEAD, head)

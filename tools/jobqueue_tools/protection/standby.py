@@ -1,9 +1,9 @@
 """``standby``: keep a fenced spool level with a repository."""
 
+import logging
 import os
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError, absolute_location
+from jobqueue_tools.follow import Follower, log
 from jobqueue_tools.mirroring.log_mirror import PAUSE_SECONDS
 from jobqueue_tools.mirroring.mirror import Mirror
 from jobqueue_tools.mirroring.record import Diverged, Record, read_record, record_file, write_record
@@ -52,29 +53,37 @@ def standby(
     key_file: StrPath | None = None,
     new_log: StrPath | None = None,
     stop: threading.Event | None = None,
-    tell: Callable[[str], None] = lambda _: None,
     dry_run: bool = False,
 ) -> StandbyReport:
-    """Until the spool is promoted or ``stop`` is set, unless ``once``. ``tell`` gets what happens meanwhile."""
+    """Until the spool is promoted or ``stop`` is set, unless ``once``. The logger ``jobqueue`` gets what happens."""
     location = absolute_location(os.fspath(repository))
     destination = Destination(spool, new_log, assume_stopped=False)
     if destination.path.resolve().is_relative_to(os.path.realpath(location)):
         raise RefusedError(f"{destination.path} is {location}, or lies inside it", code="destination-not-empty")
     with using_key(key_file):
-        runner = _Runner(location, destination, relocation or Relocation(), tell)
+        runner = _Standby(location, destination, relocation or Relocation(), stop, once=once)
         runner.report.dry_run = dry_run
         if dry_run:
             runner.plan()
         else:
-            runner.run(stop or threading.Event(), once=once)
+            runner.run()
     return runner.report
 
 
-class _Runner:
+class _Standby(Follower):
+    pause = PAUSE_SECONDS
+
     def __init__(
-        self, location: str, destination: Destination, relocation: Relocation, tell: Callable[[str], None]
+        self,
+        location: str,
+        destination: Destination,
+        relocation: Relocation,
+        stop: threading.Event | None,
+        *,
+        once: bool,
     ) -> None:
-        self._location, self._destination, self._relocation, self._tell = location, destination, relocation, tell
+        super().__init__(stop)
+        self._location, self._destination, self._relocation, self._once = location, destination, relocation, once
         self._spool: Spool = destination.spool
         self._mirror: Mirror | None = None
         self._is_set_up = self._is_writing = False
@@ -85,32 +94,26 @@ class _Runner:
         repository = Repository.open(self._location)
         if repository.last_timeline:
             raise InvalidValueError("a standby follows the newest timeline; leave the number out")
-        if repository.old_marker:
+        if repository.is_version_1:
             message = f"{self._location} has version 1, which knows no timelines. Run `jobqueue backup` on it first"
             raise RefusedError(message)
         record = plan_standby(repository, self._destination, self._relocation)
         self.report.diverged = record.diverged
         return record
 
-    def run(self, stop: threading.Event, *, once: bool) -> None:
-        trouble: JobQueueError | None = None
-        while not self.report.promoted:
-            try:
-                with write_errors(self._spool.directory):
-                    self._round()
-            except _PASSING as error:
-                self._mirror = self._mirror if self._is_unharmed() else None
-                if once or error.code in _LASTING:
-                    raise
-                if not trouble or trouble.code != error.code:
-                    self._tell(f"warning: {error}\nTrying again until that changes")
-                    self._note(trouble := error)
-            else:
-                if trouble:
-                    self._tell("caught up again")
-                trouble = None
-            if once or stop.wait(4 * PAUSE_SECONDS if trouble else PAUSE_SECONDS):
-                return
+    def step(self) -> None:
+        with write_errors(self._spool.directory):
+            self._round()
+        self.is_done = self._once or self.report.promoted
+
+    def recover(self, error: JobQueueError) -> None:
+        if self._once or not isinstance(error, _PASSING) or error.code in _LASTING:
+            raise error
+        # While the repository cannot even be opened, there is no need to read the log again and again.
+        if self._is_writing:
+            self._mirror, self._is_writing = None, False
+        if not (earlier := self.troubles.of(self)) or earlier.code != error.code:
+            self._note(error)
 
     def _round(self) -> None:
         """Between two rounds the lock is free, for a promotion."""
@@ -136,11 +139,6 @@ class _Runner:
         """A spool that has vanished has no fence either."""
         self.report.promoted = self._spool.log.exists() and not self._spool.fence
         return self.report.promoted
-
-    def _is_unharmed(self) -> bool:
-        """While the repository cannot even be opened, there is no need to read the log again and again."""
-        was_writing, self._is_writing = self._is_writing, False
-        return not was_writing
 
     def _as_asked(self, record: Record) -> Record:
         key_file = chosen_key_file()
@@ -171,4 +169,8 @@ class _Runner:
         for line in (*(report.diverged.told() if report.diverged else ()), *news):
             if line not in self._told:
                 self._told.add(line)
-                self._tell(line)
+                log.log(
+                    logging.WARNING if line.startswith("warning: ") else logging.INFO,
+                    "%s",
+                    line.removeprefix("warning: "),
+                )

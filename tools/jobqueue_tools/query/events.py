@@ -1,16 +1,13 @@
 """``log`` and ``watch``."""
 
-from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
-from pathlib import Path
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
 from jobqueue.errors import InvalidValueError, NoSuchJobError
 from jobqueue.model.ad import Ad
-from jobqueue.spool.layout import Spool
 from jobqueue_replay.events.event import KINDS, Event, sides
 from jobqueue_replay.events.reader import EventStream
 from jobqueue_replay.history_search.files import finished_in
@@ -18,9 +15,7 @@ from jobqueue_replay.history_search.query import Query
 from jobqueue_replay.nodes import runs_on
 from jobqueue_replay.sources.clock import Time
 from jobqueue_replay.sources.source import Source
-from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.times import LAST_SECOND
-from jobqueue_tools.query.sqlite_index import caught_up
 from jobqueue_tools.selection import is_owned_by
 
 _ENDS_OF_A_RUN = ("completed", "evicted", "left", "recorded")
@@ -84,24 +79,3 @@ def events_of_interest(
     warn(warnings)
     if job and not last:
         raise NoSuchJobError(f"{job} is nowhere in the log or the history files of {source.name}")
-
-
-def watch(
-    spool: Spool, cursor: Path | None, index: Path | None, zone: tzinfo | None, warn: Warn, *, from_now: bool
-) -> Generator[Event | None, None, None]:
-    """Events, and None whenever it has caught up, by which time the index has too."""
-    from jobqueue_replay.events.cursor import follow
-
-    indexed, latest = None, None
-    with closing(follow(spool, cursor, zone, from_now=from_now)) as news:
-        for item in news:
-            if isinstance(item, Event):
-                latest = item.position
-                yield item
-                continue
-            # A compaction makes no event, so the file's time tells of that.
-            if index and (written := (spool.log.stat().st_ctime_ns, latest)) != indexed:
-                with SpoolSource(spool) as source, caught_up(source, index, zone) as (_, update):
-                    warn(update.warnings)
-                indexed = written
-            yield None

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from jobqueue import disk
+from jobqueue import disk, second_core
 from jobqueue.arguments import argument
 from jobqueue.classad import values
 from jobqueue.classad.jsonform import json_value
@@ -17,6 +17,7 @@ from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
+from jobqueue.spool.generations import publish_generation
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_stopped_spool
@@ -29,7 +30,7 @@ from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import Use
-from jobqueue_tools.staging import dated, prove_log, require_unchanged
+from jobqueue_tools.staging import dated, require_unchanged
 
 _EMPTY = (
     "the log is empty, and a schedd would start on it with no jobs. If there were any, `jobqueue restore` gets them "
@@ -82,6 +83,7 @@ class RepairReport(BaseModel):
     warnings: list[str] = []
 
 
+@second_core.keeping_helpers()
 def repair(
     spool: StrPath,
     *,
@@ -124,26 +126,21 @@ def repair(
 def _replace(spool: Spool, log: LogFile, plan: RepairPlan, assume_stopped: bool) -> Path:
     original = spool.unused_beside_log(dated("damaged"))
 
-    def keep_original(staged: Path) -> None:
-        prove_log(staged, plan.state)
+    def require_free() -> None:
         require_stopped(spool, assume_stopped=assume_stopped)
         require_unchanged(spool.log, log)
-        disk.link(spool.log, original)
-        disk.sync_directory(original.parent)
 
-    lines = plan.state.compacted(log.generation + 1, log.birth or int(time.time()))
-    disk.publish(spool.log, lines, disk.Access.of(log.status), before_rename=keep_original)
+    birth = log.birth or int(time.time())
+    publish_generation(spool, plan.state, log.generation + 1, birth, require_free=require_free, keep_old_as=original)
     return original
 
 
 def _write_copy(spool: Spool, log: LogFile, plan: RepairPlan) -> None:
     ensure_version_file(spool)
-    access = disk.Access.inside(spool.directory)
     if plan.needed:
-        lines = plan.state.compacted(log.generation + 1, log.birth or int(time.time()))
-        disk.publish(spool.log, lines, access, before_rename=lambda staged: prove_log(staged, plan.state))
+        publish_generation(spool, plan.state, log.generation + 1, log.birth or int(time.time()))
     else:
-        disk.publish(spool.log, log.chunks(0, log.size), access)
+        disk.publish(spool.log, log.chunks(0, log.size), disk.Access.inside(spool.directory))
 
 
 def _report(plan: RepairPlan, target: Spool, dry_run: bool) -> RepairReport:

@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 from jobqueue.errors import InvalidValueError, JobQueueError
 from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
-from jobqueue.second_core import parallel_map
+from jobqueue.second_core import shared_map
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.schedd.exposure import Stake
 from jobqueue_replay.servers import is_server, without_passwords
@@ -24,6 +25,8 @@ from jobqueue_tools.shutdown.report import Outage, ShutdownReport, ShutdownTotal
 
 if TYPE_CHECKING:
     from jobqueue_replay.index.postgres.reading import Indexed
+
+_MOST_AT_ONCE = 8  # each takes the memory of a whole queue
 
 
 class Member(BaseModel):
@@ -48,7 +51,9 @@ class FleetReport(BaseModel):
 
 def fleet(sources: Sequence[StrPath], downtime: float | None, name: str | None = None) -> FleetReport:
     """``name`` picks one access point of each index."""
-    on_disk = parallel_map(lambda source: _member(source, downtime), [one for one in sources if not is_server(one)])
+    paths = [source for source in sources if not is_server(source)]
+    ask, helpers = partial(_member, downtime=downtime), min(len(paths), _MOST_AT_ONCE) - 1
+    on_disk = iter(list(shared_map(ask, paths, helpers=helpers, ahead=1) if helpers else map(ask, paths)))
     members = [
         member
         for source in sources

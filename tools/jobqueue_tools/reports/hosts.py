@@ -54,7 +54,7 @@ class HostStats:
     black_hole: bool
 
 
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def host_stats(events: EventStream, records: Iterable[JobTable], recent: float) -> list[HostStats]:
     """The recent window ends at the last event or record, so it means the same in an old copy."""
     runs = []

@@ -59,7 +59,7 @@ def write_report(
             disk.publish(page, [html.encode()], disk.Access(0o644))
 
 
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> str:
     require_log(source.current)
     gaps: list[str] = []

@@ -1,19 +1,20 @@
 """A program that reads users' event logs, or asks a collector, and prints a line of JSON for each answer.
 
 It runs as a process of its own, because it reads each log as that log's owner, because a file server can hang, and
-because HTCondor's library ends the process on a broken configuration. It imports nothing of ours. Its request comes on
-standard input: ``logs``, each a path with a user and a group id; or ``pool``. A log that cannot be read gets null.
+because HTCondor's library ends the process on a broken configuration. Its request comes on standard input:
+``logs``, each a path with an account; or ``pool``. A log that cannot be read gets null.
 """
 
 import json
 import os
-import pwd
 import signal
 import stat
 import sys
 import tempfile
 from contextlib import suppress
 from typing import Any
+
+from jobqueue.as_owner import acting_as
 
 _SECONDS_FOR_A_FILE = 10
 # The events that say what a job is doing.
@@ -41,12 +42,12 @@ def main() -> None:
         ads = htcondor2.Collector(pool).query(htcondor2.AdType.Startd, projection=["Name", "Machine", "GlobalJobId"])
         slots = [[str(ad.get(name, "")) for name in ("Name", "Machine", "GlobalJobId")] for ad in ads]
         print(json.dumps(slots), file=answers)
-    for path, uid, gid in request.get("logs", ()):
+    for path, account in request.get("logs", ()):
         answer = None
         with suppress(OSError, ValueError, htcondor2.HTCondorException):
             signal.alarm(_SECONDS_FOR_A_FILE)  # which ends this process
             try:
-                content = _read_as(path, uid, gid)
+                content = _read_as(path, account)
             finally:
                 signal.alarm(0)
             with tempfile.TemporaryFile() as copy:  # the library opens files by their names
@@ -58,20 +59,11 @@ def main() -> None:
         print(json.dumps(answer), file=answers)
 
 
-def _read_as(path: str, uid: int, gid: int) -> bytes:
-    is_root = os.getuid() == 0
-    try:
-        if is_root:
-            os.initgroups(pwd.getpwuid(uid).pw_name, gid)
-            os.setegid(gid)
-            os.seteuid(uid)
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode) or status.st_size > 1 << 30:
-                raise ValueError(path)
-            return file.read(status.st_size)
-    finally:
-        if is_root:
-            os.seteuid(0)
+def _read_as(path: str, account: str | None) -> bytes:
+    with acting_as(account), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode) or status.st_size > 1 << 30:
+            raise ValueError(path)
+        return file.read(status.st_size)
 
 
 def _jobs_in(log: Any) -> tuple[dict[str, dict[str, Any]], int]:

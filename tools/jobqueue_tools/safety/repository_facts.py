@@ -34,7 +34,7 @@ def repository_facts(repository: Repository) -> RepositoryFacts:
         log_modified=head.log_modified if head else 0,
         backed_up_by=f"pid {holder.pid} on {holder.host}" if holder else None,
         is_unused=position is None or (holder is not None and position == last.owner.promoted_at),
-        is_version_1=repository.old_marker is not None,
+        is_version_1=repository.is_version_1,
     )
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 import re
 import subprocess
 import sys
@@ -46,11 +45,7 @@ class Slot(NamedTuple):
 
 def read_event_logs(owners: Mapping[str, str | None]) -> tuple[dict[str, dict[Key, Seen]], set[str]]:
     """Given each log's account: what those say that can be read in time, and which were read to their ends."""
-    logs = []
-    for path, name in owners.items():
-        with suppress(KeyError, ValueError):
-            account = pwd.getpwnam(name or "") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
-            logs.append((path, account.pw_uid, account.pw_gid))
+    logs = list(owners.items())
     answers, deadline = list[Any](), time.monotonic() + PATIENCE_SECONDS
     while logs and (left := deadline - time.monotonic()) > 0:
         given = _ask({"logs": logs}, left)[0]

@@ -26,7 +26,7 @@ from jobqueue_tools.transfer.report import MergeReport
 
 
 @with_keywords
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def merge(
     source: StrPath | IO[bytes],
     spool: StrPath,

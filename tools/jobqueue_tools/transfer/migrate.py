@@ -23,7 +23,7 @@ from jobqueue_tools.transfer.report import RestoreReport
 
 
 @with_keywords
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def migrate(
     spool: StrPath,
     destination: StrPath,

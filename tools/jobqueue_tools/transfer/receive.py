@@ -20,7 +20,7 @@ from jobqueue_tools.transfer.report import RestoreReport
 _MAX_REQUEST_BYTES = 1 << 20
 
 
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def receive(stream: IO[bytes]) -> RestoreReport:
     request = _read_request(stream.readline(_MAX_REQUEST_BYTES))
     where, order = request.destination, request.order

@@ -50,7 +50,7 @@ def restore(
         return restore_as_ordered(source, destination, order, request, log)
 
 
-@second_core.one_reader()
+@second_core.keeping_helpers()
 def restore_as_ordered(
     source: StrPath | IO[bytes], destination: StrPath, order: Order, request: ImageRequest, log: StrPath | None = None
 ) -> RestoreReport:

@@ -1,7 +1,6 @@
 """``undelete --live``: removed jobs go into a running schedd as new submissions, through the site's own tools."""
 
 import os
-import pwd
 import re
 import shutil
 import subprocess
@@ -9,9 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
-from typing import Any
 
 from jobqueue.arguments import argument
+from jobqueue.as_owner import owner_named, process_identity
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -148,15 +147,9 @@ class _Tools:
 
     def run(self, owner: str | None, words: list[str], given: bytes) -> str:
         try:
-            account = pwd.getpwnam(owner or "")
-        except (KeyError, ValueError):
-            raise _ToolError(f"its owner {owner} has no account here") from None
-        identity: dict[str, Any] = {}
-        if os.geteuid() == 0:
-            groups = os.getgrouplist(account.pw_name, account.pw_gid)
-            identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
-        elif account.pw_uid != os.geteuid():
-            raise _ToolError(f"only root can submit for {owner}")
+            identity = process_identity(account := owner_named(owner))
+        except PermissionError as error:
+            raise _ToolError(error.strerror) from None
         try:
             done = subprocess.run(
                 [shutil.which(words[0], path=self._folder) or words[0], *words[1:]],
@@ -164,7 +157,7 @@ class _Tools:
                 capture_output=True,
                 timeout=_PATIENCE_SECONDS,
                 cwd="/",
-                env=self._environment | {"HOME": account.pw_dir, "USER": account.pw_name},
+                env=self._environment | {"HOME": account.home, "USER": account.name},
                 **identity,
             )
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -5,7 +5,7 @@ import json
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -28,6 +28,7 @@ from jobqueue.model.stored import StoredAd
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey
 from jobqueue.text import printable
+from jobqueue.threads import started
 from jobqueue_replay import nodes
 from jobqueue_replay.history_search.following import Place
 from jobqueue_replay.index import rows
@@ -107,11 +108,10 @@ class PostgresTables(Tables):
             ((now,),) = connection.execute("select extract(epoch from now())")
             self._server_ahead, self._is_empty = float(now) - time.time(), False
             self._last_week: int | None = None
-            with ThreadPoolExecutor(1) as self._sender:
-                try:
-                    yield
-                finally:
-                    self._await_sent()
+            try:
+                yield
+            finally:
+                self._await_sent()
 
     def execute(self, statement: str) -> None:
         self._await_sent()
@@ -245,13 +245,15 @@ class PostgresTables(Tables):
         """On a thread, so that the next rows are made while the server takes these in."""
 
         def send() -> None:
+            wait(before)
             for target, text in batch.texts.items():
                 self._copy(target, text)
             if batch.counts:
                 self._count(batch.counts)
 
         self._await_sent(all_but=_BATCHES_AHEAD)
-        self._sending.append(self._sender.submit(send))
+        before = list(self._sending)
+        self._sending.append(started(send))
 
     def _await_sent(self, all_but: int = 0) -> None:
         try:

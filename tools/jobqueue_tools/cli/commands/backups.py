@@ -10,7 +10,7 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_replay.times import format_duration, iso
-from jobqueue_tools.cli import key_option, options, output, transfer_output
+from jobqueue_tools.cli import key_option, messages, options, output, transfer_output
 from jobqueue_tools.cli.options import at_most_one
 
 backups = typer.Typer(no_args_is_help=True, help="Watch, list, verify or prune a backup repository.")
@@ -46,14 +46,10 @@ def backup(
     if stop_schedd and not follow:
         raise InvalidValueError("--stop-schedd needs --follow")
     if follow:
-        following.follow(
-            locate(spool, log),
-            repository,
-            output.tell,
-            include=include or (),
-            supersede=supersede,
-            stop_schedd=stop_schedd,
-        )
+        with messages.shown():
+            following.follow(
+                locate(spool, log), repository, include=include or (), supersede=supersede, stop_schedd=stop_schedd
+            )
         return
     report = shipping.backup(spool, repository, include=include or (), supersede=supersede, log=log, dry_run=dry_run)
     output.warn(report.warnings)

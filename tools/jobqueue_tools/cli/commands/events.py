@@ -62,7 +62,7 @@ def log(
         where, names = source, names[1:]
     job = names[0] if names else None
     keep_off_the_results()
-    with second_core.one_reader(), open_source(*options.given_or_local(where, log)) as opened:
+    with second_core.keeping_helpers(), open_source(*options.given_or_local(where, log)) as opened:
         found = workflow.events_of_interest(opened, job, wanted, options.zone(log_timezone), output.warn)
         output.lines((json.dumps(one.to_json()) for one in found) if as_json else map(event_line, found))
 
@@ -117,8 +117,6 @@ def watch(
     cursor: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the position here, and resume from it.", readable=False)
     ] = None,
-    # Kept for old scripts. `index --follow` does this.
-    index: Annotated[Path | None, Option(metavar="DB", hidden=True, readable=False)] = None,
     from_now: Annotated[bool, Option("--from-now", help="Do not start with the jobs that are there.")] = False,
     everything: _All = False,
     as_json: _Lines = False,
@@ -134,17 +132,16 @@ def watch(
     Example:
       jobqueue watch /var/lib/condor/spool --json --cursor watch.cursor
     """
+    from jobqueue_replay.events.cursor import follow
     from jobqueue_tools.cli.live_view import LiveView
 
     keep_off_the_results()
     watched = locate(*options.given_or_local(spool, log))
     view = LiveView(str(watched.directory)) if sys.stdout.isatty() and not (as_json or cursor or from_now) else None
-    with closing(
-        workflow.watch(watched, cursor, index, options.zone(log_timezone), output.warn, from_now=from_now)
-    ) as events:
+    with closing(follow(watched, cursor, options.zone(log_timezone), from_now=from_now)) as events:
         try:
             for event in events:
-                if event is None:
+                if not isinstance(event, Event):  # it has caught up
                     if view:
                         view.draw()
                     continue

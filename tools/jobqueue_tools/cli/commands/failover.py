@@ -12,7 +12,7 @@ from typer import Argument, Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted
-from jobqueue_tools.cli import options, output, transfer_output
+from jobqueue_tools.cli import messages, options, output, transfer_output
 from jobqueue_tools.placement.relocation import Relocation
 from jobqueue_tools.transfer.options import Inquiry
 
@@ -99,9 +99,8 @@ def standby(
     """
     from jobqueue_tools.protection.standby import standby
 
-    report = standby(
-        repository, destination, relocation=relocation, once=once, new_log=log, tell=output.tell, dry_run=dry_run
-    )
+    with messages.shown():
+        report = standby(repository, destination, relocation=relocation, once=once, new_log=log, dry_run=dry_run)
     if as_json:
         output.document(report.model_dump())
     elif dry_run:

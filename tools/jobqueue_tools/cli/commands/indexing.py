@@ -11,7 +11,7 @@ from typer import Argument, Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.text import counted, to_text
 from jobqueue_replay.servers import is_server
-from jobqueue_tools.cli import options, output
+from jobqueue_tools.cli import messages, options, output
 from jobqueue_tools.cli.options import at_most_one
 
 if TYPE_CHECKING:
@@ -71,7 +71,8 @@ def index(
     target = database if database and is_server(database) else str(file)
     order = Order(where, log, target, options.zone(log_timezone), name, seconds, rebuild, supersede, dry_run)
     if follow:
-        following.follow(order, tell, output.warn)
+        with messages.shown():
+            following.follow(order, tell)
     else:
         update, writer = index_once(order)
         output.warn(update.warnings)

@@ -12,14 +12,14 @@ from jobqueue.log import identity, keys, records
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
 from jobqueue.spool import layout
-from jobqueue.spool.layout import LOG_NAME, VERSION_NAME, VERSION_TEXT, StrPath
+from jobqueue.spool.generations import publish_generation
+from jobqueue.spool.layout import LOG_NAME, VERSION_NAME, VERSION_TEXT, Spool, StrPath
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.placement.files import Moves, digest_of, holds, move_in
 from jobqueue_tools.placement.relocator import Changes, Relocator
 from jobqueue_tools.placement.routing import Routes
 from jobqueue_tools.safety.evidence import Purpose, absent_files
-from jobqueue_tools.staging import prove_log
 from jobqueue_tools.transfer.ends.base import LocalEnd
 from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition, run_check
 from jobqueue_tools.transfer.planning import check_accounts, check_room, plan_jobs, with_counter
@@ -111,9 +111,10 @@ class NewSpool(LocalEnd[Plan, RestoreReport]):
         if not os.path.lexists(spool / VERSION_NAME) and not is_flat:
             disk.write_file(spool / VERSION_NAME, [VERSION_TEXT], accounts.of_condor(0o644))
         # A generation of its own, so that backups, indexes and cursors of this queue can go on.
-        lines = plan.queue.compacted(plan.generation, plan.manifest.position.birth or int(time.time()))
-        disk.write_file(spool / LOG_NAME, lines, accounts.of_condor(0o600))
-        prove_log(spool / LOG_NAME, plan.queue)
+        birth = plan.manifest.position.birth or int(time.time())
+        publish_generation(
+            Spool(spool, spool / LOG_NAME), plan.queue, plan.generation, birth, access=accounts.of_condor(0o600)
+        )
 
     def publish(self, plan: Plan, staged: Staged) -> RestoreReport:
         for root, tree in staged.trees.items():

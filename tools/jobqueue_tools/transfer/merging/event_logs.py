@@ -10,11 +10,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from jobqueue import disk
+from jobqueue.as_owner import acting_as
 from jobqueue.log import keys
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool.accounts import JobAccounts, acting_as
+from jobqueue.spool.accounts import JobAccounts
 from jobqueue_tools.safety.witnesses import read_event_logs
 
 _MAX_BYTES = 1 << 30

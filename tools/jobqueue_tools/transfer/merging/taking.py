@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from jobqueue import disk
@@ -15,10 +14,10 @@ from jobqueue.log.file import LogFile
 from jobqueue.model.replay import replay
 from jobqueue.spool import fence, layout, provenance
 from jobqueue.spool.fence import Fence, Kind
+from jobqueue.spool.generations import publish_generation
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.lock import locked
 from jobqueue.store import recovery
-from jobqueue.store.open_log import keep_as_generation
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_tools.placement.destination import Destination
@@ -26,7 +25,7 @@ from jobqueue_tools.placement.files import Moves, move_in
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import Use
-from jobqueue_tools.staging import prove_log, require_unchanged
+from jobqueue_tools.staging import require_unchanged
 from jobqueue_tools.transfer.ends.base import LocalEnd
 from jobqueue_tools.transfer.merging import event_logs, journal
 from jobqueue_tools.transfer.merging.journal import Journal
@@ -114,19 +113,19 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
         state.take_in(plan.queue)  # which uses the plan up; a copy would keep both queues in memory twice
         state.apply(records.setting(keys.HEADER, provenance.LAST_MERGE, values.encode(self._id)))
 
-        def prove(staged: Path) -> None:
-            prove_log(staged, state)
+        def require_free() -> None:
             self.place.require_stopped()
             if log:
                 require_unchanged(spool.log, log)
-                keep_as_generation(spool, log.generation)
             elif spool.log.exists() and spool.log.stat().st_size:
                 raise RefusedError(f"another process has made {spool.log} meanwhile", code="log-changed")
 
-        generation, birth = (log.generation + 1, log.birth) if log else (1, 0)
-        access = disk.Access.of(log.status) if log else disk.Access.inside(spool.directory)
-        lines = state.compacted(generation, birth or int(time.time()))
-        disk.publish(spool.log.resolve(), lines, access, before_rename=prove)
+        generation, birth, kept = (
+            (log.generation + 1, log.birth, spool.beside_log(log.generation)) if log else (1, 0, None)
+        )
+        publish_generation(
+            spool, state, generation, birth or int(time.time()), require_free=require_free, keep_old_as=kept
+        )
 
     def take_back(self, error: BaseException) -> None:
         # After a failed write, what the disk has is not known, and a second attempt must find out.

@@ -1,4 +1,4 @@
-"""Several requests at once, on threads that never keep the process from ending, as an executor's would."""
+"""Work that waits, on threads. Unlike an executor's, they do not keep the process from ending if a server hangs."""
 
 import contextvars
 import threading
