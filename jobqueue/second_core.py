@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Work = Callable[[Any], Any]
 
+_ITEMS_AHEAD = 3
 _is_allowed = False
 _cores_in_use = threading.Lock()  # by one map. Any other meanwhile, and any in a helper, works alone
 
@@ -34,10 +35,11 @@ def allow_forking(allowed: bool = True) -> None:
     _is_allowed = allowed
 
 
-def shared_map(
-    work: Callable[[Item], Result], items: Iterable[Item], *, helpers: int = 1, ahead: int = 3
-) -> Iterator[Result]:
-    """Like ``map``, for work that changes nothing. When each helper has ``ahead`` items, the next is done here."""
+def shared_map(work: Callable[[Item], Result], items: Iterable[Item], *, at_once: int = 1) -> Iterator[Result]:
+    """Like ``map``, for work that changes nothing. One helper works ahead, and what it has no time for is done here.
+
+    Long work can have more helpers ``at_once``, up to one for each core. This process then only hands the items out.
+    """
     if not _cores_in_use.acquire(blocking=False):
         yield from map(work, items)
         return
@@ -46,11 +48,12 @@ def shared_map(
         team = _kept.get()
         if not team or not team.can_do(work):
             team = _Team([work], held)
-        team.grow_to(helpers)
+        team.grow_to(at_once)
         waiting = deque[_Task]()
-        for task in team.tasks(work, items, ahead):
+        for task in team.tasks(work, items, is_long=at_once > 1):
             waiting.append(task)
-            while waiting and (not waiting[0].helper or len(waiting) > ahead * (len(team.helpers) + 1)):
+            # One at a time, so that the helper gets a new item for each result that is used.
+            if not waiting[0].helper or len(waiting) > 2 * _ITEMS_AHEAD * at_once:
                 yield waiting.popleft().outcome()
         while waiting:
             yield waiting.popleft().outcome()
@@ -95,13 +98,16 @@ class _Team:
                 self.helpers.append(helper := _Helper(self._works))
                 self._held.callback(helper.dismiss)
 
-    def tasks(self, work: Work, items: Iterable[Any], ahead: int) -> Iterator[_Task]:
+    def tasks(self, work: Work, items: Iterable[Any], *, is_long: bool) -> Iterator[_Task]:
         """If making an item fails, that is the last task, so that the results before it still come."""
         known_as = self._works.index(work) if work in self._works else work
         try:
             for item in items:
-                task, helpers = _Task(partial(work, item)), [one for one in self.helpers if one.backlog() < ahead]
-                if not (helpers and min(helpers, key=_Helper.backlog).take(task, known_as, item)):
+                task = _Task(partial(work, item))
+                if is_long and self.helpers and all(helper.backlog() for helper in self.helpers):
+                    _has_answer([helper.line for helper in self.helpers], wait=True)
+                idlest = min(self.helpers, key=_Helper.backlog, default=None)
+                if not (idlest and idlest.backlog() < _ITEMS_AHEAD and idlest.take(task, known_as, item)):
                     task.result = _tried(task.do)
                 yield task
         except Exception as error:
@@ -115,7 +121,7 @@ class _Helper:
     """It answers in the order in which it is asked."""
 
     def __init__(self, works: list[Work]) -> None:
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._asked = deque[_Task]()
         with theirs:
             if not (pid := os.fork()):
@@ -123,25 +129,25 @@ class _Helper:
         self._pid = pid
 
     def backlog(self) -> int:
-        while self._asked and _is_readable(self._line):
+        while self._asked and _has_answer([self.line], wait=False):
             self.take_answer()
         return len(self._asked)
 
     def take(self, task: _Task, work: int | Work, item: object) -> bool:
-        if is_sent := _send(self._line, (work, item)):
+        if is_sent := _send(self.line, (work, item)):
             task.helper = self
             self._asked.append(task)
         return is_sent
 
     def take_answer(self) -> None:
-        if (answer := _receive(self._line)) is None:
-            self._line.close()  # for good: after a reset, earlier answers would still come, and to the wrong tasks
+        if (answer := _receive(self.line)) is None:
+            self.line.close()  # for good: after a reset, earlier answers would still come, and to the wrong tasks
         for _ in range(1 if answer else len(self._asked)):
             task = self._asked.popleft()
             task.helper, task.result = None, pickle.loads(answer) if answer else []
 
     def dismiss(self) -> None:
-        self._line.close()
+        self.line.close()
         with suppress(ProcessLookupError, ChildProcessError):
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
@@ -191,11 +197,13 @@ def _receive(line: socket.socket) -> bytes | None:
     return None
 
 
-def _is_readable(line: socket.socket) -> bool:
-    (watch := select.poll()).register(line, select.POLLIN)
-    return bool(watch.poll(0))
+def _has_answer(lines: list[socket.socket], *, wait: bool) -> bool:
+    watch = select.poll()
+    for line in lines:
+        watch.register(line, select.POLLIN)
+    return bool(watch.poll(None if wait else 0))
 
 
 def _may_fork(helpers: int) -> bool:
     """Is there a core for one more?"""
-    return _is_allowed and len(os.sched_getaffinity(0)) > helpers + 1 and len(os.listdir("/proc/self/task")) == 1
+    return _is_allowed and len(os.sched_getaffinity(0)) > max(helpers, 1) and len(os.listdir("/proc/self/task")) == 1

@@ -208,7 +208,7 @@ def test_one_jobs_attribute_does_not_date_anothers_event_back(clean, index):
 def test_a_helper_that_makes_a_first_loads_rows_changes_none(index, new_index, monkeypatch, dies_in):
     index.update(BUSY)
     monkeypatch.setattr(second_core, "_may_fork", lambda _: True)
-    monkeypatch.setattr(second_core, "_is_readable", lambda _: True)  # or who makes which rows is by chance
+    monkeypatch.setattr(second_core, "_has_answer", lambda *_, **__: True)  # or who makes which rows is by chance
     monkeypatch.setattr(batches, "_MOST_ITEMS", 7)
     parent, calls = os.getpid(), Counter()
 

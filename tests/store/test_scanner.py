@@ -137,7 +137,7 @@ def test_a_second_process_changes_no_answer(tmp_path, monkeypatch, helper_dies):
 
     monkeypatch.setattr(fast_scan, "_HELPER_ABOVE", 0)
     monkeypatch.setattr(fast_scan, "_SPAN_BYTES", 200)
-    monkeypatch.setattr(second_core, "_is_readable", lambda _: True)  # or who judges which block is by chance
+    monkeypatch.setattr(second_core, "_has_answer", lambda *_, **__: True)  # or who judges which block is by chance
     monkeypatch.setattr(second_core, "_may_fork", lambda _: True)
     monkeypatch.setattr(fast_scan, "_all_canonical", noted)
     monkeypatch.setattr(file, "BLOCK_BYTES", 64)

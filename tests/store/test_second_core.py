@@ -14,7 +14,7 @@ def forking(monkeypatch):
 
 
 def helpers_are(monkeypatch, *, quick):
-    monkeypatch.setattr(second_core, "_is_readable", lambda _: quick)
+    monkeypatch.setattr(second_core, "_has_answer", lambda *_, **__: quick)
 
 
 def signed(item):
@@ -55,10 +55,10 @@ def test_the_order_is_kept_however_the_items_are_shared(monkeypatch, quick, done
     assert [item[0] for item, worker in results if worker == os.getpid()] == done_here
 
 
-def test_several_helpers_share_the_items(monkeypatch):
-    helpers_are(monkeypatch, quick=False)
-    results = list(shared_map(lambda item: signed(item), range(4), helpers=3, ahead=1))
-    assert ([item for item, _ in results], len({worker for _, worker in results})) == ([0, 1, 2, 3], 4)
+def test_long_work_goes_only_to_helpers():
+    results = list(shared_map(lambda item: signed(item), range(40), at_once=3))
+    assert [item for item, _ in results] == list(range(40))
+    assert os.getpid() not in {worker for _, worker in results}
 
 
 @pytest.mark.parametrize("items", [lambda: [1, 2, 0, 4], lambda: map(inverse, [1, 0.5, 0])], ids=["work", "items"])

@@ -88,7 +88,7 @@ def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool
     def findings() -> Iterator[_Findings]:
         yield from map(search, islice(parts, _SMALL_BLOCKS))
         for next_one in islice(parts, 1):
-            yield from shared_map(search, chain([next_one], parts), ahead=2)
+            yield from shared_map(search, chain([next_one], parts))
 
     return _within_limits(findings(), query, warn, with_secrets=with_secrets)
 

@@ -52,8 +52,8 @@ class FleetReport(BaseModel):
 def fleet(sources: Sequence[StrPath], downtime: float | None, name: str | None = None) -> FleetReport:
     """``name`` picks one access point of each index."""
     paths = [source for source in sources if not is_server(source)]
-    ask, helpers = partial(_member, downtime=downtime), min(len(paths), _MOST_AT_ONCE) - 1
-    on_disk = iter(list(shared_map(ask, paths, helpers=helpers, ahead=1) if helpers else map(ask, paths)))
+    ask, at_once = partial(_member, downtime=downtime), min(len(paths), _MOST_AT_ONCE)
+    on_disk = iter(list(shared_map(ask, paths, at_once=at_once) if at_once > 1 else map(ask, paths)))
     members = [
         member
         for source in sources
