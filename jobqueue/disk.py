@@ -24,7 +24,7 @@ class Access(NamedTuple):
 
     @classmethod
     def inside(cls, directory: Path, mode: int = 0o600) -> "Access":
-        """For a new file: root gives it to the directory's owner, or a schedd could not use it."""
+        """Root gives a new file to the directory's owner, or a schedd could not use it."""
         return cls.of(directory.stat())._replace(mode=mode) if os.geteuid() == 0 else cls(mode)
 
 
@@ -95,12 +95,12 @@ def remove_directory(path: Path) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """For a user's folder: it follows no link that its owner may put in meanwhile."""
+    """Remove a user's folder, following no link that its owner may put in meanwhile."""
     shutil.rmtree(path)
 
 
 def lock(descriptor: int, *, wait: bool = False, shared: bool = False) -> bool:
-    """False if another has it. It lasts until ``unlock``, or until the file is closed."""
+    """Returns False if another has the lock. It lasts until ``unlock``, or until the file is closed."""
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:

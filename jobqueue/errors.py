@@ -10,7 +10,7 @@ class JobQueueError(Exception):
             self.code = code
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Without ``__init__``, whose arguments need not be the message."""
+        """Unpickling skips ``__init__``, whose arguments need not be the message."""
         return _remade, (type(self), self.args), self.__dict__
 
 

@@ -182,7 +182,7 @@ def _fail(error: Exception) -> NoReturn:
 
 
 def _send(line: socket.socket, message: object) -> bool:
-    """In anonymous memory, so that neither side waits for the other, and a message comes whole or not at all."""
+    """A message goes in anonymous memory, so that neither side waits, and it comes whole or not at all."""
     with suppress(OSError), open(os.memfd_create("jobqueue"), "w+b") as memory:
         pickle.dump(message, memory, pickle.HIGHEST_PROTOCOL)
         memory.seek(0)

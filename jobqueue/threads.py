@@ -14,7 +14,7 @@ WIDTH = 8
 
 
 def started(work: Callable[[], Result]) -> Future[Result]:
-    """In the caller's context, which has the key."""
+    """The work runs in the caller's context, which has the encryption key."""
     future = Future[Result]()
 
     def run() -> None:

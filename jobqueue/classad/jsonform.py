@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import lru_cache
 from typing import Any
 
 from jobqueue.classad import syntax, values
@@ -14,7 +13,6 @@ SAME_IN_JSON = re.compile(rb'0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]*+"')
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
-@lru_cache(maxsize=16384)
 def json_text(value: Value) -> str:
     """Indented to stand as a member of an object."""
     if SAME_IN_JSON.fullmatch(value):

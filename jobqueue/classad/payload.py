@@ -26,7 +26,7 @@ def packed(value: object) -> str:
 
 
 def unpacked(text: str | None) -> Any:
-    """None for none."""
+    """Returns None for a job without a payload."""
     try:
         if text is None:
             return None

@@ -37,5 +37,5 @@ def are_sound(values: Collection[bytes]) -> bool:
 
 @lru_cache(maxsize=16384)
 def _is_sound_shape(shape: bytes) -> bool:
-    """False also where the shape does not tell."""
+    """Returns False also where the shape does not tell."""
     return not _DEPENDS_ON_LITERALS.search(shape) and is_sound(shape)

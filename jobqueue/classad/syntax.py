@@ -106,7 +106,6 @@ def is_hard_to_evaluate(value: bytes) -> bool:
     return len(value) > _SHORTEST_TOO_DEEP and (_operators(value) > _SHORTEST_TOO_DEEP or is_too_deep(value))
 
 
-@lru_cache(maxsize=256)
 def _operators(value: bytes) -> int:
     return len(_OPERATOR.findall(_STRING.sub(b"0", value)))
 
@@ -167,7 +166,6 @@ def references(value: Value) -> frozenset[Name] | None:
     return frozenset(name.decode().lower() for name, call, _ in found if name and not call) - _NOT_ATTRIBUTES
 
 
-@lru_cache(maxsize=256)
 def clauses(expression: Value) -> tuple[Value, ...]:
     """Parts that are all true exactly when the whole is: what ``&&`` joins at the top, where that is plain to see."""
     if re.search(rb"\\|/[/*]", expression):  # escapes and comments
@@ -218,7 +216,7 @@ def _quoted(content: bytes, mark: bytes) -> str:
 
 @lru_cache(maxsize=4096)
 def _in_new_syntax(value: bytes) -> str | None:
-    """None for what only the new syntax allows, such as octal and hexadecimal numbers and strings side by side."""
+    """Returns None for what only the new syntax allows, such as octal numbers and strings side by side."""
     parts: list[str] = []
     end, after_quote = 0, False
     for token in _TOKEN.finditer(value):

@@ -44,5 +44,5 @@ def _escaped(text: str) -> str:
 
 
 def _backslashed(found: re.Match[bytes]) -> bytes:
-    """As in the new ClassAd syntax."""
+    """Escape text as the new ClassAd syntax does."""
     return b"\\" + _LETTERS.get(found[0][0], b"%03o" % found[0][0])

@@ -33,7 +33,7 @@ class Record(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Whole records, but for the end of a file."""
+    """A block holds whole records, except at the end of a file."""
 
     file: LogFile
     offset: int
@@ -64,7 +64,7 @@ def blocks(file: LogFile, *, forwards: bool, start: int = 0) -> Iterator[Block]:
 
 
 def records_in(block: Block, warn: Warn) -> list[Record]:
-    """Of finished jobs and of runs. The epoch file's records of other kinds, such as transfers, are passed over."""
+    """The records of finished jobs and of runs. The epoch file's other kinds, such as transfers, are passed over."""
     file, start, data = block
     text = b"\n" + data.removesuffix(b"\n")
     first, *others = text.split(b"\n*** ")
@@ -94,7 +94,10 @@ def records_in(block: Block, warn: Warn) -> list[Record]:
 
 
 def readable(found: list[Record], file: LogFile, warn: Warn) -> list[Record]:
-    """Those whose every value parses. That is slow to find out, so it is asked only of those that are given out."""
+    """The records whose every value parses.
+
+    That is slow to find out, so it is asked only of those that are given out.
+    """
 
     def parses(text: bytes) -> bool:
         return all(value and syntax.is_valid(value) for value in set(_NEEDS_A_LOOK.findall(text + b"\n")))
@@ -156,7 +159,7 @@ def _is_clean(text: bytes) -> bool:
 
 
 def _as_written(ad: bytes) -> bytes:
-    """Without what an editor may have added."""
+    """Take out what an editor may have added."""
     return re.sub(rb"\n\s*(?=\n|\Z)|[ \t\r]+(?=\n|\Z)", b"", ad.replace(b"\n" + codecs.BOM_UTF8, b"\n"))
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import compress, repeat
 
 from jobqueue.classad import secrets
@@ -36,7 +35,7 @@ class HistoryTable(JobTable):
             yield state.job(key)
 
     def attribute_lines(self) -> Iterator[list[bytes]]:
-        """For each record, ``NAME VALUE`` for all but its secrets."""
+        """Each record's attributes as ``NAME VALUE``, without its secrets."""
         for _, text, _ in self.records:
             yield list(filter(None, map(_as_stored, text.split(b"\n")[1:])))
 
@@ -65,11 +64,9 @@ def _rest_of_line(text: bytes, start: int) -> Value:
     return Value(text[start : end if (end := text.find(b"\n", start)) >= 0 else None])
 
 
-@lru_cache(maxsize=64)
 def _finder(names: tuple[Name, ...]) -> re.Pattern[bytes]:
     return re.compile(rb"\n(%s) = (.*+)" % b"|".join(in_any_case(to_bytes(name)) for name in names))
 
 
-@lru_cache(maxsize=4096)
 def _as_stored(line: bytes) -> bytes | None:
     return None if _SECRET.match(stored := line.replace(b" = ", b" ", 1)) else stored

@@ -80,7 +80,7 @@ class LogFile:
             return cls(os.dup(copy.fileno()), name, unpacked=True)
 
     def extend(self, pieces: Iterable[bytes]) -> None:
-        """For one that ``unpack`` has made."""
+        """Append to a log that ``unpack`` has made."""
         with open(self.descriptor, "ab", closefd=False) as copy:
             try:
                 copy.writelines(pieces)
@@ -89,7 +89,7 @@ class LogFile:
                 self.refresh()
 
     def __reduce__(self) -> tuple[object, ...]:
-        """For a helper process, which opens the very same file, though that may have no name."""
+        """A helper process opens the very same file, though that may have no name."""
         return _opened_again, (f"/proc/{os.getpid()}/fd/{self.descriptor}", self.name)
 
     def __enter__(self) -> Self:

@@ -129,6 +129,6 @@ def is_job_set(key: Key) -> bool:
 
 
 def all_renumbered(keys: Iterable[Key], numbers_now: Mapping[int, int]) -> list[Key]:
-    """Of clusters and their other ads."""
+    """Renumber the keys of clusters and of their other ads."""
     now = {b"%s%d" % (zero, old): b"%s%d." % (zero, new) for old, new in numbers_now.items() for zero in (b"", b"0")}
     return [Key(now[cluster] + proc) for cluster, _, proc in (key.partition(b".") for key in keys)]

@@ -17,7 +17,6 @@ _QUOTE = ord('"')
 _STATUSES: dict[bytes | None, int] = {b"%d" % status: status for status in codes.STATUSES}
 _LINE_STARTS = packed.LINE_STARTS
 _lowered = lru_cache(maxsize=4)(bytes.lower)  # a cluster's ad, which its jobs share
-_picked_of_cluster = lru_cache(maxsize=4)(packed.picked)
 
 
 class Ad:
@@ -76,7 +75,7 @@ class Ad:
         return values.as_str(self.value(name))
 
     def is_true(self, name: Name) -> bool:
-        """For a policy, which sees the whole ad, as it does in a schedd."""
+        """Evaluate a policy. It sees the whole ad, secrets too, as it does in a schedd."""
         if (raw := self.raw(name)) is None:
             return False
         is_literal = syntax.is_literal(raw)
@@ -99,15 +98,18 @@ class Ad:
         return packed.long_form(self._own, self._shared)
 
     def own_values(self, names: tuple[Name, ...]) -> list[tuple[Name, Value]]:
-        """Those of some attributes that the ad itself has. For many names it is quicker than asking for each."""
+        """Pick out attributes that the ad itself has.
+
+        For many names this is quicker than asking for each.
+        """
         return list(packed.picked(self._own, names).values())
 
     def names_among(self, names: tuple[Name, ...]) -> tuple[Collection[Name], Collection[Name]]:
-        """Which of them the ad has itself, and which its cluster has, in lower case."""
-        return packed.picked(self._own, names), _picked_of_cluster(self._shared, names)
+        """Returns the names that the ad has itself, and those that its cluster has, in lower case."""
+        return packed.picked(self._own, names), packed.picked(self._shared, names)
 
     def picked(self, names: tuple[Name, ...]) -> Attributes:
-        """Those that it has of some attributes, in one pass."""
+        """Pick some attributes out in one pass."""
         return packed.picked(self._shared, names) | packed.picked(self._own, names)
 
     def likeness(self, names: tuple[Name, ...]) -> tuple[bytes, bytes]:
@@ -115,7 +117,7 @@ class Ad:
         return packed.only(self._own, names), packed.only(self._shared, names)
 
     def changed(self, changes: Mapping[Name, Value | None]) -> "Ad":
-        """As those changes would leave it."""
+        """Returns the ad as those changes would leave it."""
         return Ad(self.key, packed.changed(self._own, changes), self._shared)
 
     def evaluated(self, expression: Value, *, with_secrets: bool = False) -> Value:
@@ -160,7 +162,7 @@ parts_of = attrgetter("key", "_own", "_shared")  # from which ``Ad`` makes it ag
 
 
 def renderer(render: Callable[[Name, Value], str], *, with_secrets: bool) -> Callable[[Ad], Iterable[str]]:
-    """For the texts of whole ads, in the order of their names. ``render`` gives none for what is to be left out.
+    """Make a function that writes whole ads, sorted by name. What ``render`` gives no text for is left out.
 
     Each distinct line is rendered once, and so is each cluster.
     """

@@ -22,7 +22,7 @@ class Job(Mapping[str, Any]):
 
     @property
     def status(self) -> Status | None:
-        """None if its JobStatus is none of HTCondor's."""
+        """This is None if its JobStatus is none of HTCondor's."""
         return Status(number) if (number := self._ad.status) is not None and number in STATUSES else None
 
     @property

@@ -74,7 +74,7 @@ def running_elsewhere(table: JobTable) -> JobTable:
 
 
 def with_all_nodes(table: JobTable, jobs: set[Key]) -> set[Key]:
-    """Those jobs of a table, and the other nodes of any that are parallel."""
+    """Add the other nodes of each parallel job among these."""
     clusters = {keys.cluster_of(job.key) for job in table.only(jobs) if is_parallel(job)}
     if not clusters:
         return set(jobs)

@@ -73,7 +73,7 @@ class Step(StrEnum):
 
 
 def why_not(step: Step, job: Ad) -> str | None:
-    """None if the step is legal for the job."""
+    """Returns None if the step is legal for the job."""
     status = job.status
     match step:
         case Step.START:
@@ -220,7 +220,7 @@ def complete(job: Ad, now: int, exit_code: int) -> Changes:
 
 
 def hold_for_review(job: Ad, now: int, reason: str) -> Changes:
-    """For a job whose ad, or whose status, cannot be trusted."""
+    """Hold a job whose ad, or whose status, cannot be trusted."""
     _require(Step.HOLD_FOR_REVIEW, job)
     if job.status == codes.HELD and (earlier := job.string("HoldReason")):
         reason += f". It was on hold already: {earlier}"
@@ -228,13 +228,13 @@ def hold_for_review(job: Ad, now: int, reason: str) -> Changes:
 
 
 def requeue(job: Ad, now: int, *, allow_overlap: bool = False) -> Changes:
-    """For a job in a copy of the queue, which must not reconnect to the process that the original started."""
+    """Make a job in a copy of the queue idle, so that it does not reconnect to the original's process."""
     _require(Step.REQUEUE, job)
     return _idle_again(job, now) | ({} if allow_overlap else _outwaiting_claim(job, now, now))
 
 
 def try_to_reconnect(now: int) -> Changes:
-    """For a job in an old copy, whose lease a schedd would take for ended, without asking the slot."""
+    """Renew the lease of a job in an old copy. A schedd would take it for ended, without asking the slot."""
     return {"LastJobLeaseRenewal": encode(now)}
 
 
@@ -246,7 +246,7 @@ def outwait_process(job: Ad, cut_off: int) -> Changes:
 
 
 def bring_back(job: Ad, now: int, reason: str) -> Changes:
-    """For the last known form of a job that was removed. It comes back on hold, unless it had completed."""
+    """Bring the last known form of a removed job back: on hold, unless it had completed."""
     _require(Step.BRING_BACK, job)
     if had_completed(job):
         return _cleared(job, ["RemoveReason", "JobAbortEventLogged"]) | _status(job, codes.COMPLETED, now)

@@ -49,7 +49,7 @@ class Overlay:
         return {*self._touched, *self._deferred}
 
     def only(self, wanted: Iterable[Key]) -> State:
-        """As ``State.only``, with these changes."""
+        """This is ``State.only``, with these changes applied."""
         self._catch_up()
         part = self._beneath.only(key for key in wanted if key not in self._touched)
         part._ads.update(self._changed._ads)

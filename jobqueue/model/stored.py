@@ -18,7 +18,7 @@ def without_secrets(state: State, key: Key) -> StoredAd:
 
 
 def is_alike(indexed: State, other: State, key: Key) -> bool:
-    """But for secrets, and for the order of the attributes."""
+    """Secrets, and the order of the attributes, are ignored."""
     if key not in indexed or key not in other:
         return False
     one, two = indexed._ads[key], other._ads[key]
@@ -36,7 +36,7 @@ def attribute_lines(ad: StoredAd) -> list[bytes]:
 
 
 def digest(state: State) -> str:
-    """Of a state that has just been compacted, or read from a compacted log."""
+    """The state must just have been compacted, or read from a compacted log."""
     import hashlib
 
     total = hashlib.sha256()

@@ -200,7 +200,7 @@ class JobTable:
 
 
 class RememberingState(State):
-    """For many questions about all jobs. Until it changes, its tables have some columns from one pass over the ads."""
+    """A state for many questions about all jobs. Until it changes, its tables share some columns from one pass."""
 
     def __init__(self, copy_of: State, names: Collection[Name]) -> None:
         super().__init__(copy_of)

@@ -14,7 +14,7 @@ KNOB = "ALTERNATE_JOB_SPOOL"
 
 
 def alternate_spools(state: State, settings: Settings) -> dict[Key, str]:
-    """For the jobs that have one. Like a schedd, this passes over an expression that gives no string."""
+    """The alternate spool of each job that has one. Like a schedd, this ignores an expression that gives no string."""
     try:
         expression = syntax.expression(text) if (text := settings.text(KNOB)) else None
     except ExpressionError:

@@ -36,7 +36,7 @@ class Described:
 
 @contextmanager
 def reading_each_once() -> Iterator[None]:
-    """For one command, which may ask several times. Each reading takes a quarter of a second."""
+    """A command may ask for a configuration several times, and each reading takes a quarter of a second."""
     token = _remembered.set({})
     try:
         yield
@@ -84,7 +84,7 @@ def is_among_chosen(pid: int) -> bool:
 
 
 def schedds_of_master(pid: int) -> list[Described]:
-    """Those of a running master, as its own account reads them. None at all if it has ended meanwhile."""
+    """The schedds of a running master, as its own account reads them. There are none if it has ended meanwhile."""
     for tries_left in reversed(range(_TRIES_FOR_A_MASTER)):
         try:
             return _schedds_of_master(pid)

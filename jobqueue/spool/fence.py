@@ -75,7 +75,7 @@ def read(file: Path) -> Fence | None:
 
 
 def put_up(file: Path, fence: Fence, *, on_top: bool = False) -> None:
-    """In place of any other, unless ``on_top``, when lifting it leaves the other."""
+    """The fence replaces any other. With ``on_top``, lifting it leaves the other standing."""
     earlier = read(file)
     earlier = None if on_top and earlier and earlier.kind is not fence.kind else earlier
     was = earlier.was if earlier else to_text(file.read_bytes()) if file.is_file() else None
@@ -94,7 +94,7 @@ def lift(file: Path) -> None:
 
 
 def without_fence(content: bytes) -> bytes:
-    """For a copy of the file: a fence belongs to one spool."""
+    """A fence belongs to one spool, so a copy of the file must not have it."""
     if not (fence := found_in(content)):
         return content
     return _NO_VERSION if fence.was is None else without_fence(to_bytes(fence.was))

@@ -24,14 +24,14 @@ _END_BYTES = 4 << 20
 
 class HistoryFile:
     def __init__(self, path: Path | None) -> None:
-        """None if the schedd keeps no history."""
+        """The path is None if the schedd keeps no history."""
         self._path = path
         self._descriptor: int | None = None
         self._size = self._last_banner = self._ours_from = 0
         self._unsynced = False
 
     def append(self, jobs: list[Ad]) -> None:
-        """But for those whose records a writer that was killed has just left there."""
+        """Jobs whose records a killed writer has just left there are not written again."""
         if self._path is None:
             return
         entries, is_there = [_entry(job) for job in jobs], set[bytes]()

@@ -104,7 +104,10 @@ def the_only_schedd() -> Configured:
 
 
 def local_sources() -> dict[str, StrPath]:
-    """By name. Two configurations can give their schedds the same one, and then the log tells them apart."""
+    """The schedds by their names.
+
+    Two configurations can give theirs the same one, and then the log tells them apart.
+    """
     found: dict[str, StrPath] = {}
     for schedd in survey().require_whole():
         name = schedd.spool.name

@@ -41,7 +41,7 @@ def is_needed(state: State, place: str, path: str) -> bool:
 
 
 def may_be_a_directory(path: str) -> bool:
-    """For a user's, which that user may be able to look at where this account is not."""
+    """A user may be able to look at a directory where this account is not."""
     try:
         return stat.S_ISDIR(os.stat(path).st_mode)
     except PermissionError:

@@ -78,7 +78,7 @@ class Spool:
 
     @classmethod
     def at(cls, path: StrPath, log: StrPath | None = None) -> "Spool":
-        """From the paths alone: a spool directory or its log. ``log`` names a log that lives elsewhere."""
+        """Make a spool from paths alone: a spool directory or its log. ``log`` names a log that lives elsewhere."""
         path = Path(path)
         try:
             is_log = not path.is_dir() if path.exists() else path.name == LOG_NAME  # another may be making it
@@ -120,7 +120,7 @@ class Spool:
 
     @property
     def fence_notice(self) -> str | None:
-        """For a reader, which goes on whether or not there is a fence."""
+        """What a reader is told. It goes on whether or not there is a fence."""
         try:
             return fence.notice(self.directory) if (fence := self.fence) else None
         except UnreadableError as error:
@@ -195,7 +195,7 @@ class Spool:
         return sorted(self.directory / name for name in os.listdir(self.directory) if is_ha_lock(name))
 
     def is_spared_by_preen(self, name: str) -> bool:
-        """For a name at the top of the spool."""
+        """The name is one at the top of the spool."""
         settings, path = self.settings, self.directory / name
         system = settings.words("SYSTEM_VALID_SPOOL_FILES") if "SYSTEM_VALID_SPOOL_FILES" in settings.knobs else None
         if system == []:
@@ -242,7 +242,7 @@ class Spool:
 
     @property
     def current_log(self) -> Path:
-        """Of which ``log`` may be an old generation, or a copy that was set aside."""
+        """The log that a schedd would use. ``log`` may be an old generation of it, or a copy that was set aside."""
         return self.log.with_name(LOG_NAME if self.log.name.startswith(LOG_NAME + ".") else self._name_of_series)
 
     @property
@@ -311,7 +311,7 @@ def spooled_executable(cluster: int) -> str:
 
 
 def renumbered(text: str, numbers: Mapping[int, int]) -> str:
-    """With the paths of these clusters' sandboxes and files as they are under their new numbers."""
+    """Give the paths of these clusters' sandboxes and files their new numbers."""
 
     def moved(found: re.Match[str]) -> str:
         if (old := int(found[3])) not in numbers or found[1] != folder_of(old):
@@ -364,7 +364,7 @@ def flat_owner_of(name: str) -> Key | None:
 
 
 def owners_named_in(value: Value) -> list[Key]:
-    """Of the sandboxes and spooled executables whose names are in it."""
+    """The owners of the sandboxes and spooled executables that a text names."""
     names = _FLAT.finditer(to_text(value)) if SANDBOX_SUFFIX.encode() in bytes(value) else ()
     return list(filter(None, (flat_owner_of(found[0]) for found in names)))
 

@@ -45,7 +45,7 @@ def require_stopped(spool: Spool, *, assume_stopped: bool = False) -> None:
 
 
 def may_be_running(spool: Spool) -> bool:
-    """Also true after a crash, since this account may not be able to see the schedd."""
+    """This is also true after a crash, since this account may not be able to see the schedd."""
     return os.path.lexists(spool.address_file) or log_holder(spool) is not None
 
 
@@ -61,7 +61,7 @@ class Activity(StrEnum):
 
 
 def activity_on(spool: Spool) -> Activity:
-    """Of a schedd, or of a program that has the spool as its store."""
+    """What a schedd, or a program that has the spool as its store, is doing."""
     has_address = os.path.lexists(spool.address_file)
     if schedds_on(spool) or processes.is_locked(spool.lock_file):
         return Activity.RUNNING

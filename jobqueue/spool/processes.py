@@ -38,7 +38,7 @@ def parent_of(pid: int) -> int | None:
 
 
 def start_of(pid: int) -> int | None:
-    """In clock ticks since the boot, which tells a process from a later one with its id. None if it has ended."""
+    """A process's start in clock ticks, which tells it from a later one with its id. It is None after its end."""
     with suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
         return None if fields[0] in (b"Z", b"X") else int(fields[19])

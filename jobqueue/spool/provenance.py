@@ -23,7 +23,7 @@ def renumbered_from(state: State, former: Collection[int]) -> dict[int, int]:
 
 
 def mark_of(job: Ad) -> str:
-    """By which a job that was submitted again names the one that it stands for."""
+    """The mark by which a job that was submitted again names the one that it stands for."""
     return f"{job.key.decode()}#{job.integer('QDate')}"
 
 

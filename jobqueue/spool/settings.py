@@ -52,7 +52,7 @@ class Settings:
     knobs: Mapping[str, str] = field(default_factory=dict)
 
     def updated(self, declared: Mapping[str, str], spool: Path | None = None) -> "Settings":
-        """With what a user has declared. Of HTCondor's macros, only ``$(SPOOL)`` can be expanded here."""
+        """Add what a user has declared. Of HTCondor's macros, only ``$(SPOOL)`` can be expanded here."""
         knobs = dict(self.knobs)
         for given, value in declared.items():
             name = knob_name(given)
@@ -62,7 +62,7 @@ class Settings:
         return Settings(knobs)
 
     def moved(self, old_spool: str, new_spool: Path) -> "Settings":
-        """For a copy: what lay inside the old spool lies inside the new one."""
+        """In a copy, what lay inside the old spool lies inside the new one."""
         inside = os.path.normpath(old_spool) + "/"
         return Settings(
             {

@@ -41,11 +41,11 @@ class Claim:
 
     @property
     def expires(self) -> float:
-        """In Unix seconds."""
+        """The time is in Unix seconds."""
         return lease_end(self._ad)
 
     def renew(self, lease: float | None = None) -> None:
-        """For as long again as before, unless ``lease`` says."""
+        """Renew the lease for as long again as before, unless ``lease`` says otherwise."""
         seconds = checked_seconds(
             "lease", self._lease or self._ad.integer("JobLeaseDuration") if lease is None else lease
         )

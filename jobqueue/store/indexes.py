@@ -43,7 +43,6 @@ _COMPUTED = "computed"  # the group of the jobs whose declared attribute is an e
 Names = tuple[Name, ...] | None  # in order; None if only evaluating can tell
 Attributes = tuple[tuple[Name, Value], ...]
 _count_key = lru_cache(maxsize=1024)(CountKey.of)
-_is_literal = lru_cache(maxsize=1024)(syntax.is_literal)
 _number = lru_cache(maxsize=1024)(number_in)
 
 
@@ -133,7 +132,7 @@ class Indexes:
                 self._move(key, row_of(state.job(key), now) if key in state else None)
 
     def note_claim(self, key: Key, lease_end: float) -> None:
-        """In place of ``update``."""
+        """A claim calls this in place of ``update``."""
         if len(self._unplaced) >= _MOST_UNPLACED:
             self._place_all()
         self._move(key, None)
@@ -255,7 +254,7 @@ class Indexes:
 def row_of(job: Ad, now: float) -> Row:
     found = job.picked(_NAMES)
     row = tuple([found[name][1] if name in found else UNDEFINED for name in _LOWER_NAMES])
-    return Row.of(job.key, row if all(map(_is_literal, row)) else tuple(map(job.value, _NAMES)), now)
+    return Row.of(job.key, row if all(map(syntax.is_literal, row)) else tuple(map(job.value, _NAMES)), now)
 
 
 def _is_ready(row: Row) -> bool:
@@ -288,7 +287,7 @@ def _names_in(clauses: tuple[Value, ...]) -> Names:
 
 def _what_is_read(job: Ad, names: Names) -> Attributes:
     found = {name: value for name in names or () if (value := job.raw(name))}
-    if names is not None and not all(map(_is_literal, found.values())):
+    if names is not None and not all(map(syntax.is_literal, found.values())):
         everything = Value(b"{%s}" % b",".join(map(syntax.reference, names)))
         further = evaluation.names_read(everything, lambda name: filter(None, [job.raw(name)]))
         names = None if further is None else tuple(sorted(further))
@@ -307,7 +306,7 @@ def _fits_now(clauses: tuple[Value, ...], read: Attributes) -> bool:
 
 @lru_cache(maxsize=4096)
 def _lasting_answer(clauses: tuple[Value, ...], read: Attributes) -> bool | None:
-    """None if it can change with the clock, or by chance."""
+    """Returns None if the answer can change with the clock, or by chance."""
     expressions = (*clauses, *(value for _, value in read))
     if any(evaluation.reads_the_clock(one) or syntax.references(one) is None for one in expressions):
         return None

@@ -49,7 +49,7 @@ class OpenLog:
     """To change it, a thread takes its turn. To read ``committed`` otherwise, it holds ``lock``."""
 
     def __init__(self, spool: Spool, options: LogOptions) -> None:
-        """Also behind a fence that an administrator has put up to work in peace."""
+        """It looks at no fence, so that an administrator can edit a spool behind one."""
         if options.keep < 0:
             raise InvalidValueError("the number of generations to keep cannot be negative")
         self._options, self._next_size_check = options, options.compact_above
@@ -84,7 +84,7 @@ class OpenLog:
         return self._file.has_long_line
 
     def require_ours(self) -> None:
-        """Before any lock, which a forked child may find taken for good."""
+        """Call this before any lock, which a forked child may find taken for good."""
         if os.getpid() != self._process:
             message = "this store was opened before a fork. Open one in this process, with shared=True in all"
             raise JobQueueError(message, code="forked")
@@ -96,20 +96,20 @@ class OpenLog:
         self._writer.require_healthy()
 
     def current(self) -> CommittedState:
-        """For reading. Catching up needs no turn, since a shared log is only ever appended to or replaced."""
+        """The state to read from. Catching up needs no turn, since a shared log is only appended to or replaced."""
         self.require_ours()
         with self.lock:
             self.look_again()
             return self.committed
 
     def look_again(self) -> None:
-        """With ``lock`` held."""
+        """The caller holds ``lock``."""
         self.require_usable()
         if self._turn_file is not None and not self._has_file_turn:
             self._catch_up()
 
     def wait_for_change(self, seconds: float) -> None:
-        """With ``lock`` held."""
+        """The caller holds ``lock``."""
         self._watchers += 1
         try:
             self.changed.wait(seconds)
@@ -143,7 +143,7 @@ class OpenLog:
         writer.flush(end, durable=durable)
 
     def flush(self) -> None:
-        """So that the files have what other threads have committed."""
+        """Write out what other threads have committed."""
         writer = self._writer
         writer.flush(writer.size, durable=False)
 
@@ -177,7 +177,7 @@ class OpenLog:
             if not (self._closed or self._writer.failure):
                 if self.committed.departed or self._writer.synced < self._writer.size:
                     self._take_file_turn()
-                self._settle()
+                self._flush_all()
 
     def _shut(self) -> None:
         with self.lock:
@@ -273,7 +273,7 @@ class OpenLog:
             return list(departed)
         return [one for one in departed if one.end <= self._writer.synced] if sweeps else []
 
-    def _settle(self) -> None:
+    def _flush_all(self) -> None:
         """Put all on disk, so that the log has what the state has."""
         writer = self._writer
         writer.flush(writer.size, durable=True)
@@ -296,7 +296,7 @@ class OpenLog:
 
         try:
             if not is_torn:
-                self._settle()
+                self._flush_all()
             elif departed:
                 self._history.append([one.job for one in departed])
             self._history.sync()

@@ -80,7 +80,7 @@ class Outcomes:
         self._rotated = rotated
 
     def _load(self) -> None:
-        """From as far back as keys are remembered."""
+        """Read from as far back as keys are remembered."""
         self._files, oldest = self._spool.open_history("HISTORY"), time.time() - self._key_seconds
         self._places.clear()
         for file in self._files:

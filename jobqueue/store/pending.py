@@ -93,7 +93,7 @@ class CommittedState:
         self.note(changed, sorted(jobs, key=keys.numbers) if lifecycle.LEAVING.encode() in text else (), 0)
 
     def note(self, changed: set[Key], perhaps_leaving: Iterable[Key], end: int) -> None:
-        """After a commit has been applied."""
+        """Call this after a commit has been applied."""
         for key in perhaps_leaving:
             if (
                 key in self.state

@@ -25,7 +25,7 @@ _ANY_JOB = Key(b"\0")  # no value has that byte
 
 
 class Run:
-    """Of any job that is like the stand-in."""
+    """The records of a run, for any job that is like the stand-in."""
 
     def __init__(self, stand_in: Ad, second: int, worker: str, lease: float) -> None:
         changes = lifecycle.claim(stand_in, second, worker, lease, "")
@@ -41,7 +41,7 @@ class Run:
         return Records(self._start.replace(_ANY_JOB, job) + records.changes(job, own))
 
     def completion(self, job: Key, second: int, exit_code: int) -> Records | None:
-        """For a job that is as ``start`` left it. None if it cannot leave the queue then."""
+        """The completion of a job that is as ``start`` left it, or None if it cannot leave the queue then."""
         asked, lines = self._completion
         if asked != (second, exit_code):
             changes = lifecycle.complete(self._running, second, exit_code)
@@ -51,7 +51,7 @@ class Run:
 
 
 def run_of(job: Ad, now: float, worker: str, lease: float) -> Run | None:
-    """For an idle job. None if the lifecycle would have to evaluate an expression, which can read anything."""
+    """An idle job's run, or None if the lifecycle would have to evaluate an expression, which can read anything."""
     return _run_of(job.likeness(READ), int(now), worker, lease)
 
 

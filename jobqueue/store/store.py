@@ -108,7 +108,7 @@ class Store(Readable):
         return claim
 
     def claims(self, worker: str | None = None) -> list[Claim]:
-        """Those whose leases still hold: for a worker that has been restarted, say."""
+        """The claims whose leases still hold. A worker that has been restarted finds its own here."""
         indexes, now = (committed := self._log.current()).indexes(), time.time()
         with committed.lock:
             jobs = [committed.state.job(key) for key in sorted(indexes.claimed(), key=keys.numbers)]
@@ -197,7 +197,7 @@ class Store(Readable):
         return None
 
     def _wait_for(self, query: Query, deadline: float) -> bool:
-        """Until a claim is worth trying. A commit wakes it, and so does the end of a lease or of a delay."""
+        """Wait until a claim is worth trying. A commit ends the wait, and so does the end of a lease or of a delay."""
         log = self._log
         reads_the_clock = any(map(evaluation.reads_the_clock, query.clauses))
         while (left := deadline - time.monotonic()) > 0:

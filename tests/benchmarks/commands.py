@@ -97,6 +97,11 @@ class Bench:
                 ["log", self.spool, "1.0"],
                 lambda output: "  1.0  " in output and "  2.0  " not in output,
             ),
+            "log --constraint": lambda: (
+                ["log", self.spool, "--constraint", "ProcId == 0 && Requirements =!= false"],
+                lambda output: "  1.0  " in output and "  1.1  " not in output,
+            ),
+            "q of a dump": self.dump,
             "stats --by host": lambda: (["stats", self.spool, "--by", "host", "--json"], self.runs_add_up),
             "report": self.report,
             "status, few jobs": self.few_jobs,
@@ -130,6 +135,12 @@ class Bench:
     def constraint(self):
         query = ["-constraint", "JobStatus == 5 && RequestMemory > 256", "-af:j", "Owner", "HoldReason"]
         return ["q", self.spool, *query], lambda output: output.count("files failure\n") == self.truth["held"]
+
+    def dump(self):
+        (dump := self.work / "jobs.ads").write_text(
+            measure([JOBQUEUE, "q", self.spool, "-long", "-limit", 5000]).output
+        )
+        return ["q", dump, "-af", "Owner"], lambda output: output.count("\n") == min(self.truth["jobs"], 5000)
 
     def store(self):
         return [sys.executable, "-c", OPEN, self.copy()], lambda output: int(output) == self.log.stat().st_size

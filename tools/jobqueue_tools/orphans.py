@@ -11,7 +11,7 @@ from jobqueue_tools.naming import naming
 
 
 def orphan_warnings(jobs: Iterable[Ad]) -> list[str]:
-    """Given the jobs that were held or made idle, as they are afterwards."""
+    """It is given the jobs that were held or made idle, as they are afterwards."""
     now = time.time()
     waits = {job.key: until for job in jobs if (until := job.integer(NOT_BEFORE) or 0) > now}
     if not waits:

@@ -42,7 +42,7 @@ class Selection:
 def selected(
     table: JobTable, names: list[str], constraints: list[Value], statuses: Collection[int], host: str | None
 ) -> JobTable:
-    """As in ``condor_q``: any of the clusters, jobs and owners named, and all of the rest."""
+    """As in ``condor_q``, a job must be among the clusters, jobs and owners named, and fit all of the rest."""
     if names:
         table = table.only(_named(table, names))
     if statuses:
@@ -78,7 +78,7 @@ def is_owned_by(job: Ad, name: str) -> bool:
 
 
 def selects_cluster(cluster: Ad, names: list[str], constraints: list[Value]) -> bool:
-    """For a factory that has no job just now."""
+    """Is a factory selected that has no job just now?"""
     whole = (keys.cluster_number(cluster.key), None)
     is_named = not names or whole in keys.ids_among(names) or any(is_owned_by(cluster, name) for name in names)
     return is_named and all(values.is_true(cluster.evaluated(one)) for one in constraints)

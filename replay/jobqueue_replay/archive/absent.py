@@ -14,7 +14,7 @@ _LOG_TRAILS_SECONDS = 7
 
 
 def not_among(needed: dict[str, str], found: Container[str], missing: list[Missing]) -> dict[str, str]:
-    """Those of the ``spooled_paths`` that were neither found nor left out for another reason."""
+    """The ``spooled_paths`` that were neither found nor left out for another reason."""
     known = {one.path for one in missing}
     return {
         place: path

@@ -43,7 +43,7 @@ class SecretKey:
         return bytes(self.age.encrypt(data, [self.identity.to_public()]))
 
     def decrypt(self, data: bytes) -> bytes | None:
-        """None if it is altered, or was made for another key."""
+        """Returns None if the data is altered, or was made for another key."""
         try:
             return bytes(self.age.decrypt(data, [self.identity]))
         except (self.age.DecryptError, OSError):

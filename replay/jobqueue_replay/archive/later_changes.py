@@ -35,7 +35,7 @@ def learn_from_last_log(manifest: Manifest, state: State, log: LogFile) -> None:
 
 
 def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> list[str]:
-    """From the logs, ``history`` and sandboxes that are left where the queue is restored to. Returns warnings."""
+    """Learn from the logs, ``history`` and sandboxes that are left at the destination. Returns warnings."""
     for path in spool.log.parent.iterdir() if spool.log.parent.is_dir() else ():
         if path.name.startswith(spool.log.name):
             with suppress(UnreadableError), LogFile.open(path) as log:
@@ -64,7 +64,7 @@ def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> li
 
 
 def learn_from_ids(manifest: Manifest, state: State, seen: set[Key]) -> None:
-    """From jobs that are known to have existed: their ids have been given out, and their factories have made them."""
+    """These jobs have existed, so their ids have been given out, and their factories have made them."""
     manifest.next_cluster = max(manifest.next_cluster, first_cluster_after(seen))
     _note(manifest, set(), factories_that_made(state, seen))
 
@@ -74,7 +74,7 @@ def first_cluster_after(seen: set[Key]) -> int:
 
 
 def factories_that_made(state: State, seen: set[Key]) -> set[int]:
-    """Those that in this state have yet to make some of these jobs."""
+    """The factories that in this state have yet to make some of these jobs."""
     progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
     return {cluster for cluster, proc in map(keys.numbers, seen) if proc >= progress.get(cluster, proc + 1)}
 

@@ -125,7 +125,7 @@ AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
 
 def with_parents(entries: Mapping[str, AnyEntry], kind: type[AnyEntry]) -> dict[str, AnyEntry]:
-    """In the order of a manifest. Folders that were not listed, or have been deleted since, are made up."""
+    """Sort entries as a manifest does. Folders that were not listed, or have been deleted since, are made up."""
     found = dict(entries)
     for path, entry in entries.items():
         while (path := path.rpartition("/")[0]) and path not in found:

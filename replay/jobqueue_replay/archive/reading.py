@@ -60,7 +60,7 @@ class OpenFile:
         return chunk
 
     def require_unchanged(self, checksum: int) -> None:
-        """Given the CRC-32 of all that was read. A file that has only grown is unchanged."""
+        """It is given the CRC-32 of all that was read. A file that has only grown is unchanged."""
         now = os.fstat(self._descriptor)
         is_touched = (now.st_ctime_ns, now.st_size) != (self.status.st_ctime_ns, self.status.st_size)
         if is_touched and _checksum_of(self._chunks()) != checksum:
@@ -72,7 +72,7 @@ class OpenFile:
 
 
 def open_file(place: str, entry: Entry, listed: os.stat_result) -> OpenFile | None:
-    """None if it has gone."""
+    """Returns None if the file has gone."""
     if (descriptor := _open(place, os.O_NONBLOCK)) is None:
         return None
     status = os.fstat(descriptor)
@@ -85,7 +85,7 @@ def open_file(place: str, entry: Entry, listed: os.stat_result) -> OpenFile | No
 
 
 def look_at(place: str, folder: int | None = None) -> tuple[os.stat_result, str]:
-    """With the target, if it is a link."""
+    """Also returns the target of a link."""
     status = os.lstat(place, dir_fd=folder)
     return status, os.readlink(place, dir_fd=folder) if stat.S_ISLNK(status.st_mode) else ""
 
@@ -106,7 +106,7 @@ def look_into(place: str) -> dict[str, tuple[os.stat_result, str]]:
 
 
 def entry_of(path: str, status: os.stat_result, target: str) -> Entry | None:
-    """None for a socket, a pipe or a device."""
+    """Returns None for a socket, a pipe or a device."""
     if (kind := _KINDS.get(stat.S_IFMT(status.st_mode))) is None:
         return None
     modified = max(1 - LAST_SECOND, min(status.st_mtime, LAST_SECOND - 1))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from jobqueue.classad.types import Name
@@ -64,7 +63,7 @@ class TrackingState(State, Observer):
             self._members = None
 
     def last_form(self, job: Key) -> Ad | None:
-        """As it is now, or as it was when the last commit destroyed it."""
+        """The ad as it is now, or as it was when the last commit destroyed it."""
         if not self._destroyed:
             return self.job(job) if job in self else None
         own, cluster = self.ad(job) or self._destroyed.get(job), keys.cluster_of(job)
@@ -202,7 +201,6 @@ def compare(old: State, new: State, position: Position, time: Time | None, *, cl
                 yield Event(_kind(was, now, Change.of(names)), position, time, was, now, names)
 
 
-@lru_cache(maxsize=4096)
 def is_routine(name: Name) -> bool:
     return ROUTINE_NAMES.fullmatch(name.lower()) is not None
 

@@ -111,7 +111,6 @@ class Event:
 
 
 def owner_and_command(job: Ad, before: str = "") -> str:
-    """As far as it has them."""
     owner, command = job.string("Owner") or job.string("User"), job.string("Cmd")
     if not owner:
         return command or ""

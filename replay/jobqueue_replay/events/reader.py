@@ -145,7 +145,7 @@ class EventStream:
 
     @property
     def latest(self) -> Time | None:
-        """Of the last commit that has been read, whether or not it made an event."""
+        """The time of the last commit that has been read, whether or not it made an event."""
         return self._reader.clock.latest
 
     def __iter__(self) -> Iterator[Event]:

@@ -23,7 +23,7 @@ def finder_for(kinds: frozenset[str]) -> Finder | None:
 
 
 class _NotableLines:
-    """All but those that change a routine attribute.
+    """It finds every line except those that change a routine attribute.
 
     A pattern of the names that this log really has is several times as fast as one of all that are routine.
     """

@@ -32,7 +32,7 @@ def history_files(where: StrPath, log: StrPath | None, *, epochs: bool) -> Itera
 
 
 def finished_in(source: Source, query: Query, warn: Warn, *, epochs: bool = False) -> Iterator[HistoryTable]:
-    """For an answer that is about the queue too, and does without them if it must."""
+    """Finished jobs for an answer that is about the queue too, and does without them if it must."""
     try:
         yield from answer(source.open_history(_knob(epochs)), query, warn)
     except (JobQueueError, OSError) as error:

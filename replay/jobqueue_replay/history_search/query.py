@@ -94,7 +94,7 @@ def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool
 
 
 def answer_among(batches: Iterable[list[Record]], query: Query, warn: Warn) -> Iterator[HistoryTable]:
-    """For records that are known to be sound, in the order that is asked for."""
+    """Answer from records that are known to be sound, and come in the order that is asked for."""
     choose = _chooser(query, with_secrets=False)
     return _within_limits((choose(batch, list) for batch in batches), query, warn, with_secrets=False)
 

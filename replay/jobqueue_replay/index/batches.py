@@ -20,7 +20,7 @@ _PARTS_OF_POSITION = attrgetter("birth", "generation", "offset", "queue")
 
 
 class AdBatch(NamedTuple):
-    """Of the ads that have rows: those that the state has, and those that are gone."""
+    """Some ads that have rows: those that the state has, and those that are gone."""
 
     state: State  # with their clusters, and no more
     present: list[Key]

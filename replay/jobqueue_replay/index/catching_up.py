@@ -1,4 +1,4 @@
-"""Keeping an index level with its log, in either engine. Rows and position change in one transaction."""
+"""Keeping an index in sync with its log, in either engine. Rows and position change in one transaction."""
 
 import os
 import time
@@ -41,7 +41,7 @@ class Update:
 
 
 class _Proof(NamedTuple):
-    """That a bookmark fitted a file a moment ago."""
+    """The knowledge that a bookmark fitted a file a moment ago."""
 
     bookmark: Bookmark
     file: os.stat_result
@@ -89,7 +89,7 @@ class Index:
         return update
 
     def take_finished(self, source: Source, update: Update) -> bool:
-        """After ``catch_up``, which has found the source to be of this queue. False if it could not be read."""
+        """Call this after ``catch_up`` has accepted the source. Returns False if its history could not be read."""
         known = self.tables.history_places()
         try:
             for table in news_in(source.open_history("HISTORY"), places := dict(known), update.warnings.append):
@@ -104,7 +104,7 @@ class Index:
         return True
 
     def _extend(self, source: Source, zone: tzinfo | None, reached: Progress) -> Update | None:
-        """Within one generation, only the rows that changed. None, with nothing changed, for another log."""
+        """Write the rows that changed within one generation. For another log it changes nothing, and returns None."""
         tailer, state = Tailer(source, since=source.newest), IndexBackedState(self.tables)
         tail, bookmark = tailer.tail, reached.bookmark
         tail.move_to(bookmark.offset, bookmark.checksum)
@@ -144,7 +144,7 @@ class Index:
         return update
 
     def _go_on_after_a_gap(self, source: Source, zone: tzinfo | None) -> Update:
-        """From its end, since any of its events may have been told already."""
+        """Go on from the log's end, since any of its events may have been told already."""
         tailer = Tailer(source, since=source.newest)
         tailer.tail.continuity = Continuity.GAP
         return self._go_on(zone, tailer, at_end=True)

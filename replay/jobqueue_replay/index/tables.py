@@ -56,7 +56,7 @@ class Tables(ABC):
 
     @abstractmethod
     def ads(self, wanted: Collection[Key] | None = None) -> Iterable[tuple[Key, StoredAd]]:
-        """By default, all."""
+        """By default, it gives all of them."""
 
     @abstractmethod
     def jobs_of(self, clusters: Collection[int]) -> Iterable[Key]: ...
@@ -85,7 +85,7 @@ class Tables(ABC):
 
     @abstractmethod
     def write_finished(self, table: HistoryTable) -> None:
-        """But for the records that it has."""
+        """Records that the index has already are passed over."""
 
     @abstractmethod
     def forget_finished(self) -> None: ...

@@ -117,7 +117,7 @@ class Chain:
         return bool(self.stock.listings.end)
 
     def checksum(self) -> int:
-        """Of the log up to its end."""
+        """Returns the checksum of the whole log."""
         stock = self.stock
         if stock.ends.log < stock.log.end:  # a writer was cut off between the two
             last = stock.log.fetch(max(stock.log.pieces, key=lambda piece: piece.end))
@@ -135,7 +135,10 @@ class Chain:
             self.vault.put_document(self.folder + END, ends)
 
     def open_log(self, earlier: OpenedLog | None = None) -> OpenedLog:
-        """As far as it is sound. The caller closes it. An ``earlier`` opening is extended, and is the same log."""
+        """Open the log as far as it is sound.
+
+        The caller closes it. An ``earlier`` opening is extended, and returned.
+        """
         fault, times = self.stock.fault, earlier.times if earlier else []
         seen = [earlier.first_seen, earlier.log.modified] if earlier else []
 
@@ -159,11 +162,11 @@ class Chain:
         return OpenedLog(log, seen[0] if seen else 0, times, fault)
 
     def listings(self) -> Iterator[Listing | UnreadableError]:
-        """In their order, with an error wherever some are lost."""
+        """The listings in their order, with an error wherever some are lost."""
         return self.listings_from(0)
 
     def listings_from(self, offset: int) -> Iterator[Listing | UnreadableError]:
-        """From where their stream once ended."""
+        """The offset is one at which their stream once ended."""
         for start, found in self.stock.listings.read(offset):
             if isinstance(found, BadPieceError):
                 yield found

@@ -89,7 +89,7 @@ class RepositoryLock:
                     self._release()
 
     def require_held(self) -> None:
-        """Before a write. The process may have been stopped, or the storage away, until the lock ran out."""
+        """Call this before a write. The process may have been stopped, or the storage away, until the lock ran out."""
         if self._lost:
             raise self._lost
         if self._name and time.monotonic() - self._renewed > 3 * RENEW_SECONDS:

@@ -78,7 +78,7 @@ class Repository:
 
     @cached_property
     def all_timelines(self) -> list[Timeline]:
-        """Without the later ones, if their records are lost."""
+        """The timelines after the one that the user named too, unless their records are lost."""
         with suppress(BadPieceError):
             return self._read_timelines(None) if self.last_timeline else self.timelines
         return self.timelines
@@ -97,7 +97,7 @@ class Repository:
         return timelines
 
     def read_timeline(self, number: int) -> Timeline:
-        """As it is now."""
+        """Read a timeline afresh."""
         return version1.adapted(Timeline.read(self.vault, number))
 
     @property
@@ -121,7 +121,7 @@ class Repository:
         return Timeline(self.vault, number, owner, None, [])
 
     def chains(self) -> list[Chain]:
-        """Of all timelines, oldest first."""
+        """The chains of all timelines, oldest first."""
         return [chain for timeline in self.timelines for chain in timeline.chains.values()]
 
     @cached_property

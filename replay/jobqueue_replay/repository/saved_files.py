@@ -26,7 +26,7 @@ class LostListingError(UnreadableError):
 
 
 def files_at(history: list[Chain], position: tuple[int, int] | None, until: float = inf) -> SavedFiles:
-    """As last listed at that very position, by that time; or else first listed after it; or else last listed at all."""
+    """The files as last listed at that position by that time; or else first listed after it; or else last listed."""
     earlier = [chain for chain in history if position is None or chain.generation <= position[0]]
     first = next((chain for chain in reversed(earlier) if chain.has_listings), None)
     saved, fault = SavedFiles(), None

@@ -49,7 +49,7 @@ class Storage(ABC):
 
     @abstractmethod
     def put_new(self, name: str, data: bytes) -> bool:
-        """False if the name is taken. Of two at once, one wins."""
+        """Returns False if the name is taken. Of two at once, one wins."""
 
     @abstractmethod
     def delete(self, name: str) -> None: ...
@@ -59,7 +59,7 @@ class Storage(ABC):
             pass
 
     def delete_folder(self, folder: str) -> None:
-        """For good, before anything that is done next."""
+        """The deletion is durable before anything that is done next."""
         self.delete_all(self.names(folder))
 
     def create(self) -> None:
@@ -228,7 +228,7 @@ class Remote(Storage):
 
 
 class Unchanged(Storage):
-    """For a dry run: it reads another storage, and forgets whatever is written."""
+    """A storage for a dry run. It reads another, and forgets whatever is written."""
 
     def __init__(self, real: Storage) -> None:
         super().__init__(real.location)
@@ -258,7 +258,7 @@ def storage_at(location: str) -> Storage:
 
 
 def directory_of(location: str) -> Path | None:
-    """None if it is no directory of this host."""
+    """Returns None if the location is no directory of this host."""
     path = location.removeprefix("file://")
     return None if "://" in path else Path(path)
 

@@ -37,7 +37,7 @@ class Fetched:
     compressed: bytes
 
     def content(self, start: int = 0) -> Iterator[bytes]:
-        """From an offset in the stream on."""
+        """Returns the bytes from an offset in the stream on."""
         first, end, name = self.piece
         return expanded(self.compressed, end - first, name, skip=max(start - first, 0))
 
@@ -71,7 +71,7 @@ class Stream:
         return [piece for piece in self.cover() if not piece.name]
 
     def fetch(self, piece: Piece) -> Fetched | None:
-        """None if it is not there."""
+        """Returns None if the piece is not there."""
         if not piece.name or (data := self.vault.get_piece(piece.name)) is None:
             return None
         if not data.startswith(SKIPPED_FRAME):

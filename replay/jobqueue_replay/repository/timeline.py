@@ -25,7 +25,7 @@ _IN_TIMELINE = re.compile(r"(\d{10})(\.end|\.dropped)?")
 
 
 class Copy(BaseModel):
-    """Which copy of a queue: the mark that a restore gave it, and where it lies."""
+    """One copy of a queue, known by the mark that a restore gave it and by where it lies."""
 
     mark: str
     host: str
@@ -41,7 +41,7 @@ class Copy(BaseModel):
         return (self.mark, self.host, self.path) == (other.mark, other.host, other.path)
 
     def could_be(self, other: "Copy") -> bool:
-        """Also after its folder or its host was renamed."""
+        """A copy is still recognized after its folder or its host was renamed."""
         agreeing = (self.host == other.host, self.path == other.path, self.inode == other.inode)
         return self.mark == other.mark and sum(agreeing) >= 2
 
@@ -68,7 +68,7 @@ class Owner(BaseModel):
 
     @classmethod
     def of(cls, spool: Spool, log: LogFile, origin: Origin) -> Self:
-        """For a timeline that begins now."""
+        """The owner of a timeline that begins now."""
         writer, queue = Copy.of(spool, log), log.identity.queue
         return cls(
             id=secrets.token_hex(16), birth=log.birth, queue=queue, writer=writer, origin=origin, time=time.time()
@@ -142,7 +142,7 @@ class Timeline:
 
     @cached_property
     def chains(self) -> dict[int, Chain]:
-        """By generation, oldest first."""
+        """The chains by their generations, oldest first."""
         suffixes = self._suffixes()
         last = self.head.position[0] if self.head and self.head.position else 0
         # Only a later chain lets `prune` drop the one that the head names.

@@ -40,7 +40,7 @@ class Vault:
         return name
 
     def get_piece(self, name: str) -> bytes | None:
-        """None if it is not there."""
+        """Returns None if the piece is not there."""
         if (stored := self.storage.get(name)) is None:
             return None
         stem, _, digest = name.removesuffix(".age").removesuffix(".zst").rpartition("-")

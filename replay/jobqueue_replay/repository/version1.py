@@ -58,7 +58,7 @@ class _Listing(BaseModel):
 
 
 def timeline_of(vault: Vault, marker: Marker) -> Timeline:
-    """For a repository that has not been upgraded. Each listing names the spool that wrote it."""
+    """The timeline of a repository that has not been upgraded. Each listing names the spool that wrote it."""
     origin = marker.origin
     owner = Owner(id="", birth=marker.birth, queue="", writer=_writer(origin), origin=origin, time=0, upgraded=True)
     timeline = _Timeline(vault, 1, owner, None, [])

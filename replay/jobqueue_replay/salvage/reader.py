@@ -305,7 +305,7 @@ class Salvage(Observer):
         return members
 
     def jobs_touched(self) -> list[set[Key]]:
-        """For each piece of damage."""
+        """Returns the jobs that each piece of damage touches."""
         members = self.members() if self.damage else {}
         return [
             {job for key in damage.keys for job in members.get(key, [key]) if keys.is_job(job)}

@@ -54,7 +54,7 @@ def exposed_jobs(table: JobTable, now: float, margin: float) -> list[Exposed]:
 
 
 def active(table: JobTable, now: float, margin: float) -> dict[Key, Exposed]:
-    """Those that stay exposed until their ads change. A deferred job does not, once its time has passed."""
+    """The jobs that stay exposed until their ads change. A deferred job does not, once its time has passed."""
     return _least_tolerant([*_with_process(table, now, margin), *_elsewhere(table, now)])
 
 

@@ -58,7 +58,7 @@ class Clock:
         return self.latest
 
     def estimate(self) -> Time | None:
-        """For a commit that tells no time of its own."""
+        """Estimate the time of a commit that tells none."""
         return self.latest._replace(exact=False) if self.latest else None
 
     def _stamp(self, commit: Commit) -> float | None:

@@ -29,7 +29,7 @@ def whole_queue(source: Source, request: ImageRequest) -> tuple[ReplayResult, Re
 
 
 def of_queue(entries: Iterable[AnyEntry], state: State) -> list[AnyEntry]:
-    """Without the files of jobs that are not in this state. A new job with the same id must not find them."""
+    """Leave out the files of jobs that are not in this state. A new job with the same id must not find them."""
     return [entry for entry in entries if not (job := layout.owner_of(entry.path)) or job in state]
 
 
@@ -57,7 +57,7 @@ def assemble(
 
 
 def date_by_its_jobs(image: SpoolImage) -> None:
-    """For a log whose schedd was not seen. It may be a copy, made at any time since the last that its jobs show."""
+    """A log whose schedd was not seen may be a copy, made at any time since the last that its jobs show."""
     columns = JobTable(image.state).integers("EnteredCurrentStatus", "LastJobLeaseRenewal")
     earlier = (when for column in columns for when in column if when and 0 < when <= image.manifest.time)
     image.manifest.time = max(earlier, default=image.manifest.time)

@@ -41,7 +41,7 @@ def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Sourc
 
 
 def open_source_or_dump(where: StrPath, log: StrPath | None = None) -> Source:
-    """For a question about the jobs alone."""
+    """A dump can answer a question that is about the jobs alone."""
     path = Path(where)
     if log is None and os.path.isfile(path) and not path.name.startswith(LOG_NAME) and not is_snapshot(path):
         with LogFile.open(path) as file:

@@ -167,7 +167,7 @@ class RepositorySource(Source):
         return imaging.of_queue(entries.values(), queue.state)
 
     def _last_copies(self, saved: SavedFiles) -> list[Stored]:
-        """Of what had vanished from the spool although it was needed. It stays in ``missing``, as it may be stale."""
+        """The last copies of needed files that had vanished. They stay in ``missing``, as they may be stale."""
         absent = {one.path for one in (saved.last.missing if saved.last else ()) if one.reason == ABSENT}
         with suppress(UnreadableError):
             if owners := set(filter(None, map(layout.owner_of, absent))):

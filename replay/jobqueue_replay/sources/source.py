@@ -55,7 +55,7 @@ class Source(Generations):
 
     @property
     def settings(self) -> Settings:
-        """Those of the schedd whose queue this is: as the source recorded them, and as the user has declared them."""
+        """The schedd's settings, as the source recorded them and as the user has declared them."""
         return Settings(self._recorded_knobs()).updated(self._declared)
 
     @abstractmethod
@@ -127,7 +127,7 @@ class Source(Generations):
 
     @abstractmethod
     def list_files(self, queue: ReplayResult) -> "list[Entry]":
-        """At least the sandboxes and files of that queue's jobs."""
+        """List at least the sandboxes and files of that queue's jobs."""
 
     @abstractmethod
     def last_files_of(self, owners: set[Key]) -> "FileSet":

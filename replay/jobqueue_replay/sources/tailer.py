@@ -127,7 +127,7 @@ class Tail:
 
 
 def recent_bytes(log: LogFile, offset: int) -> bytes:
-    """Those just before an offset. If they have changed, the log is no longer the one that was read."""
+    """The bytes just before an offset. If they have changed, the log is no longer the one that was read."""
     return log.read(max(offset - _RECENT_BYTES, 0), min(offset, _RECENT_BYTES))
 
 
@@ -177,7 +177,7 @@ class Tailer:
 
 
 class LiveTailer(Tailer):
-    """For a source that goes on changing. Logs stay open until they are read, so rotation cannot take them away."""
+    """A tailer of a source that goes on changing. Logs stay open until they are read, so rotation cannot take them."""
 
     def __init__(self, source: Generations, bookmark: Bookmark | None = None, *, since: int = 0) -> None:
         super().__init__(source, bookmark, since=since)

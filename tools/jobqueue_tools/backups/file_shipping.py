@@ -145,7 +145,7 @@ class FileShipper:
         return found
 
     def _send(self, files: SpoolFiles, entry: Entry, old: Stored | None) -> tuple[Stored, list[str] | None] | None:
-        """With the digests of its chunks, if it had to be read."""
+        """Also returns the digests of the file's chunks, if it had to be read."""
         status = files.statuses.get(entry.path)
         if entry.kind != "file" or not status:
             return old if old and not status else Stored(**dict(entry)), None

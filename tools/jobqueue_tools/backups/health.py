@@ -40,7 +40,7 @@ class Inspector:
         self._log_faults: dict[Chain, list[str]] = {}
 
     def losses(self, chains: list[Chain]) -> dict[Chain, str]:
-        """Of jobs, between each of some chains and the next one whose log is sound."""
+        """The losses of jobs between each of some chains and the next one whose log is sound."""
         found, replayed = {}, [(chain, jobs) for chain in chains if (jobs := self._replay(chain))]
         for (older, (_, had)), (newer, (has, _)) in pairwise(replayed):
             if older.timeline != newer.timeline and (newest := had - has and self._replay(self._chains[-1])):

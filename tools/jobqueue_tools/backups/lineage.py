@@ -18,7 +18,7 @@ from jobqueue_tools.safety.repository_facts import compared_log_facts, repositor
 def timeline_for(
     repository: Repository, source: Generations, spool: Spool, origin: Origin, *, supersede: bool
 ) -> tuple[Timeline, str | None]:
-    """With a warning, if it supersedes another. A refusal has changed nothing."""
+    """Also returns a warning if the timeline supersedes another. A refusal has changed nothing."""
     owner = Owner.of(spool, source.current, origin)
     if not repository.timelines:
         return repository.start_timeline(0, owner), None

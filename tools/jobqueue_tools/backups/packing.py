@@ -52,7 +52,7 @@ class Packer:
 
 
 def worth_keeping(chunks: Iterable[Chunk]) -> dict[str, Chunk]:
-    """For a new chain. It must not need an older one, nor keep a pack alive for a few bytes."""
+    """A new chain must not need an older one, nor keep a pack alive for a few bytes."""
     distinct, used = {chunk.digest: chunk for chunk in chunks if not is_small_data(chunk.holder)}, Counter[str]()
     for chunk in distinct.values():
         used[chunk.holder] += chunk.size

@@ -83,7 +83,7 @@ def _set_back(read: Salvage, loaded: State, today: State) -> Iterator[Finding]:
 
 
 def _still_gone(jobs: list[Ad], later: list[LogFile], today: State) -> set[Key]:
-    """Without those that were brought back. A schedd that dropped jobs may have given their ids to new ones."""
+    """Leave out the jobs that were brought back. A schedd that dropped jobs may have given their ids to new ones."""
     gone = {job.key: job for job in jobs}
 
     def is_back(ad: Ad | None) -> bool:

@@ -197,7 +197,7 @@ def _is_a_source(word: str) -> bool:
 
 
 def source_and_file(first: StrPath | None, second: Path | None, what: str) -> tuple[StrPath | None, Path]:
-    """For a command that writes a file, of the local schedd if that is all that is named."""
+    """A command that writes a file takes the local schedd, if the file is all that is named."""
     if second is not None:
         return first, second
     # A mistyped spool has no suffix, and must not become a new file.

@@ -31,7 +31,7 @@ _terminated = False
 
 
 def terminate(*_: object) -> None:
-    """For SIGTERM. It is noted here, because watchfiles turns whatever a handler raises into Ctrl-C."""
+    """Handle SIGTERM. It is noted here, because watchfiles turns whatever a handler raises into Ctrl-C."""
     global _terminated
     _terminated = True
     sys.exit(TERMINATED)
@@ -89,7 +89,7 @@ def report(error: Exception, *, as_json: bool) -> int:
 
 
 def _silence_stdout() -> None:
-    """Or Python complains again when it flushes at exit."""
+    """Otherwise Python complains again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -127,7 +127,7 @@ def texts(safe: Iterable[str]) -> None:
 
 
 def cut_to_terminal(rows: Iterable[str], *, wide: bool) -> None:
-    """As HTCondor's tools do."""
+    """Cut lines to the terminal's width, as HTCondor's tools do."""
     width = shutil.get_terminal_size().columns - 1
     lines(rows if wide or not sys.stdout.isatty() else (row[:width] for row in rows))
 

@@ -40,7 +40,7 @@ def progress_bar(description: str, total: int) -> Iterator[Advance]:
 
 
 def keep_off_the_results() -> None:
-    """For a command that prints to the terminal while it reads."""
+    """A command that prints to the terminal while it reads shows no bar."""
     if sys.stdout.isatty():
         _active.append("results")
 

@@ -108,7 +108,7 @@ def _integer(ad: UserAd, lower: str) -> int | None:
 
 
 def _without_routed_copies(ads: list[UserAd], warnings: list[str]) -> dict[int, UserAd]:
-    """By their numbers in the file. A routed job and its copy are one job, which will be routed again."""
+    """The ads by their numbers in the file. A routed job and its copy are one job, which will be routed again."""
     ids = {f"{_integer(ad, 'clusterid')}.{_integer(ad, 'procid')}" for ad in ads}
     sources = [_text(ad, "routedfromjobid") for ad in ads]
     if routed := sorted(ids.intersection(sources)):

@@ -21,7 +21,7 @@ _FINAL = ("other-queue", "superseded", "newer-format", "not-an-index")
 
 
 def follow(order: Order, tell: Callable[[Update, Writer], None]) -> None:
-    """``tell`` is called whenever the index has become level, at first and after trouble."""
+    """``tell`` is called whenever the index has caught up, at first and after trouble."""
     order.require_valid()
     with ExitStack() as held:
         _Indexer(order, tell, held).run()
@@ -41,13 +41,13 @@ class _Indexer(Follower):
         held.callback(self.disconnect)
 
     def step(self) -> None:
-        began, was_level = time.monotonic(), self._has_started and not self.troubles.of(self)
+        began, was_caught_up = time.monotonic(), self._has_started and not self.troubles.of(self)
         try:
             update = self.look()
         except OSError as error:
             raise JobQueueError(str(error), code="system-error") from error
         if update and self.writer:
-            if not was_level:
+            if not was_caught_up:
                 self._tell(update, self.writer)
             for warning in (warning for warning in update.warnings if warning not in self._warned):
                 log.warning("%s", warning)
@@ -63,7 +63,7 @@ class _Indexer(Follower):
         self.disconnect(error)
 
     def look(self) -> Update | None:
-        """None if there was nothing to write."""
+        """Returns None if there was nothing to write."""
         looked, source, is_fleet = time.monotonic(), self._reopened(), is_server(self._order.database)
         if is_fleet:
             require_unfenced(source)
@@ -80,7 +80,7 @@ class _Indexer(Follower):
         return update
 
     def disconnect(self, trouble: JobQueueError | None = None) -> None:
-        """This gives up the lock, so that readers see at once that the rows are not level."""
+        """This gives up the lock, so that readers see at once that the rows are behind."""
         writer, self.writer, self._seen = self.writer, None, None
         if writer:
             with writer, suppress(JobQueueError):

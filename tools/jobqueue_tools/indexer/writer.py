@@ -1,4 +1,4 @@
-"""Bringing an index level with its source, a round at a time."""
+"""Bringing an index in sync with its source, a round at a time."""
 
 import time
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""A standby's copy of a queue, kept level with a repository."""
+"""A standby's copy of a queue, kept in sync with a repository."""

@@ -60,7 +60,7 @@ class FileMirror:
             *self._record.in_hand,
         }
 
-    def bring_level(self, repository: Repository, changed: set[str] | None) -> None:
+    def catch_up(self, repository: Repository, changed: set[str] | None) -> None:
         """The log must have been caught up since ``look``."""
         record, tail = self._record, self._tail
         if tail and changed is not None and tail.saved.last:
@@ -181,7 +181,7 @@ def _without(entry: Stored, numbers: set[int]) -> Stored:
 
 
 def _batches(wanted: dict[str, list[Stored]]) -> Iterator[dict[str, list[Stored]]]:
-    """So that a kill loses little, and the disk need not hold everything twice."""
+    """In batches a kill loses little, and the disk need not hold everything twice."""
     batch, size = dict[str, list[Stored]](), 0
     for unit in sorted(
         wanted, key=lambda unit: next((one.chunks[0][2:] for one in wanted[unit] if one.chunks), ("", 0))

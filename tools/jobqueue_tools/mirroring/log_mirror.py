@@ -125,7 +125,7 @@ class LogMirror:
         return b"".join(batches), start + scanner.offset - len(header)
 
     def _relocated(self, state: State, batches: list[Records]) -> list[Records]:
-        """Only what has just been set: a path that was mapped already could be mapped again."""
+        """Relocate only what has just been set, since a path that was mapped already could be mapped again."""
         names = defaultdict[Key, set[Name]](set)
         for key, name in chained.from_iterable(map(_TO_REWRITE.findall, batches)):
             names[key].add(name.decode().lower())

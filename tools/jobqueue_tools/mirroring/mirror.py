@@ -19,7 +19,7 @@ class Mirror:
         self.spool, self.record = spool, record
         self.stored = read_record(spool) or record
         self.log = LogMirror(spool, record, self._store)
-        self.files = FileMirror(spool, record, self.log, self._keep_log_level)
+        self.files = FileMirror(spool, record, self.log, self._keep_log_up)
         self._looked = 0.0
 
     def open_repository(self) -> Repository:
@@ -36,30 +36,30 @@ class Mirror:
         elif changed:
             self.record.in_hand = sorted(changed)
         self._catch_log_up(repository)
-        self.files.bring_level(repository, changed)
-        self.record.level_at = began
+        self.files.catch_up(repository, changed)
+        self.record.caught_up_at = began
         self._store()
 
     def _catch_log_up(self, repository: Repository) -> None:
         record, timeline = self.record, repository.current
         self.log.catch_up(repository)
         chain, head = timeline.newest, timeline.head
-        is_level = head and head.position and head.position <= (record.generation, record.offset)
-        record.source_time = max(chain.stock.ends.seen, head.time if head and is_level else 0)
+        is_caught_up = head and head.position and head.position <= (record.generation, record.offset)
+        record.source_time = max(chain.stock.ends.seen, head.time if head and is_caught_up else 0)
         if (last := repository.timelines[-1].head) and last.beat != record.beat:
             # Only a change that was watched says that the source lived just now, whatever its clock shows.
-            is_watched = time.time() - record.level_at < 10
+            is_watched = time.time() - record.caught_up_at < 10
             record.beat, record.heard_at = last.beat, time.time() if is_watched else 0
         self._store()
         self._looked = time.monotonic()
 
-    def _keep_log_level(self) -> None:
-        """During a long copy."""
+    def _keep_log_up(self) -> None:
+        """A long copy of files calls this, so that the log does not fall behind."""
         if time.monotonic() - self._looked > 2 * PAUSE_SECONDS:
             self._catch_log_up(self.open_repository())
 
     def _store(self) -> None:
-        is_due = self.record.level_at - self.stored.level_at >= _RECORD_SECONDS
-        if is_due or self.record.model_copy(update={"level_at": self.stored.level_at}) != self.stored:
+        is_due = self.record.caught_up_at - self.stored.caught_up_at >= _RECORD_SECONDS
+        if is_due or self.record.model_copy(update={"caught_up_at": self.stored.caught_up_at}) != self.stored:
             write_record(self.spool, self.record)
             self.stored = self.record.model_copy(deep=True)

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from jobqueue import disk
 from jobqueue.log.position import Position
@@ -63,9 +63,10 @@ class Record(BaseModel):
     listings: tuple[str, int, int] | None = None
     in_hand: list[str] = []  # but for these units, which may be newer
     missing: list[Missing] = []
-    set_aside: str | None = None  # until the files are first level, what is in their way goes to this folder
+    set_aside: str | None = None  # until the files have first caught up, what is in their way goes to this folder
     diverged: Diverged | None = None
-    level_at: float = 0  # when it last had all that the repository had
+    # When it last had all that the repository had.
+    caught_up_at: float = Field(default=0, validation_alias="level_at", serialization_alias="level_at")
     source_time: float = 0  # up to which it has all of the source's commits
     beat: float = 0  # the source's last heartbeat, and when that was first seen here
     heard_at: float = 0
@@ -78,7 +79,7 @@ class Record(BaseModel):
             "repository": self.repository,
             "timeline": self.timeline,
             "position": {"generation": self.generation, "offset": self.offset},
-            "lag_s": round(max(now - self.level_at, 0), 3) if self.level_at else None,
+            "lag_s": round(max(now - self.caught_up_at, 0), 3) if self.caught_up_at else None,
             "age_s": round(max(now - self.source_time, 0), 3) if self.source_time else None,
             "missing": [one.model_dump() for one in self.missing],
             "trouble": self.trouble,
@@ -90,7 +91,7 @@ def record_file(spool: Spool) -> Path:
 
 
 def read_record(spool: Spool) -> Record | None:
-    """None unless the spool is a standby."""
+    """Returns None unless the spool is a standby."""
     if not spool.is_standby or not record_file(spool).exists():
         return None
     return parse_versioned(Record, record_file(spool).read_bytes(), str(record_file(spool)))

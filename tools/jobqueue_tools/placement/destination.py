@@ -93,7 +93,7 @@ class Destination:
             )
 
     def staging_in(self, root: Path) -> Path:
-        """For the spool, or another folder that files go to."""
+        """``root`` is the spool, or another folder that files go to."""
         return self.staging if root == self.path else root / STAGING_NAME
 
     def require_room(self, root: Path, size: int) -> None:
@@ -106,7 +106,7 @@ class Destination:
         return _inode_of(self.spool.log) != self._old_log
 
     def create(self, origin: Origin) -> None:
-        """For a spool that is filled where it stands. A folder that is shared with others is not given away."""
+        """Make a spool that is filled where it stands. A folder that is shared with others is not given away."""
         access = self.accounts(origin).of_spool
         for folder in (self.path, self.spool.log.parent):
             disk.ensure_directory(folder, 0o755)

@@ -100,7 +100,7 @@ class Routes:
         return any(path.stat().st_size >= entry.size and path.stat().st_mtime > entry.modified for path in later)
 
     def _route_sandbox(self, root: Path, entries: list[Entry]) -> None:
-        """Whole or not at all, since nothing is written into a folder that a user owns."""
+        """A sandbox goes whole or not at all, since nothing is written into a folder that a user owns."""
         group = entries[0].path
         if root == self._spool or _is_free(root, root / group) or self._is_leftover(root, root / group):
             for entry in entries:

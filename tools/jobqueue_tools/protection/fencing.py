@@ -18,7 +18,7 @@ from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import Use
 from jobqueue_tools.transfer.merging.journal import finished
-from jobqueue_tools.transfer.merging.taking import settle
+from jobqueue_tools.transfer.merging.taking import finish_or_take_back
 
 _MAX_REASON = 2000
 
@@ -71,7 +71,7 @@ def unfence(spool: StrPath, *, log: StrPath | None = None, dry_run: bool = False
     if standing.kind is Kind.TAKING:
         if not dry_run:
             with write_errors(found.directory), locked(found.lock_file):
-                outcome = "finished" if settle(found) else "taken back"
+                outcome = "finished" if finish_or_take_back(found) else "taken back"
             report.warnings.append(f"the merge that was cut off is {outcome} here. Run it again for its source")
         return report
     if standing.went_to and not (standing.kind is Kind.MOVED and os.path.lexists(found.log) and _gave_all(found)):

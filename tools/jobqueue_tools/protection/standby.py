@@ -1,4 +1,4 @@
-"""``standby``: keep a fenced spool level with a repository."""
+"""``standby``: keep a fenced spool in sync with a repository."""
 
 import logging
 import os
@@ -55,7 +55,10 @@ def standby(
     stop: threading.Event | None = None,
     dry_run: bool = False,
 ) -> StandbyReport:
-    """Until the spool is promoted or ``stop`` is set, unless ``once``. The logger ``jobqueue`` gets what happens."""
+    """Go on until the spool is promoted or ``stop`` is set, unless ``once``.
+
+    The logger ``jobqueue`` gets what happens.
+    """
     location = absolute_location(os.fspath(repository))
     destination = Destination(spool, new_log, assume_stopped=False)
     if destination.path.resolve().is_relative_to(os.path.realpath(location)):
@@ -165,7 +168,7 @@ class _Standby(Follower):
         news = [f"warning: missing: {one}" for one in record.missing[:40]] + [
             f"warning: {one}" for one in report.warnings
         ]
-        news += [f"level with timeline {record.timeline} of {self._location}"]
+        news += [f"in sync with timeline {record.timeline} of {self._location}"]
         for line in (*(report.diverged.told() if report.diverged else ()), *news):
             if line not in self._told:
                 self._told.add(line)

@@ -22,7 +22,7 @@ def caught_up(source: Source, path: Path, zone: tzinfo | None) -> Iterator[tuple
     from jobqueue_replay.index.sqlite.tables import SqliteTables
 
     if is_server(path):
-        raise InvalidValueError("this takes an SQLite file. `jobqueue index --follow` keeps PostgreSQL level")
+        raise InvalidValueError("this takes an SQLite file. `jobqueue index --follow` keeps PostgreSQL in sync")
     with (tables := SqliteTables(path)).transaction():
         update = (index := Index(tables)).catch_up(source, zone)
         if source.live_spool:  # a copy's history would have to be fetched whole

@@ -93,7 +93,7 @@ def repair(
     assume_stopped: bool = False,
     dry_run: bool = False,
 ) -> RepairReport:
-    """In place, or into the directory ``output``. ``backup`` may supply what the log has lost."""
+    """Repair in place, or into the directory ``output``. ``backup`` may supply what the log has lost."""
     with ExitStack() as held:
         source = held.enter_context(open_source(spool, log))
         target = Spool.at(output) if output is not None else source.live_spool

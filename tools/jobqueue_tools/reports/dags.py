@@ -19,7 +19,7 @@ class DagProgress:
 
 
 def dag_progress(table: JobTable) -> list[DagProgress]:
-    """Those with failed nodes come first, and then the largest."""
+    """DAGs with failed nodes come first, and then the largest."""
     local = kinds.of_scheduler_universe(table).sorted()
     found = [
         DagProgress(

@@ -50,12 +50,12 @@ def prometheus_text(totals: Totals, position: Position | None, modified: float, 
 
 
 def staleness_text(is_stale: bool, age: float) -> str:
-    """For an answer from a fleet's index."""
+    """The metrics that say how old an answer from a fleet's index is."""
     from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
     registry = CollectorRegistry()
     Gauge("jobqueue_index_stale", "1 if the index's follower has gone quiet", registry=registry).set(is_stale)
-    Gauge("jobqueue_index_age_seconds", "Since the index was last level with the queue", registry=registry).set(age)
+    Gauge("jobqueue_index_age_seconds", "Since the index was last in sync with the queue", registry=registry).set(age)
     return generate_latest(registry).decode()
 
 

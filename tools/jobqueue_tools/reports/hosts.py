@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -92,7 +91,7 @@ def _run(event: Event) -> Run | None:
         ended = event.time
     if not slot or not started or not ended:
         return None
-    return Run(_host(slot), event.time or ended, max(ended - started, 0), (before.key, started))
+    return Run(node_of(slot), event.time or ended, max(ended - started, 0), (before.key, started))
 
 
 def _recorded_runs(table: JobTable) -> Iterator[Run]:
@@ -103,10 +102,7 @@ def _recorded_runs(table: JobTable) -> Iterator[Run]:
     ):
         ended, place = written or (completed if status == codes.COMPLETED else None), slot or last
         if place and started and ended and status != codes.REMOVED:
-            yield Run(_host(place), ended, max(ended - started, 0), (key, started))
-
-
-_host = cache(node_of)
+            yield Run(node_of(place), ended, max(ended - started, 0), (key, started))
 
 
 def _by_host(runs: Iterable[Run]) -> defaultdict[str, list[float]]:

@@ -160,7 +160,7 @@ class Usage:
         return list(filter(None, map(self._spool.history_path, layout.HISTORY_KNOBS)))
 
     def _departures(self, wanted: set[Key]) -> dict[Key, _Gone]:
-        """By each job's last record. A cluster counts as removed if any of its jobs was."""
+        """Each job's last record counts. A cluster counts as removed if any of its jobs was."""
         found = dict[Key, _Gone]()
         try:
             for file in self._spool.open_history("HISTORY") if wanted else ():

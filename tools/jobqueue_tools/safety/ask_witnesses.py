@@ -67,7 +67,7 @@ def _read_as(path: str, account: str | None) -> bytes:
 
 
 def _jobs_in(log: Any) -> tuple[dict[str, dict[str, Any]], int]:
-    """In the fields of ``witnesses.Seen``, with the number of events."""
+    """Each job has the fields of ``witnesses.Seen``. Also returns the number of events."""
     jobs, events = dict[str, dict[str, Any]](), 0
     with log:
         for event in log.events(stop_after=0):

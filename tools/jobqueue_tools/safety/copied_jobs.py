@@ -48,7 +48,7 @@ class CopiedJobs:
 
     @cached_property
     def event_logs(self) -> dict[str, EventLog]:
-        """Without those in sandboxes, which are part of the copy and know no more than it does."""
+        """Logs in sandboxes are left out. They are part of the copy, and know no more than it does."""
         logs, accounts = dict[str, EventLog](), JobAccounts(self.state)
         columns = self.unfinished.strings("Iwd", "User", "Owner", "UserLog", "DAGManNodesLog")
         for key, directory, user, owner, *names in zip(self.unfinished.keys, *columns, strict=True):

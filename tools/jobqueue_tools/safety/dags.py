@@ -12,7 +12,7 @@ from jobqueue_tools.safety.witnesses import version_in
 
 
 def going_on(jobs: CopiedJobs, evidence: Evidence) -> list[Dag]:
-    """Those that have begun, and whose folder is here. Without that, DAGMan does not start."""
+    """The DAGs that have begun, and whose folder is here. Without that, DAGMan does not start."""
     return [dag for dag in jobs.dags if dag.has_begun and dag.manager.string("Iwd") not in evidence.absent_directories]
 
 

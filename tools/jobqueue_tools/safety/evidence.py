@@ -163,7 +163,7 @@ def _is_outside_the_copy(directory: str | None) -> bool:
 
 
 def _is_quiet_since(path: str, time: float) -> bool | None:
-    """None if it is not there."""
+    """Returns None if the file is not there."""
     try:
         return os.stat(path).st_mtime < time
     except PermissionError:

@@ -76,7 +76,7 @@ def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, later: "_Later", 
 
 
 def _judge(job: Ad, seen: Seen, found: Findings) -> bool:
-    """False if the events may be another job's."""
+    """Returns False if the events may be another job's."""
     if seen.is_mixed or (shift := _zone_shift(job, seen)) is None:
         return False
     is_later = seen.time - shift >= (job.integer("EnteredCurrentStatus") or 0)
@@ -114,7 +114,7 @@ def _zone_shift(job: Ad, seen: Seen) -> int | None:
 
 
 class _Later:
-    """Which ids the copy has not given out."""
+    """The ids that the copy has not given out."""
 
     def __init__(self, state: State) -> None:
         self._state, self._counter = state, cluster_counter.stored(state)

@@ -112,7 +112,7 @@ def _why_not_start(facts: Facts, overrides: Overrides) -> JobQueueError | None:
 
 
 def _fence_due(log: LogFacts | None, repository: RepositoryFacts) -> Fence | None:
-    """For a spool that does not have the repository's last timeline."""
+    """A spool that does not have the repository's last timeline must be fenced."""
     last, location = repository.timelines[-1], repository.location
     if not log:
         return Fence(Kind.MANUAL, f"it has no log, and {location} has a queue. Restore that")

@@ -39,7 +39,7 @@ def repository_facts(repository: Repository) -> RepositoryFacts:
 
 
 def log_facts(spool: Spool, log: LogFile, last: Timeline) -> LogFacts:
-    """Without a look at the log's content, so whether it continues the timeline is not known."""
+    """This does not read the log's content, so whether it continues the timeline is not known."""
     return LogFacts(log.name, Copy.of(spool, log), log.identity.copied_at, log.is_of_queue(last.owner.start), None)
 
 

@@ -44,7 +44,7 @@ class Slot(NamedTuple):
 
 
 def read_event_logs(owners: Mapping[str, str | None]) -> tuple[dict[str, dict[Key, Seen]], set[str]]:
-    """Given each log's account: what those say that can be read in time, and which were read to their ends."""
+    """Read each log as its account. Returns what those say that could be read in time, and which were read whole."""
     logs = list(owners.items())
     answers, deadline = list[Any](), time.monotonic() + PATIENCE_SECONDS
     while logs and (left := deadline - time.monotonic()) > 0:

@@ -14,7 +14,10 @@ def lease_margin(outage: Outage, settings: Settings) -> float:
 
 
 def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
-    """None if it survives. An outage of unknown length spares only what has neither a process here nor a time limit."""
+    """Returns None if the job survives.
+
+    An outage of unknown length spares only what has neither a process here nor a time limit.
+    """
     if downtime is None:
         if job.stake is Stake.ELSEWHERE and job.tolerates == inf:
             return None
@@ -41,7 +44,7 @@ def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
 
 
 def why_it_stays(status: int | None, output_waits: bool) -> str:
-    """For a spool that will be thrown away."""
+    """Why a job would be lost if the spool were thrown away."""
     if status == codes.COMPLETED and output_waits:
         return "completed, and its output has not been fetched from the spool"
     return f"{codes.status_name(status)}, and only this spool has it"

@@ -45,7 +45,7 @@ class _Followed:
 def wait_until_safe(
     source: StrPath | None, log: StrPath | None, outage: Outage, timeout: float | None, tell: Callable[[str], None]
 ) -> ShutdownReport:
-    """Without a source, until all of this host's schedds are safe at once."""
+    """Without a source, it waits until all of this host's schedds are safe at once."""
 
     def whole_check() -> ShutdownReport:
         return whole_host.check_host(outage) if source is None else check_one(source, log, outage)

@@ -54,7 +54,7 @@ class Inquiry(Group):
 
 @dataclass(frozen=True)
 class OtherHost(Group):
-    """For a destination that may be another access point."""
+    """The options for a destination that may be another access point."""
 
     rsh: Annotated[str, Flag("The remote shell.", "COMMAND")] = "ssh"
     remote_jobqueue: Annotated[str, Flag("jobqueue on the other host.", "PATH")] = "jobqueue"

@@ -157,7 +157,7 @@ def _taken(cluster: int) -> str:
 
 
 def pass_over_completed(chosen: Chosen, state: State, report: UndeleteReport, *, is_live: bool) -> None:
-    """Those that were removed while their output waited for its owner come back only where they can wait again."""
+    """Jobs that were removed while their output waited for its owner come back only where they can wait again."""
     done = {
         key
         for key in chosen.jobs

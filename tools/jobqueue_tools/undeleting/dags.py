@@ -22,7 +22,7 @@ from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 _NOT_THE_LAST_RESCUE = re.compile(r"(?i)(?<!\S)-(?:AutoRescue\s+(?:0|false)\b|DoRescueFrom\s+0*[1-9]\d*|RescueFile\b)")
 
 
-def settle_dags(
+def choose_whole_dags(
     chosen: Chosen, past: State, today: State, stood_for: Collection[str], report: UndeleteReport
 ) -> dict[Key, str]:
     """Adds the managers of chosen nodes, and leaves out the nodes that none awaits. Returns the unsafe managers.
@@ -97,7 +97,7 @@ def _managers(state: State, among: Iterable[Key]) -> list[Ad]:
 
 
 def _with_its_managers(job: Ad, state: State) -> Iterator[Ad]:
-    """From the innermost to the outermost, which is the oldest."""
+    """The managers come from the innermost to the outermost, which is the oldest."""
     yield job
     number = job.integer("DAGManJobId") or 0
     if 0 < number < keys.cluster_number(job.key) and keys.make(number, 0) in state:

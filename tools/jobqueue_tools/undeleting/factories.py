@@ -14,7 +14,7 @@ from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 
 
 def catch_up(chosen: Chosen, past: Past, today: State, spool: Spool, report: UndeleteReport) -> dict[Key, str]:
-    """By ``history``. Returns those of which nothing tells how far they came."""
+    """Catch factories up by ``history``. Returns those of which nothing tells how far they came."""
     outdated = {key for key in chosen.factories - past.seen_leaving if key not in today}
     made, was_removed, unsafe = dict.fromkeys(outdated, 0), set[Key](), {}
     for gone in departures(spool) if outdated else ():

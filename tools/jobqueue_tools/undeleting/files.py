@@ -50,7 +50,7 @@ class Files:
                 self.lacking[str(directory / one.path)] = owner
 
     def absent(self, owners: set[Key]) -> list[str]:
-        """Those that the backup has, and the spool does not."""
+        """The places that the backup has, and the spool does not."""
         groups = (path for path in sorted(self.in_backup) if layout.owner_of(path) in owners)
         return [path for path in groups if not (self._directory / path).exists()]
 
@@ -66,7 +66,7 @@ class Files:
         return names
 
     def bring(self, places: Mapping[str, str]) -> None:
-        """From their places in the backup to places in the spool. It can be done once."""
+        """Copy files from their places in the backup to places in the spool. It can be done once."""
         if not (saved := self._saved) or not places:
             return
         moved = {

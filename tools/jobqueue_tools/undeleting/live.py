@@ -135,7 +135,7 @@ def _sandbox(job: Key) -> str:
 
 
 class _Tools:
-    """As each job's owner, and aimed at this spool's schedd whatever the default one is."""
+    """HTCondor's tools, run as each job's owner, and aimed at this spool's schedd whatever the default one is."""
 
     def __init__(self, spool: Spool) -> None:
         self._folder = spool.settings.text("BIN")

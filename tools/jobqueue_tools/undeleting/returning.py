@@ -17,7 +17,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.undeleting import choosing, policy
 from jobqueue_tools.undeleting.choosing import Chosen, Selection
-from jobqueue_tools.undeleting.dags import settle_dags
+from jobqueue_tools.undeleting.dags import choose_whole_dags
 from jobqueue_tools.undeleting.factories import catch_up
 from jobqueue_tools.undeleting.files import Files
 from jobqueue_tools.undeleting.past import complete_from_history, last_forms
@@ -50,7 +50,7 @@ def plan_return(
     chosen = choosing.choose(past, today, selection, spool, report)
     choosing.pass_over_completed(chosen, past.state, report, is_live=is_live)
     marks = provenance.stand_ins(past.state) | choosing.resubmitted_and_gone(spool)
-    unsafe = settle_dags(chosen, past.state, today, marks.keys(), report)
+    unsafe = choose_whole_dags(chosen, past.state, today, marks.keys(), report)
     unsafe |= catch_up(chosen, past, today, spool, report)
     stand_ins = (
         {key: new for key in chosen.jobs if (new := marks.get(provenance.mark_of(past.state.job(key))))}

@@ -38,7 +38,7 @@ class AccessPoint:
         self._connection, self._schedd = connection, schedd
 
     def lock(self, source: Source, *, supersede: bool, dry_run: bool) -> None:
-        """Until the connection ends. The writer of a copy that this one has succeeded is made to let go.
+        """The lock lasts until the connection ends. The writer of a copy that this one has succeeded is made to let go.
 
         While that copy has a schedd running, this one is more likely a trial restore.
         """
@@ -93,7 +93,7 @@ class AccessPoint:
         self._update("history_files = %s", Jsonb(places))
 
     def beat(self, source: Source, beat: Heartbeat) -> None:
-        """By the server's clock, so that no other has to be right."""
+        """The heartbeat goes by the server's clock, so that no other has to be right."""
         age, (verdict, reason) = time.monotonic() - beat.looked, beat.fault or (None, None)
         behind, patience = source.lag()
         ago = "clock_timestamp() - make_interval(secs => %s)"
@@ -115,7 +115,7 @@ class AccessPoint:
         )
 
     def note_trouble(self, reason: str) -> None:
-        """Without a heartbeat, since the rows are not level."""
+        """This leaves no heartbeat, since the rows are behind."""
         self._update("fault_verdict = 'unknown', fault = %s", printable(reason.replace("\n", " ")))
 
     def _is_other_copy(self, source: Source, *, supersede: bool) -> bool:

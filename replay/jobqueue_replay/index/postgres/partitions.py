@@ -25,7 +25,7 @@ def week_of(seconds: float) -> int:
 
 
 class Partitions:
-    """For one transaction."""
+    """What it knows holds for one transaction."""
 
     def __init__(self, connection: Connection, aside: Callable[[], AbstractContextManager[Connection]]) -> None:
         """``aside`` gives a connection on which to make one, so that other writers need not wait for this one."""
@@ -34,7 +34,7 @@ class Partitions:
         self._oldest: float | None = None
 
     def name_for(self, table: str, week: int) -> str | None:
-        """None if that week is no longer kept."""
+        """Returns None if that week is no longer kept."""
         if self._oldest is None:
             self._oldest = _oldest_kept(self._connection)
         if _EARLIEST <= week <= self._oldest - _WEEK:
@@ -55,7 +55,7 @@ class Partitions:
 
 
 def drop_expired(connection: Connection) -> None:
-    """Outside a transaction. While a table is in use it stays, since waiting for it would hold up all writers."""
+    """Call this outside a transaction. A table that is in use stays, since waiting for it would hold up all writers."""
     oldest = _oldest_kept(connection)
     query = "select relname from pg_class join pg_inherits on oid = inhrelid where pg_table_is_visible(oid)"
     with suppress(psycopg.errors.LockNotAvailable):

@@ -51,13 +51,13 @@ class Filter:
             self.add("nodes @> %s::text[]", [nodes.short_name(host)])
 
     def between(self, since: float | None, until: float | None) -> None:
-        """For finished jobs. One without a believable time is left to ClassAds."""
+        """The condition on a finished job's time. A job without a believable one is left to ClassAds."""
         for sign, seconds in ((">=", since), ("<=", until)):
             if seconds is not None and believable(seconds):
                 self.add(f"time {sign} to_timestamp(%s) or time = 'epoch'", int(seconds))
 
     def fitting(self, constraints: Iterable[Value]) -> None:
-        """Those of their clauses that compare a column with a literal, or are alternatives of such."""
+        """The clauses that compare a column with a literal, or are alternatives of such."""
         for clause in (clause for constraint in constraints for clause in syntax.clauses(constraint)):
             parts = [self._comparison(part.strip()) for part in clause.decode("latin-1").split("||")]
             if len(known := list(filter(None, parts))) == len(parts):

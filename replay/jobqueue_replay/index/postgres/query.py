@@ -47,7 +47,7 @@ def answer(url: str, sql: str, warn: Callable[[list[str]], None]) -> Iterator[tu
 
 
 def _plain(cell: object) -> object:
-    """As JSON can have it."""
+    """Returns the value in a form that JSON can hold."""
     if isinstance(cell, list):
         return list(map(_plain, cell))
     if isinstance(cell, Decimal):

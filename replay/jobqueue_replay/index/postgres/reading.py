@@ -90,7 +90,7 @@ class Fleet:
         return counts(self.counts[schedd].items())
 
     def totals(self, schedd: str | None = None) -> Totals:
-        """By default, of all together."""
+        """By default, these are the totals of all access points together."""
         of_those = [factory for name in ([schedd] if schedd else self._names) for factory in self._factories[name]]
         return totals_from_counts(self.counted(schedd), of_those)
 

@@ -147,6 +147,6 @@ def require_known(connection: Connection, name: str) -> None:
 
 
 def exists(connection: Connection, table: str) -> bool:
-    """By the catalog itself, since a session's cache of it can be behind."""
+    """Ask the catalog itself, since a session's cache of it can be behind."""
     query = "select from pg_class where relname = %s and pg_table_is_visible(oid)"
     return bool(connection.execute(query, [table]).rowcount)

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import groupby
 from math import inf
 from typing import Any, NamedTuple
@@ -83,12 +82,15 @@ class PostgresTables(Tables):
             self.access_point.lock(source, supersede=supersede, dry_run=dry_run)
 
     def keep_for(self, seconds: float) -> None:
-        """For the whole database."""
+        """This holds for the whole database."""
         keep = None if seconds == inf else min(seconds, _CENTURY)
         self._connection.execute("update _jobqueue set keep = make_interval(secs => %s)", [keep])
 
     def tidy(self, *, has_loaded: bool) -> None:
-        """Outside a transaction. The planner needs to know of a first load sooner than the server would tell it."""
+        """Call this outside a transaction.
+
+        The planner must know of a first load sooner than the server would tell it.
+        """
         with self._server.errors():
             partitions.drop_expired(self._connection)
             if has_loaded:
@@ -329,6 +331,5 @@ def _nodes(table: JobTable, attributes: tuple[str, ...]) -> list[str | None]:
     return map_distinct(array, zip(*table.values(*attributes), strict=True))
 
 
-@lru_cache(maxsize=1024)
 def _timestamp(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)

@@ -208,7 +208,7 @@ def _batch_table(jobs: JobTable, _: tables.Occasion, *, has_whole_clusters: bool
 
 
 def _print_table(answer: _Answer, table: Table | None, custom: PrintFormat | None, is_summed: bool, wide: bool) -> None:
-    """Without a ``table``, only the totals."""
+    """Without a ``table``, only the totals are printed."""
     if not custom or custom.has_title:
         print(f"\n\n-- {printable(answer.title)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(answer.now))}")
     shown, column = Counter[CountKey](), labels.ScheddColumn(answer.name_width)

@@ -135,9 +135,9 @@ def _fleet_status(url: str, name: str | None, *, as_json: bool, prometheus: bool
 
 def _render_lag(standby: dict[str, Any]) -> None:
     lag, age = (None if standby[name] is None else format_duration(standby[name]) for name in ("lag_s", "age_s"))
-    level = f"was last level with it {lag} ago" if lag else "has not been level with it yet"
+    sync = f"was last in sync with it {lag} ago" if lag else "has not been in sync with it yet"
     fresh = f", and has the primary's commits up to {age} ago" if age else ""
-    output.say(f"This standby of {standby['repository']} {level}{fresh}.")
+    output.say(f"This standby of {standby['repository']} {sync}{fresh}.")
     if standby["missing"]:
         output.say(f"It lacks {counted(len(standby['missing']), 'file')}; --json lists them.")
     if standby["trouble"]:

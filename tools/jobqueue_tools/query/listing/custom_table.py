@@ -93,7 +93,7 @@ def _column(table: JobTable, field: Field, at: Occasion) -> Iterator[str]:
 
 
 def _texts(table: JobTable, field: Field, at: Occasion) -> tuple[Cells, int]:
-    """Also the width that condor_q finds for them beforehand."""
+    """Also returns the width that condor_q finds for them beforehand."""
     form, name = field.form or _PLAIN, field.function
     if name is None:
         found = form.read(table, field.expression)

@@ -25,7 +25,7 @@ class ScheddColumn:
 
 
 def in_csv(parts: Iterable[tuple[str | None, Iterator[Sequence[object]]]]) -> Iterator[Sequence[object]]:
-    """With the headings of only the first part."""
+    """Only the first part keeps its headings."""
     for number, (schedd, rows) in enumerate(parts):
         headings = next(rows)
         if not number:

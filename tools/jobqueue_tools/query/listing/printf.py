@@ -54,7 +54,7 @@ class Printf(NamedTuple):
         ]
 
     def applied(self, value: Value) -> str | None:
-        """None for a value of another type."""
+        """Returns None for a value of another type."""
         if not self.letter:
             return self.before
         if self.letter in "vVrR":

@@ -105,7 +105,7 @@ def grid_table(table: JobTable, at: Occasion) -> Iterator[str]:
 
 
 def factory_table(factories: JobTable, at: Occasion) -> Iterator[str]:
-    """Of cluster ads."""
+    """The table holds cluster ads."""
     jobs = JobTable(factories.state)
     digests = cells.texts(factories, "JobMaterializeDigestFile")
     statuses = Counter(zip(jobs.clusters, *jobs.integers("JobStatus"), strict=True))
@@ -135,7 +135,7 @@ HISTORY_HEADING = " ID          OWNER            SUBMITTED   RUN_TIME   ST   COM
 
 
 def history_rows(table: JobTable) -> Iterator[str]:
-    """As HTCondor 25 lays them out."""
+    """The rows are laid out as in HTCondor 25."""
     submitted, completed, *run_times = table.integers("QDate", "CompletionDate", "RemoteWallClockTime", "RemoteUserCpu")
     statuses = cells.status_letters(table, inf)
     owners, commands = cells.texts(table, "Owner"), cells.descriptions(table)

@@ -65,7 +65,7 @@ class LocalEnd(ABC, Generic[AnyPlan, Report]):
         """It changes neither the image nor any file."""
 
     def looked_through(self, plan: AnyPlan, files: FileSet) -> AnyPlan:
-        """In place of staging, when nothing is to be written."""
+        """This takes the place of staging when nothing is to be written."""
         return plan
 
     def prepare(self, plan: AnyPlan, held: ExitStack) -> None:
@@ -78,7 +78,7 @@ class LocalEnd(ABC, Generic[AnyPlan, Report]):
     def publish(self, plan: AnyPlan, staged: Staged) -> Report: ...
 
     def take_back(self, error: BaseException) -> None:
-        """After a failure in ``retire`` or ``publish``."""
+        """Clear up after a failure in ``retire`` or ``publish``."""
 
     def has_nothing_after(self, error: BaseException) -> bool:
         """Is it certain that the jobs have not arrived?"""

@@ -58,7 +58,7 @@ def parse_remote(destination: StrPath) -> Remote | None:
 
 
 def name_of(destination: StrPath) -> str:
-    """As a fence or a journal records it."""
+    """The destination's name, as a fence or a journal records it."""
     return (
         os.fspath(destination) if parse_remote(destination) else f"{os.uname().nodename}:{os.path.abspath(destination)}"
     )

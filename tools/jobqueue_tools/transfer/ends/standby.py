@@ -27,7 +27,7 @@ from jobqueue_tools.safety.repository_facts import is_unreachable, repository_fa
 from jobqueue_tools.transfer.ends.base import SourceEnd
 
 _NO_TIMELINE = (
-    "no timeline was claimed, so nothing keeps the old primary or another standby from running. "
+    "no timeline was started, so nothing keeps the old primary or another standby from running. "
     "Once the repository is back, `jobqueue backup --supersede` does that"
 )
 
@@ -69,8 +69,10 @@ class Standby(SourceEnd):
             mirror.catch_up(self.repository, began)
             is_own = known.timelines[-1].writer.mark == watch.mark
             self._is_clean_stop = not is_own and ownership.proves_clean_stop(known.heartbeat, watch.now)
-        if not mirror.log.is_loaded or not self._record.level_at:
-            raise RefusedError(f"{mirror.spool.directory} has never been level with its repository", code="no-standby")
+        if not mirror.log.is_loaded or not self._record.caught_up_at:
+            raise RefusedError(
+                f"{mirror.spool.directory} has never been in sync with its repository", code="no-standby"
+            )
 
     def read(self) -> SpoolImage:
         record, state, saved = self._record, self._mirror.log.state, self._mirror.files.saved

@@ -37,7 +37,7 @@ class StoppedSpool:
         return run_check("the source can be retired", self._require_writable)
 
     def take_queue(self) -> ReplayResult | None:
-        """As ``check_sound`` has read it, so that it need not be read again."""
+        """Returns the queue that ``check_sound`` has read, so that it need not be read again."""
         queue, self._queue = self._queue, None
         return queue
 

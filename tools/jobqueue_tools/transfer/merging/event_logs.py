@@ -76,7 +76,7 @@ def clusters_in_node_logs(state: State) -> set[int]:
 
 
 def rewrite(log: EventLog, numbers: Mapping[int, int], suffix: str) -> None:
-    """As its owner. Doing it twice does no harm, since no new number is also an old one."""
+    """Rewrite a log as its owner. Doing it twice does no harm, since no new number is also an old one."""
     own = {old: numbers[old] for old in log.clusters}
 
     def moved(found: re.Match[bytes]) -> bytes:

@@ -48,7 +48,7 @@ def require_not_here(incoming: JobTable, here: JobTable, *, is_same_queue: bool)
 
 
 def require_not_completed_here(incoming: JobTable, spool: Spool) -> None:
-    """For jobs from an old copy of the destination's own queue."""
+    """The jobs come from an old copy of the destination's own queue."""
     completed = {gone.global_id for gone in departures(spool) if gone.status == codes.COMPLETED}
     if done := incoming.kept(name in completed for name in incoming.raw("GlobalJobId")[0]).keys:
         raise RefusedError(

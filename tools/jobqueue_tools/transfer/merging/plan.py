@@ -83,7 +83,7 @@ def _relocate(image: SpoolImage, incoming: State, place: Destination, order: Ord
 
 
 def _of_clusters(files: Iterable[Missing], clusters: set[int]) -> Iterator[Missing]:
-    """Those of some clusters, and the folders above any sandboxes."""
+    """The files of some clusters, and the folders above any sandboxes."""
     for one in files:
         owner = layout.owner_of(one.path)
         if keys.cluster_number(owner) in clusters if owner else one.path[:1].isdigit():

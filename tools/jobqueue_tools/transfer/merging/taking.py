@@ -53,7 +53,7 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
             require_all(self._checks)
             if spool.log.exists() or spool.fence:
                 self._lock(held)
-            resumed = settle(spool)
+            resumed = finish_or_take_back(spool)
         ownership.require(Use.MERGE_INTO, facts_of(spool))
         self._submitted = journal.clusters_by_date(image.state)
         if earlier := _earlier_attempt(spool, image, self._submitted, self.order, resumed):
@@ -108,7 +108,7 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
         return _finish(self._spool, self._record)
 
     def _publish_log(self, plan: MergePlan) -> None:
-        """As a new generation, so that the old log stays beside it, and no reader has to hold one huge transaction."""
+        """A new generation leaves the old log beside it, and no reader has to hold one huge transaction."""
         spool, log, state = self._spool, self._log, plan.here
         state.take_in(plan.queue)  # which uses the plan up; a copy would keep both queues in memory twice
         state.apply(records.setting(keys.HEADER, provenance.LAST_MERGE, values.encode(self._id)))
@@ -130,7 +130,7 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
     def take_back(self, error: BaseException) -> None:
         # After a failed write, what the disk has is not known, and a second attempt must find out.
         if not isinstance(error, OSError | WriteError) and not self.place.has_new_log():
-            settle(self._spool)
+            finish_or_take_back(self._spool)
 
     def has_nothing_after(self, error: BaseException) -> bool:
         return isinstance(error, RefusedError) and not self.place.has_new_log()
@@ -147,7 +147,7 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
         )
 
 
-def settle(spool: Spool) -> Journal | None:
+def finish_or_take_back(spool: Spool) -> Journal | None:
     """Finish a merge that was cut off after its log was published, and return it; or take back one that was not."""
     if not (record := journal.under_way(spool, Kind.TAKING)):
         return None
