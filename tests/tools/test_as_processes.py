@@ -24,7 +24,7 @@ ANYONE = "--allow-missing-accounts"
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    make_spool(spool := tmp_path_factory.mktemp("large") / "spool", 5000)
+    make_spool(spool := tmp_path_factory.mktemp("large") / "spool", 7000)
     make_history(spool / "history", 2500)
     return spool
 
