@@ -14,10 +14,10 @@ from jobqueue.errors import (
     UnreadableError,
     WriteError,
 )
+from jobqueue.job import Job
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
 from jobqueue.model.codes import Status
-from jobqueue.model.job import Job
 from jobqueue.model.totals import Totals
 from jobqueue.queue import Queue, read
 from jobqueue.second_core import allow_forking

@@ -1,11 +1,15 @@
 """The one way to act as a job's owner. Root must neither follow a user's links nor count on NFS letting it in."""
 
+import ctypes
 import errno
 import os
 import pwd
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+_LIBC = ctypes.PyDLL(None)
+_SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}  # the system call's number
 
 
 class Owner(NamedTuple):
@@ -14,6 +18,11 @@ class Owner(NamedTuple):
     uid: int
     gid: int
     groups: list[int]
+
+
+def rights_for(name: str | None) -> Owner:
+    """Whose rights to use among an account's files. Anyone but root has only their own."""
+    return owner_named(name) if os.geteuid() == 0 else Owner("", "", os.geteuid(), os.getegid(), [])
 
 
 def owner_named(name: str | None) -> Owner:
@@ -26,21 +35,28 @@ def owner_named(name: str | None) -> Owner:
 
 
 @contextmanager
-def acting_as(name: str | None) -> Iterator[None]:
-    """It holds for all threads of the process. Only root changes its rights."""
+def acting_as(owner: Owner) -> Iterator[None]:
+    """Meanwhile this thread, and no other, uses files with the owner's rights. Only root changes its rights."""
     if os.geteuid() != 0:
         yield
         return
-    owner, groups, group = owner_named(name), os.getgroups(), os.getegid()
+    own = Owner("root", "", 0, os.getegid(), os.getgroups())
     try:
-        os.setgroups(owner.groups)
-        os.setegid(owner.gid)
-        os.seteuid(owner.uid)
+        _use_files_as(owner)
         yield
     finally:
-        os.seteuid(0)
-        os.setegid(group)
-        os.setgroups(groups)
+        _use_files_as(own)
+
+
+def _use_files_as(owner: Owner) -> None:
+    """The C library's ``setgroups`` and ``seteuid`` would change every thread."""
+    groups = (ctypes.c_uint * len(owner.groups))(*owner.groups)
+    failed = _LIBC.syscall(_SETGROUPS[os.uname().machine], len(groups), groups)
+    _LIBC.setfsgid(owner.gid)
+    _LIBC.setfsuid(owner.uid)
+    # These two tell of a failure only by what they return the next time.
+    if failed or ctypes.c_uint(_LIBC.setfsuid(-1)).value != owner.uid:
+        raise PermissionError(errno.EPERM, f"cannot act as {owner.name}")
 
 
 def process_identity(owner: Owner) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from jobqueue.errors import NoSuchJobError
+from jobqueue.job import Job
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
 from jobqueue.model.ad import Ad
-from jobqueue.model.job import Job
 from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable

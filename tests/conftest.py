@@ -4,8 +4,9 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jobqueue_tools.safety import other_copies
 from tests.support.postgres import postgres_server
-from tests.support.spools import BUSY, CLEAN, ROTATED, new_key, spool_with, stopped_copy
+from tests.support.spools import BUSY, CLEAN, ROOT, ROTATED, SAMPLES, crashed_copy, new_key, spool_with, stopped_copy
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **_common)
@@ -33,10 +34,29 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def _recordings():
+    folders = (*SAMPLES.glob("*/spool"), *ROOT.glob("tests/formats/[0-9]*"), *ROOT.glob("tests/formats/*/repository"))
+    return [folder.stat().st_mtime_ns for folder in folders]
+
+
+@pytest.fixture(autouse=True)
+def recordings_stay_as_they_are():
+    """A backup or a transfer leaves a note beside its source, or fences it. So those need a copy."""
+    before = _recordings()
+    yield
+    assert _recordings() == before, "this test, or one beside it, has changed a recording"
+
+
 @pytest.fixture
 def clean(tmp_path):
     """Three clusters of two idle jobs."""
     return spool_with(tmp_path / "clean", CLEAN)
+
+
+@pytest.fixture
+def apart(monkeypatch):
+    """As on several hosts, a command in this process cannot look into the spools that it was not given."""
+    monkeypatch.setattr(other_copies, "path_here", lambda _: None)
 
 
 @pytest.fixture
@@ -58,6 +78,12 @@ def busy(tmp_path):
 @pytest.fixture
 def rotated(tmp_path):
     return stopped_copy(ROTATED, tmp_path / "rotated")
+
+
+@pytest.fixture
+def crashed(tmp_path):
+    """``rotated``, as it was recorded beside its schedd."""
+    return crashed_copy(ROTATED, tmp_path / "crashed")
 
 
 @pytest.fixture(scope="session")

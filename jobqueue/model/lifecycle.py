@@ -12,7 +12,7 @@ from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import encode
 from jobqueue.errors import InvalidTransitionError
-from jobqueue.model import codes, kinds
+from jobqueue.model import codes, kinds, review
 from jobqueue.model.ad import Ad
 
 Changes = dict[Name, Value | None]
@@ -41,8 +41,7 @@ CLAIM_ATTRIBUTES = (
     CLAIM,
     LEASE_END,
 )
-# A schedd does not start a job before this time. It sets it itself, to let a job cool down.
-NOT_BEFORE = "JobCoolDownExpiration"
+NOT_BEFORE = review.NOT_BEFORE
 _KILLING_SECONDS = 60  # from the end of a lease until the execute node has got rid of the process
 _HIGHEST_COUNT = 2**63 - 1
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
@@ -55,7 +54,6 @@ _MARKS_OF_REMOVAL = (
     "LastJobLeaseRenewal",
     "AutoClusterId",
     "AutoClusterAttrs",
-    NOT_BEFORE,
 )
 
 
@@ -200,6 +198,7 @@ def remove(job: Ad, now: int, run_end: int, reason: str) -> Changes:
     return {
         **_end_run(job, run_end),
         **_drop_claim(job),
+        **_outwaiting_claim(job, min(now, run_end + _lease(job)), now),  # in case it is brought back
         **_end_hold(job),
         **_status(job, codes.REMOVED, now),
         "RemoveReason": _reason(reason),
@@ -219,12 +218,12 @@ def complete(job: Ad, now: int, exit_code: int) -> Changes:
     }
 
 
-def hold_for_review(job: Ad, now: int, reason: str) -> Changes:
+def hold_for_review(job: Ad, now: int, why: review.Why, reason: str) -> Changes:
     """Hold a job whose ad, or whose status, cannot be trusted."""
     _require(Step.HOLD_FOR_REVIEW, job)
     if job.status == codes.HELD and (earlier := job.string("HoldReason")):
         reason += f". It was on hold already: {earlier}"
-    return _held(job, now, reason) | _outwaiting_claim(job, now, now)
+    return _held_for_review(job, now, why, reason) | _outwaiting_claim(job, now, now)
 
 
 def requeue(job: Ad, now: int, *, allow_overlap: bool = False) -> Changes:
@@ -242,7 +241,12 @@ def outwait_process(job: Ad, cut_off: int) -> Changes:
     """Keep a job from starting while a process of it that lost its schedd at that time may still be running."""
     if not (lease := _lease(job)):
         return {}  # without a lease, it ended with its schedd
-    return {NOT_BEFORE: encode(max(cut_off + lease + _KILLING_SECONDS, job.integer(NOT_BEFORE) or 0))}
+    return {NOT_BEFORE: encode(max(cut_off + lease + _KILLING_SECONDS, not_before(job)))}
+
+
+def not_before(job: Ad) -> int:
+    """The end of a job's cool-down, whether or not it also waits for review."""
+    return 0 if (time := job.integer(NOT_BEFORE) or 0) == review.NEVER else time
 
 
 def bring_back(job: Ad, now: int, reason: str) -> Changes:
@@ -251,7 +255,16 @@ def bring_back(job: Ad, now: int, reason: str) -> Changes:
     if had_completed(job):
         return _cleared(job, ["RemoveReason", "JobAbortEventLogged"]) | _status(job, codes.COMPLETED, now)
     before = job.raw("LastJobStatus" if job.status == codes.REMOVED else "JobStatus") or encode(codes.IDLE)
-    return _cleared(job, _MARKS_OF_REMOVAL) | _held(job, now, reason) | {"LastJobStatus": before}
+    why = review.cause_before_removal(job) or review.Why.UNDELETED
+    if why is not review.Why.UNDELETED and (earlier := job.string("HoldReason") or job.string("LastHoldReason")):
+        reason += f". It was on hold already: {earlier}"
+    return _cleared(job, _MARKS_OF_REMOVAL) | _held_for_review(job, now, why, reason) | {"LastJobStatus": before}
+
+
+def take_as_finished(job: Ad, now: int) -> Changes:
+    """Complete a job that a person knows to have run."""
+    done = {"ExitCode": encode(0), "ExitBySignal": encode(False), "CompletionDate": encode(now)}
+    return _drop_claim(job) | _end_hold(job) | _status(job, codes.COMPLETED, now) | done
 
 
 def pause_factory(reason: str) -> Changes:
@@ -303,6 +316,10 @@ def _held(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcod
     if code != codes.HOLD_SPOOLING:
         changes |= {"NumHolds": _one_more(job, "NumHolds"), "NumHoldsByReason": _one_more_hold(job, code)}
     return changes
+
+
+def _held_for_review(job: Ad, now: int, why: review.Why, reason: str) -> Changes:
+    return {**_held(job, now, reason, subcode=review.HOLD_SUBCODE), **review.while_held(job, why)}
 
 
 def _one_more_hold(job: Ad, code: int) -> Value:

@@ -28,6 +28,7 @@ class Kind(StrEnum):
     MOVED = "moved"
     SUPERSEDED = "superseded"
     STANDBY = "standby"
+    COPY = "copy"  # of a queue that lives elsewhere
     GIVING = "giving"  # jobs to another spool
     TAKING = "taking"
 

@@ -136,6 +136,13 @@ class Spool:
         return self.settings.path("SCHEDD_ADDRESS_FILE") or self.directory / ADDRESS_NAME
 
     @property
+    def address(self) -> str | None:
+        """Where its schedd listens, or did when it crashed."""
+        with suppress(OSError), open(os.open(self.address_file, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return os.fsdecode(file.readline(2000)).strip() or None
+        return None
+
+    @property
     def has_log_elsewhere(self) -> bool:
         return os.path.realpath(self.log.parent) != os.path.realpath(self.directory)
 

@@ -28,6 +28,7 @@ _NUMBER_KNOBS = (
 )
 KNOBS = (
     "SCHEDD_NAME",
+    "COLLECTOR_HOST",
     "BIN",
     "SPOOL",
     "JOB_QUEUE_LOG",

@@ -7,9 +7,9 @@ from math import isfinite
 from typing import NamedTuple, Protocol
 
 from jobqueue.errors import InvalidValueError, LeaseLostError
+from jobqueue.job import Job
 from jobqueue.model import lifecycle
 from jobqueue.model.ad import Ad
-from jobqueue.model.job import Job
 from jobqueue.query import number_in
 from jobqueue.store.runs import Run
 from jobqueue.store.transaction import Transaction

@@ -11,12 +11,12 @@ from typing import Self
 
 from jobqueue.classad import evaluation, values
 from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError, WriteError
+from jobqueue.job import Job
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
 from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
-from jobqueue.model.job import Job
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals

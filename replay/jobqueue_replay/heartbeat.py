@@ -6,8 +6,7 @@ from jobqueue.spool.liveness import Activity
 
 
 class Heartbeat(NamedTuple):
-    time: float
+    beat: float  # it changes with each. It is a time by another host's clock, and so is compared only with itself
     schedd: Activity
     is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
-    is_following: bool = False  # the backup goes on watching
-    trouble: str | None = None
+    is_known_to_spool: bool = False  # which then tells the repository when it is unfenced or edited

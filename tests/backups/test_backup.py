@@ -72,7 +72,7 @@ def test_a_run_sends_only_what_is_new(busy, repo, tmp_path):
     (busy / "15/0/cluster15.proc0.subproc0/calib.dat").unlink()
     sent = document("backup", busy, repo)
     assert (sent["log_bytes"], sent["files"], sent["file_bytes"]) == (len(change), 1, 3)
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--keep-source")
     assert tree(tmp_path / "back/15") == tree(busy / "15")
     assert {path.stat().st_mode & 0o777 for path in (repo, *repo.rglob("*"))} == {0o600, 0o700}
 
@@ -83,14 +83,14 @@ def test_going_back_brings_a_sandbox_that_has_been_deleted_since(busy, repo, tmp
     shutil.rmtree(busy / "15")
     run("compact", busy)
     run("backup", busy, repo)
-    run("restore", repo, tmp_path / "now")
+    run("restore", repo, tmp_path / "now", "--keep-source")
     assert not (tmp_path / "now/15/0/cluster15.proc0.subproc0").exists()
-    run("restore", repo, tmp_path / "then", "--at", "{generation}:{offset}".format(**then), code=1)
+    run("restore", repo, tmp_path / "then", "--at", "{generation}:{offset}".format(**then), "--keep-source", code=1)
     assert tree(tmp_path / "then/15") == tree(BUSY / "15")
 
 
-def test_list_and_time_travel(repo):
-    run("backup", ROTATED, repo)
+def test_list_and_time_travel(crashed, repo):
+    run("backup", crashed, repo)
     spans = document("backups", "list", repo)["spans"]
     assert [(span["generation"], span["complete"]) for span in spans] == [
         (number, number < 5) for number in range(1, 6)
@@ -136,7 +136,7 @@ def test_a_bad_segment_is_named_with_the_latest_point_that_can_be_restored(clean
     assert message.endswith(f"--at 1:{offsets[0]}")
     assert not (tmp_path / "back").exists()
     assert not document("backups", "verify", repo, code=1)["ok"]
-    report = document("restore", repo, tmp_path / "back", "--at", message.split()[-1], "--id-gap", 0)
+    report = document("restore", repo, tmp_path / "back", "--at", message.split()[-1], "--id-gap", 0, "--keep-source")
     assert report["next_cluster"] == 12
     assert step_of(tmp_path / "back") == 0
 
@@ -191,7 +191,7 @@ def test_prune_spares_a_chain_whose_jobs_vanished_without_a_record(clean, repo, 
     run("backup", clean, repo)
     run("backup", spool_with(clean, b"107 2 CreationTimestamp 1790000000\n101 0.0 Job Machine\n"), repo)
     assert document("backups", "prune", repo, "--keep", "1")["kept"] == [1, 2]
-    assert "no record says" in run("restore", repo, tmp_path / "back").stderr
+    assert "no record says" in run("restore", repo, tmp_path / "back", "--keep-source").stderr
     assert document("backups", "prune", repo, "--keep", "1", "--accept-job-loss")["kept"] == [2]
 
 

@@ -35,7 +35,7 @@ def killed_backup(spool, repo, monkeypatch):
 @pytest.mark.parametrize("harm", ["delete", "flip", "empty", "swap"])
 def test_harm_to_any_one_file_is_found_and_never_gives_an_older_state(spool, repo, tmp_path, harm, plain_and_encrypted):
     run("backup", spool, repo)
-    run("restore", repo, spool := tmp_path / "second")
+    run("restore", repo, spool := tmp_path / "second", "--retire-source")
     for step in range(4):
         if step == 1:
             run("compact", spool)
@@ -51,7 +51,7 @@ def test_harm_to_any_one_file_is_found_and_never_gives_an_older_state(spool, rep
         other = files[number - 1].read_bytes()
         file.unlink() if harm == "delete" else file.write_bytes({"flip": flipped, "empty": b"", "swap": other}[harm])
         assert document("backups", "verify", repo, code=1)["faults"], file
-        if run("restore", repo, back := tmp_path / "back", code=None).exit_code != 3:
+        if run("restore", repo, back := tmp_path / "back", "--keep-source", code=None).exit_code != 3:
             assert (cli.ads(back)["1.0"]["Step"], jobs_files(back)) == (3, jobs_files(spool)), file
             shutil.rmtree(back)
         file.write_bytes(content)
@@ -76,9 +76,9 @@ def test_after_a_lost_listing_the_next_backup_is_whole_again(spool, repo, tmp_pa
         run("backup", spool, repo)
     sorted(repo.glob("timelines/*/*/listings-*"))[1].unlink()
     assert "--at {generation}:{offset};".format(**first) in cli.refusal("restore", repo, tmp_path / "a")["message"]
-    run("restore", repo, tmp_path / "a", "--at", "{generation}:{offset}".format(**first))
+    run("restore", repo, tmp_path / "a", "--at", "{generation}:{offset}".format(**first), "--keep-source")
     run("backup", spool, repo)
-    run("restore", repo, tmp_path / "b")
+    run("restore", repo, tmp_path / "b", "--keep-source")
     assert jobs_files(tmp_path / "b") == jobs_files(spool)
 
 
@@ -89,7 +89,7 @@ def test_prune_after_a_killed_backup_keeps_the_files(spool, repo, tmp_path, monk
     assert document("backups", "prune", repo, "--keep", "1")["kept"] == [1, 2]
     assert "did not get as far" in document("backups", "verify", repo, code=1)["faults"][0]
     assert not document("backups", "status", repo, code=1)["ok"]
-    assert "did not get as far" in run("restore", repo, tmp_path / "back").stderr
+    assert "did not get as far" in run("restore", repo, tmp_path / "back", "--keep-source").stderr
     assert jobs_files(tmp_path / "back") == jobs_files(spool)
     run("backup", spool, repo)
     assert document("backups", "prune", repo, "--keep", "1")["kept"] == [2]
@@ -110,7 +110,7 @@ def test_prune_in_the_middle_of_a_backup_takes_none_of_its_packs(spool, repo, tm
 
     monkeypatch.setattr(file_shipping, "serialized", prune_first)
     run("backup", spool, repo)
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--keep-source")
     assert jobs_files(tmp_path / "back") == jobs_files(spool)
 
 
@@ -213,7 +213,7 @@ def test_odd_names_and_dates_are_saved(spool, tmp_path, way, monkeypatch):
 
     monkeypatch.setattr(reading, "entry_of", dated)
     run(way, spool, tmp_path / "copy")
-    run("restore", tmp_path / "copy", tmp_path / "back")
+    run("restore", tmp_path / "copy", tmp_path / "back", "--keep-source")
     assert jobs_files(tmp_path / "back") == jobs_files(spool)
 
 
@@ -244,5 +244,5 @@ def test_lost_content_that_is_sent_again_serves_the_earlier_points_too(spool, re
     append(spool, transaction("103 1.0 Step 1"))
     run("backup", spool, repo)
     run("backups", "verify", repo)
-    run("restore", repo, tmp_path / "back", "--at", then)
+    run("restore", repo, tmp_path / "back", "--at", then, "--keep-source")
     assert jobs_files(tmp_path / "back") == jobs_files(spool)

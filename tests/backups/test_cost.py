@@ -74,7 +74,7 @@ def test_a_growing_file_sends_only_what_it_gained(spool, repo, tmp_path):
     run("backup", spool, repo)
     run("backups", "prune", repo, "--keep", "1")
     assert sum(path.stat().st_size for path in stored(repo)) < 6_100_000
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--keep-source")
     assert (tmp_path / "back/history").read_bytes() == (spool / "history").read_bytes()
 
 
@@ -94,7 +94,7 @@ def test_a_restore_touches_only_the_last_chains_and_few_files(tmp_path, repo, mo
     for name in ("get", "names"):
         real = getattr(storage.Directory, name)
         monkeypatch.setattr(storage.Directory, name, lambda self, it, real=real: asked.update([it]) or real(self, it))
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--keep-source")
     assert asked.total() < 20
     assert {name[17:27] for name in asked if name[17:27].isdigit()} == {"0000000008", "0000000009"}
     assert tree(tmp_path / "back/200") == tree(spool / "200")

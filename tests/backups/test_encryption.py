@@ -34,7 +34,7 @@ def test_every_reader_takes_the_key_and_nothing_shows_without_it(spool, tmp_path
         assert content.startswith((b"age-encryption.org/v1", b'{"format":"jobqueue-repository"'))
         assert f'"{os.uname().nodename}"'.encode() not in content[:200]  # a short name alone can come by chance
     readers = [["status"], ["q"], ["check"], ["log"], ["stats"], ["fleet"], ["diff", spool], ["index", tmp_path / "db"]]
-    for command, *rest in [*readers, ["restore", tmp_path / "back"]]:
+    for command, *rest in [*readers, ["restore", tmp_path / "back", "--keep-source"]]:
         assert "is encrypted" in run(command, copy, *rest, code=3).output
         run(command, copy, *rest, "--key-file", key)
     assert tree(tmp_path / "back/1") == tree(spool / "1")
@@ -123,4 +123,4 @@ def test_the_age_program_opens_each_piece(spool, repo, tmp_path):
     run("snapshot", spool, tmp_path / "copy", "--key-file", key)
     with tarfile.open(fileobj=io.BytesIO(zstd.decompress(opened(tmp_path / "copy")))) as archive:
         assert "spool/job_queue.log" in archive.getnames()
-    assert document("restore", "-", tmp_path / "back", stdin=opened(tmp_path / "copy"))["jobs"] == 3
+    assert document("restore", "-", tmp_path / "back", "--keep-source", stdin=opened(tmp_path / "copy"))["jobs"] == 3

@@ -81,7 +81,7 @@ def test_a_new_sandbox_follows_its_job(spool, repo, tmp_path):
             submit_spooled(tx, spool)
         eventually(lambda: len(list(repo.glob("timelines/*/*/listings-*"))) > 1)
         run("backups", "verify", repo)
-        run("restore", repo, tmp_path / "back")
+        run("restore", repo, tmp_path / "back", "--keep-source")
     assert (sandbox(tmp_path / "back", 4) / "input").read_text() == "of 4.0"
 
 

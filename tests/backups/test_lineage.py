@@ -41,7 +41,7 @@ def refused(spool, repo):
 def test_a_restored_spool_starts_the_next_timeline_and_the_old_one_stays_readable(spool, repo, tmp_path):
     step(spool, "old")
     run("backup", spool, repo)
-    run("restore", repo, new := tmp_path / "new")
+    run("restore", repo, new := tmp_path / "new", "--retire-source")
     step(new, "new")
     assert document("backup", new, repo, "--dry-run")["timeline"] == 2
     assert step_in(repo) == "old"
@@ -52,6 +52,7 @@ def test_a_restored_spool_starts_the_next_timeline_and_the_old_one_stays_readabl
         (2, 2),
     ]
     assert cli.ads(repo, "--at", "1:0") == {}
+    (spool / "spool_version").unlink()  # as if it lay on another host, where no fence could be put up
     for _ in range(3):  # however far it gets ahead
         run("compact", spool)
     assert refused(spool, repo) == "superseded"
@@ -63,11 +64,11 @@ def test_a_restored_spool_starts_the_next_timeline_and_the_old_one_stays_readabl
 
 def test_a_drill_does_not_shut_out_the_spool_that_went_on(spool, repo, tmp_path):
     run("backup", spool, repo)
-    run("restore", repo, drill := tmp_path / "drill")
+    run("restore", repo, drill := tmp_path / "drill", "--keep-source")
     time.sleep(0.02)
     step(spool, "went on")
     run("backup", spool, repo)
-    assert refused(drill, repo) == "log-diverged"
+    assert refused(drill, repo) == "fenced"
 
 
 @pytest.mark.parametrize("compactions", [0, 1, 3])
@@ -106,9 +107,11 @@ def test_a_store_of_the_same_second_is_another_queue(tmp_path, repo, monkeypatch
 
 
 def test_a_follower_keeps_other_copies_out_until_it_is_superseded(spool, repo, tmp_path):
+    new = tmp_path / "new"
     with cli.running("backup", spool, repo, "--follow", stderr=subprocess.PIPE) as follower:
         eventually(lambda: run("backups", "status", repo, code=None).exit_code == 0)
-        run("restore", repo, new := tmp_path / "new")
+        assert document("restore", repo, new, code=1)["lives_at"].endswith(str(spool))
+        (new / "spool_version").unlink()
         assert refusal("backup", new, repo)["code"] == "locked"
         run("backup", new, repo, "--supersede")
         assert follower.wait() == 3
@@ -130,8 +133,8 @@ def test_of_several_copies_that_start_at_once_one_has_the_last_timeline(spool, r
     run("backup", spool, repo)
     copies = [tmp_path / name for name in "abcd"]
     for copy in copies:
-        run("restore", repo, copy)
-    for copy in copies:
+        run("restore", repo, copy, "--keep-source")
+        (copy / "spool_version").unlink()
         step(copy, copy.name)
 
     def may_write(copy):
@@ -145,11 +148,15 @@ def test_of_several_copies_that_start_at_once_one_has_the_last_timeline(spool, r
     assert [copy.name for copy in copies if may_write(copy)] == [step_in(repo)]
 
 
-def test_the_lock_of_another_host_holds_for_a_lease_and_its_holder_then_stops(spool, repo, monkeypatch):
+def test_the_lock_of_another_host_holds_while_it_is_renewed_and_its_holder_then_stops(spool, repo, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(lock, "RENEW_SECONDS", 0.1)
+        with Shipper(Spool.at(spool), str(repo)):
+            patched.setattr(lock, "_this_system", lambda real=lock._this_system: real() + " elsewhere")
+            assert refusal("backup", spool, repo)["code"] == "locked"
     with Shipper(Spool.at(spool), str(repo)) as paused:
         paused.ship()
-        monkeypatch.setattr(lock, "_this_system", lambda: "another host")
-        assert refusal("backup", spool, repo)["code"] == "locked"
+        monkeypatch.setattr(lock, "_this_system", lambda real=lock._this_system: real() + " elsewhere")
         monkeypatch.setattr(lock, "LOCK_SECONDS", 0)
         run("backup", spool, repo)
         monkeypatch.setattr(lock, "RENEW_SECONDS", 0)
@@ -167,7 +174,7 @@ def test_a_repository_of_version_1_is_upgraded_in_place_and_keeps_its_past(rotat
     assert document("backup", rotated, repo)["timeline"] == 1
     assert [name for name in before if tree(repo)[name] != before[name]] == ["repository.json"]
     assert cli.ads(repo, "--at", BEFORE_ACCIDENT) == cli.ads(ROTATED, "--at", BEFORE_ACCIDENT)
-    run("restore", repo, tmp_path / "then", "--at", "5:21317")
+    run("restore", repo, tmp_path / "then", "--at", "5:21317", "--keep-source")
     assert (tmp_path / "then/history").read_bytes() == (ROTATED / "history").read_bytes()
     for old in sorted(repo.glob("chains/*/*.zst")):  # from now on, even the loss of an old file shows
         old.rename(tmp_path / "aside")
@@ -187,7 +194,7 @@ def test_a_refused_backup_leaves_version_1_as_it_is(rotated, repo):
 
 
 def test_a_spool_restored_from_version_1_starts_timeline_2(repo, tmp_path):
-    run("restore", shutil.copytree(VERSION_1, repo), tmp_path / "new")
+    run("restore", shutil.copytree(VERSION_1, repo), tmp_path / "new", "--start-unverified")
     assert document("backup", tmp_path / "new", repo)["timeline"] == 2
     assert document("backups", "verify", repo)["chains"] == 6
 
@@ -206,7 +213,8 @@ def test_a_later_timeline_that_cannot_be_read_is_not_passed_over_in_silence(spoo
     run("backup", tmp_path / "new", repo)
     for path in repo.glob(f"timelines/{harmed}"):
         path.write_bytes(b"junk")
-    report = document("restore", f"{repo}@1", tmp_path / "again")
+    shutil.rmtree(tmp_path / "new")
+    report = document("restore", f"{repo}@1", tmp_path / "again", "--allow-unreachable", code=1)
     assert any("later timeline" in warning for warning in report["warnings"])
     assert report["unverified"] == ["1.0", "2.0", "3.0"]
 
@@ -215,7 +223,7 @@ def test_a_restore_says_that_it_could_not_look_for_vanished_jobs(spool, repo, tm
     run("compact", spool)
     run("backup", spool, repo)
     next(repo.glob("timelines/*/0000000001/log-*")).write_bytes(b"junk")
-    assert "whether jobs vanished" in " ".join(run("restore", repo, tmp_path / "new").stderr.split())
+    assert "whether jobs vanished" in " ".join(run("restore", repo, tmp_path / "new", "--keep-source").stderr.split())
 
 
 def test_an_old_generation_knows_its_successor_under_any_name(spool, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 import jobqueue
 import jobqueue_tools
 from jobqueue import disk
+from jobqueue.spool import fence
 from jobqueue_replay.repository import storage
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_tools.backups import consolidation, file_shipping, packing
@@ -27,6 +28,13 @@ SEEDS = range(400 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 12)
 def moment_of(spool):
     jobs = {str(job.id): job.get("Step") for job in jobqueue.read(spool).jobs()}
     return jobs, {name: content for name, content in tree(spool).items() if "subproc" in name or name == "history"}
+
+
+def copy_without_a_fence(source, spool):
+    """A repository must stay right even between two copies that nothing else keeps apart."""
+    report = jobqueue_tools.restore(source, spool, retire_source=False)
+    fence.lift(spool / "spool_version")
+    return report
 
 
 @dataclass
@@ -108,13 +116,13 @@ class World:
 
     def restore(self, spool):
         shutil.rmtree(other := self.spools[self.spools[0] == spool])
-        if self.chance.random() < 0.3 or jobqueue_tools.restore(self.repo, other).missing:
+        if self.chance.random() < 0.3 or copy_without_a_fence(self.repo, other).missing:
             shutil.rmtree(other, ignore_errors=True)
-            jobqueue_tools.restore(spool, other)
+            copy_without_a_fence(spool, other)
 
     def restored(self, location, at=None):
         shutil.rmtree(back := self.root / "back", ignore_errors=True)
-        assert not jobqueue_tools.restore(location, back, at=at, rerun_finished=True).missing
+        assert not jobqueue_tools.restore(location, back, at=at, rerun_finished=True, retire_source=False).missing
         return moment_of(back)
 
     def check(self, spool=None):
@@ -141,7 +149,7 @@ def test_whenever_verify_passes_each_point_gives_its_moment(seed, tmp_path, monk
         monkeypatch.setattr(disk, name, lambda _: None)
     world = World(tmp_path, chance := random.Random(seed), monkeypatch)
     world.spools = [with_sandboxes(tmp_path / "a", 3), tmp_path / "b"]
-    shutil.copytree(*world.spools) if seed % 2 else jobqueue_tools.restore(*world.spools)
+    shutil.copytree(*world.spools) if seed % 2 else copy_without_a_fence(*world.spools)
     world.back_up(spool := world.spools[0])
     weights = {
         "commit": 8,

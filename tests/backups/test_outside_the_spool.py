@@ -47,11 +47,20 @@ def files_in(folder):
 
 def test_they_go_where_the_new_configuration_wants_them(old, copy, tmp_path):
     new = tmp_path / "new"
-    plan = document("restore", copy, new / "spool", *knobs_of(new), "--map-path", f"{old}/etc={new}/etc", "--dry-run")
+    plan = document(
+        "restore",
+        copy,
+        new / "spool",
+        *knobs_of(new),
+        "--map-path",
+        f"{old}/etc={new}/etc",
+        "--dry-run",
+        "--keep-source",
+    )
     assert not new.exists()
     assert str(sandbox(new / "big", 2)) not in plan["missing_paths"]
     assert {f"{new}/big", f"{new}/done/jobs", f"{new}/oauth", f"{new}/etc"} <= set(plan["placed_outside"])
-    run("restore", copy, new / "spool", *knobs_of(new), "--map-path", f"{old}/etc={new}/etc")
+    run("restore", copy, new / "spool", *knobs_of(new), "--map-path", f"{old}/etc={new}/etc", "--keep-source")
     assert files_in(new) == {name: text for name, text in files_in(old).items() if name != "done/other"}
     assert (new / "oauth/ann/a.top").stat().st_mode & 0o777 == 0o600
     ads = cli.ads(new / "spool")
@@ -62,7 +71,7 @@ def test_they_go_where_the_new_configuration_wants_them(old, copy, tmp_path):
 
 def test_without_a_configuration_all_stays_inside_the_new_spool(old, copy, tmp_path):
     before = tree(old)
-    assert "HISTORY was" in run("restore", copy, new := tmp_path / "trial").stderr
+    assert "HISTORY was" in run("restore", copy, new := tmp_path / "trial", "--keep-source").stderr
     assert tree(old) == before
     assert cli.ads(new)["2.0"]["Iwd"] == str(sandbox(new, 2))
     assert (sandbox(new, 2) / "input").read_text() == "of 2.0"
@@ -94,7 +103,7 @@ def test_nothing_is_overwritten_and_no_link_is_followed(old, copy, tmp_path):
 
 def test_a_sandbox_in_the_spool_goes_to_the_new_hosts_alternate(spool, tmp_path, way):
     run(way, spool, tmp_path / "copy")
-    run("restore", tmp_path / "copy", tmp_path / "new/spool", *knobs_of(tmp_path / "new"))
+    run("restore", tmp_path / "copy", tmp_path / "new/spool", *knobs_of(tmp_path / "new"), "--keep-source")
     assert cli.ads(tmp_path / "new/spool")["2.0"]["Iwd"] == str(sandbox(tmp_path / "new/big", 2))
     assert (sandbox(tmp_path / "new/big", 2) / "input").read_text() == "of 2.0"
 

@@ -57,7 +57,7 @@ def test_plain_tar_and_sha256sum_accept_it(busy, tmp_path):
     (out := tmp_path / "out").mkdir()
     subprocess.run(["tar", "x"], input=zstd.decompress((tmp_path / "copy.tar.zst").read_bytes()), cwd=out, check=True)
     subprocess.run(["sha256sum", "--quiet", "--check", "SHA256SUMS"], cwd=out, check=True)
-    run("restore", tmp_path / "copy.tar.zst", tmp_path / "back")
+    run("restore", tmp_path / "copy.tar.zst", tmp_path / "back", "--keep-source")
     assert tree(out / "spool/15") == tree(tmp_path / "back/15") == tree(busy / "15")
     assert len(cli.ads(out / "spool")) == 30
 
@@ -65,7 +65,9 @@ def test_plain_tar_and_sha256sum_accept_it(busy, tmp_path):
 @pytest.mark.slow
 def test_it_streams(tmp_path):
     packed = subprocess.run([JOBQUEUE, "snapshot", BUSY, "-"], capture_output=True, check=True).stdout
-    subprocess.run([JOBQUEUE, "restore", "-", tmp_path / "back"], input=packed, capture_output=True, check=True)
+    subprocess.run(
+        [JOBQUEUE, "restore", "-", tmp_path / "back", "--keep-source"], input=packed, capture_output=True, check=True
+    )
     assert cli.ads(tmp_path / "back").keys() == cli.ads(BUSY).keys()
 
 
@@ -90,13 +92,13 @@ def test_files_that_go_or_grow_meanwhile(busy, tmp_path):
             super().writelines(pieces)
 
     snapshot(busy, out := Meddler())
-    assert "input.dat" in run("restore", "-", tmp_path / "back", stdin=out.getvalue()).stderr
+    assert "input.dat" in run("restore", "-", tmp_path / "back", "--keep-source", stdin=out.getvalue()).stderr
     assert (tmp_path / "back/history").read_bytes() == (BUSY / "history").read_bytes() + b"more"
 
 
 def test_a_snapshot_of_the_past_remembers_what_came_later(tmp_path):
     run("snapshot", ROTATED, tmp_path / "then.tar.zst", "--at", BEFORE_ACCIDENT)
-    report = document("restore", tmp_path / "then.tar.zst", tmp_path / "back", "--id-gap", "0", code=1)
+    report = document("restore", tmp_path / "then.tar.zst", tmp_path / "back", "--id-gap", "0", "--keep-source", code=1)
     assert (report["next_cluster"], report["held"][-1]) == (9, "4.1")
 
 

@@ -29,7 +29,7 @@ def test_the_files_of_an_unmounted_spool_do_not_count_as_deleted(spool, repo, tm
         spool.mkdir()
         with pytest.raises(UnreadableError):
             shipper.files.ship(chain, chain.end, None)
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--keep-source")
     assert (sandbox(tmp_path / "back", 2) / "input").read_text() == "of 2.0"
 
 
@@ -106,7 +106,7 @@ def test_sandboxes_of_later_jobs_are_named_and_keep_their_ids(spool, repo):
 
 def test_an_old_timeline_learns_from_the_later_ones(spool, repo, tmp_path):
     run("backup", spool, repo)
-    run("restore", repo, new := tmp_path / "new")
+    run("restore", repo, new := tmp_path / "new", "--retire-source")
     append(new, transaction("103 0.0 NextClusterNum 700000"))
     with changing(new) as tx:
         finish(tx, "2.0")
@@ -118,7 +118,7 @@ def test_an_old_timeline_learns_from_the_later_ones(spool, repo, tmp_path):
     assert cli.ads(tmp_path / "old").keys() == {"1.0", "2.0", "3.0"}
 
     run("backup", spool, repo, "--supersede")
-    report = document("restore", repo, tmp_path / "third")
+    report = document("restore", repo, tmp_path / "third", "--keep-source")
     assert report["next_cluster"] >= 700000
 
 

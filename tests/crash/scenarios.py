@@ -6,6 +6,7 @@ shows a broken promise by a failed assertion; any other exception is a fault in 
 
 import contextlib
 import getpass
+import os
 import shutil
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import jobqueue
 import jobqueue_replay
 from jobqueue import Store
+from jobqueue.spool import fence
 from jobqueue.spool.layout import Spool
 from jobqueue.store import store as store_module
 from jobqueue_replay.archive.files import origin_of
@@ -26,6 +28,7 @@ from jobqueue_tools import (
     promote,
     repair,
     restore,
+    review,
     snapshot,
     split,
     standby,
@@ -38,6 +41,7 @@ from jobqueue_tools.backups.verify import verify
 from jobqueue_tools.transfer import migrate as migrating
 from jobqueue_tools.transfer.merging import event_logs, fitting
 from jobqueue_tools.transfer.merging import source as merge_source
+from tests.support.access_point import event
 from tests.support.simulated_disk import Killed
 from tests.support.spools import CLEAN, JOB, ROOT, ROTATED, append, case_log, spool_with, transaction
 
@@ -61,6 +65,11 @@ def content(path):
 
 def is_whole(spool):
     return jobs_in(spool) == 6 and content(spool / SANDBOX / "input") == b"data" and (spool / "spool_version").exists()
+
+
+def back_up(root):
+    if warnings := backup(root / "spool", root / "repo").warnings:
+        raise jobqueue.WriteError(warnings[0])
 
 
 def is_fenced(spool):
@@ -88,7 +97,8 @@ class Commits:
                 step(store, number)
                 if number in (2, 4):
                     store.compact()
-            disk.kill_when = lambda name: name == "sync_directory"
+            log, old = root / "spool/job_queue.log", (root / "spool/job_queue.log").stat()
+            disk.kill_when = lambda name: name == "sync_directory" and not os.path.samestat(log.stat(), old)
             with contextlib.suppress(Killed):
                 store.compact()
         with Store.open(root / "spool") as store:
@@ -216,7 +226,7 @@ class Snapshot:
 
     def holds(self, root, promised):
         if promised or (root / "copy.tar.zst").exists():
-            restore(root / "copy.tar.zst", root / "back")
+            restore(root / "copy.tar.zst", root / "back", retire_source=False)
             assert is_whole(root / "back")
 
 
@@ -229,12 +239,12 @@ class Backup:
     def run(self, root, promise, disk):
         for number in self.STEPS:
             append(root / "spool", transaction(f"103 1.0 Step {number}"))
-            backup(root / "spool", root / "repo")
+            back_up(root)
             promise(number)
 
     def holds(self, root, promised):
         if promised:
-            restore(root / "repo", root / "back")
+            restore(root / "repo", root / "back", retire_source=False)
             assert is_whole(root / "back")
             assert jobqueue.read(root / "back").job("1.0")["Step"] >= promised
         # The schedd's own writes were durable.
@@ -281,7 +291,7 @@ class Prune(Backup):
     def holds(self, root, promised):
         assert verify(str(root / "repo")).faults == []
         self.prune(root)
-        restore(root / "repo", root / "back")
+        restore(root / "repo", root / "back", retire_source=False)
         assert is_whole(root / "back")
         assert len(list(root.glob("repo/timelines/000001/0*"))) == 2
 
@@ -291,7 +301,8 @@ class NextTimeline(Backup):
 
     def prepare(self, root):
         backup(sandboxed(root / "spool"), root / "repo")
-        restore(root / "repo", root / "new")
+        restore(root / "repo", root / "new", retire_source=False)
+        fence.lift(root / "new/spool_version")
 
     def run(self, root, promise, disk):
         repository, copy = Repository.open(str(root / "repo")), Spool.at(root / "new")
@@ -315,7 +326,7 @@ class Upgrade(Backup):
         spool_with(root / "spool", (ROTATED / "job_queue.log").read_bytes() + transaction("103 7.0 Step 1"))
 
     def run(self, root, promise, disk):
-        backup(root / "spool", root / "repo")
+        back_up(root)
         promise(1)
 
     def holds(self, root, promised):
@@ -419,7 +430,7 @@ class Unfence:
         migrate(root / "spool", root / "new", retire_source=True, allow_missing_accounts=True)
 
     def run(self, root, promise, disk):
-        unfence(root / "spool")
+        unfence(root / "spool", assume_source_down=True)
         promise(1)
 
     def holds(self, root, promised):
@@ -441,14 +452,15 @@ class Failover:
         standby(root / "repo", root / "standby", relocation=Migrate.RELOCATION, once=True)
 
     def run(self, root, promise, disk):
-        promote(root / "standby", id_gap=500)
+        if failure := promote(root / "standby", assume_source_down=True, id_gap=500).unfinished:
+            raise jobqueue.WriteError(failure)
         promise(1)
 
     def holds(self, root, promised):
         if is_fenced(spool := root / "standby"):
             assert not promised
             self.catch_up(root)
-            promote(spool, id_gap=500)
+            promote(spool, assume_source_down=True, id_gap=500)
         assert len(Repository.open(str(root / "repo")).timelines) == 2
         job = jobqueue.read(spool).job("1.0")
         assert (job.get("Step"), job["Iwd"], content(spool / SANDBOX / "input")) == (1, f"/new/{SANDBOX}", b"newer")
@@ -526,6 +538,24 @@ class Split:
         ]
 
 
+class Review:
+    """No DAG is left waiting for a node that has been taken out of the queue."""
+
+    def prepare(self, root):
+        node = f'103 1.0 Owner "{getpass.getuser()}"', '103 1.0 DAGManNodesLog "nodes.log"', f'103 1.0 Iwd "{root}"'
+        spool_with(root / "spool", CLEAN + transaction(*node, "103 1.0 JobQueueWaitsForReview true"))
+        (root / "nodes.log").write_text(event("submit", 1))
+
+    def run(self, root, promise, disk):
+        if (report := review(root / "spool", ["1.0"], finished=True)).not_settled:
+            raise jobqueue.WriteError(report.not_settled[0].reason)
+        promise(1)
+
+    def holds(self, root, promised):
+        assert jobs_in(root / "spool") == 5 or not promised
+        assert jobs_in(root / "spool") == 6 or content(root / "nodes.log").endswith(b"Usage\n...\n")
+
+
 SCENARIOS = [
     Commits,
     Claims,
@@ -540,4 +570,4 @@ SCENARIOS = [
     Upgrade,
 ]
 SCENARIOS += [RestoreToNew, RestoreToFreshInstall, RestoreWithHistoryElsewhere, Migrate, Undelete]
-SCENARIOS += [Unfence, Failover, FailBack, Split]
+SCENARIOS += [Unfence, Failover, FailBack, Split, Review]

@@ -9,6 +9,7 @@ from jobqueue import disk as real_disk
 from jobqueue_replay.repository import lock
 from jobqueue_replay.repository.timeline import Copy
 from jobqueue_tools.backups import consolidation
+from jobqueue_tools.safety import other_copies
 from tests.crash.scenarios import SCENARIOS
 from tests.support.simulated_disk import SYNCS, SimulatedDisk, laid_out
 from tests.support.spools import JOB, ROOT
@@ -22,6 +23,7 @@ def small_and_slow():
     """Each image lies in another folder, and is still the same copy of the queue. No thread writes meanwhile."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(Copy, "of", lambda _, log: Copy(mark=log.identity.copy, host="ap", path="/spool", inode=1))
+        monkeypatch.setattr(other_copies, "path_here", lambda _: None)
         monkeypatch.setattr(lock, "RENEW_SECONDS", 3600)
         monkeypatch.setattr(consolidation, "_ENOUGH_TO_JOIN", 3)
         yield

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tests.support.spools import ROOT, SAMPLES
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    (tmp_path / "sample_spools").symlink_to(SAMPLES)
+    shutil.copytree(SAMPLES, tmp_path / "sample_spools")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(cli.JOBQUEUE).parent), prepend=os.pathsep)
 

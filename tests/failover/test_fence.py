@@ -67,7 +67,9 @@ def test_a_retired_source_says_where_its_queue_went_and_can_be_taken_back(clean,
     for words in (["status", clean], ["hold", clean, "1.0"], ["migrate", clean, tmp_path / "third"]):
         assert str(tmp_path / "new") in refusal(*words)["message"]
     assert refusal("restore", tmp_path / "new", clean)["code"] == "fenced"
-    assert "jobs run twice" in run("unfence", clean).stderr
+    assert refusal("unfence", clean)["code"] == "lives-elsewhere"
+    run("fence", tmp_path / "new")
+    assert document("unfence", clean)["takeover"]["shut_out"][0].endswith("new")
     assert cli.ads(clean) == before
 
 

@@ -8,29 +8,22 @@ import time
 import pytest
 
 from jobqueue.model.cluster_counter import Numbering
-from jobqueue_tools.safety import witnesses
 from jobqueue_tools.safety.id_gap import after_gap
 from tests.support import cli
+from tests.support.access_point import ON_A_SLOT, event
 from tests.support.cli import document, refusal, run
 from tests.support.clock import Clock
 from tests.support.pool import account
 from tests.support.processes import free_port
 from tests.support.spools import JOB, append, changing, finish, sandbox, submit_spooled, transaction
 
-pytestmark = pytest.mark.slow
-TEXTS = {
-    "submit": ("000", "Job submitted from host: <127.0.0.1:9618>"),
-    "execute": ("001", "Job executing on host: <127.0.0.1:9618>"),
-    "abort": ("009", "Job was aborted.\n\tvia condor_rm"),
-    "exception": ("007", "Shadow exception!\n\tgone\n\t0  -  Run Bytes Sent By Job\n\t0  -  Run Bytes Received By Job"),
-    "hold": ("012", "Job was held.\n\tvia condor_hold\n\tCode 1 Subcode 0"),
-}
-RUNNING = {"JobLeaseDuration": 2400, "StartdIpAddr": "<127.0.0.1:9618>", "ClaimId": "secret"}
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("apart")]
 
 
-def event(name, cluster, *, hours=0):
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + 2 + hours * 3600))
-    return f"{TEXTS[name][0]} ({cluster:03}.000.000) {when} {TEXTS[name][1]}\n...\n"
+def snapshot_beside_a_schedd(spool, file):
+    (spool / ".schedd_address").touch()
+    run("snapshot", spool, file)
+    (spool / ".schedd_address").unlink()
 
 
 @pytest.fixture
@@ -45,9 +38,9 @@ def copy(tmp_path, events):
         for _ in range(4):
             (job,) = tx.submit(JOB | {"Owner": getpass.getuser(), "UserLog": str(events), "JobLeaseDuration": 2400})
         tx.start(job)
-        for name, value in (RUNNING | {"LastJobLeaseRenewal": int(time.time())}).items():
+        for name, value in (ON_A_SLOT | {"LastJobLeaseRenewal": int(time.time())}).items():
             tx.set(job, name, value)
-    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
     return tmp_path / "copy"
 
 
@@ -68,20 +61,22 @@ def test_jobs_that_went_on_are_held_and_later_ones_named(copy, events, tmp_path,
 @pytest.mark.parametrize("hours", [0, -9, 9], ids="zone {}".format)
 def test_a_hold_is_not_forgotten(copy, events, tmp_path, hours):
     events.write_text(event("submit", 3, hours=hours) + event("hold", 3, hours=hours))
-    assert document("restore", copy, tmp_path / "new", code=1)["held"] == ["3.0"]
+    assert document("restore", copy, tmp_path / "new", "--start-unverified", code=1)["held"] == ["3.0"]
 
 
 @pytest.mark.parametrize("earlier", [[], [("submit", 4)]], ids=["submitted at another time", "at once"])
 def test_another_schedds_job_with_the_same_id_is_not_taken_for_ours(copy, events, tmp_path, earlier):
     theirs = event("submit", 4, hours=0 if earlier else 0.1) + event("abort", 4, hours=0.1)
     events.write_text("".join(event(*one) for one in earlier) + theirs)
-    report = document("restore", copy, tmp_path / "new")
+    report = document("restore", copy, tmp_path / "new", code=1)
     assert (report["reconnecting"], "4.0" in report["unverified"]) == (["4.0"], True)
 
 
-def test_after_a_clean_stop_no_log_overrules_the_queue(copy, events, tmp_path):
+def test_after_a_fenced_stop_no_log_overrules_the_queue(copy, events, tmp_path):
     events.write_text(event("submit", 4) + event("abort", 4) + event("submit", 9))
-    assert document("restore", tmp_path / "spool", tmp_path / "new")["reconnecting"] == ["4.0"]
+    run("fence", tmp_path / "spool")
+    run("backup", tmp_path / "spool", tmp_path / "repo")
+    assert document("restore", tmp_path / "repo", tmp_path / "new")["reconnecting"] == ["4.0"]
 
 
 def test_a_log_in_a_sandbox_vouches_for_nothing(tmp_path):
@@ -93,7 +88,7 @@ def test_a_log_in_a_sandbox_vouches_for_nothing(tmp_path):
     (spool / ".schedd_address").touch()
     run("backup", spool, tmp_path / "repo")
     run("standby", tmp_path / "repo", tmp_path / "b", "--once")
-    assert document("promote", tmp_path / "b", "--assume-source-down")["unverified"] == ["1.0"]
+    assert document("promote", tmp_path / "b", "--assume-source-down", code=1)["unverified"] == ["1.0"]
 
 
 @pytest.mark.parametrize("since", [["abort"], ["execute", "exception"]], ids=["finished", "evicted"])
@@ -104,11 +99,11 @@ def test_a_factory_whose_job_has_gone_on_is_paused(copy, events, tmp_path, since
         tmp_path / "spool",
         transaction(f'103 02.-1 JobMaterializeDigestFile "{digest}"', "103 02.-1 TotalSubmitProcs 9"),
     )
-    run("snapshot", tmp_path / "spool", copy)
-    assert "whether these factories went on" in run("restore", copy, tmp_path / "unsure").stderr
-    assert document("restore", copy, tmp_path / "careful", "--hold-unverified", code=1)["paused_factories"] == [2]
+    snapshot_beside_a_schedd(tmp_path / "spool", copy)
+    assert document("restore", copy, tmp_path / "new", "--start-unverified", "--dry-run")["paused_factories"] == []
+    assert document("restore", copy, tmp_path / "new", "--dry-run", code=1)["paused_factories"] == [2]
     events.write_text("".join(event(name, 2) for name in ["submit", *since]))
-    assert document("restore", copy, tmp_path / "new", code=1)["paused_factories"] == [2]
+    assert document("restore", copy, tmp_path / "new", "--start-unverified", code=1)["paused_factories"] == [2]
 
 
 @pytest.mark.parametrize(("program", "lost"), [("/bin/sleep", []), ("/bin/condor_dagman", ["2.0"])])
@@ -116,7 +111,7 @@ def test_a_job_of_the_scheduler_universe_that_has_started_since(tmp_path, events
     job = {"Cmd": program, "JobUniverse": 7, "Arguments": "-Dag d.dag", "UserLog": str(events)}
     with changing(tmp_path / "spool") as tx:
         tx.submit(JOB | job | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)})
-    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
     events.write_text(event("submit", 1) + event("execute", 1))
     (tmp_path / "d.dag.nodes.log").write_text(event("submit", 2))
     report = document("restore", tmp_path / "copy", tmp_path / "new", code=1)
@@ -143,10 +138,10 @@ def test_a_dag_without_a_node_in_the_queue(tmp_path, submitted, told, held):
     dag = {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag", "DAG_JobsSubmitted": submitted}
     with changing(tmp_path / "spool") as tx:
         tx.start(*tx.submit(JOB | dag | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)}))
-    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
     if told:
         (tmp_path / "d.dag.nodes.log").write_text("".join(event(*one) for one in told))
-    assert document("restore", tmp_path / "copy", tmp_path / "new", code=None)["held"] == held
+    assert document("restore", tmp_path / "copy", tmp_path / "new", "--start-unverified", code=None)["held"] == held
 
 
 @pytest.mark.parametrize("odd", ["missing", "a pipe", "a folder", "noise"])
@@ -156,34 +151,34 @@ def test_an_odd_log_stops_nothing_and_vouches_for_nothing(copy, events, tmp_path
         "a folder": os.mkdir,
         "noise": lambda path: path.write_bytes(b"\xff\0 no log\n...\n" * 99),
     }.get(odd, str)(events)
-    assert len(document("restore", copy, tmp_path / "new")["unverified"]) == 4
-    assert len(document("restore", copy, tmp_path / "careful", "--hold-unverified", code=1)["held"]) == 4
+    report = document("restore", copy, tmp_path / "new", code=1)
+    assert (len(report["unverified"]), report["held"], report["reconnecting"]) == (4, ["1.0", "2.0", "3.0"], ["4.0"])
 
 
 def test_a_log_that_is_damaged_half_way_vouches_for_nothing(copy, events, tmp_path):
     events.write_text(event("submit", 1) + "\0\0\0 noise\n...\n" + event("execute", 1))
     report = document("restore", copy, tmp_path / "new", code=None)
-    assert "1.0" in report["unverified"] + report["held"]
+    assert "1.0" in report["held"]
 
 
 def test_a_log_cannot_use_the_numbers_up(copy, events, tmp_path):
     events.write_text(event("submit", 2_000_000_000))
-    assert document("restore", copy, tmp_path / "new", "--id-gap", "7")["next_cluster"] == 12
+    assert document("restore", copy, tmp_path / "new", "--id-gap", "7", code=1)["next_cluster"] == 12
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can read as someone else")
 def test_a_log_is_read_as_its_owner(tmp_path, events):
     with changing(tmp_path / "spool") as tx:
         tx.submit(JOB | {"Owner": account().pw_name, "UserLog": str(events)})
-    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
     events.write_text(event("submit", 1) + event("abort", 1))
     events.chmod(0o600)
-    assert document("restore", tmp_path / "copy", tmp_path / "new")["unverified"] == ["1.0"]
+    assert document("restore", tmp_path / "copy", tmp_path / "new", code=1)["unverified"] == ["1.0"]
 
 
 def test_the_gap_keeps_the_schedds_series(copy, tmp_path):
     step = ("--knob", "SCHEDD_CLUSTER_INCREMENT_VALUE=10")
-    assert document("restore", copy, tmp_path / "new", *step)["next_cluster"] % 10 == 4
+    assert document("restore", copy, tmp_path / "new", *step, code=1)["next_cluster"] % 10 == 4
 
 
 def test_a_collector_that_is_down_is_a_refusal(copy, tmp_path):
@@ -196,36 +191,18 @@ def test_a_collector_that_is_down_is_a_refusal(copy, tmp_path):
 
 def test_a_running_job_without_its_directory_is_held(copy, tmp_path):
     run("edit", tmp_path / "spool", "3.0", "4.0", "--set", 'Iwd="/no/such/folder"')
-    assert document("restore", tmp_path / "spool", tmp_path / "new", code=1)["held"] == ["4.0"]
+    assert document("restore", tmp_path / "spool", tmp_path / "new", "--retire-source", code=1)["held"] == ["4.0"]
     assert "Iwd" in cli.ads(tmp_path / "new")["4.0"]["HoldReason"]
 
 
 def test_wherever_a_claim_is_dropped_the_job_waits_for_its_lease(copy, tmp_path):
     spool, new = tmp_path / "spool", tmp_path / "new"
-    for number, words in enumerate(
-        (["restore", copy, "--drop-claims"], ["migrate", spool], ["migrate", spool, "--allow-overlap"])
-    ):
-        said = run(*words, target := f"{new}{number}").stderr
+    for number, words in enumerate((["restore", copy], ["migrate", spool], ["migrate", spool, "--allow-overlap"])):
+        said = run(*words, target := f"{new}{number}", "--drop-claims", "--keep-source").stderr
         assert ("lease ends" in said, waits(cli.ads(target)["4.0"])) == (number < 2, number < 2)
     for command in ("hold", "release"):
         assert "lease ends" in run(command, spool, "4.0").stderr
     assert waits(cli.ads(spool)["4.0"])
-
-
-def test_a_log_at_which_the_reader_dies_costs_no_other_its_evidence(tmp_path, monkeypatch):
-    (program := tmp_path / "dying.py").write_text(
-        "import os, runpy, sys\n"
-        "sys.addaudithook(lambda name, args: name == 'open' and 'fatal' in str(args[0]) and os._exit(139))\n"
-        f"runpy.run_path({str(witnesses._PROGRAM)!r}, run_name='__main__')"
-    )
-    monkeypatch.setattr(witnesses, "_PROGRAM", program)
-    paths = [tmp_path / name for name in ("fatal-1", "one", "absent", "fatal-2", "two", "fatal-3")]
-    for number, path in enumerate(paths, 1):
-        if path.name != "absent":
-            path.write_text(event("submit", number))
-    seen, whole = witnesses.read_event_logs(dict.fromkeys(map(str, paths), getpass.getuser()))
-    assert {path: list(jobs) for path, jobs in seen.items()} == {str(paths[1]): [b"2.0"], str(paths[4]): [b"5.0"]}
-    assert whole == set(seen)
 
 
 @pytest.mark.parametrize("way", ["restore", "merge", "snapshot", "backup"])
@@ -243,14 +220,14 @@ def test_a_copy_of_a_live_spool_is_not_taken_for_a_clean_stop(tmp_path, events, 
     if way in ("snapshot", "backup"):
         run(way, source, source := tmp_path / "copy")
     report = document("merge" if way == "merge" else "restore", source, tmp_path / "new", "--assume-stopped", code=1)
-    assert (report["held"], report["lost"], report["window_s"] >= 3600) == (["2.0"], ["9.0"], True)
+    assert (report["rerun"], report["lost"], report["window_s"] >= 3600) == (["2.0"], ["9.0"], True)
 
 
 def test_a_dag_whose_folder_only_its_owner_may_enter_is_checked(tmp_path, monkeypatch):
     dag = {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag"}
     with changing(tmp_path / "spool") as tx:
         tx.start(*tx.submit(JOB | dag | {"Owner": getpass.getuser(), "Iwd": str(home := tmp_path / "home")}))
-    run("snapshot", tmp_path / "spool", tmp_path / "copy")
+    snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
     home.mkdir()
     (home / "d.dag.nodes.log").write_text(event("submit", 2))
     real = os.stat
@@ -274,3 +251,26 @@ def test_a_second_reason_to_hold_does_not_hide_the_first(tmp_path):
     run("restore", spool, tmp_path / "new", "--at", "{generation}:{offset}".format(**position), code=1)
     reason = cli.ads(tmp_path / "new")["1.0"]["HoldReason"]
     assert "this job lacks" in reason and "would run again" in reason
+
+
+def test_the_running_nodes_of_a_spooled_dag_keep_their_claims(tmp_path):
+    """Their Iwd is the DAG's sandbox, which has yet to be placed when they are judged."""
+    with changing(spool := tmp_path / "spool") as tx:
+        folder = submit_spooled(tx, spool)
+        for name, value in {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag"}.items():
+            tx.set("1.0", name, value)
+        tx.submit(JOB | ON_A_SLOT | {"Iwd": str(folder), "DAGManJobId": 1, "DAGManNodesLog": f"{folder}/nodes.log"})
+        for job in ("1.0", "2.0"):
+            tx.start(job)
+        tx.set("2.0", "LastJobLeaseRenewal", int(time.time()))
+    report = document("merge", spool, tmp_path / "new")
+    assert (report["held"], report["reconnecting"]) == ([], ["2.0"])
+
+
+def test_no_program_is_run_from_a_folder_that_a_backup_names(tmp_path, clean):
+    (program := tmp_path / "condor_version").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    program.chmod(0o755)
+    run("snapshot", clean, tmp_path / "copy", "--knob", f"BIN={tmp_path}")
+    shutil.rmtree(clean)
+    run("restore", tmp_path / "copy", clean)
+    assert not (tmp_path / "ran").exists()

@@ -14,7 +14,7 @@ from tests.support.cli import JOBQUEUE, document, refusal, run
 from tests.support.processes import eventually
 from tests.support.spools import JOB, ROOT, append, transaction, tree
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("apart")]
 ASSUMED = "--assume-source-down"
 
 
@@ -31,7 +31,7 @@ def is_fenced(spool):
 
 def test_after_a_clean_stop_it_needs_no_flag_and_leaves_no_gap(a, b, repo):
     with cli.running("backup", a, repo, "--follow"):
-        eventually(lambda: document("promote", b, "--dry-run")["window_s"] is None)
+        eventually(lambda: document("promote", b, "--dry-run", code=None).get("window_s", 1) is None)
     run("fence", a)
     run("backup", a, repo)
     assert document("promote", b, "--dry-run")["timeline"] is None
@@ -45,27 +45,27 @@ def test_after_a_clean_stop_it_needs_no_flag_and_leaves_no_gap(a, b, repo):
 
 
 @pytest.mark.parametrize("way", ["promote", "restore"])
-def test_a_clean_stop_that_nobody_vouches_for_leaves_a_window(a, b, repo, tmp_path, way):
-    report = document("promote", b) if way == "promote" else document("restore", repo, tmp_path / "new")
-    assert (report["next_cluster"] > 1000, report["unverified"]) == (True, ["1.0", "2.0", "3.0"])
+def test_a_clean_stop_that_nobody_watched_is_taken_as_the_latest(a, b, repo, tmp_path, way):
+    report = document("promote", b, ASSUMED) if way == "promote" else document("restore", repo, tmp_path / "new")
+    assert (report["next_cluster"] > 1000, report["held"], guard(a, repo)) == (True, [], 3)
 
 
 def test_the_guard_takes_a_clean_stop_back(a, b, repo):
     assert guard(a, repo) == 7
-    assert refusal("promote", b)["code"] == "source-unknown"
+    assert document("promote", b, ASSUMED, "--dry-run", code=1)["held"] == ["1.0", "2.0", "3.0"]
     run("backups", "verify", repo, code=0)
 
 
 def test_a_repository_that_is_put_back_to_before_a_promotion(a, b, repo, tmp_path):
     shutil.copytree(repo, old := tmp_path / "old")
-    run("promote", b)
+    run("promote", b, ASSUMED)
     run("backup", b, repo)
     shutil.copytree(repo / "timelines/000002", old / "timelines/000002")  # as a follower would still write
     shutil.rmtree(repo)
     old.rename(repo)
     assert guard(b, repo) == 3
     assert "the repository was put back" in document("status", b)["fence"]["reason"]
-    assert document("backup", b, repo)["timeline"] == 3
+    assert document("backup", b, repo, "--supersede")["timeline"] == 3
     run("unfence", b)
     assert (guard(b, repo), guard(a, repo)) == (7, 3)
     run("backups", "verify", repo, code=0)
@@ -95,15 +95,16 @@ def test_a_follower_mends_a_repository_that_is_put_back(a, repo, tmp_path):
         arrives(3)
         assert b"has gone back" in follower.stderr.readline()
         # The files trail the log.
-        eventually(lambda: run("restore", repo, tmp_path / "back", "--dry-run", code=None).exit_code == 0)
+        eventually(
+            lambda: run("restore", repo, tmp_path / "back", "--keep-source", "--dry-run", code=None).exit_code == 0
+        )
         eventually(is_mended)
-    run("restore", repo, tmp_path / "back", code=0)
+    run("restore", repo, tmp_path / "back", "--keep-source", code=0)
     assert cli.ads(tmp_path / "back")["1.0"]["Step"] == 3
     assert is_mended()
 
 
-def test_an_old_clean_stop_counts_only_behind_a_fence(a, b, repo, monkeypatch):
-    monkeypatch.setattr(ownership, "CLEAN_STOP_SECONDS", 0)
+def test_a_clean_stop_that_nobody_watches_counts_only_behind_a_fence(a, b, repo):
     assert refusal("promote", b)["code"] == "source-unknown"
     run("fence", a)
     run("backup", a, repo)
@@ -114,15 +115,15 @@ def test_a_crashed_source_needs_the_flag_and_gets_a_gap(a, b, repo):
     (a / ".schedd_address").touch()
     run("backup", a, repo)
     assert refusal("promote", b)["code"] == "source-unknown"
-    report = document("promote", b, ASSUMED)
+    report = document("promote", b, ASSUMED, code=1)
     assert report["next_cluster"] > 1000
-    assert report["unverified"] == ["1.0", "2.0", "3.0"]
+    assert report["held"] == report["unverified"] == ["1.0", "2.0", "3.0"]
 
 
 def test_a_live_primary_is_refused_and_its_follower_steps_down_later(a, b, repo):
     with cli.running("backup", a, repo, "--follow", stderr=subprocess.PIPE) as follower:
         with jobqueue.Store.open(a) as store:
-            eventually(lambda: run("promote", b, "--dry-run", code=None).exit_code == 3)
+            eventually(lambda: "a schedd is running" in run("promote", b, "--dry-run", code=None).stderr)
             assert refusal("promote", b, ASSUMED)["code"] == "source-running"
             with store.transaction() as tx:
                 tx.submit(JOB)
@@ -141,15 +142,15 @@ def test_of_two_promotions_one_wins(a, repo, tmp_path, monkeypatch):
     assert [is_fenced(spool) for spool in spools].count(False) == 1
     assert refusal("promote", spools[3], ASSUMED)["code"] == "superseded"
     monkeypatch.setattr(ownership, "FIRST_BACKUP_SECONDS", 0)  # the winner never came up
-    assert document("promote", spools[3], ASSUMED)["timeline"] == 3
+    assert document("promote", spools[3], ASSUMED, code=1)["timeline"] == 3
 
 
 def test_without_its_repository(b, repo):
     shutil.rmtree(repo)
     assert refusal("promote", b, ASSUMED)["code"] == "repository-unavailable"
     assert guard(b, repo, "--promote", "--allow-unreachable") == 3
-    report = document("promote", b, ASSUMED, "--allow-unreachable")
-    assert (report["timeline"], report["jobs"], report["held"]) == (None, 3, [])
+    report = document("promote", b, ASSUMED, "--allow-unreachable", code=1)
+    assert (report["timeline"], report["jobs"], len(report["held"])) == (None, 3, 3)
 
 
 def test_the_guard_lets_only_the_current_timeline_start(a, b, repo):
@@ -181,7 +182,7 @@ def test_a_dry_run_of_the_guard_neither_promotes_nor_fences_nor_executes(a, b, r
         0,
     )
     assert (tree(repo), is_fenced(b)) == (before, True)
-    run("promote", b)
+    run("promote", b, ASSUMED)
     assert (guard(a, repo, "--dry-run"), is_fenced(a)) == (3, False)
 
 

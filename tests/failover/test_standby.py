@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from jobqueue.model.state import State
+from jobqueue.spool import fence
 from jobqueue.spool.layout import sandbox_of
 from jobqueue_tools.mirroring import log_mirror, units
 from tests.support import cli
@@ -61,7 +62,7 @@ def test_it_is_always_what_a_restore_would_give(a, repo, tmp_path, seed, plain_a
         run("backup", a, repo)
         if chance.random() < 0.6:
             run("standby", repo, b, "--once", *moved)
-            run("restore", repo, back := tmp_path / f"back{step}", *moved)
+            run("restore", repo, back := tmp_path / f"back{step}", "--keep-source", *moved)
             assert (cli.ads(b), files_of(b)) == (cli.ads(back), files_of(back))
 
 
@@ -154,6 +155,7 @@ def test_what_cannot_become_one(a, repo, clean, tmp_path):
 def test_a_former_primary_names_and_keeps_what_diverged(a, b, repo):
     run("promote", b, "--id-gap", 0)
     run("backup", b, repo)
+    fence.lift(a / "spool_version")  # as on a host that could not be reached
     with changing(a) as tx:
         finish(tx, "1.0")
         tx.start("2.0")
@@ -270,7 +272,7 @@ def test_a_rebuild_that_breaks_off_keeps_those_commits(a, b, repo, rebuilding, t
     rebuilding.break_off(repo, b)
     repo.rename(tmp_path / "away")
     words = ["promote", b, "--assume-source-down", "--allow-unreachable", "--dry-run"]
-    assert (document(*words)["jobs"], list(cli.ads(b))) == (3, ["1.0", "3.0", "4.0"])
+    assert (document(*words, code=1)["jobs"], list(cli.ads(b))) == (3, ["1.0", "3.0", "4.0"])
     (tmp_path / "away").rename(repo)
     for _ in range(compactions_since):
         run("compact", a)

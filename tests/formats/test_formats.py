@@ -33,7 +33,7 @@ def having(name):
 @having("snapshot.tar.zst")
 def test_snapshot(stored, tmp_path):
     assert cli.ads(stored / "snapshot.tar.zst", "--show-secrets") == cli.ads(BUSY, "--show-secrets")
-    run("restore", stored / "snapshot.tar.zst", tmp_path / "back", "--new-spool", "/srv/ap1/spool", "--keep-claims")
+    run("restore", stored / "snapshot.tar.zst", tmp_path / "back", "--new-spool", "/srv/ap1/spool", "--keep-source")
     assert cli.ads(tmp_path / "back", "--show-secrets") == cli.ads(BUSY, "--show-secrets")
     for folder in ("10", "15", "16"):
         assert tree(tmp_path / "back" / folder) == tree(BUSY / folder)
@@ -44,7 +44,7 @@ def test_repository(stored, rotated, tmp_path):
     repository = shutil.copytree(stored / "repository", tmp_path / "repository")
     assert document("backups", "verify", repository)["jobs"] == 10
     assert cli.ads(repository, "--at", BEFORE_ACCIDENT) == cli.ads(ROTATED, "--at", BEFORE_ACCIDENT)
-    run("restore", repository, tmp_path / "back")
+    run("restore", repository, tmp_path / "back", "--keep-source")
     assert (tmp_path / "back/history").read_bytes() == (ROTATED / "history").read_bytes()
     append(rotated, more := transaction("103 7.0 Later true"))
     sent = document("backup", rotated, repository)

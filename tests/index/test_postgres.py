@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from jobqueue.spool import fence
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.postgres import PASSWORD, execute, postgres_server
@@ -104,7 +105,8 @@ def test_a_restored_spool_goes_on_under_the_name_and_the_old_one_cannot_come_bac
             run("compact", clean)
         run("hold", clean, "1.0")
         eventually(lambda: "held" in fleet.words())
-        run("restore", tmp_path / "repository", new := tmp_path / "new", code=None)
+        run("restore", tmp_path / "repository", new := tmp_path / "new", "--keep-source")
+        fence.lift(new / "spool_version")  # as if the old host had been out of reach
         with fleet.following(new):
             assert old.wait() == 3
             assert "another copy" in old.stderr.read()
@@ -120,9 +122,19 @@ def test_a_restored_spool_goes_on_under_the_name_and_the_old_one_cannot_come_bac
     fleet.require_answers_of(clean)
 
 
-def test_a_trial_restore_does_not_oust_the_follower_of_a_running_schedd(clean, fleet, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--keep-source"]])
+def test_a_trial_restore_does_not_take_the_name(clean, fleet, tmp_path, flags):
     run("backup", clean, tmp_path / "repository")
-    run("restore", tmp_path / "repository", tmp_path / "trial", code=None)
+    fleet.update(clean)
+    run("restore", tmp_path / "repository", tmp_path / "trial", *flags, code=None)
+    assert refusal("index", tmp_path / "trial", fleet.where, "--name", "ap1")["code"] == "fenced"
+    fleet.update(clean)
+
+
+def test_an_unfenced_trial_restore_does_not_oust_the_follower_of_a_running_schedd(clean, fleet, tmp_path):
+    run("backup", clean, tmp_path / "repository")
+    run("restore", tmp_path / "repository", tmp_path / "trial", "--keep-source")
+    fence.lift(tmp_path / "trial/spool_version")
     (clean / ".schedd_address").touch()
     with fleet.following(clean) as follower:
         assert str(clean) in refusal("index", tmp_path / "trial", fleet.where, "--name", "ap1")["message"]

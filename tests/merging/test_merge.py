@@ -52,7 +52,7 @@ def test_a_cluster_keeps_its_number_unless_that_was_given_out(a, b):
     assert document("merge", a, b, "--dry-run")["clusters"] == {"1": 5, "2": 6, "3": 3, "4": 4}
     assert (tree(a), tree(b)) == before
     report = document("merge", a, b)
-    assert (report["jobs"], report["next_cluster"], tree(a)) == (4, 7, before[0])
+    assert (report["jobs"], report["next_cluster"], cli.ads(a)) == (4, 7, {})
     assert inputs(b) == {f"{new}.0": f"of {old}.0" for new, old in {1: 1, 2: 2, 3: 3, 4: 4, 5: 1, 6: 2}.items()}
     assert cli.ads(b)["5.0"]["Iwd"] == str(sandbox(b, 5))
     assert json.loads(Path(report["map_file"]).read_text())["report"]["clusters"] == report["clusters"]
@@ -71,19 +71,18 @@ def test_q_and_log_find_a_job_by_its_old_id(a, b):
 
 @pytest.mark.parametrize("how", ["spool", "snapshot", "backup"])
 def test_the_same_jobs_never_come_twice(a, b, tmp_path, how):
-    if how != "spool":
-        run(how, a, tmp_path / "copy")
-    source = a if how == "spool" else tmp_path / "copy"
-    run("merge", source, b, "1", "2")
+    run(*(["restore", "--keep-source"] if how == "spool" else [how]), a, source := tmp_path / "copy")
+    shutil.rmtree(a)
+    run("merge", source, b, "1", "2", "--start-unverified")
     run("rm", b, "--constraint", "JobQueueFormerCluster isnt undefined")
     before = tree(b)
     assert refusal("merge", source, b)["code"] == "already-merged"
     assert tree(b) == before
-    assert list(document("merge", source, b, "3", "4")["clusters"]) == ["3", "4"]
+    assert list(document("merge", source, b, "3", "4", "--start-unverified")["clusters"]) == ["3", "4"]
 
 
 def test_nor_into_a_copy_of_their_queue(busy, tmp_path):
-    run("restore", busy, tmp_path / "copy")
+    shutil.copytree(busy, tmp_path / "copy")
     assert refusal("merge", busy, tmp_path / "copy", "1")["code"] == "already-merged"
 
 
@@ -103,21 +102,16 @@ def test_a_split_leaves_no_false_record_and_undelete_does_not_undo_it(a, tmp_pat
     assert "was moved to" in document("undelete", a, "2", "--from", earlier, code=1)["error"]["message"]
 
 
-def test_claims_are_kept_exactly_when_the_source_cannot_run_the_jobs(busy, tmp_path):
-    def keeps(name, *flags):
-        run("merge", busy, tmp_path / name, "1", ANYONE, *flags)
-        return "ClaimId" in jobqueue.read(tmp_path / name).job("1.0")
-
-    assert not keeps("copy")
+def test_claims_come_along_and_the_sources_own_fence_stays(busy, tmp_path):
     run("fence", busy, "--reason", "mine")
-    assert keeps("fenced")
-    assert keeps("given", "--retire-source")
+    run("merge", busy, tmp_path / "new", "1", "--new-spool", "/srv/ap2/spool")
+    assert "ClaimId" in jobqueue.read(tmp_path / "new").job("1.0")
     assert document("status", busy)["fence"]["reason"] == "mine"
 
 
 def test_a_source_that_gives_all_is_fenced(a, b):
-    run("merge", a, b)
-    assert document("merge", a, b, "--retire-source", ANYONE)["already_there"]
+    assert refusal("merge", a, b, "--keep-source")["code"] == "lives-elsewhere"
+    assert document("merge", a, b)["source_fenced"]
     assert (cli.ads(a), len(cli.ads(b)), document("status", a)["fence"]["kind"]) == ({}, 6, "moved")
     assert refusal("merge", a, b, "--retire-source")["code"] == "fenced"
 
@@ -174,7 +168,8 @@ def test_event_logs_change_only_when_asked_and_keep_their_originals(b, tmp_path,
     (log := tmp_path / "events").write_text(FORMS[form].format(1))
     with changing(tmp_path / "a") as tx:
         tx.submit(JOB | {"Owner": getpass.getuser(), "UserLog": str(log)})
-    assert document("merge", tmp_path / "a", shutil.copytree(b, tmp_path / "c"))["stale_event_logs"] == [str(log)]
+    twin = shutil.copytree(tmp_path / "a", tmp_path / "twin")
+    assert document("merge", twin, shutil.copytree(b, tmp_path / "c"))["stale_event_logs"] == [str(log)]
     assert log.read_text() == FORMS[form].format(1)
     run("merge", tmp_path / "a", b, "--rewrite-event-logs")
     assert [path.read_text() for path in sorted(tmp_path.glob("events*"))] == [FORMS[form].format(n) for n in (3, 1)]
@@ -302,11 +297,13 @@ def test_warnings_name_jobs_by_their_new_ids_and_tell_parallel_ones_apart(b, tmp
     assert cli.ads(b)["5.0"]["JobUniverse"] == 11
 
 
-def test_jobs_that_nothing_vouches_for_can_be_held(a, b, tmp_path):
+def test_jobs_that_nothing_vouches_for_are_held_and_new_ids_start_after_a_gap(a, b, tmp_path):
     """A standby is stopped, and its primary may have gone on all the same."""
+    (a / ".schedd_address").touch()
     run("backup", a, tmp_path / "repo")
     run("standby", tmp_path / "repo", standby := tmp_path / "standby", "--once")
-    assert len(document("merge", standby, b, ANYONE, "--hold-unverified", code=1)["held"]) == 4
+    report = document("merge", standby, b, code=1)
+    assert (len(report["held"]), report["clusters"]["1"] > 1000, report["next_cluster"] > 1000) == (4, True, True)
 
 
 def test_a_split_can_drop_claims_without_a_wait(a, tmp_path):

@@ -45,13 +45,9 @@ def test_selections(spool, selection, jobs):
     run("undelete", spool, *selection, code=1)
 
 
-def test_release_spares_what_was_on_hold_and_clears_the_cool_down(spool):
+def test_release_spares_what_was_on_hold_and_keeps_the_cool_down(spool):
     assert document("undelete", spool, "--since", "1h", "--release")["released"] == ["1.0", "2.0"]
-    assert [(job["JobStatus"], job.get("JobCoolDownExpiration")) for job in jobqueue.read(spool).jobs()] == [
-        (1, None),
-        (1, None),
-        (5, None),
-    ]
+    assert [job["JobStatus"] for job in jobqueue.read(spool).jobs("JobCoolDownExpiration > time()")] == [1, 1, 5]
 
 
 def test_from_history_when_the_generations_are_gone(spool):
@@ -62,7 +58,6 @@ def test_from_history_when_the_generations_are_gone(spool):
     for ads in (expected, found := cli.ads(spool)):
         for ad in ads.values():
             del ad["EnteredCurrentStatus"]
-            assert ad.pop("JobCoolDownExpiration", None) is None
     assert found == expected
     run("check", spool)
 

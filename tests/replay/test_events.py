@@ -194,7 +194,7 @@ def test_every_at_takes_the_same_types(tmp_path):
     for number, at in enumerate([position, moment, moment.timestamp(), BEFORE_ACCIDENT]):
         jobs = len(jobqueue_replay.read(ROTATED, at=at).jobs())
         assert jobqueue_tools.snapshot(ROTATED, tmp_path / f"{number}.tar.zst", at=at).jobs == jobs > 10
-        assert jobqueue_tools.restore(ROTATED, tmp_path / "new", at=at, dry_run=True).jobs == jobs
+        assert jobqueue_tools.restore(ROTATED, tmp_path / "new", at=at, retire_source=False, dry_run=True).jobs == jobs
 
 
 @pytest.mark.parametrize("kinds", [NOTABLE, OF_STATUS, ["held"], ["edited"], ["placed", "left"]], ids=len)

@@ -48,7 +48,7 @@ def test_a_position_an_index_and_a_cursor_know_their_queue(twins, tmp_path):
 
 
 def test_a_restored_spool_is_a_new_copy_of_the_same_queue(twins, tmp_path):
-    run("restore", twins[0], tmp_path / "back")
+    run("restore", twins[0], tmp_path / "back", "--keep-source")
     run("compact", tmp_path / "back")
     original, copy = identity_of(twins[0]), identity_of(tmp_path / "back")
     assert copy.queue == original.queue != identity_of(twins[1]).queue

@@ -7,25 +7,35 @@ from jobqueue.log import records
 from jobqueue.model import codes
 from jobqueue.model.state import State
 from jobqueue_replay.archive.manifest import Missing
+from jobqueue_tools.daemons.witnesses import Slot
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
 from jobqueue_tools.safety.evidence import Evidence, Purpose, Since
-from jobqueue_tools.safety.outcomes import Rules, judge, keeps_claims
-from jobqueue_tools.safety.witnesses import Seen, Slot
+from jobqueue_tools.safety.outcomes import Rules, judge
+from jobqueue_tools.users_files.event_logs import EventLog, Seen
 
 SUBMITTED, COPIED, NOW = 1_000_000, 1_001_000, 1_002_000
 KEY, LOG, NAME = b"1.0", "/home/job.log", "ap1#1.0#1000000"
 IDLE = {"JobStatus": codes.IDLE, "JobUniverse": codes.VANILLA, "Iwd": "/home", "UserLog": LOG, "GlobalJobId": NAME}
 IDLE |= {"QDate": SUBMITTED, "EnteredCurrentStatus": SUBMITTED}
-HELD = IDLE | {"JobStatus": codes.HELD}
+HELD_BY_ITS_OWNER = IDLE | {"JobStatus": codes.HELD, "HoldReasonCode": codes.HOLD_BY_USER}
+HELD_BY_A_FAILURE = IDLE | {"JobStatus": codes.HELD, "HoldReasonCode": 13}
 RUNNING = IDLE | {"JobStatus": codes.RUNNING, "RemoteHost": "slot1@node1", "JobCurrentStartDate": SUBMITTED + 10}
 RUNNING |= {"JobLeaseDuration": 2400, "LastJobLeaseRenewal": COPIED, "StartdIpAddr": "<127.0.0.1:1>", "ClaimId": "c"}
+RUNNING |= {"NumJobStarts": 1, "JobRunCount": 1}
 WITHOUT_LEASE = RUNNING | {"JobLeaseDuration": 0}
-RESTORE = Rules(Purpose.RESTORE, keeps_claims=True)
+PARALLEL = RUNNING | {"JobUniverse": codes.PARALLEL}
+AT_A_GRID_SITE = IDLE | {"JobUniverse": codes.GRID, "GridJobId": "batch slurm 7"}
+RESTORE = Rules(Purpose.RESTORE)
+DROPPING = RESTORE._replace(keeps_claims=False)
 
 
-def logged(last, *, whole=True, **more):
-    seen = Seen(last, COPIED + 100, submitted=SUBMITTED, **more)
-    return {"logs": {LOG: {KEY: seen}}, "whole_logs": {LOG} if whole else set()}
+def logged(last, *, whole=True, hours=0, **more):
+    seen = Seen(last, COPIED + 100 + 3600 * hours, **{"submitted": SUBMITTED + 3600 * hours} | more)
+    return {"logs": {LOG: EventLog({KEY: seen}, whole)}}
+
+
+def on(slot):
+    return {"slots": [Slot(f"slot1@{slot}", slot, NAME)]}
 
 
 def outcome(job, since, evidence, rules):
@@ -33,61 +43,65 @@ def outcome(job, since, evidence, rules):
     state.apply(records.joined([records.create(KEY), records.changes(KEY, changes)]))
     found = judge(CopiedJobs(state), Evidence(since, COPIED, NOW, **evidence), rules)
     if KEY in found.all_held:
-        return "held"
-    what = "reconnects" if KEY in found.reconnecting else "restarts" if KEY in found.restarted else "stays"
-    return what + (", unverified" if KEY in found.unverified else "")
+        return f"held: {found.held[KEY].why if KEY in found.held else 'missing-files'}"
+    if KEY in found.held_unless_reconnected:
+        return "reconnects, or is held"
+    return "reconnects" if KEY in found.reconnecting else "restarts" if KEY in found.restarted else "stays"
 
 
 @pytest.mark.parametrize(
     ("job", "since", "evidence", "rules", "expected"),
     [
         (IDLE, Since.NOTHING, {}, RESTORE, "stays"),
-        (IDLE, Since.RECORDED, {"left": {KEY}}, RESTORE, "held"),
+        (IDLE, Since.NOTHING, logged("terminated"), RESTORE, "stays"),
+        (IDLE, Since.NOTHING, {"moved": {1: "ap2:/spool"}}, RESTORE, "held: moved"),
+        (
+            IDLE,
+            Since.NOTHING,
+            {"missing": [Missing.at("1/0/cluster1.proc0.subproc0", "gone")]},
+            RESTORE,
+            "held: missing-files",
+        ),
+        (IDLE, Since.RECORDED, {}, RESTORE, "stays"),
+        (IDLE, Since.RECORDED, {"left": {KEY}}, RESTORE, "held: finished"),
         (IDLE, Since.RECORDED, {"left": {KEY}}, RESTORE._replace(rerun_finished=True), "stays"),
-        (IDLE, Since.UNKNOWN, {}, RESTORE, "stays, unverified"),
-        (IDLE, Since.UNKNOWN, {}, RESTORE._replace(hold_unverified=True), "held"),
-        (IDLE, Since.UNKNOWN, {"quiet_logs": {LOG}}, RESTORE, "stays"),
-        (IDLE, Since.UNKNOWN, logged("idle"), RESTORE, "stays"),
-        (IDLE, Since.UNKNOWN, logged("idle", whole=False), RESTORE, "stays, unverified"),
-        (IDLE, Since.UNKNOWN, logged("ended", is_mixed=True), RESTORE, "stays, unverified"),
-        (IDLE, Since.UNKNOWN, logged("started"), RESTORE, "held"),
-        (IDLE, Since.UNKNOWN, logged("held"), RESTORE, "held"),
-        (IDLE, Since.UNKNOWN, logged("ended"), RESTORE, "held"),
-        (IDLE, Since.UNKNOWN, {"slots": [Slot("slot1@node1", "node1", NAME)]}, RESTORE, "held"),
-        (IDLE, Since.NOTHING, {"missing": [Missing.at("1/0/cluster1.proc0.subproc0", "gone")]}, RESTORE, "held"),
-        (HELD, Since.UNKNOWN, {}, RESTORE, "stays"),
+        (IDLE, Since.RECORDED, {"started": {KEY}}, RESTORE, "held: started"),
+        (IDLE, Since.UNWATCHED, {}, RESTORE, "stays"),
+        (IDLE, Since.UNWATCHED, {"submitted": {b"2.0": "ann"}}, RESTORE, "held: unverified"),
+        (IDLE, Since.UNWATCHED, logged("terminated"), RESTORE, "held: finished"),
+        (IDLE, Since.UNKNOWN, {}, RESTORE, "held: unverified"),
+        (IDLE, Since.UNKNOWN, {}, RESTORE._replace(hold_unverified=False), "stays"),
+        (IDLE, Since.UNKNOWN, logged("submitted"), RESTORE, "stays"),
+        (IDLE, Since.UNKNOWN, logged("submitted", hours=-9), RESTORE, "stays"),
+        (IDLE, Since.UNKNOWN, logged("submitted", whole=False), RESTORE, "held: unverified"),
+        (IDLE, Since.UNKNOWN, logged("idle", submitted=None), RESTORE, "held: unverified"),
+        (IDLE, Since.UNKNOWN, logged("terminated", is_mixed=True), RESTORE, "held: unverified"),
+        (IDLE, Since.UNKNOWN, logged("started", starts=1), RESTORE, "held: started"),
+        (IDLE, Since.UNKNOWN, logged("idle", starts=1, hours=-9), RESTORE, "held: started"),
+        (IDLE, Since.UNKNOWN, logged("held"), RESTORE, "held: held"),
+        (IDLE, Since.UNKNOWN, logged("aborted"), RESTORE, "held: finished"),
+        (IDLE, Since.UNKNOWN, logged("submitted") | on("node1"), RESTORE, "held: started"),
+        (IDLE | {"ClaimId": "c"}, Since.UNKNOWN, logged("submitted"), RESTORE, "held: unverified"),
+        (HELD_BY_ITS_OWNER, Since.UNKNOWN, {}, RESTORE, "stays"),
+        (HELD_BY_ITS_OWNER, Since.UNKNOWN, logged("terminated", starts=1), RESTORE, "held: finished"),
+        (HELD_BY_A_FAILURE, Since.UNKNOWN, {}, RESTORE, "held: unverified"),
+        (AT_A_GRID_SITE, Since.UNKNOWN, {}, RESTORE, "stays"),
         (RUNNING, Since.NOTHING, {}, RESTORE, "reconnects"),
-        (RUNNING, Since.NOTHING, {}, RESTORE._replace(keeps_claims=False), "restarts"),
-        (RUNNING, Since.NOTHING, {"absent_directories": {"/home"}}, RESTORE, "held"),
-        (RUNNING, Since.NOT_ASKED, {"absent_directories": {"/home"}}, Rules(Purpose.MOVE, True), "reconnects"),
-        (RUNNING, Since.UNKNOWN, {}, RESTORE, "reconnects, unverified"),
-        (RUNNING, Since.UNKNOWN, logged("started"), RESTORE, "reconnects"),
-        (RUNNING, Since.UNKNOWN, logged("started", stopped=COPIED + 50), RESTORE, "held"),
-        (RUNNING, Since.UNKNOWN, logged("ended"), RESTORE, "held"),
-        (RUNNING, Since.UNKNOWN, {"slots": [Slot("slot1@node1", "node1", NAME)]}, RESTORE, "reconnects"),
-        (RUNNING, Since.UNKNOWN, {"slots": [Slot("slot1@node1", "node1", "")]}, RESTORE, "held"),
-        (RUNNING, Since.UNKNOWN, {"slots": [Slot("slot1@node2", "node2", NAME)]}, RESTORE, "held"),
+        (RUNNING, Since.NOTHING, {}, DROPPING, "restarts"),
+        (RUNNING, Since.NOTHING, {"absent_iwds": {"/home"}}, RESTORE, "held: missing-files"),
+        (RUNNING, Since.NOTHING, {"absent_iwds": {"/home"}}, Rules(Purpose.MOVE), "reconnects"),
+        (RUNNING, Since.UNKNOWN, {}, RESTORE, "reconnects, or is held"),
+        (RUNNING, Since.UNKNOWN, {}, DROPPING, "held: unverified"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=1), RESTORE, "reconnects"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=1), DROPPING, "restarts"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=2), RESTORE, "held: started"),
+        (RUNNING, Since.UNKNOWN, logged("terminated", starts=1), RESTORE, "held: finished"),
+        (RUNNING, Since.UNKNOWN, on("node1"), RESTORE, "reconnects, or is held"),
+        (RUNNING, Since.UNKNOWN, on("node2"), RESTORE, "held: started"),
         (WITHOUT_LEASE, Since.NOTHING, {}, RESTORE, "stays"),
+        (WITHOUT_LEASE, Since.UNKNOWN, {}, RESTORE, "held: unverified"),
+        (PARALLEL, Since.NOTHING, {}, DROPPING, "held: parallel"),
     ],
 )
 def test_one_job(job, since, evidence, rules, expected):
     assert outcome(job, since, evidence, rules) == expected
-
-
-@pytest.mark.parametrize(
-    ("purpose", "is_at_home", "is_source_shut", "expected"),
-    [
-        (Purpose.RESTORE, True, False, True),
-        (Purpose.RESTORE, False, False, False),
-        (Purpose.PROMOTE, False, False, True),
-        (Purpose.MOVE, True, False, False),
-        (Purpose.MOVE, False, True, True),
-        (Purpose.MERGE, True, False, False),
-        (Purpose.MERGE, False, True, True),
-    ],
-)
-def test_whether_running_jobs_keep_their_claims(purpose, is_at_home, is_source_shut, expected):
-    asked = (
-        keeps_claims(purpose, one, is_at_home=is_at_home, is_source_shut=is_source_shut) for one in (None, True, False)
-    )
-    assert list(asked) == [expected, True, False]

@@ -11,7 +11,7 @@ from jobqueue.spool.liveness import Activity
 from jobqueue_replay.heartbeat import Heartbeat
 from jobqueue_replay.repository.timeline import Copy
 from jobqueue_tools.safety import ownership
-from jobqueue_tools.safety.facts import Facts, LogFacts, RepositoryFacts, TimelineFacts, Watch
+from jobqueue_tools.safety.facts import Facts, Life, LogFacts, Other, RepositoryFacts, TimelineFacts, Watch
 from jobqueue_tools.safety.ownership import Overrides, Use
 
 NOW = 1_000_000
@@ -19,8 +19,12 @@ SPOOL = Facts(Path("/spool"))
 FIRST = Copy(mark="", host="ap1", path="/spool", inode=1)
 PROMOTED = Copy(mark="b", host="ap2", path="/spool", inode=2)
 RESTORED = Copy(mark="c", host="ap3", path="/spool", inode=3)
-ONE_TIMELINE = RepositoryFacts("/backup", [TimelineFacts(1, FIRST, NOW - 9000)], log_modified=NOW - 100)
-AFTER_FAILOVER = RepositoryFacts("/backup", [*ONE_TIMELINE.timelines, TimelineFacts(2, PROMOTED, NOW - 1000)])
+ONE_TIMELINE = RepositoryFacts("/backup", [TimelineFacts(1, FIRST, NOW - 9000)], position=(3, 500))
+AFTER_FAILOVER = RepositoryFacts(
+    "/backup", [*ONE_TIMELINE.timelines, TimelineFacts(2, PROMOTED, NOW - 1000, "promotion")], position=(5, 500)
+)
+AFTER_MERGE = RepositoryFacts("/backup", [*ONE_TIMELINE.timelines, TimelineFacts(2, RESTORED, NOW, "merge")])
+FOLLOWED = replace(ONE_TIMELINE, backed_up_by="pid 1", is_backed_up_from_here=True)
 AWAY = UnreadableError("there is no backup repository at /backup", code="missing-repository")
 NONE, SUPERSEDE, ASSUMED = Overrides(), Overrides(supersede=True), Overrides(assume_source_down=True)
 REGARDLESS = Overrides(assume_source_down=True, allow_unreachable=True)
@@ -31,19 +35,21 @@ def code(use, facts, overrides=NONE):
 
 
 FENCES = """
-              manual  moved  superseded  standby  giving  taking
-START         -       -      -           -        -       -
-INDEX         -       -      -           -        -       -
-EDIT          yes     -      -           -        -       -
-BACK_UP       yes     yes    yes         -        yes     yes
-RESTORE_INTO  -       -      -           -        -       -
-MERGE_INTO    yes     -      -           -        -       yes
-MIGRATE       yes     -      -           -        -       -
-MERGE_FROM    yes     -      yes         yes      -       -
-GIVE          yes     -      yes         -        -       -
-UNFENCE       yes     yes    yes         -        yes     yes
-STAND_BY      yes     yes    yes         yes      yes     yes
-PROMOTE       -       -      -           yes      -       -
+              manual  moved  superseded  standby  copy  giving  taking
+START         -       -      -           -        -     -       -
+INDEX         -       -      -           -        -     -       -
+EDIT          yes     -      -           -        yes   -       -
+BACK_UP       yes     yes    yes         -        -     yes     yes
+RESTORE_FROM  yes     yes    yes         yes      yes   yes     yes
+RESTORE_INTO  -       -      -           -        yes   -       -
+MERGE_INTO    yes     -      -           -        -     -       yes
+MIGRATE       yes     -      -           -        -     -       -
+MERGE_FROM    yes     -      yes         yes      yes   -       -
+GIVE          yes     -      -           -        -     -       -
+UNFENCE       yes     yes    yes         -        yes   yes     yes
+TAKE_BACK     yes     yes    yes         -        yes   yes     yes
+STAND_BY      yes     yes    yes         yes      yes   yes     yes
+PROMOTE       -       -      -           yes      -     -       -
 """
 
 
@@ -69,10 +75,12 @@ def test_a_second_attempt_passes_its_own_fence(use, kind):
         (ONE_TIMELINE, None, Kind.MANUAL),
         (ONE_TIMELINE, LogFacts("log", FIRST, is_same_queue=False), Kind.MANUAL),
         (ONE_TIMELINE, LogFacts("log", FIRST, continues=False), Kind.MANUAL),
-        (ONE_TIMELINE, LogFacts("log", RESTORED, copied_at=NOW), Kind.MANUAL),
+        (ONE_TIMELINE, LogFacts("log", RESTORED, 4), Kind.MANUAL),
+        (ONE_TIMELINE, LogFacts("log", FIRST.model_copy(update={"mark": "restored in place"}), 4), None),
         (AFTER_FAILOVER, LogFacts("log", PROMOTED), None),
         (AFTER_FAILOVER, LogFacts("log", FIRST), Kind.SUPERSEDED),
-        (AFTER_FAILOVER, LogFacts("log", RESTORED, copied_at=NOW - 2000), Kind.SUPERSEDED),
+        (AFTER_FAILOVER, LogFacts("log", RESTORED, 4), Kind.SUPERSEDED),
+        (AFTER_MERGE, LogFacts("log", FIRST), Kind.SUPERSEDED),
     ],
 )
 def test_a_start_beside_a_repository(repository, log, fence):
@@ -88,6 +96,8 @@ def test_a_start_beside_a_repository(repository, log, fence):
         (Use.PROMOTE, ASSUMED, "repository-unavailable"),
         (Use.PROMOTE, Overrides(allow_unreachable=True), "repository-unavailable"),
         (Use.PROMOTE, REGARDLESS, None),
+        *((use, NONE, "repository-unavailable") for use in (Use.RESTORE_FROM, Use.MIGRATE, Use.GIVE, Use.MERGE_FROM)),
+        *((use, REGARDLESS, None) for use in (Use.RESTORE_FROM, Use.MIGRATE, Use.GIVE, Use.MERGE_FROM)),
     ],
 )
 def test_without_the_repository(use, overrides, refusal):
@@ -100,9 +110,10 @@ def test_without_the_repository(use, overrides, refusal):
         (ONE_TIMELINE, LogFacts("log", FIRST), NONE, None, True),
         (ONE_TIMELINE, LogFacts("log", FIRST, continues=False), SUPERSEDE, None, False),
         (ONE_TIMELINE, LogFacts("log", RESTORED, is_same_queue=False), SUPERSEDE, "other-queue", False),
-        (ONE_TIMELINE, LogFacts("log", RESTORED, copied_at=NOW), NONE, None, False),
-        (ONE_TIMELINE, LogFacts("log", RESTORED, copied_at=NOW - 200), NONE, "log-diverged", False),
-        (replace(ONE_TIMELINE, backed_up_by="pid 1"), LogFacts("log", RESTORED, copied_at=NOW), NONE, "locked", False),
+        (ONE_TIMELINE, LogFacts("log", RESTORED, 4, (3, 500)), NONE, None, False),
+        (ONE_TIMELINE, LogFacts("log", RESTORED, 4, (3, 499)), NONE, "log-diverged", False),
+        (FOLLOWED, LogFacts("log", RESTORED, 4, (3, 500)), NONE, "locked", False),
+        (AFTER_MERGE, LogFacts("log", FIRST), NONE, "superseded", False),
         (AFTER_FAILOVER, LogFacts("log", FIRST), NONE, "superseded", False),
         (AFTER_FAILOVER, LogFacts("log", FIRST), SUPERSEDE, None, False),
     ],
@@ -117,42 +128,72 @@ def test_becoming_a_standby(repository, refusal):
     assert code(Use.STAND_BY, replace(SPOOL, repository=repository, log=LogFacts("log", FIRST))) == refusal
 
 
+@pytest.mark.parametrize("clock", [0, 45, -86400], ids="the primary's clock is off by {}".format)
 @pytest.mark.parametrize(
-    ("heartbeat", "watched", "overrides", "answer", "is_proved_clean"),
+    ("schedd", "said", "watch", "life"),
     [
-        (Heartbeat(NOW - 1, Activity.RUNNING), {}, ASSUMED, "watch", False),
-        (Heartbeat(NOW - 1, Activity.RUNNING), {"has_beaten": True}, REGARDLESS, "source-running", False),
-        (Heartbeat(NOW - 999, Activity.RUNNING), {"heard_at": NOW - 1}, ASSUMED, "watch", False),
-        (Heartbeat(NOW - 20, Activity.RUNNING), {}, NONE, "source-unknown", False),
-        (Heartbeat(NOW - 20, Activity.RUNNING), {}, ASSUMED, None, False),
-        (Heartbeat(NOW - 1, Activity.UNKNOWN), {}, NONE, "source-unknown", False),
-        (Heartbeat(NOW - 1, Activity.STOPPED), {"has_beaten": True}, NONE, "watch", False),
-        (Heartbeat(NOW - 1, Activity.STOPPED), {"has_beaten": True, "seconds": 31}, NONE, "source-unknown", False),
-        (Heartbeat(NOW - 1, Activity.STOPPED, is_final=True, is_following=True), {}, NONE, None, True),
-        (Heartbeat(NOW - 60, Activity.STOPPED, is_final=True, is_following=True), {}, NONE, None, False),
-        (Heartbeat(NOW - 60, Activity.STOPPED, is_final=True, trouble="away"), {}, NONE, "source-unknown", False),
-        (Heartbeat(NOW - 999, Activity.STOPPED, is_final=True), {}, NONE, "source-unknown", False),
-        (Heartbeat(NOW - 999, Activity.FENCED, is_final=True), {}, NONE, None, True),
-        (None, {}, NONE, "source-unknown", False),
+        (Activity.RUNNING, {}, Watch(), "watch on"),
+        (Activity.RUNNING, {}, Watch(silence=14), "watch on"),
+        (Activity.RUNNING, {}, Watch(silence=15), Life.SILENT),
+        (Activity.RUNNING, {}, Watch(has_beaten=True), Life.RUNNING),
+        (Activity.UNKNOWN, {}, Watch(has_beaten=True), Life.HOST_UP),
+        (Activity.STOPPED, {}, Watch(has_beaten=True), "watch on"),
+        (Activity.STOPPED, {}, Watch(has_beaten=True, seconds=31), Life.HOST_UP),
+        (Activity.STOPPED, {"is_final": True}, Watch(has_beaten=True), Life.STOPPED),
+        (Activity.STOPPED, {"is_final": True}, Watch(silence=15), Life.SILENT),
+        (Activity.FENCED, {"is_final": True, "is_known_to_spool": True}, Watch(silence=15), Life.FENCED),
+        (Activity.FENCED, {"is_final": True}, Watch(silence=15), Life.SILENT),
     ],
 )
-def test_a_promotion(heartbeat, watched, overrides, answer, is_proved_clean):
-    repository = replace(ONE_TIMELINE, heartbeat=heartbeat, backed_up_by="pid 1 on ap1")
-    facts = replace(SPOOL, repository=repository, watch=Watch("b", NOW, **watched))
-    assert ("watch" if ownership.must_watch_longer(facts, overrides) else code(Use.PROMOTE, facts, overrides)) == answer
-    assert ownership.proves_clean_stop(heartbeat, NOW) == is_proved_clean
+def test_what_a_heartbeat_tells(clock, schedd, said, watch, life):
+    repository = replace(ONE_TIMELINE, heartbeat=Heartbeat(NOW + clock, schedd, **said), backed_up_by="pid 1 on ap1")
+    is_told = not ownership.must_watch_longer(repository, watch)
+    assert (ownership.as_heard(repository, watch, (3, 500)).life if is_told else "watch on") == life
+
+
+BESIDE_ANOTHER_COPY = """
+                 restore  PROMOTE  MERGE_FROM  MIGRATE  TAKE_BACK
+RUNNING   there  fenced   no       no          no       no
+RUNNING   here   fenced   no       no          no       no
+STOPPED   there  fenced   yes      word        no       word
+STOPPED   here   fenced   yes      no          no       no
+HOST_UP   there  fenced   word     word        no       word
+TOOK_OVER there  fenced   word     word        no       word
+CRASHED   here   yes      word     yes         yes      yes
+FENCED    there  yes      yes      yes         yes      yes
+FENCED    here   yes      yes      yes         yes      yes
+SILENT    there  yes      word     yes         yes      word
+"""
+
+
+def test_each_way_to_take_over_beside_another_copy():
+    """With "word", it takes a person's word that the other is down. With "no", no flag helps."""
+    (_, *uses), *rows = map(str.split, BESIDE_ANOTHER_COPY.strip().splitlines())
+    assert {row[0] for row in rows} == {life.name for life in Life}
+    for life, place, *expected in rows:
+        others = [Other("ap2:/spool", Life[life], is_here=place == "here")]
+        facts = replace(SPOOL, repository=ONE_TIMELINE, watch=Watch(), others=others, mark="b")
+        answers = ["fenced" if ownership.lives_elsewhere(facts, NONE) else "yes"]
+        answers += [
+            "no" if code(Use[use], facts, REGARDLESS) else "word" if code(Use[use], facts) else "yes" for use in uses
+        ]
+        assert [life, place, *answers] == [life, place, *expected]
 
 
 @pytest.mark.parametrize(
-    ("mark", "age", "overrides", "refusal"),
+    ("began_with", "mark", "silence", "overrides", "refusal"),
     [
-        ("b", 10, NONE, None),
-        ("c", 10, ASSUMED, "superseded"),
-        ("c", 200, NONE, "superseded"),
-        ("c", 200, ASSUMED, None),
+        ("promotion", "b", 10, NONE, None),
+        ("promotion", "c", 10, ASSUMED, "superseded"),
+        ("promotion", "c", 200, NONE, "superseded"),
+        ("promotion", "c", 200, ASSUMED, None),
+        ("promotion", "c", 200, ASSUMED._replace(is_automatic=True), None),
+        ("transfer", "c", 200, ASSUMED, None),
+        ("transfer", "c", 200, ASSUMED._replace(is_automatic=True), "superseded"),
     ],
 )
-def test_a_promotion_just_after_another(mark, age, overrides, refusal):
-    watch = Watch(mark, AFTER_FAILOVER.timelines[-1].since + age)
-    facts = replace(SPOOL, repository=replace(AFTER_FAILOVER, is_unused=True), watch=watch)
+def test_a_promotion_just_after_another_takeover(began_with, mark, silence, overrides, refusal):
+    timelines = [*ONE_TIMELINE.timelines, TimelineFacts(2, PROMOTED, NOW, began_with)]
+    repository = RepositoryFacts("/backup", timelines, is_unused=True)
+    facts = replace(SPOOL, repository=repository, watch=Watch(silence=silence), mark=mark)
     assert code(Use.PROMOTE, facts, overrides) == refusal

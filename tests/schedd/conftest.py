@@ -1,10 +1,12 @@
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from tests.support.pool import Pool, prefix_of
+from tests.support.site import Site
 
 
 @pytest.fixture
@@ -28,3 +30,23 @@ def new_pool():
 @pytest.fixture(params=[23, 25])
 def pool(request, new_pool):
     return new_pool(request.param)
+
+
+@pytest.fixture
+def held():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def two(new_pool, held):
+    def make(old=25, new=25, *knobs):
+        site = Site(new_pool(old), held)
+        a = site.access_point(new_pool(old), "127.0.0.2", *knobs)
+        b = site.access_point(new_pool(new), "127.0.0.3", "SCHEDD_NAME = ap2@example.org", *knobs)
+        b.takes_over_from(a)
+        a.takes_over_from(b)
+        a.start()
+        return site, a, b
+
+    return make

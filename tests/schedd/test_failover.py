@@ -5,10 +5,10 @@ import re
 import shutil
 import time
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 
+from jobqueue.spool import fence
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.manual import sections
@@ -20,26 +20,6 @@ from tests.support.site import RUNNING, Site, description, parsed
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="a guard and network namespaces take root")
 RUNBOOK = sections("failover")
-
-
-@pytest.fixture
-def held():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def two(new_pool, held):
-    def make(old=25, new=25, *knobs):
-        site = Site(new_pool(old), held)
-        a = site.access_point(new_pool(old), "127.0.0.2", *knobs)
-        b = site.access_point(new_pool(new), "127.0.0.3", "SCHEDD_NAME = ap2@example.org", *knobs)
-        b.takes_over_from(a)
-        a.takes_over_from(b)
-        a.start()
-        return site, a, b
-
-    return make
 
 
 @pytest.mark.parametrize("versions", [(23, 23), (25, 25), (23, 25)], ids=str)
@@ -105,7 +85,7 @@ def test_a_move_keeps_claims_and_the_old_host_does_not_start(two):
     site, a, b = two(23, 25)
     site.submit_each_kind(a)
     a.pool.stop()
-    report = document("migrate", a.spool, b.spool, "--retire-source", *b.relocation)
+    report = document("migrate", a.spool, b.spool, *b.relocation)
     assert (len(report["reconnecting"]), report["restarted"]) == (len(RUNNING), [])
     with pytest.raises(RefusedToStart, match="999"):
         a.start()
@@ -142,8 +122,8 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
 
     words = ["promote", b.spool, "--assume-source-down"]
     if way == "restore":
-        words = ["restore", site.repository, b.spool, "--keep-claims", *b.relocation]
-    without_pool = document(*words, "--dry-run", code=1)
+        words = ["restore", site.repository, b.spool, *b.relocation]
+    without_pool = document(*words, "--no-pool", "--dry-run", code=1)
     assert without_pool["unverified"] == [f"{ids['unlogged']}.0"]
     report = document(*words, "--pool", site.collector, code=1)
     assert report["window_s"] >= 60
@@ -157,10 +137,8 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     assert set(site.starts().values()) == {1}
     assert sorted(b.statuses()) == sorted(report["held"])
     if way == "promote":  # the manual's review of a DAG
-        b.pool.stop()
-        run("rm", b.spool, "--constraint", "DAGManJobId isnt undefined")
-        b.start()
-        b.pool.output("condor_release", dag)
+        assert b.jobqueue("review", "--constraint", "DAGManJobId isnt undefined", "--finished").returncode == 1
+        assert b.jobqueue("review", "--why", "dag", "--rerun").returncode == 1
         eventually(lambda: dag not in b.statuses())
         b.pool.output("condor_submit_dag", "d.dag")
         eventually(lambda: "EXITING WITH STATUS 0" in (site.users / "d.dag.dagman.out").read_text())
@@ -199,9 +177,10 @@ def test_a_job_that_loses_its_claim_waits_for_its_lease_and_an_old_copy_still_re
     b.lose()
 
     shutil.rmtree(b.spool)
+    fence.lift(a.spool / "spool_version")
     run("edit", a.spool, "1.0", "--set", f"LastJobLeaseRenewal={int(time.time()) - 86400}", "--assume-stopped")
     run("snapshot", a.spool, snapshot)
-    report = document("restore", snapshot, b.spool, "--keep-claims", *b.relocation, code=1)
+    report = document("restore", snapshot, b.spool, *b.relocation, code=1)
     assert (report["lease_left_s"], report["lost"]) == (0, [f"{second}.0"])
     b.start()
     eventually(b.reconnected)

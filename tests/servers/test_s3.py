@@ -45,15 +45,15 @@ def repo(server):
     return f"s3://backups/{secrets.token_hex(4)}"
 
 
-def test_backup_verify_restore_and_prune(server, busy, tmp_path):
+def test_backup_verify_restore_and_prune(server, busy, crashed, tmp_path):
     run("backup", busy, "s3://backups/busy")
     assert document("backup", busy, "s3://backups/busy")["log_bytes"] == 0
     assert document("backups", "verify", "s3://backups/busy")["jobs"] == 30
-    run("restore", "s3://backups/busy", tmp_path / "back")
+    run("restore", "s3://backups/busy", tmp_path / "back", "--keep-source")
     assert tree(tmp_path / "back/15") == tree(busy / "15")
-    assert cli.refusal("backup", ROTATED, "s3://backups/busy")["code"] == "other-queue"
+    assert cli.refusal("backup", crashed, "s3://backups/busy")["code"] == "other-queue"
 
-    run("backup", ROTATED, "s3://backups/rotated")
+    run("backup", crashed, "s3://backups/rotated")
     assert cli.ads("s3://backups/rotated", "--at", BEFORE_ACCIDENT) == cli.ads(ROTATED, "--at", BEFORE_ACCIDENT)
     run("backups", "prune", "s3://backups/rotated", "--keep", "2")
     assert [span["generation"] for span in document("backups", "list", "s3://backups/rotated")["spans"]] == [4, 5]
@@ -140,3 +140,14 @@ def test_a_stalled_server_is_an_error_and_holds_up_no_stop(server, repo, clean):
             assert [type(one.exception(120)) for one in asked] == [RepositoryUnavailableError] * 4
         finally:
             server.send_signal(signal.SIGCONT)
+
+
+def test_a_server_that_ignores_if_none_match_is_refused(clean, repo, bucket, monkeypatch):
+    real = type(bucket)._call_s3
+
+    async def without_the_header(self, *arguments, **options):
+        options.pop("IfNoneMatch", None)
+        return await real(self, *arguments, **options)
+
+    monkeypatch.setattr(type(bucket), "_call_s3", without_the_header)
+    assert cli.refusal("backup", clean, repo)["code"] == "unsafe-storage"

@@ -114,7 +114,9 @@ class Pool:
 
     def _hand_over(self, path):
         if os.geteuid() == 0:
-            subprocess.run(["chown", "-hR", f"{self.user.pw_name}:", path], check=True)
+            # A standby may be replacing its files meanwhile.
+            owner = ["-exec", "chown", "-hf", f"{self.user.pw_name}:", "{}", "+"]
+            subprocess.run(["find", path, "-ignore_readdir_race", *owner], check=False)
 
     def _options(self):
         env = {

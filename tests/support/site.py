@@ -87,7 +87,7 @@ class AccessPoint:
 
     def start_service(self, name):
         words = {
-            "backup": ["backup", self.spool, self.site.repository, "--follow", "--stop-schedd"],
+            "backup": ["backup", self.spool, self.site.repository, "--follow"],
             "standby": ["standby", self.site.repository, self.spool, *self.relocation],
         }[name]
         command = [*inside(self.pool.namespace), cli.JOBQUEUE, *map(str, words)]

@@ -39,6 +39,11 @@ def stopped_copy(spool, directory):
     return Path(shutil.copytree(spool, directory, ignore=shutil.ignore_patterns(".schedd_address")))
 
 
+def crashed_copy(spool, directory):
+    """As it was recorded, with the address of a schedd that runs no more."""
+    return Path(shutil.copytree(spool, directory))
+
+
 def append(spool, data):
     with (spool / "job_queue.log").open("ab") as log:
         log.write(data)

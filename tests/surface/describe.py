@@ -13,7 +13,7 @@ import typer.main
 
 from jobqueue_tools.cli.main import build_app
 from tests.support import cli
-from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROOT, ROTATED, case_log, spool_with, stopped_copy
+from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROOT, ROTATED, case_log, crashed_copy, spool_with, stopped_copy
 
 PACKAGES = ("jobqueue", "jobqueue_replay", "jobqueue_tools")
 # The product makes these. Their constructors are not public.
@@ -104,6 +104,7 @@ def _function(thing):
 def documents(home):
     """The exit code and the JSON fields of each command, on the recorded spools."""
     busy, rotated = stopped_copy(BUSY, home / "busy"), stopped_copy(ROTATED, home / "rotated")
+    crashed = crashed_copy(ROTATED, home / "crashed")
     damaged = spool_with(home / "damaged", case_log("bad-opcode") + b"101 9.0 Job Machine\n103 9.0 Cmd 1\n")
     (ads := home / "jobs.ads").write_text('Owner = "physics1"\nCmd = "/bin/true"\n')
     repository, index, snapshot = home / "repository", home / "index.db", home / "copy.tar.zst"
@@ -124,8 +125,14 @@ def documents(home):
         **{f"backups {verb}": ["backups", verb, repository] for verb in ("list", "verify")},
         "backups prune": ["backups", "prune", repository, "--keep", "1", "--dry-run"],
         "snapshot": ["snapshot", ROTATED, snapshot, "--at", BEFORE_ACCIDENT],
-        "restore": ["restore", ROTATED, home / "restored", "--at", BEFORE_ACCIDENT],
-        "migrate": ["migrate", busy, home / "moved", "--allow-missing-accounts"],
+        "restore": ["restore", crashed, home / "restored", "--at", BEFORE_ACCIDENT, "--assume-stopped"],
+        "migrate": [
+            "migrate",
+            stopped_copy(BUSY, home / "old"),
+            home / "moved",
+            "--allow-missing-accounts",
+            "--drop-claims",
+        ],
         "undelete": ["undelete", rotated, "3"],
         "submit": ["submit", busy, "--ads", ads],
         **{verb: [verb, busy, "2.0"] for verb in ("hold", "release")},

@@ -81,7 +81,7 @@ def test_a_flat_spool(clean, tmp_path):
         ["preen-would-delete", "flat-spool"],
         False,
     )
-    run("restore", clean, tmp_path / "back")
+    run("restore", clean, tmp_path / "back", "--retire-source")
     assert not (tmp_path / "back/spool_version").exists()
 
 
@@ -101,7 +101,7 @@ def test_a_ha_lock_is_found_and_never_copied(clean, tmp_path):
     run("snapshot", clean, tmp_path / "copy.tar.zst")
     run("backup", clean, tmp_path / "repo")
     for number, source in enumerate((clean, tmp_path / "copy.tar.zst", tmp_path / "repo")):
-        run("restore", source, tmp_path / str(number))
+        run("restore", source, tmp_path / str(number), "--keep-source")
         assert not (tmp_path / str(number) / "SCHEDD.lock").exists()
 
 

@@ -109,7 +109,7 @@ def test_a_broken_or_missing_configuration(configure, spool):
 
 def test_restore_puts_the_log_where_the_configuration_wants_it(configure, clean, tmp_path):
     configure(f"JOB_QUEUE_LOG = {tmp_path}/fast/queue.log\n")
-    run("restore", clean, "--schedd", "one@example.org")
+    run("restore", clean, "--schedd", "one@example.org", "--keep-source")
     assert (len(cli.ads(tmp_path / "fast/queue.log")), (tmp_path / "spool/job_queue.log").exists()) == (6, False)
     assert refusal("restore", clean, tmp_path / "spool")["code"] == "destination-not-empty"
 
@@ -144,7 +144,7 @@ def test_numbers_that_wrap(wrapped, tmp_path):
     run("backup", wrapped, tmp_path / "repo", *knob)
     for copy in (tmp_path / "copy.tar.zst", tmp_path / "repo"):
         run("check", copy)
-        assert document("restore", copy, tmp_path / "back")["next_cluster"] == 2
+        assert document("restore", copy, tmp_path / "back", "--keep-source")["next_cluster"] == 2
         shutil.rmtree(tmp_path / "back")
     with changing(jobqueue.Configured(wrapped, {"SCHEDD_CLUSTER_MAXIMUM_VALUE": "6"})) as tx:
         assert [tx.submit(JOB)[0].cluster for _ in range(3)] == [3, 4, 5]

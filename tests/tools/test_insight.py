@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 
 from tests.support.cli import document, run
-from tests.support.spools import BUSY, CLEAN, ROTATED, SAMPLES, append, case_log, spool_with, transaction
+from tests.support.spools import BUSY, CLEAN, SAMPLES, append, case_log, spool_with, transaction
 
 START = 1_790_000_000
 
@@ -74,8 +74,8 @@ def test_run_time_does_not_grow_in_a_copy_made_later(busy):
     assert 2 * 30 < seconds["genomics"] <= 2 * 56
 
 
-def test_fleet(tmp_path):
-    run("backup", ROTATED, tmp_path / "repo")
+def test_fleet(crashed, tmp_path):
+    run("backup", crashed, tmp_path / "repo")
     sources = [BUSY, SAMPLES / "drained-25/spool", tmp_path / "repo"]
     assert [one["verdict"] for one in document("fleet", *sources)["sources"]] == ["unsafe", "safe", "unknown"]
     report = document("fleet", *sources, tmp_path / "nope", code=3)

@@ -27,7 +27,7 @@ def test_a_job_that_runs_elsewhere_survives_a_stop_and_a_move_and_is_not_orphane
     for options in ([], ["--downtime", "7d"]):
         assert [verdict(clean, *options)[field] for field in ("verdict", "survive")] == ["safe", ["1.0"]]
     assert verdict(clean, "--require-empty")["at_risk"][0]["job"] == "1.0"
-    assert document("migrate", clean, tmp_path / "new", "--allow-missing-accounts")["restarted"] == []
+    assert document("migrate", clean, tmp_path / "new", "--allow-missing-accounts", "--keep-source")["restarted"] == []
     assert cli.ads(tmp_path / "new")["1.0"]["JobStatus"] == 2
     assert "remote jobs: 1.0" in document("rm", clean, "1")["warnings"][0]
     assert {job: ad["JobStatus"] for job, ad in cli.ads(clean, "1").items()} == {"1.0": 3}

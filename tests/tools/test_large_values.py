@@ -21,7 +21,7 @@ def test_it_is_loaded_and_copied_as_written(clean, tmp_path, value):
     append(clean, transaction(f"103 2.0 Big {value}"))
     assert document("status", clean, "--index", tmp_path / "index.db")["jobs"]["idle"] == 6
     run("backup", clean, tmp_path / "repo")
-    run("restore", tmp_path / "repo", tmp_path / "back")
+    run("restore", tmp_path / "repo", tmp_path / "back", "--keep-source")
     assert cli.ads(tmp_path / "back")["2.0"]["Big"] == f"/Expr({value})/"
     assert cli.events("log", clean, "2.0")[-1]["changes"]["Big"]["new"] == f"/Expr({value})/"
     codes = [finding["code"] for finding in document("check", clean)["findings"]]

@@ -37,7 +37,7 @@ def test_paths_change_only_where_they_are_paths_and_at_boundaries(busy, there):
     settings = untouched | {"TransferInput": f"a, {old}/x,{old}x", "Environment": f"A={old}/x"}
     append(busy, transaction(*(f'103 2.0 {name} "{value}"' for name, value in settings.items())))
     before = tree(busy)
-    run("migrate", busy, there, ANYONE)
+    run("migrate", busy, there, ANYONE, "--keep-source")
     assert tree(busy) == before
     ads = cli.ads(there)
     assert {name: ads["2.0"][name] for name in settings} == settings | {"TransferInput": f"a, {there}/x,{old}x"}
@@ -46,7 +46,7 @@ def test_paths_change_only_where_they_are_paths_and_at_boundaries(busy, there):
     assert f" from {there}/10/condor_submit.10.items\n" in (there / "10/condor_submit.10.digest").read_text()
     assert "_ADDRESS_FILE='" + f"{there}/.schedd_address'".replace("it's", "it''s") in ads["17.0"]["Environment"]
     assert not list(there.glob(".schedd*"))
-    assert document("check", there)["findings"] == []
+    assert [finding["code"] for finding in document("check", there, code=1)["findings"]] == ["fenced"]
 
 
 def test_domains_and_mapped_paths(busy, there):
@@ -80,8 +80,8 @@ def test_several_domains_and_no_header_need_the_old_one_named(tmp_path, there):
     assert [cli.ads(there)[job]["User"] for job in ("1.0", "2.0")] == ["physics1@example.org", "physics1@new.org"]
 
 
-def test_running_jobs_become_idle_unless_claims_are_kept(busy, there, tmp_path):
-    assert len(document("migrate", busy, there, ANYONE)["restarted"]) == 9
+def test_running_jobs_become_idle_if_claims_are_dropped(busy, there, tmp_path):
+    assert len(document("migrate", busy, there, ANYONE, "--drop-claims", "--keep-source")["restarted"]) == 9
     assert (
         document("status", there)["schedd_ad"]["TotalRunningJobs"],
         b" ClaimId " in tree(there)["job_queue.log"],
@@ -89,7 +89,7 @@ def test_running_jobs_become_idle_unless_claims_are_kept(busy, there, tmp_path):
         0,
         False,
     )
-    run("migrate", busy, tmp_path / "same", ANYONE, "--keep-claims")
+    run("migrate", busy, tmp_path / "same", ANYONE)
     assert "ClaimId" in jobqueue.read(tmp_path / "same").job("1.0")
 
 
@@ -114,8 +114,9 @@ def test_an_unsound_log_and_a_destination_inside_the_source_are_refused(tmp_path
 
 def test_a_log_outside_the_spool_comes_along_and_can_be_retired(busy, there, tmp_path):
     (busy / "job_queue.log").rename(log := tmp_path / "queue.log")
-    assert "run twice" in run("migrate", busy, there, ANYONE, "--log", log).stderr
-    report = document("migrate", busy, there, ANYONE, "--log", log, "--retire-source")
+    assert "THE COPY IS FENCED" in run("migrate", busy, there, ANYONE, "--log", log, "--keep-source").stdout
+    report = document("migrate", busy, there, ANYONE, "--log", log)
+    assert "fence" not in document("status", there)
     assert (report["already_there"], log.exists(), len(cli.ads(there))) == (True, False, 30)
     assert len(cli.ads(report["retired"])) == 30
 
@@ -158,8 +159,8 @@ def test_a_cut_connection_leaves_no_half_spool_and_a_second_run_finishes(busy, t
     assert (
         refusal(*arguments, *through('head -c 8000 | sh -c "$2" >/dev/null; exit 255'))["code"] == "connection-failed"
     )
-    assert document("unfence", busy)["fence"]["kind"] == "moved"  # for all that the source can tell, it has arrived
-    assert tree(tmp_path) == before | {"busy/job_queue.log.lock": b""}  # which keeps a second move out
+    assert refusal("unfence", busy)["code"] == "source-unknown"  # for all that the source can tell, it has arrived
+    assert tree(tmp_path).keys() == {*before, "busy/job_queue.log.lock"}
     assert refusal(*arguments, *through('sh -c "$2" >/dev/null; exit 255'))["code"] == "connection-failed"
     assert document(*arguments, *through('sh -c "$2"'))["retired"]
     assert len(cli.ads(there)) == 30

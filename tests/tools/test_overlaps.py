@@ -94,9 +94,10 @@ def test_a_stop_at_any_rename_leaves_the_destination_as_it_was(busy, tmp_path, m
             real(old, new)
 
         monkeypatch.setattr(disk, "rename", rename)
-        if run("restore", busy, there, code=None).exit_code == 0:
+        if run("restore", busy, there, "--retire-source", code=None).exit_code == 0:
             break
-        assert tree(there) == before
+        assert tree(there) | {"job_queue.log.lock": b""} == before
+        assert "fence" not in document("status", busy)
     assert stop_at > 4
     assert tree(there / "15") == tree(BUSY / "15")
 

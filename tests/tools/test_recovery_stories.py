@@ -9,7 +9,7 @@ import jobqueue
 from tests.support import cli
 from tests.support.cli import JOBQUEUE, document, refusal, run
 from tests.support.processes import eventually
-from tests.support.spools import JOB, changing, finish, submit_spooled, tree
+from tests.support.spools import JOB, append, changing, finish, submit_spooled, transaction, tree
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def test_a_log_outside_the_spool_goes_back_there(spool, tmp_path, option):
     for lost in (spool, log.parent):
         shutil.rmtree(lost)
     assert refusal("restore", tmp_path / "repo", spool)["code"] == "log-elsewhere"
-    assert "--new-log" in run("restore", tmp_path / "repo", tmp_path / "other").stderr
+    assert "--new-log" in run("restore", tmp_path / "repo", tmp_path / "other", "--keep-source").stderr
     run("restore", tmp_path / "repo", spool, option, log)
     assert (len(cli.ads(spool, "--log", log)), (spool / "job_queue.log").exists()) == (3, False)
     assert document("check", spool, "--log", log)["findings"] == []
@@ -65,7 +65,7 @@ def test_the_source_is_not_retired_for_itself_or_for_half_a_copy(spool, tmp_path
     assert refusal(*move, f"alias:{spool}", *SAME_HOST)["code"] == "destination-not-empty"
     shutil.copytree(spool, tmp_path / "copy")
     assert refusal(*move, tmp_path / "copy", "--new-spool", spool)["code"] == "destination-not-empty"
-    run("migrate", spool, tmp_path / "new", ANYONE)
+    run("migrate", spool, tmp_path / "new", ANYONE, "--keep-source")
     next((tmp_path / "new").rglob("input")).write_text("changed")
     assert "input is missing or differs" in refusal(*move, tmp_path / "new")["message"]
     assert len(cli.ads(spool)) == 3
@@ -93,7 +93,7 @@ def test_what_is_left_in_the_spool_tells_of_later_jobs(spool, repo, witness):
         (spool / "history").unlink()
     assert document("restore", repo, spool, "--dry-run", code=1)["next_cluster"] > 1000
     report = document("restore", repo, spool, "--id-gap", "0", code=1)  # so that only the witness raises the counter
-    assert (report["held"], report["next_cluster"]) == (["2.0"], 4)
+    assert (report["rerun"], report["unverified"], report["next_cluster"]) == (["2.0"], ["1.0", "2.1"], 4)
 
 
 def test_a_damaged_destination_says_how_to_go_on(spool, repo):
@@ -106,13 +106,14 @@ def test_undelete_raises_the_cluster_counter(spool, repo, tmp_path):
     with changing(spool) as tx:
         tx.submit(JOB)
     run("backup", spool, repo)
-    run("restore", tmp_path / "old.tar.zst", tmp_path / "back")
+    run("restore", tmp_path / "old.tar.zst", tmp_path / "back", "--retire-source", "--start-unverified", code=1)
+    append(tmp_path / "back", transaction("103 0.0 NextClusterNum 3"))
     run("undelete", tmp_path / "back", "3", "--from", repo)
     assert document("check", tmp_path / "back")["schedd"] == {"starts": True, "jobs": 4, "loses": []}
 
 
 def test_undelete_does_not_put_old_jobs_into_a_new_cluster_of_the_same_number(spool, repo, tmp_path):
-    run("restore", repo, tmp_path / "back", "--id-gap", 0)
+    shutil.copytree(spool, tmp_path / "back")
     for place, date, count in ((spool, 1000, 2), (tmp_path / "back", 2000, 1)):
         with changing(place) as tx:
             tx.submit(JOB | {"QDate": date}, count)

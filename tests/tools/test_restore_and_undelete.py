@@ -14,24 +14,25 @@ CLUSTER_3 = [f"3.{proc}" for proc in range(6)]
 
 
 def test_going_back_reuses_no_id_and_holds_what_would_run_again(rotated, tmp_path):
-    report = document("restore", rotated, tmp_path / "back", "--at", BEFORE_ACCIDENT, code=1)
+    report = document("restore", rotated, tmp_path / "back", "--at", BEFORE_ACCIDENT, "--retire-source", code=1)
     assert report["held"] == report["rerun"] == [*CLUSTER_3, "4.1"]
     assert cli.ads(tmp_path / "back")["4.1"]["JobStatus"] == 5
     with jobqueue.Store.open(tmp_path / "back") as store, store.transaction() as tx:
         assert tx.submit({"Owner": "a", "Cmd": "/bin/true"}) == [(9, 0)]
         assert store.position.generation == 6
-    report = document("restore", ROTATED, tmp_path / "again", "--at", BEFORE_ACCIDENT, "--rerun-finished")
+    flags = ("--at", BEFORE_ACCIDENT, "--rerun-finished", "--keep-source")
+    report = document("restore", ROTATED, tmp_path / "again", *flags, "--keep-source")
     assert (report["held"], len(report["rerun"]), cli.ads(tmp_path / "again")["4.1"]["JobStatus"]) == ([], 7, 1)
 
 
-def test_an_old_generation_as_the_source_knows_of_the_later_ones(rotated, tmp_path):
+def test_an_old_generation_as_the_source_knows_of_the_later_ones(rotated, crashed, tmp_path):
     assert document("restore", rotated / "job_queue.log.2", tmp_path / "back", code=1)["next_cluster"] == 9
     # The recording itself is a copy of a live spool, whose schedd may have given out more numbers.
-    assert document("restore", ROTATED / "job_queue.log.2", tmp_path / "live", code=1)["next_cluster"] > 1009
+    assert document("restore", crashed / "job_queue.log.2", tmp_path / "live", code=1)["next_cluster"] > 1009
 
 
-def test_a_factory_that_went_on_is_paused(tmp_path):
-    assert document("restore", BUSY, tmp_path / "back", "--at", "2026-12-25T17:27:30Z", code=1)["paused_factories"] == [
+def test_a_factory_that_went_on_is_paused(busy, tmp_path):
+    assert document("restore", busy, tmp_path / "back", "--at", "2026-12-25T17:27:30Z", code=1)["paused_factories"] == [
         10
     ]
 
@@ -40,7 +41,7 @@ def test_a_fresh_installs_spool_is_taken_and_nothing_of_it_deleted(busy, tmp_pat
     fresh = stopped_copy(SAMPLES / "empty-25/spool", tmp_path / "fresh")
     append(fresh, b"103 0.0 NextClusterNum 50\n")
     before = tree(fresh)
-    report = document("restore", busy, fresh)
+    report = document("restore", busy, fresh, "--keep-source")
     assert (len(cli.ads(fresh)), report["next_cluster"]) == (30, 50)
     assert tree(fresh / report["set_aside"]) == before
 
@@ -48,16 +49,16 @@ def test_a_fresh_installs_spool_is_taken_and_nothing_of_it_deleted(busy, tmp_pat
 def test_a_mount_point(tmp_path):
     (tmp_path / "lost+found").mkdir()
     inode = tmp_path.stat().st_ino
-    run("restore", BUSY, tmp_path)
+    run("restore", BUSY, tmp_path, "--keep-source")
     assert (len(cli.ads(tmp_path)), tmp_path.stat().st_ino) == (30, inode)
 
 
 @pytest.mark.parametrize("occupant", ["drained-25/spool", "factory-only-25/spool", "busy-25/expected"])
-def test_an_occupied_destination_is_refused(tmp_path, occupant):
+def test_an_occupied_destination_is_refused(busy, tmp_path, occupant):
     before = tree(there := stopped_copy(SAMPLES / occupant, tmp_path / "there"))
-    assert refusal("restore", BUSY, there)["code"] == "destination-not-empty"
-    assert refusal("restore", BUSY, there, "--dry-run")["code"] == "destination-not-empty"
-    assert tree(there) == before
+    assert refusal("restore", busy, there, "--retire-source")["code"] == "destination-not-empty"
+    assert refusal("restore", busy, there, "--dry-run")["code"] == "destination-not-empty"
+    assert (tree(there), "fence" in document("status", busy)) == (before, False)
 
 
 @pytest.mark.parametrize(
@@ -65,12 +66,12 @@ def test_an_occupied_destination_is_refused(tmp_path, occupant):
     [
         ([], True),
         (["--drop-claims"], False),
-        (["--uid-domain", "b.org"], False),
+        (["--uid-domain", "b.org"], True),
         (["--uid-domain", "b.org", "--keep-claims"], True),
     ],
 )
-def test_claims_are_kept_for_a_recovery_in_place(tmp_path, flags, kept):
-    run("restore", BUSY, tmp_path / "back", *flags)
+def test_claims_are_kept_unless_they_are_dropped(busy, tmp_path, flags, kept):
+    run("restore", busy, tmp_path / "back", "--retire-source", "--new-spool", "/srv/ap1/spool", *flags)
     job = jobqueue.read(tmp_path / "back").job("1.0")
     assert ("ClaimId" in job, job["JobStatus"]) == (kept, 2 if kept else 1)
 
@@ -82,7 +83,7 @@ def test_modes_times_links_and_owners(busy, tmp_path):
     if os.geteuid() == 0:
         shutil.chown(sandbox / "sum.sh", "daemon")
     (sandbox / "sum.sh").chmod(0o4750)
-    run("restore", busy, tmp_path / "back")
+    run("restore", busy, tmp_path / "back", "--keep-source")
     copy = tmp_path / "back" / sandbox.relative_to(busy)
     status = (copy / "sum.sh").stat()
     assert (status.st_mode & 0o7777, status.st_mtime, status.st_uid) == (0o750, 1e9, (sandbox / "sum.sh").stat().st_uid)

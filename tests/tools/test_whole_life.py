@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.cli import document, events, run
-from tests.support.spools import BUSY, JOB, ROTATED, append, changing, finish, transaction
+from tests.support.spools import BUSY, JOB, append, changing, finish, transaction
 
 pytestmark = pytest.mark.slow
 
@@ -109,8 +109,8 @@ def test_the_index_keeps_level_through_rotations(clean, tmp_path):
     assert document("sql", database, query) == [{"Owner": "ann", "status": "completed", "code": 0}]
 
 
-def test_the_index_of_a_backup_has_them_too(tmp_path):
-    run("backup", ROTATED, tmp_path / "repository")
+def test_the_index_of_a_backup_has_them_too(crashed, tmp_path):
+    run("backup", crashed, tmp_path / "repository")
     run("index", tmp_path / "repository", tmp_path / "queue.db")
     assert len(finished_ids(tmp_path / "queue.db")) == 8
 

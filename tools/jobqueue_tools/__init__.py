@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jobqueue_tools.protection.fencing import fence, unfence
     from jobqueue_tools.protection.standby import standby
     from jobqueue_tools.repairing.repair import repair
+    from jobqueue_tools.reviewing.review import review
     from jobqueue_tools.shutdown.verdict import shutdown_check
     from jobqueue_tools.transfer.merge import merge, split
     from jobqueue_tools.transfer.migrate import migrate
@@ -28,6 +29,7 @@ __all__ = [
     "promote",
     "repair",
     "restore",
+    "review",
     "shutdown_check",
     "snapshot",
     "split",
@@ -47,6 +49,7 @@ _HOMES = {
     "promote": "transfer.promote",
     "repair": "repairing.repair",
     "restore": "transfer.restore",
+    "review": "reviewing.review",
     "shutdown_check": "shutdown.verdict",
     "snapshot": "backups.snapshot",
     "split": "transfer.merge",

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from jobqueue.model.ad import Ad
-from jobqueue.model.lifecycle import NOT_BEFORE
+from jobqueue.model.lifecycle import NOT_BEFORE, not_before
 from jobqueue.text import counted
 from jobqueue_replay.times import LAST_SECOND, iso
 from jobqueue_tools.naming import naming
@@ -13,7 +13,7 @@ from jobqueue_tools.naming import naming
 def orphan_warnings(jobs: Iterable[Ad]) -> list[str]:
     """It is given the jobs that were held or made idle, as they are afterwards."""
     now = time.time()
-    waits = {job.key: until for job in jobs if (until := job.integer(NOT_BEFORE) or 0) > now}
+    waits = {job.key: until for job in jobs if (until := not_before(job)) > now}
     if not waits:
         return []
     message = (

@@ -5,10 +5,12 @@ One odd file never stops the others. It is left out, and named in ``missing``.
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from jobqueue.errors import InvalidValueError, UnreadableError
 from jobqueue.log.keys import Key
+from jobqueue.repository_links import links_in
 from jobqueue.spool import layout
 from jobqueue.spool.layout import LOG_NAME, Spool, StrPath
 from jobqueue_replay.archive import reading
@@ -161,8 +163,16 @@ def origin_of(spool: Spool, log: os.stat_result, included: Iterable[str] = ()) -
         log_path=os.path.abspath(spool.log) if spool.has_log_elsewhere else None,
         settings=dict(spool.settings.knobs),
         included=list(included),
+        address=spool.address,
+        repositories=_repositories_of(spool),
         linked_history=dict(_linked_history(spool)),
     )
+
+
+def _repositories_of(spool: Spool) -> list[str]:
+    with suppress(UnreadableError):  # a copy is made all the same
+        return [link.location for link in links_in(spool.directory)]
+    return []
 
 
 def _linked_history(spool: Spool) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,6 @@ from jobqueue.log.keys import Key
 from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue_replay.archive.manifest import Entry, Manifest, Missing, Origin
-from jobqueue_replay.heartbeat import Heartbeat
 from jobqueue_replay.times import ReachedPosition
 
 # Each listed file that is still there, with its bytes. Take all of one before asking for the next.
@@ -39,8 +38,7 @@ class SpoolImage:
     missing: list[Missing]
     reached: ReachedPosition | None = None
     warnings: list[str] = field(default_factory=list)
-    was_stopped: bool = False  # the source's schedd was seen to be stopped
-    heartbeat: Heartbeat | None = None  # the source is a repository that has the queue's history up to this
+    end: tuple[int, int] | None = None  # the generation and offset up to which the source knew the queue
 
     @property
     def files(self) -> FileSet:

@@ -1,18 +1,21 @@
 """What is known of a queue after the moment that is restored: the ids given out since, and the work that was done."""
 
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from math import inf
 
+from jobqueue.classad.types import Value
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
-from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model import cluster_counter, codes, kinds, lifecycle, review
 from jobqueue.model.factories import factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool.history_file import departures
+from jobqueue.spool.history_file import departures, departures_in
 from jobqueue.spool.layout import Spool
 from jobqueue.text import some_of
 from jobqueue_replay.archive.manifest import Manifest
@@ -21,6 +24,8 @@ from jobqueue_replay.salvage.reader import Salvage
 # Lines are taken as they come, committed or not and whatever damage lies between: too much caution costs only a hold.
 _ISSUED = records.pattern(rb"\n(?:<set> 0\.0 NextClusterNum (\d{1,9})(?=\n)|<new> 0(\d{1,9})\.-1 )")
 _ENDED = records.pattern(rb"\n(?:<destroy> (\S++)|<set> (\S++) JobStatus [34])(?=\n)")
+_STARTED = records.pattern(rb"\n<set> (\S++) JobStatus 2(?=\n)")
+_GLOBAL_ID = re.compile(rb'GlobalJobId = ("[^\r\n]*")')
 _MATERIALIZED = records.pattern(rb"\n<set> 0(\d{1,9})\.-1 JobMaterializeNextProcId (\d{1,9})(?=\n)")
 
 
@@ -31,29 +36,54 @@ def learn_from_last_log(manifest: Manifest, state: State, log: LogFile) -> None:
     if latest.damage:  # a job that damage hides is not known to have left
         left &= latest.destroyed | latest.state.all_keys()
     progress = {factory.cluster: factory.next_proc for factory in factories(latest.state)}
-    _note(manifest, left, (one.cluster for one in factories(state) if one.unfinished and one.cluster not in progress))
+    advanced = (
+        one.cluster for one in factories(state) if one.unfinished and progress.get(one.cluster) != one.next_proc
+    )
+    running, was_running = (set(kinds.with_process_here(JobTable(one)).keys) for one in (latest.state, state))
+    submitted = map(latest.state.job, (key for key in unfinished(latest.state) if key not in state))
+    manifest.submitted_since = manifest.submitted_since | {job.key.decode(): job.string("Owner") for job in submitted}
+    _note(manifest, left, advanced, started=(running & unfinished(state)) - was_running)
 
 
-def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> list[str]:
-    """Learn from the logs, ``history`` and sandboxes that are left at the destination. Returns warnings."""
+def learn_from_history(manifest: Manifest, state: State, files: list[LogFile]) -> None:
+    """A job may have finished between the copying of a log and that of its ``history``. This closes the files."""
+    with ExitStack() as held:
+        for file in map(held.enter_context, files):
+            file.line_limit = inf
+        finished = {name for file in files for block in file.blocks(0, file.size) for name in _GLOBAL_ID.findall(block)}
+        table = JobTable(state) if finished else JobTable(State())
+        table = table.kept(name in finished for name in table.raw("GlobalJobId")[0]).without_status(*codes.FINISHED)
+        if not table:
+            return
+        by_name, left = {job.raw("GlobalJobId"): job for job in table}, set()
+        lines = (line for file in files for block in file.blocks(0, file.size) for line in block.splitlines())
+        for gone in departures_in(lines):
+            if gone.global_id and (job := by_name.get(Value(gone.global_id))):
+                # A job that was brought back has the record of its earlier leaving there.
+                is_back = job.raw(review.WHY) or job.raw("ReleaseReason") or job.status == codes.HELD
+                if not is_back or gone.time > (job.integer("EnteredCurrentStatus") or 0):
+                    left.add(job.key)
+    _note(manifest, left, ())
+
+
+def learn_from_spool(manifest: Manifest, state: State, spool: Spool) -> None:
+    """Learn from the logs and ``history`` of another spool that may have had this queue."""
     for path in spool.log.parent.iterdir() if spool.log.parent.is_dir() else ():
         if path.name.startswith(spool.log.name):
             with suppress(UnreadableError), LogFile.open(path) as log:
                 if log.is_of_queue(manifest.position):
                     manifest.last_generation = max(manifest.last_generation, log.generation)
                     learn_from_lines(manifest, state, lines_after(manifest.position, log))
+    learn_from_history(manifest, state, spool.open_history("HISTORY"))
+
+
+def learn_from_destination(manifest: Manifest, state: State, spool: Spool) -> list[str]:
+    """Learn from the logs, ``history`` and sandboxes that are left at the destination. Returns warnings."""
+    learn_from_spool(manifest, state, spool)
     files = spool.sandboxes() | spool.cluster_files() if spool.directory.is_dir() else {}
     first_unknown = cluster_counter.stored(state)
     later = {owner for owner in files.values() if owner not in state and keys.numbers(owner)[0] >= first_unknown}
-    waiting, left, seen = unfinished(state), set(), set(files.values())
-    for gone in departures(spool):
-        seen.add(gone.key)
-        if gone.key in waiting:
-            job = state.job(gone.key)
-            if gone.global_id == job.raw("GlobalJobId") and gone.time >= (job.integer("EnteredCurrentStatus") or 0):
-                left.add(gone.key)
-    _note(manifest, left, ())
-    learn_from_ids(manifest, state, seen)
+    learn_from_ids(manifest, state, {*files.values(), *(gone.key for gone in departures(spool))})
     if not later:
         return []
     clusters = some_of(list(map(str, sorted(keys.cluster_numbers(later)))))
@@ -96,17 +126,20 @@ def lines_after(position: Position, log: LogFile) -> Iterator[bytes]:
 
 
 def learn_from_lines(manifest: Manifest, state: State, blocks: Iterable[bytes]) -> None:
-    waiting, left, advanced = unfinished(state), set(), set()
+    waiting, left, advanced, started = unfinished(state), set(), set(), set()
     progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
     for block in (b"\n" + block for block in blocks):
         issued = (int(counter) if counter else int(cluster) + 1 for counter, cluster in _ISSUED.findall(block))
         manifest.next_cluster = max(manifest.next_cluster, max(issued, default=0))
         left |= waiting.intersection(map(b"".join, _ENDED.findall(block)))
+        started |= waiting.intersection(_STARTED.findall(block))
         made = ((int(cluster), int(proc)) for cluster, proc in _MATERIALIZED.findall(block))
         advanced |= {cluster for cluster, proc in made if proc > progress.get(cluster, proc)}
-    _note(manifest, left, advanced)
+    # A compaction repeats the status of a job that was running already.
+    _note(manifest, left, advanced, started=started - set(kinds.with_process_here(JobTable(state, list(started))).keys))
 
 
-def _note(manifest: Manifest, left: set[Key], advanced: Iterable[int]) -> None:
+def _note(manifest: Manifest, left: set[Key], advanced: Iterable[int], *, started: Iterable[Key] = ()) -> None:
+    manifest.started_since = keys.ids({*started, *map(keys.of_job, manifest.started_since)})
     manifest.left_since = keys.ids(left | set(map(keys.of_job, manifest.left_since)))
     manifest.factories_advanced = sorted({*manifest.factories_advanced, *advanced})

@@ -71,6 +71,8 @@ class Origin(BaseModel):
     log_path: str | None = None  # if the log was kept outside the spool
     settings: dict[str, str] = {}  # the schedd's knobs, as far as they were known
     included: list[str] = []  # what the user asked to have copied as well
+    address: str | None = None  # of its schedd, if that was running
+    repositories: list[str] = []  # that the spool is backed up to
     linked_history: dict[str, str] = {}  # by their knobs, the paths inside the spool of files that links lead to
 
     def history_entry(self, knob: str = "HISTORY") -> str:
@@ -95,11 +97,14 @@ class Manifest(BaseModel):
     position: Position
     time: float = Field(ge=0, lt=LAST_SECOND)  # at which the queue was so
     jobs: int
+    stopped: bool = False  # its schedd had stopped in good order by the end of what the source knew
     origin: Origin
     # What is known of the queue's later life, for a copy of an earlier moment.
     last_generation: int
     next_cluster: int = Field(lt=2**31)
     left_since: list[str] = []
+    started_since: list[str] = []
+    submitted_since: dict[str, str | None] = {}  # each with its owner
     factories_advanced: list[int] = []
     # Set when the queue is written out.
     log_size: int = Field(default=0, ge=0)

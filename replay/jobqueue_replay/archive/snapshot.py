@@ -99,7 +99,8 @@ def unpacked(stream: IO[bytes], name: str) -> SpoolImage:
         state = replay(log).state
     if stored.digest(state) != reader.manifest.state_digest:
         raise reader.refusal("its queue is not the one that its manifest describes")
-    return SpoolImage(reader.manifest.model_copy(), state, reader.contents(), reader.missing)
+    end = (reader.manifest.position.generation, reader.manifest.position.offset)
+    return SpoolImage(reader.manifest.model_copy(), state, reader.contents(), reader.missing, end=end)
 
 
 def verified_log(stream: IO[bytes], name: str) -> tuple[Manifest, LogFile]:

@@ -8,12 +8,12 @@ from typing import Any
 from jobqueue.classad import secrets, values
 from jobqueue.classad.jsonform import json_value
 from jobqueue.classad.types import Name, Value
+from jobqueue.job import Job
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
-from jobqueue.model.job import Job
 from jobqueue.spool import provenance
 from jobqueue.text import to_text
 from jobqueue_replay.sources.clock import Time

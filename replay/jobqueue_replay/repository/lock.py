@@ -18,7 +18,7 @@ from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.vault import BadPieceError, Vault
 
 RENEW_SECONDS = 5.0
-# A holder on another host counts as dead when it has not renewed for this long.
+# A holder on another host counts as dead when it has been watched for this long, and has not renewed.
 LOCK_SECONDS = 40.0
 _held_here: set[str] = set()
 
@@ -33,12 +33,21 @@ class Holder(BaseModel):
     started: int | None
     time: float
 
-    def is_alive(self) -> bool:
-        if self.system != _this_system():
-            return time.time() - self.time < LOCK_SECONDS
+    @property
+    def is_here(self) -> bool:
+        return self.system == _this_system()
+
+    def may_be_alive(self) -> bool:
+        """Of one elsewhere, only watching it renew can tell, since its clock may show any time."""
+        if not self.is_here:
+            return True
         if self.pid == os.getpid():
             return self.token in _held_here
         return processes.start_of(self.pid) == self.started
+
+    def seems_alive(self) -> bool:
+        """This is for reports, which cannot wait."""
+        return self.may_be_alive() and (self.is_here or time.time() - self.time < LOCK_SECONDS)
 
 
 class RepositoryLock:
@@ -50,15 +59,16 @@ class RepositoryLock:
         started, token = processes.start_of(pid), secrets.token_hex(8)
         self._me = Holder(token=token, host=host, system=_this_system(), pid=pid, started=started, time=0)
         self._renewed, self._renewing = 0.0, threading.Lock()
+        self._dead: list[Holder] = []
         self._beat: Callable[[], None] | None = None
         self._lost: JobQueueError | None = None
 
     def holder(self) -> Holder | None:
-        """Another that is alive."""
+        """Another that may be alive."""
         for name in self._names():
             with suppress(BadPieceError):
                 found = self._vault.get_document(name, Holder)
-                if found and found.token != self._me.token and found.is_alive():
+                if found and found.token != self._me.token and found.may_be_alive() and found not in self._dead:
                     return found
         return None
 
@@ -97,6 +107,7 @@ class RepositoryLock:
                 self._renew()
 
     def _take(self) -> None:
+        self._outwait_holders_elsewhere()
         earlier = self._names()
         self._require_no_other()
         name = f"{self._start}{max((int(name.removeprefix(self._start)) for name in earlier), default=0) + 1}"
@@ -112,6 +123,16 @@ class RepositoryLock:
         except BaseException:
             self._release()
             raise
+
+    def _outwait_holders_elsewhere(self) -> None:
+        while (found := self.holder()) and not found.is_here:
+            has_rebooted = found.host == self._me.host and found.system.split()[0] != self._me.system.split()[0]
+            deadline = time.monotonic() + (0 if has_rebooted else LOCK_SECONDS)
+            while (now := self.holder()) == found and time.monotonic() < deadline:
+                time.sleep(RENEW_SECONDS / 10)
+            if now and now != found:
+                return
+            self._dead.append(found)
 
     def _renew(self) -> None:
         try:
@@ -149,6 +170,11 @@ class RepositoryLock:
     def _names(self) -> list[str]:
         names = self._vault.storage.children()
         return [name for name in names if name.startswith(self._start) and name.removeprefix(self._start).isdigit()]
+
+
+def seems_written(vault: Vault, number: int) -> Holder | None:
+    """The writer of a timeline, as far as a report can tell at once."""
+    return found if (found := lock_of_timeline(vault, number).holder()) and found.seems_alive() else None
 
 
 def lock_of_timeline(vault: Vault, number: int) -> RepositoryLock:

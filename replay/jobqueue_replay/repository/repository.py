@@ -8,11 +8,12 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from jobqueue.errors import InUseError, RefusedError, UnreadableError
+from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.encryption import AGE_MAGIC, chosen_key, require_fit
 from jobqueue_replay.documents import parse_versioned, serialized
-from jobqueue_replay.repository import REPOSITORY_MARKER, TIMELINES, version1
+from jobqueue_replay.repository import REPOSITORY_MARKER, TIMELINES, transfers, version1
 from jobqueue_replay.repository.chain import Chain
-from jobqueue_replay.repository.lock import RepositoryLock
+from jobqueue_replay.repository.lock import RepositoryLock, lock_of_timeline
 from jobqueue_replay.repository.storage import Storage, Unchanged, storage_at
 from jobqueue_replay.repository.timeline import (
     HEAD,
@@ -23,12 +24,13 @@ from jobqueue_replay.repository.timeline import (
     folder_of,
     numbers_in,
 )
+from jobqueue_replay.repository.transfers import Transfer
 from jobqueue_replay.repository.vault import BadPieceError, Vault
 
 
 class Marker(BaseModel):
     format: Literal["jobqueue-repository"] = "jobqueue-repository"
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3  # 3 once it records a transfer, which an older reader would pass over
     encrypted: bool = False
 
 
@@ -61,14 +63,18 @@ class Repository:
         if (marker := storage.get(REPOSITORY_MARKER)) is None and not _documents_in(storage):
             if set(storage.names()) - {REPOSITORY_MARKER}:
                 raise RefusedError(f"{location} is neither empty nor a backup repository", code="destination-not-empty")
-            marker = serialized(Marker(encrypted=chosen_key() is not None))
+            marker = serialized(Marker(version=2, encrypted=chosen_key() is not None))
             storage.create()
             if not storage.put_new(REPOSITORY_MARKER, marker):
                 marker = storage.get(REPOSITORY_MARKER)
         return cls(storage, marker)
 
-    def write_marker(self) -> None:
-        self.storage.put(REPOSITORY_MARKER, serialized(Marker(encrypted=self.vault.key is not None)))
+    def write_marker(self, *, has_transfers: bool = False) -> None:
+        marker = Marker(
+            version=3 if has_transfers or self.storage.names(transfers.FOLDER) else 2,
+            encrypted=self.vault.key is not None,
+        )
+        self.storage.put(REPOSITORY_MARKER, serialized(marker))
         self._old_marker = self.marker_fault = None
 
     @cached_property
@@ -115,10 +121,34 @@ class Repository:
 
     def start_timeline(self, after: int, owner: Owner) -> Timeline:
         """Of two that try this at once, only one succeeds."""
+        self.storage.require_exclusive()
         number = first_unused_number(self.vault, after)
         if not self.vault.put_new_document(folder_of(number) + OWNER, owner):
             raise InUseError(f"another jobqueue has just started timeline {number} of {self.location}", code="locked")
         return Timeline(self.vault, number, owner, None, [])
+
+    def withdraw_timeline(self, timeline: Timeline) -> None:
+        """Take back one that has just been started, for a copy that was never published."""
+        self.storage.delete(timeline.folder + OWNER)
+
+    def transfers(self) -> list[Transfer]:
+        names = self.storage.names(transfers.FOLDER)
+        return list(filter(None, (self.vault.get_document(name, Transfer) for name in names)))
+
+    def record(self, transfer: Transfer) -> None:
+        self.write_marker(has_transfers=True)
+        self.vault.put_document(f"{transfers.FOLDER}/{transfer.name}", transfer)
+
+    def withdraw_record(self, transfer: Transfer) -> None:
+        self.storage.delete(f"{transfers.FOLDER}/{transfer.name}")
+
+    def clear_clean_stop(self) -> None:
+        """Call this before a schedd may start or the log may change. A follower on this host does it by itself."""
+        last = self.all_timelines[-1]
+        holder = lock_of_timeline(self.vault, last.number).holder()
+        if (head := last.head) and head.is_final and not (holder and holder.is_here):
+            head.is_final, head.schedd = False, Activity.UNKNOWN
+            self.vault.put_document(last.folder + HEAD, head)
 
     def chains(self) -> list[Chain]:
         """The chains of all timelines, oldest first."""

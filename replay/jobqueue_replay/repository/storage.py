@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from jobqueue import disk
-from jobqueue.errors import InUseError, JobQueueError, UnreadableError
+from jobqueue.errors import InUseError, JobQueueError, RefusedError, UnreadableError
 from jobqueue.threads import in_order
 from jobqueue_replay.repository import REPOSITORY_MARKER
 
 _ABANDONED_SECONDS = 24 * 3600
 # Two tries of a request, or one upload, fail within 20 s. A follower then tries again by itself.
 _S3_CLIENT = {"connect_timeout": 4, "read_timeout": 7, "retries": {"total_max_attempts": 2}, "max_pool_connections": 32}
+# Since 1.36 botocore sends checksum trailers, which older servers reject or store. Each file has a digest anyway.
+_S3_CLIENT |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
 _UPLOAD_SECONDS, _SLOWEST_BYTES_A_SECOND = 15, 2 << 20
 _PART_BYTES = 8 << 20
 
@@ -61,6 +63,19 @@ class Storage(ABC):
     def delete_folder(self, folder: str) -> None:
         """The deletion is durable before anything that is done next."""
         self.delete_all(self.names(folder))
+
+    def require_exclusive(self) -> None:
+        """Some S3 servers ignore If-None-Match, and on those two promotions would both win."""
+        name = f"probe-{secrets.token_hex(8)}.tmp"
+        is_exclusive = self.put_new(name, b"first\n") and not self.put_new(name, b"second\n")
+        is_exclusive = is_exclusive and self.get(name) == b"first\n"
+        self.delete(name)
+        if not is_exclusive:
+            raise RefusedError(
+                f"{self.location} lets a file be overwritten that was to be created only if there is none, so two "
+                "copies of a queue could both take over. Use a folder, or an S3 server that obeys If-None-Match",
+                code="unsafe-storage",
+            )
 
     def create(self) -> None:
         """Make the place itself, where that takes a step of its own."""
@@ -107,7 +122,9 @@ class Directory(Storage):
             try:
                 disk.link(staged, path)
             except FileExistsError:
-                return False
+                # Over NFS, a link whose answer was lost is sent again, and then finds itself.
+                if staged.stat().st_nlink < 2:
+                    return False
             finally:
                 with suppress(OSError):
                     disk.remove(staged)
@@ -242,6 +259,9 @@ class Unchanged(Storage):
 
     def get(self, name: str) -> bytes | None:
         return self._real.get(name)
+
+    def require_exclusive(self) -> None:
+        pass
 
     def put(self, name: str, data: bytes) -> None:
         pass

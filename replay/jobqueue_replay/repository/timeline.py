@@ -42,6 +42,8 @@ class Copy(BaseModel):
 
     def could_be(self, other: "Copy") -> bool:
         """A copy is still recognized after its folder or its host was renamed."""
+        if other.mark and not other.inode:  # its timeline was started for it before it was there
+            return self.mark == other.mark
         agreeing = (self.host == other.host, self.path == other.path, self.inode == other.inode)
         return self.mark == other.mark and sum(agreeing) >= 2
 
@@ -60,6 +62,8 @@ class Owner(BaseModel):
     writer: Copy
     origin: Origin
     time: float
+    # After a merge, no copy has the queue: its jobs have gone to ``writer``.
+    began_with: Literal["backup", "promotion", "transfer", "merge"] = "backup"
     upgraded: bool = False  # it goes on from the chains of version 1
     superseding: bool = False  # it shut another copy out, and may know less than that did
     # Of a promotion: the timeline, generation and offset that it had reached, and where its own log then ended.
@@ -97,11 +101,13 @@ class Head(BaseModel):
     trouble: str | None = None
     beat: float = 0  # when this was written
     schedd: Activity = Activity.UNKNOWN
+    address: str | None = None  # at which the schedd last listened
     is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
+    is_known_to_spool: bool = False  # which then clears ``is_final`` when it is unfenced or edited
 
     @property
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat(self.beat, self.schedd, self.is_final, self.following, self.trouble)
+        return Heartbeat(self.beat, self.schedd, self.is_final and not self.trouble, self.is_known_to_spool)
 
 
 class Timeline:

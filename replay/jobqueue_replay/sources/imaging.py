@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
-from jobqueue.errors import RefusedError
+from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.model import cluster_counter
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.state import State
@@ -53,6 +54,8 @@ def assemble(
             entry if type(entry) is Entry else Entry.model_validate(entry.model_dump()) for entry in files.entries
         ],
     )
+    with suppress(UnreadableError, OSError):
+        later_changes.learn_from_history(manifest, queue.state, source.open_history("HISTORY"))
     return SpoolImage(manifest, queue.state, files.contents, files.missing, reached, queue.warnings)
 
 

@@ -14,6 +14,7 @@ from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end
 from jobqueue.model.replay import ReplayResult, replay
 from jobqueue.model.state import State
+from jobqueue.repository_links import Link
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.liveness import Activity
@@ -28,7 +29,7 @@ from jobqueue_replay.repository.lock import LOCK_SECONDS
 from jobqueue_replay.repository.losses import loss_between
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.saved_files import LostListingError
-from jobqueue_replay.repository.storage import RepositoryUnavailableError
+from jobqueue_replay.repository.storage import RepositoryUnavailableError, absolute_location
 from jobqueue_replay.repository.vault import BadPieceError
 from jobqueue_replay.sources import imaging
 from jobqueue_replay.sources.generations import Generation
@@ -51,6 +52,9 @@ class RepositorySource(Source):
     @property
     def newest(self) -> int:
         return max(self._chains)
+
+    def repositories(self) -> list[Link]:
+        return [Link(absolute_location(self._repository.location))]
 
     def numbers(self) -> list[int]:
         return list(self._chains)
@@ -105,10 +109,12 @@ class RepositorySource(Source):
         files = self._file_set(saved, entries, missing, skip_bad_files=request.skip_bad_files)
         image = imaging.assemble(self, request, queue, reached, files)
         if request.at is not None:
-            imaging.learn_later_changes(image, self, self._readable_since(queue.position))
+            self.tell_later_changes(image)
         elif (head := self._repository.current.head) and head.schedd is Activity.UNKNOWN:
             imaging.date_by_its_jobs(image)
         self._learn_from_other_timelines(image)
+        origin, location = image.manifest.origin, absolute_location(self._repository.location)
+        origin.repositories, image.end = list(dict.fromkeys([location, *origin.repositories])), self.end
         return image
 
     def _learn_from_other_timelines(self, image: SpoolImage) -> None:
@@ -126,7 +132,15 @@ class RepositorySource(Source):
         for fault in faults:
             image.warnings.append(f"a later timeline cannot tell all that became of these jobs: {fault}")
         head = timelines[-1].head
-        image.heartbeat = head.heartbeat if head and not faults else None
+        manifest.stopped = bool(head and head.is_final and not head.trouble and not faults)
+
+    def tell_later_changes(self, image: SpoolImage) -> None:
+        """Note what this repository knows in an older image of its queue."""
+        imaging.learn_later_changes(image, self, self._readable_since(image.manifest.position))
+
+    @property
+    def end(self) -> tuple[int, int]:
+        return self.newest, self._chains[self.newest].end
 
     def open_history(self, knob: str) -> list[LogFile]:
         """It needs no log."""

@@ -10,6 +10,7 @@ from jobqueue.errors import UnreadableError
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.repository_links import Link
 from jobqueue.spool.settings import Settings
 from jobqueue_replay.archive import snapshot
 from jobqueue_replay.archive.encrypted_stream import as_plain
@@ -31,6 +32,13 @@ class SnapshotSource(Source):
     @property
     def newest(self) -> int:
         return self._verified[1].log.generation
+
+    @property
+    def file(self) -> Path | None:
+        return self._where if isinstance(self._where, Path) else None
+
+    def repositories(self) -> list[Link]:
+        return list(map(Link, self._verified[0].origin.repositories))
 
     def numbers(self) -> list[int]:
         return [self.newest]

@@ -12,6 +12,7 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.log.position import Position
 from jobqueue.model.replay import ReplayResult, replay
+from jobqueue.repository_links import Link
 from jobqueue.spool import layout
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
@@ -52,6 +53,15 @@ class Source(Generations):
     def live_spool(self) -> Spool | None:
         """The spool, if a schedd would start from this log. None for any record of the past."""
         return None
+
+    @property
+    def file(self) -> Path | None:
+        """The snapshot or old log that this is."""
+        return None
+
+    def repositories(self) -> list[Link]:
+        """Those that are known to back this queue up."""
+        return []
 
     @property
     def settings(self) -> Settings:

@@ -13,6 +13,7 @@ from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
 from jobqueue.model.replay import ReplayResult
+from jobqueue.repository_links import Link, links_in
 from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.layout import Spool
@@ -46,6 +47,9 @@ class SpoolSource(Source):
     def newest(self) -> int:
         return self._current.log.generation
 
+    def repositories(self) -> list[Link]:
+        return links_in(self._spool.directory)
+
     def numbers(self) -> list[int]:
         return [*self._older_generations(), self.newest]
 
@@ -67,6 +71,10 @@ class SpoolSource(Source):
     @property
     def live_spool(self) -> Spool | None:
         return None if self._spool.is_rotated or self._current.log.unpacked else self._spool
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.live_spool else self._spool.log
 
     def command_words(self) -> list[str]:
         is_apart = self._spool.log.parent != self._spool.directory
@@ -114,7 +122,8 @@ class SpoolSource(Source):
         origin = origin_of(self._spool, self._current.log.status, request.included)
         image = imaging.assemble(self, request, queue, reached, FileSet(origin, entries, contents, files.missing))
         activity = self._activity()
-        image.was_stopped = activity.is_stopped
+        image.manifest.stopped = activity.is_stopped
+        image.end = (self.newest, self.current.size)
         if request.at is None and activity is Activity.UNKNOWN:
             image.manifest.time = queue.modified
             imaging.date_by_its_jobs(image)
@@ -159,7 +168,8 @@ class SpoolSource(Source):
                 newer.infer_lost_header()
                 if newer.current.is_of_queue(manifest.position) and newer.newest > manifest.last_generation:
                     newer._tell_later_changes(image)
-                    image.was_stopped |= newer._activity().is_stopped
+                    manifest.stopped |= newer._activity().is_stopped
+                    image.end = (newer.newest, newer.current.size)
 
     def _older_generations(self) -> dict[int, Generation | Path]:
         """The oldest are opened at once, before a rotation takes one away."""

@@ -8,7 +8,6 @@ from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
-from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
 from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, UnreadableError
 from jobqueue.spool import processes
@@ -45,7 +44,7 @@ def follow(
     *,
     include: Iterable[StrPath] = (),
     supersede: bool = False,
-    stop_schedd: bool = False,
+    stop_schedd: bool = True,
     stop: threading.Event | None = None,
 ) -> None:
     """Go on through a repository that is away, and a log that is missing or damaged, until that is mended."""
@@ -84,7 +83,7 @@ def _step_down(spool: Spool, error: ShutOutError, stop_schedd: bool) -> str:
             processes.kill_with_descendants(pid)
             said.append(f"Its schedd (pid {pid}) was killed.")
     if len(said) == 1 and activity_on(spool) is Activity.RUNNING:
-        said.append(f"ITS SCHEDD STILL RUNS: kill it at once. {argument('stop_schedd', True)} does that.")
+        said.append("ITS SCHEDD STILL RUNS: kill it at once.")
     return " ".join(said)
 
 

@@ -12,7 +12,7 @@ from jobqueue_replay.sources.generations import Generations
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import Overrides, Use
-from jobqueue_tools.safety.repository_facts import compared_log_facts, repository_facts
+from jobqueue_tools.safety.repository_facts import compared_log_facts, repository_facts, watched
 
 
 def timeline_for(
@@ -24,8 +24,10 @@ def timeline_for(
         return repository.start_timeline(0, owner), None
     last, overrides = repository.timelines[-1], Overrides(supersede=supersede)
     known, log = repository_facts(repository), compared_log_facts(spool, source, last)
-    ownership.require(Use.BACK_UP, replace(facts_of(spool), repository=known, log=log), overrides)
-    is_own = ownership.has_last_timeline(log, known, overrides)
+    is_own, watch = ownership.has_last_timeline(log, known, overrides), None
+    if known.backed_up_by and not (is_own or supersede):
+        known, watch = watched(repository, silence=0)[1:]
+    ownership.require(Use.BACK_UP, replace(facts_of(spool), repository=known, log=log, watch=watch), overrides)
     if repository.marker_fault:
         repository.write_marker()
     if repository.is_version_1:

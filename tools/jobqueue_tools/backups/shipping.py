@@ -8,16 +8,18 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from jobqueue.errors import RefusedError
+from jobqueue import repository_links
+from jobqueue.errors import InUseError, RefusedError
 from jobqueue.log.scanner import require_log
+from jobqueue.repository_links import Link
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue_replay.archive.encryption import using_key
+from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.archive.files import origin_of, paths_to_include
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.repository import Repository
-from jobqueue_replay.repository.storage import directory_of
+from jobqueue_replay.repository.storage import absolute_location, directory_of
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import LiveTailer
 from jobqueue_tools.backups import consolidation, lineage
@@ -26,7 +28,7 @@ from jobqueue_tools.backups.log_shipping import LogShipper
 from jobqueue_tools.backups.writer import TimelineWriter
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
-from jobqueue_tools.safety.ownership import Use
+from jobqueue_tools.safety.ownership import Overrides, Use
 
 
 class BackupReport(BaseModel):
@@ -74,7 +76,7 @@ class Shipper:
         included, self._dry_run = paths_to_include(include), dry_run
         _require_apart(location, spool, included)
         self.warnings = spool.notices
-        ownership.require(Use.BACK_UP, facts_of(spool))  # before a repository is made
+        ownership.require(Use.BACK_UP, facts_of(spool), Overrides(supersede=supersede))  # before a repository is made
         with ExitStack() as held:
             source = held.enter_context(SpoolSource(spool))
             require_log(log := source.current)
@@ -82,8 +84,9 @@ class Shipper:
             origin = origin_of(spool, log.status, included)
             timeline, warning = lineage.timeline_for(repository, source, spool, origin, supersede=supersede)
             self.warnings += filter(None, [warning])
+            is_known = not dry_run and _linked(spool, location, self.warnings)
             self.writer = TimelineWriter(spool, repository, timeline, dry_run=dry_run)
-            held.enter_context(self.writer.in_charge(following=following))
+            held.enter_context(self.writer.in_charge(following=following, is_known_to_spool=is_known))
             self.log = LogShipper(spool, self.writer, held.enter_context(LiveTailer(source)), self.warnings.append)
             self.files = FileShipper(spool, self.writer, included, log.status)
             held.callback(self.files.close)
@@ -121,6 +124,19 @@ class Shipper:
                     consolidation.consolidate(chain, is_growing=False)
             self._consolidated = newest.generation
         consolidation.consolidate(newest, is_growing=True)
+
+
+def _linked(spool: Spool, location: str, warnings: list[str]) -> bool:
+    """Let the spool know its repository. One that cannot be written to, or is full, is backed up all the same."""
+    key_file = chosen_key_file()
+    try:
+        repository_links.note(
+            spool.directory, Link(absolute_location(location), os.path.abspath(key_file) if key_file else None)
+        )
+    except (OSError, InUseError) as error:
+        warnings.append(f"the spool cannot note this repository, and so would not tell it of a move: {error}")
+        return False
+    return True
 
 
 def _require_apart(location: str, spool: Spool, included: list[str]) -> None:

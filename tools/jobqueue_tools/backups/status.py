@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from jobqueue.text import counted, printable
 from jobqueue_replay.archive.manifest import Missing
-from jobqueue_replay.repository.lock import lock_of_timeline
+from jobqueue_replay.repository.lock import seems_written
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.timeline import Head, Timeline
 from jobqueue_replay.sources.repository import UNFINISHED
@@ -32,7 +32,7 @@ def status_of(location: str, max_age: float | None) -> BackupStatus:
     timeline, last = repository.current, repository.timelines[-1]
     chain, now = timeline.newest, time.time()
     head = timeline.head or _head_of_old(timeline)
-    is_running = lock_of_timeline(repository.vault, last.number).holder() is not None
+    is_running = seems_written(repository.vault, last.number) is not None
     age, files_age = max(now - max(head.time, chain.stock.ends.seen), 0), now - head.files_time
     problems = [str(fault) for fault in (repository.marker_fault, *timeline.faults, chain.stock.fault) if fault]
     if any(stream.holes() for stream in (chain.stock.log, chain.stock.listings, chain.stock.data)):

@@ -7,21 +7,25 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from jobqueue import second_core
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.repository import saved_files
-from jobqueue_replay.repository.lock import LOCK_SECONDS, lock_of_timeline
+from jobqueue_replay.repository.lock import LOCK_SECONDS, seems_written
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.vault import BadPieceError
+from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import LogOffset, format_duration
 from jobqueue_tools.backups.health import Inspector
-from jobqueue_tools.safety.evidence import Purpose
+from jobqueue_tools.safety.evidence import Purpose, Standing
+from jobqueue_tools.transfer.ends.base import JudgedCopy
+from jobqueue_tools.transfer.ends.new_spool import NewSpool
 from jobqueue_tools.transfer.options import Arrival
+from jobqueue_tools.transfer.pipeline import transfer
 from jobqueue_tools.transfer.plan import Order
 from jobqueue_tools.transfer.report import RestoreReport
-from jobqueue_tools.transfer.restore import restore_as_ordered
 
 _HOW_TO_MEND = "delete a damaged piece, and the next `jobqueue backup` sends it again if the spool still has it"
 
@@ -71,9 +75,14 @@ def _check_pieces(repository: Repository, report: VerifyReport) -> None:
         ]
         report.faults += inspector.faults_of_unused(timeline.holders())
     last = repository.timelines[-1:]
-    if last and not last[0].has_caught_up and not lock_of_timeline(repository.vault, last[0].number).holder():
+    if (
+        last
+        and last[0].owner.began_with != "merge"
+        and not last[0].has_caught_up
+        and not seems_written(repository.vault, last[0].number)
+    ):
         report.faults.append(f"the first backup of timeline {last[0].number} did not finish")
-    if last and (holder := lock_of_timeline(repository.vault, last[0].number).holder()):
+    if last and (holder := seems_written(repository.vault, last[0].number)):
         if last[0].head and last[0].head.trouble:
             report.faults.append(f"the running backup is stuck: {last[0].head.trouble}")
         elif (silence := time.time() - holder.time) > LOCK_SECONDS:
@@ -82,11 +91,13 @@ def _check_pieces(repository: Repository, report: VerifyReport) -> None:
 
 def _trial_restore(repository: Repository, location: str) -> RestoreReport:
     at = None
-    if lock_of_timeline(repository.vault, repository.current.number).holder():
+    if seems_written(repository.vault, repository.current.number):
         # Beside a running backup, the files of the very last commits are still on their way.
         with suppress(UnreadableError):
             saved = saved_files.files_at(list(repository.history().values()), None)
             at = LogOffset(*saved.position) if saved.last else None
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, second_core.keeping_helpers(), open_source(location) as source:
         order = Order(Purpose.TRIAL, Arrival(assume_stopped=True, new_log=Path(scratch, "log")))
-        return restore_as_ordered(location, Path(scratch, "spool"), order, ImageRequest(at))
+        return transfer(
+            JudgedCopy(source, ImageRequest(at), Standing()), NewSpool(Path(scratch, "spool"), order), order
+        )

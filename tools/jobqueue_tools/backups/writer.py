@@ -30,11 +30,11 @@ class TimelineWriter:
         self._dry_run = dry_run
 
     @contextmanager
-    def in_charge(self, *, following: bool) -> Iterator[None]:
+    def in_charge(self, *, following: bool, is_known_to_spool: bool) -> Iterator[None]:
         with nullcontext() if self._dry_run else self.lock.held(self.beat):
             if not self._dry_run:
                 self._take_stock()
-            self.head.following, self.head.trouble = following, None
+            self.head.following, self.head.trouble, self.head.is_known_to_spool = following, None, is_known_to_spool
             self.newest = max(self.timeline.chains, default=0)
             if self.look_at_schedd() or not self.timeline.head:
                 self.beat()
@@ -71,6 +71,7 @@ class TimelineWriter:
     def look_at_schedd(self) -> bool:
         """Has what it does changed?"""
         before, self.head.schedd = self.head.schedd, activity_on(self._spool)
+        self.head.address = self._spool.address or self.head.address
         self._stopped_since = (self._stopped_since or time.time()) if self.head.schedd.is_stopped else None
         return self.head.schedd is not before
 

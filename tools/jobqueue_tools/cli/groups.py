@@ -39,7 +39,7 @@ def _flags(group: Any) -> Iterator[inspect.Parameter]:
             if flag.metavar:
                 kind = list[str] | None if flag.repeats else str if kind is str else str | None
             name = flag.name or "--" + field.name.replace("_", "-")
-            option = Option(name, metavar=flag.metavar, help=flag.help, show_default=bool(field.default))
+            option = Option(name, metavar=flag.metavar, help=flag.help, show_default=isinstance(field.default, str))
             yield keyword(field).replace(annotation=Annotated[kind, option])
         else:  # a group of the command line's own, in typer's terms
             yield keyword(field)

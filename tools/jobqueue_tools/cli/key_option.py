@@ -23,6 +23,7 @@ _WITHOUT = (
     "rm",
     "edit",
     "compact",
+    "review",
     "migrate",
     "split",
     "fence",

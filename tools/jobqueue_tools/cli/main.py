@@ -29,9 +29,9 @@ PURPOSES = {
     },
     "Stop a schedd safely, and mend its queue": {
         "shutdown": ["shutdown-check"],
-        "checking": ["check"],
-        "repairing": ["repair"],
+        "checking": ["check", "repair"],
         "undeleting": ["undelete"],
+        "reviewing": ["review"],
     },
     "Change a stopped spool": {"editing": ["submit", "hold", "release", "rm", "edit", "compact"]},
     "Back up, restore and move": {

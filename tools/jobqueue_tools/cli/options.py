@@ -83,6 +83,10 @@ Include = Annotated[
         readable=False,
     ),
 ]
+AssumeSourceDown = Annotated[
+    bool,
+    Option("--assume-source-down", help="Go on although the spool that had the queue was not seen to stop for good."),
+]
 IdGap = Annotated[int | None, Option(metavar="N", help="Skip this many cluster numbers; by default by the copy's age.")]
 Selection = Annotated[list[str] | None, Argument(metavar="[CLUSTER | JOB | OWNER]...", help="Only these.")]
 Constraints = Annotated[
@@ -166,6 +170,8 @@ def fleet_url(source: StrPath | None, name: str | None, **unfit: object) -> str 
 
 def as_flag(name: str, value: object) -> str:
     """How the command line spells an argument of the library's."""
+    if (name, value) == ("retire_source", False):
+        return "--keep-source"
     flag = _FLAGS.get(name, name.replace("_", "-"))
     if value is None or value is True:
         return f"--{flag}"

@@ -57,7 +57,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except KeyboardInterrupt:
             raise typer.Exit(TERMINATED if _terminated else INTERRUPTED) from None
         except BrokenPipeError:
-            _silence_stdout()
+            silence_stdout()
             raise typer.Exit(CLOSED_PIPE) from None
         except Exception as error:
             raise typer.Exit(report(error, as_json=given.get("as_json", False))) from None
@@ -82,13 +82,13 @@ def report(error: Exception, *, as_json: bool) -> int:
             lines([json.dumps({"error": {"code": error.code, "message": without_passwords(str(error))}})])
         sys.stdout.flush()
     except OSError:
-        _silence_stdout()
+        silence_stdout()
     if isinstance(error, InvalidValueError | ExpressionError):
         return USAGE
     return NO if isinstance(error, NoSuchJobError) else CANNOT
 
 
-def _silence_stdout() -> None:
+def silence_stdout() -> None:
     """Otherwise Python complains again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -162,6 +162,10 @@ def missing_files(missing: Sequence[object]) -> None:
     warn(f"missing: {one}" for one in missing[:MOST_SHOWN])
     if len(missing) > MOST_SHOWN:
         warn([f"{len(missing):,} files are missing in all; --json lists them"])
+
+
+def see_review(spool: object) -> str:
+    return f"`jobqueue review {spool}` has the evidence and advice for each job, and settles them."
 
 
 def but_for(missing: Sequence[object]) -> str:

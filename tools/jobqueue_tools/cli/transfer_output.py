@@ -1,5 +1,6 @@
 """How a transfer's report reads."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import typer
@@ -13,7 +14,15 @@ if TYPE_CHECKING:
 
 
 def finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> None:
-    render(report, verb, past, as_json=as_json)
+    try:
+        render(report, verb, past, as_json=as_json)
+        sys.stdout.flush()
+    except OSError as error:  # exit 3 would say that nothing was changed
+        if report.dry_run:
+            raise
+        output.silence_stdout()
+        output.tell(f"error: it is done, but its report cannot be printed: {error.strerror}")
+        raise typer.Exit(output.NO) from None
     has_failed = not all(check.ok for check in report.checks)
     raise typer.Exit(output.CANNOT if has_failed else output.NO if report.needs_review else 0)
 
@@ -31,7 +40,7 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
         output.document(report.model_dump() | refusal)
     else:
         _render_plan(report)
-        where = f"{'in' if verb == 'promote' else 'to'} {report.destination}"
+        where = f"{'in' if verb in ('promote', 'take back') else 'to'} {report.destination}"
         what = f"{format_contents(report.jobs, report.files, report.file_bytes)} {where}"
         if failed:
             output.say(f"Would refuse to {verb} {what}.")
@@ -43,12 +52,27 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
             output.say(f"{did} {what}, from {position}{output.but_for(report.missing)}.")
         if report.set_aside:
             output.say(f"What was in the way is in {report.set_aside}.")
+        if report.shut_out:
+            output.say(f"No longer the copy that counts: {some_of(report.shut_out, 4)}.")
+        if unfinished := getattr(report, "unfinished", None):
+            output.say(f"It is promoted, but {unfinished}")
         if report.retired:
             output.say(f"The source is fenced, and its log is now {report.retired}.")
         if report.not_retired:
             output.say(
                 f"THE SOURCE IS NOT RETIRED. Unless it is fenced, its jobs could run twice: {report.not_retired}"
             )
+        if report.lives_at and not failed:
+            output.say(fenced_copy(report.destination, report.lives_at))
+        if report.has_held or report.lost:
+            output.say(output.see_review(report.destination))
+
+
+def fenced_copy(spool: str, lives_at: str) -> str:
+    return (
+        f"THE COPY IS FENCED, since the queue lives at {lives_at}. To make it the one that counts, stop and fence that "
+        f"one, and run `jobqueue unfence {spool}`."
+    )
 
 
 def _render_plan(report: "RestoreReport") -> None:
@@ -77,8 +101,7 @@ def _render_plan(report: "RestoreReport") -> None:
         output.say(f"Jobs that were submitted since, and are lost: {some_of(report.lost, 20)}", rest="  ")
     if report.unverified:
         output.say(
-            f"Jobs that run twice if they started or finished since, which no event log here tells: "
-            f"{some_of(report.unverified)}",
+            f"Jobs of which nothing tells whether they started or finished since: {some_of(report.unverified)}",
             rest="  ",
         )
     if report.restarted:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from jobqueue.arguments import argument
 from jobqueue.errors import RefusedError
 from jobqueue.model.state import State
+from jobqueue.repository_links import links_in
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
@@ -67,8 +68,17 @@ def would_be_refused(spool: Spool, *, assume_stopped: bool) -> list[str]:
     return []
 
 
+def tell_of_an_edit(spool: Spool) -> None:
+    """Its repositories take a fenced spool to be as they last saw it. An edit does not wait for one that is away."""
+    if spool.fence and links_in(spool.directory):
+        from jobqueue_tools.safety.telling import tell_repositories  # it is slow to import
+
+        tell_repositories(spool, lambda repository: repository.clear_clean_stop())
+
+
 def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
     require_current(target.spool)
     spool = locate(Configured(target.spool.directory, target.spool.settings.knobs), target.spool.log)
     ownership.require(Use.EDIT, facts_of(spool))
+    tell_of_an_edit(spool)
     return Store(spool, LogOptions(create, target.assume_stopped, keep=keep))

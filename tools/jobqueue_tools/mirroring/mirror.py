@@ -46,10 +46,8 @@ class Mirror:
         chain, head = timeline.newest, timeline.head
         is_caught_up = head and head.position and head.position <= (record.generation, record.offset)
         record.source_time = max(chain.stock.ends.seen, head.time if head and is_caught_up else 0)
-        if (last := repository.timelines[-1].head) and last.beat != record.beat:
-            # Only a change that was watched says that the source lived just now, whatever its clock shows.
-            is_watched = time.time() - record.caught_up_at < 10
-            record.beat, record.heard_at = last.beat, time.time() if is_watched else 0
+        last = repository.timelines[-1]
+        record.hear(last.head.beat if last.head else -last.number)
         self._store()
         self._looked = time.monotonic()
 

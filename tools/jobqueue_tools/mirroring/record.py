@@ -73,6 +73,10 @@ class Record(BaseModel):
     trouble: str | None = None
     warnings: list[str] = []
 
+    def hear(self, beat: float) -> None:
+        if beat != self.beat or not self.heard_at:
+            self.beat, self.heard_at = beat, time.time()
+
     def lag(self) -> dict[str, object]:
         now = time.time()
         return {

@@ -7,7 +7,6 @@ from itertools import chain
 from typing import NamedTuple
 
 from jobqueue.classad import syntax
-from jobqueue.memo import Memo
 from jobqueue.model import codes, kinds
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
@@ -17,6 +16,7 @@ from jobqueue.spool.settings import Settings
 from jobqueue.text import some_of
 from jobqueue_replay.schedd import startup
 from jobqueue_tools.naming import naming
+from jobqueue_tools.users_files.looking import absent_among
 
 # These hold the paths of files, whatever their names suggest.
 CREDENTIAL_FILES = """X509UserProxy ScitokensFile EC2AccessKeyId EC2SecretAccessKey EC2SessionToken EC2UserDataFile
@@ -119,5 +119,7 @@ def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
 
 def _missing_among(paths: list[str]) -> list[str]:
     """A folder that is not there is asked for once, however many files should lie in it."""
-    has_folder = Memo(os.path.exists)
-    return [path for path in paths if not (has_folder[path.rpartition("/")[0] or "/"] and os.path.exists(path))]
+    folders = {path: path.rpartition("/")[0] or "/" for path in paths}
+    absent = absent_among(dict.fromkeys(folders.values()))
+    absent |= absent_among({path: None for path, folder in folders.items() if folder not in absent})
+    return [path for path, folder in folders.items() if path in absent or folder in absent]

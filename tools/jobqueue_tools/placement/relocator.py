@@ -20,10 +20,13 @@ from jobqueue_replay.archive.manifest import Entry
 from jobqueue_tools.placement.needs import CREDENTIAL_FILES
 from jobqueue_tools.placement.relocation import Relocation
 
-_PATHS = """iwd cmd in out err userlog dagmannodeslog containerimage jobsubmitfile
-jobmaterializedigestfile jobmaterializeitemsfile """ + " ".join(CREDENTIAL_FILES).lower()
-_LISTS = "transferinput transferoutput transfercheckpoint spooledoutputfiles jarfiles"
-_PAIRS = "transferoutputremaps transferplugins"
+# The attributes in which HTCondor's submit code puts paths on the access point.
+_PATHS = """iwd cmd origcmd in out err userlog dagmannodeslog starteruserlog jobstarterlog containerimage
+containerimagefullpath outputdirectory manifestdir jobsubmitfile jobmaterializedigestfile jobmaterializeitemsfile
+tooldaemoncmd tooldaemoninput tooldaemonoutput tooldaemonerror ec2keypairfile """ + " ".join(CREDENTIAL_FILES).lower()
+_LISTS = """transferinput commoninputfiles publicinputfiles transferoutput transfercheckpoint spooledoutputfiles
+failurefiles jarfiles encryptinputfiles encryptoutputfiles dontencryptinputfiles dontencryptoutputfiles"""
+_PAIRS = "transferoutputremaps transferinputremaps transferplugins"
 # Where each attribute's paths are, as a pattern whose matches are whole paths.
 _SHAPES = {
     name: re.compile(shape, re.DOTALL)
@@ -36,12 +39,19 @@ _DIGEST_KEYS = {"executable": "cmd", "initialdir": "iwd", "input": "in", "output
     "transfer_input_files": "transferinput",
     "transfer_output_files": "transferoutput",
     "transfer_output_remaps": "transferoutputremaps",
+    "initial_dir": "iwd",
+    "dagman_log": "dagmannodeslog",
+    "transfer_common_input": "commoninputfiles",
+    "raw.transfer_common_input": "commoninputfiles",
+    "transfer_input_remaps": "transferinputremaps",
+    "transfer_checkpoint_files": "transfercheckpoint",
 }
 _DIGEST_LINE = re.compile(r"(?mi)^(?:([\w.]+)\s*=|Queue .*?\bfrom (?=/))(.*)$")
 # DAGMan finds its schedd through these.
 _CONDOR_VARIABLE = re.compile(r"(_CONDOR_SCHEDD_(?:ADDRESS|DAEMON_AD)_FILE|CONDOR_CONFIG)=(/.*)", re.DOTALL)
 _MAX_DIGEST_BYTES = 64 << 20
 _ENVIRONMENT_WORD = re.compile(r"(?:[^\s']|'[^']*')+")
+CATALOG = "_x_catalog_"  # it starts the names of more lists of files, which jobs have in common
 REWRITTEN = (*_SHAPES, *(f"submit_{name}" for name in _SHAPES), "environment", "user", "uiddomain", "filesystemdomain")
 
 
@@ -118,6 +128,10 @@ class Relocator:
         has_domains = self.old_domain or self._options.filesystem_domain
         candidates = list(self._state.all_keys()) if has_domains else self._state.keys_mentioning(*marks)
         self.rewrite(dict.fromkeys(candidates, REWRITTEN))
+        for ad in filter(
+            None, map(self._state.ad, self._state.keys_mentioning(CATALOG.encode()) if self._mapped else ())
+        ):
+            self.rewrite({ad.key: tuple(name for name in ad.attributes() if name.startswith(CATALOG))})
 
     def rewrite(self, attributes: Mapping[Key, tuple[Name, ...]]) -> None:
         """Some of ``REWRITTEN``, in some ads."""
@@ -135,7 +149,7 @@ class Relocator:
     def _rewrite_digest(self, path: str, digest: bytes, changes: Changes) -> bytes:
         def line(found: re.Match[str]) -> str:
             key = (found[1] or "iwd").lower()
-            name = _DIGEST_KEYS.get(key, key.removeprefix("my."))
+            name = _DIGEST_KEYS.get(key, key.removeprefix("my.").replace("_", ""))
             quotes = '"' if found[2].startswith('"') and found[2].endswith('"') else ""
             old = found[2].removeprefix(quotes).removesuffix(quotes)
             if name not in _SHAPES or (new := self._with_paths_moved(name, old)) == old:
@@ -172,6 +186,7 @@ class Relocator:
     def _with_paths_moved(self, name: str, text: str) -> str:
         if name == "environment":
             return _ENVIRONMENT_WORD.sub(self._variable_moved, text)
+        name = "commoninputfiles" if name.startswith(CATALOG) else name
         # The submitter's own paths are never the spool's.
         shape, in_spool = _SHAPES.get(name.removeprefix("submit_")), not name.startswith("submit_")
         return shape.sub(lambda found: self._moved(found[0], in_spool), text) if shape else text

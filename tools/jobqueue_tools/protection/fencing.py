@@ -1,11 +1,11 @@
 """``fence`` and ``unfence``."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.spool import fence as fences
@@ -14,11 +14,17 @@ from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on
 from jobqueue.spool.lock import locked
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_tools.option_groups import with_keywords
+from jobqueue_tools.protection.taking_back import has_lost_its_queue, has_not_arrived, take_back, withdraw
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
-from jobqueue_tools.safety.ownership import Use
-from jobqueue_tools.transfer.merging.journal import finished
+from jobqueue_tools.safety.ownership import Overrides, Use
+from jobqueue_tools.safety.telling import tell_repositories
+from jobqueue_tools.transfer.journal import finished, under_way
 from jobqueue_tools.transfer.merging.taking import finish_or_take_back
+from jobqueue_tools.transfer.options import Inquiry
+from jobqueue_tools.transfer.report import RestoreReport
 
 _MAX_REASON = 2000
 
@@ -29,6 +35,7 @@ class FenceReport(BaseModel):
     changed: bool
     fence: dict[str, object] | None  # the one that stands, or that was lifted
     running: bool = False  # a fence does not stop a schedd that has started
+    takeover: RestoreReport | None = None  # if it has taken the queue back from another spool
     warnings: list[str] = []
 
 
@@ -55,10 +62,19 @@ def fence(
     )
 
 
-def unfence(spool: StrPath, *, log: StrPath | None = None, dry_run: bool = False) -> FenceReport:
-    """The log of a spool that was moved gets its name back, or a schedd would start empty."""
+@with_keywords
+def unfence(
+    spool: StrPath,
+    *,
+    assume_source_down: bool = False,
+    inquiry: Inquiry,
+    allow_unreachable: bool = False,
+    log: StrPath | None = None,
+    dry_run: bool = False,
+) -> FenceReport:
+    """If another spool has had the queue since, that is shut out, and the jobs that may have run there are held."""
     found = _spool_at(spool, log)
-    standing = found.fence
+    standing, overrides = found.fence, Overrides(False, assume_source_down, allow_unreachable)
     report = FenceReport(
         dry_run=dry_run,
         spool=str(found.directory),
@@ -67,25 +83,31 @@ def unfence(spool: StrPath, *, log: StrPath | None = None, dry_run: bool = False
     )
     if not standing:
         return report
-    ownership.require(Use.UNFENCE, facts_of(found))
+    ownership.require(Use.UNFENCE, facts := facts_of(found))
     if standing.kind is Kind.TAKING:
         if not dry_run:
             with write_errors(found.directory), locked(found.lock_file):
                 outcome = "finished" if finish_or_take_back(found) else "taken back"
             report.warnings.append(f"the merge that was cut off is {outcome} here. Run it again for its source")
         return report
-    if standing.went_to and not (standing.kind is Kind.MOVED and os.path.lexists(found.log) and _gave_all(found)):
-        report.warnings.append(
-            f"jobs of this queue went to {standing.went_to}. If a schedd starts on both, jobs run twice"
-        )
+    # The log of a spool that was moved gets its name back, or a schedd would start empty.
     retired = _retired_log(found) if standing.kind is Kind.MOVED else None
-    if not os.path.lexists(found.log) and not retired:
+    giving, log_file = under_way(found, Kind.GIVING), retired or found.log
+    if not os.path.exists(log_file) or not log_file.stat().st_size:
         report.warnings.append(f"there is no {found.log}, so a schedd starts with no jobs, and gives out id 1")
+    elif (
+        not has_not_arrived(giving)
+        if giving
+        else (retired or not _gave_all(found)) and has_lost_its_queue(found, log_file)
+    ):
+        report.takeover = take_back(found, standing, retired, inquiry, overrides, dry_run=dry_run)
+        return report
+    unreachable = tell_repositories(found, (lambda _: None) if dry_run else Repository.clear_clean_stop)
+    ownership.require(Use.UNFENCE, replace(facts, unreachable=unreachable), overrides)
     if not dry_run:
         with write_errors(found.version_file):
-            if retired:
-                disk.rename(retired, found.log)
-                disk.sync_directory(found.log.parent)
+            if giving:
+                withdraw(found, giving)
             fences.lift(found.version_file)
     return report
 

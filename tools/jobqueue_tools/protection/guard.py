@@ -2,21 +2,16 @@
 
 import os
 import signal
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import NoReturn
 
 from jobqueue.disk import write_errors
-from jobqueue.errors import InUseError, JobQueueError, RefusedError, UnreadableError
+from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
 from jobqueue.spool import fence, processes
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.spool.liveness import Activity
-from jobqueue_replay.repository.lock import lock_of_timeline
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError, absolute_location
-from jobqueue_replay.repository.timeline import HEAD
 from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.safety import ownership
@@ -24,11 +19,13 @@ from jobqueue_tools.safety.facts import Facts, facts_of
 from jobqueue_tools.safety.ownership import Overrides, ShutOutError, Use
 from jobqueue_tools.safety.repository_facts import compared_log_facts, is_unreachable, repository_facts
 from jobqueue_tools.transfer.options import Inquiry
-from jobqueue_tools.transfer.promote import promote
+from jobqueue_tools.transfer.promote import promote_with
 from jobqueue_tools.transfer.report import PromoteReport
 
 # The starts of the variables' names that hold our settings, and the keys of repositories and indexes.
-_OUR_VARIABLES = ("JOBQUEUE_", "AWS_", "BOTO_", "FSSPEC_", "S3FS_", "AZURE_STORAGE_", "GOOGLE_APPLICATION_", "PG")
+_OF_STORAGE = ("AWS_", "BOTO_", "FSSPEC_", "S3FS_", "AZURE_", "GCSFS_", "GOOGLE_")
+_OF_POSTGRESQL = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASS", "PGSERVICE", "PGSSL", "PGOPTIONS")
+_OUR_VARIABLES = ("JOBQUEUE_", *_OF_STORAGE, *_OF_POSTGRESQL)
 
 
 def execute_schedd(path: str, words: list[str]) -> NoReturn:
@@ -48,18 +45,12 @@ def promote_if_standby(
         return None
     if record.repository.rstrip("/") != absolute_location(location).rstrip("/"):
         raise RefusedError(f"{where} is a standby of {record.repository}, not of {location}", code="other-queue")
-    attempt = partial(promote, where, assume_source_down=True, log=log, dry_run=dry_run)
+    overrides = Overrides(assume_source_down=True, is_automatic=True)
     try:
-        return attempt(inquiry=inquiry)
+        return promote_with(where, log, overrides, inquiry, dry_run=dry_run)
     except RepositoryUnavailableError as error:
         advice = "The guard promotes no standby without its repository; that takes `jobqueue promote`"
         raise RepositoryUnavailableError(f"{error.__cause__ or error}. {advice}") from error
-    except UnreadableError as error:
-        if error.code != "collector-unavailable":
-            raise
-        report = attempt(inquiry=replace(inquiry, pool=None))
-        report.warnings.append(str(error))
-        return report
 
 
 def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: bool, dry_run: bool) -> list[str]:
@@ -70,7 +61,7 @@ def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: 
         repository = Repository.open(location)
         ownership.require(Use.START, _with_repository(facts, spool, repository), overrides)
         if not dry_run:
-            _clear_clean_stop(repository)
+            repository.clear_clean_stop()
     except ShutOutError as error:
         if dry_run:
             raise RefusedError(f"{spool.directory} would be fenced: {error.fence.reason}", code=error.code) from None
@@ -93,13 +84,3 @@ def _with_repository(facts: Facts, spool: Spool, repository: Repository) -> Fact
         with SpoolSource(spool) as source:
             log = compared_log_facts(spool, source, repository.all_timelines[-1])
     return replace(facts, repository=repository_facts(repository), log=log)
-
-
-def _clear_clean_stop(repository: Repository) -> None:
-    """Otherwise a promotion would need no flag while this schedd runs. A follower clears the record by itself."""
-    last = repository.all_timelines[-1]
-    if last.head and last.head.is_final:
-        with suppress(InUseError), lock_of_timeline(repository.vault, last.number).held():
-            if head := repository.read_timeline(last.number).head:
-                head.is_final, head.schedd = False, Activity.UNKNOWN
-                repository.vault.put_document(last.folder + HEAD, head)

@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
+from jobqueue import disk, repository_links
 from jobqueue.disk import write_errors
 from jobqueue.errors import DamagedLogError, InvalidValueError, JobQueueError, RefusedError, UnreadableError, WriteError
+from jobqueue.repository_links import Link
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.lock import locked
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
@@ -149,7 +151,11 @@ class _Standby(Follower):
             raise RefusedError(f"another jobqueue keeps {self._spool.directory} as a standby now", code="locked")
         if record.relocation != self._relocation:
             record.relocation, record.log_size, record.listings = self._relocation, 0, None
+        if record.repository != self._location:
+            disk.discard(repository_links.file_of(self._spool.directory, record.repository))
         record.repository, record.key_file = self._location, os.path.abspath(key_file) if key_file else None
+        # So that a snapshot or a copy of this standby knows where the queue's life is recorded.
+        repository_links.note(self._spool.directory, Link(record.repository, record.key_file))
         return record
 
     def _note(self, trouble: JobQueueError) -> None:

@@ -10,6 +10,7 @@ from jobqueue.model import cluster_counter, codes, kinds, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.factories import factory_of
+from jobqueue.model.review import Why
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue_replay.salvage.job_inventory import JobInventory, take_inventory
@@ -170,7 +171,7 @@ def _hold(plan: RepairPlan, suspects: dict[Key, str]) -> None:
         if job.status == codes.HELD:
             plan.held[key] += f"; it was on hold already: {job.string('HoldReason')}"
         text = f"jobqueue repair: {reason}. Check the job's attributes before you release it"
-        state.apply(records.changes(key, lifecycle.hold_for_review(job, now, text)))
+        state.apply(records.changes(key, lifecycle.hold_for_review(job, now, Why.DAMAGED, text)))
 
 
 def _raise_counter(plan: RepairPlan, highest: int, numbering: Numbering) -> None:

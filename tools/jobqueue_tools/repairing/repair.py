@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from jobqueue import disk, second_core
+from jobqueue import disk, repository_links, second_core
 from jobqueue.arguments import argument
 from jobqueue.classad import values
 from jobqueue.classad.jsonform import json_value
@@ -17,6 +17,9 @@ from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
 from jobqueue.model.table import JobTable
+from jobqueue.repository_links import Link
+from jobqueue.spool import fence
+from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.generations import publish_generation
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import require_stopped
@@ -24,11 +27,13 @@ from jobqueue.spool.lock import lock_stopped_spool
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_replay.sources.opening import open_source
-from jobqueue_tools.editing.target import would_be_refused
+from jobqueue_replay.sources.source import Source
+from jobqueue_tools.editing.target import tell_of_an_edit, would_be_refused
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.repairing.plan import RepairPlan, plan_repair
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.other_copies import name_of_spool
 from jobqueue_tools.safety.ownership import Use
 from jobqueue_tools.staging import dated, require_unchanged
 
@@ -80,6 +85,7 @@ class RepairReport(BaseModel):
     next_cluster: int | None
     log: str
     original: str | None = None
+    lives_at: str | None = None  # the queue does, so the output is fenced
     warnings: list[str] = []
 
 
@@ -108,6 +114,7 @@ def repair(
             require_stopped(target, assume_stopped=assume_stopped)
         plan = plan_repair(source, held.enter_context(open_source(backup)) if backup is not None else None)
         report = _report(plan, target, dry_run)
+        report.lives_at = _home_of(source) if output is not None else None
         report.warnings += source.live_spool.notices if source.live_spool else []
         if dry_run:
             report.warnings += would_be_refused(target, assume_stopped=assume_stopped)
@@ -117,9 +124,10 @@ def repair(
                 target = held.enter_context(lock_stopped_spool(target, assume_stopped=assume_stopped))
                 ownership.require(Use.EDIT, facts_of(target))  # again, since the plan took time
                 if output is None:
+                    tell_of_an_edit(target)
                     report.original = str(_replace(target, source.current, plan, assume_stopped))
                 else:
-                    _write_copy(target, source.current, plan)
+                    _write_copy(target, source.current, plan, _home_of(source), source.repositories())
         return report
 
 
@@ -135,8 +143,18 @@ def _replace(spool: Spool, log: LogFile, plan: RepairPlan, assume_stopped: bool)
     return original
 
 
-def _write_copy(spool: Spool, log: LogFile, plan: RepairPlan) -> None:
+def _home_of(source: Source) -> str:
+    spool = source.live_spool
+    return name_of_spool(spool.directory) if spool else source.name
+
+
+def _write_copy(spool: Spool, log: LogFile, plan: RepairPlan, lives_at: str, links: list[Link]) -> None:
     ensure_version_file(spool)
+    fence.put_up(
+        spool.version_file, Fence(Kind.COPY, f"it is a mended copy of the queue that lives at {lives_at}", lives_at)
+    )
+    for link in links:
+        repository_links.note(spool.directory, link)
     if plan.needed:
         publish_generation(spool, plan.state, log.generation + 1, log.birth or int(time.time()))
     else:

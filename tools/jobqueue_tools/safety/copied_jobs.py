@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds
+from jobqueue.model import codes, kinds, review
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -15,7 +15,7 @@ from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
 
 
-class EventLog(NamedTuple):
+class Writers(NamedTuple):
     account: str | None
     jobs: list[Key]
 
@@ -35,7 +35,7 @@ class CopiedJobs:
     @cached_property
     def everyone(self) -> JobTable:
         table = JobTable(self.state)
-        table.raw("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DAGManJobId")
+        table.raw("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DAGManJobId", "HoldReasonCode")
         return table
 
     @cached_property
@@ -43,13 +43,26 @@ class CopiedJobs:
         return self.everyone.without_status(*codes.FINISHED)
 
     @cached_property
+    def under_review(self) -> set[Key]:
+        marked = self.state.keys_mentioning(review.WAITS.encode())
+        return {key for key in keys.jobs_among(marked) if review.waits(self.state.job(key))}
+
+    @cached_property
+    def able_to_run(self) -> JobTable:
+        """A policy can release a held job, unless a person has held it or its input has yet to come."""
+        rows = zip(*self.unfinished.integers("JobStatus", "HoldReasonCode"), strict=True)
+        return self.unfinished.kept(
+            status != codes.HELD or code not in (codes.HOLD_BY_USER, codes.HOLD_SPOOLING) for status, code in rows
+        )
+
+    @cached_property
     def running(self) -> JobTable:
         return kinds.with_process_here(self.everyone)
 
     @cached_property
-    def event_logs(self) -> dict[str, EventLog]:
+    def event_logs(self) -> dict[str, Writers]:
         """Logs in sandboxes are left out. They are part of the copy, and know no more than it does."""
-        logs, accounts = dict[str, EventLog](), JobAccounts(self.state)
+        logs, accounts = dict[str, Writers](), JobAccounts(self.state)
         columns = self.unfinished.strings("Iwd", "User", "Owner", "UserLog", "DAGManNodesLog")
         for key, directory, user, owner, *names in zip(self.unfinished.keys, *columns, strict=True):
             for name in names:
@@ -58,7 +71,7 @@ class CopiedJobs:
                     if path in logs:
                         logs[path].jobs.append(key)
                     elif not layout.sandbox_in(path):
-                        logs[path] = EventLog(accounts.named(user, owner), [key])
+                        logs[path] = Writers(accounts.named(user, owner), [key])
         return logs
 
     @cached_property

@@ -6,57 +6,66 @@ A new kind of evidence is a field of ``Evidence`` that ``gather`` fills. ``findi
 import os
 import time
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from enum import Enum, StrEnum, auto
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 from typing import NamedTuple
 
+from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model.state import State
+from jobqueue.repository_links import Link
 from jobqueue.spool import layout
-from jobqueue.spool.job_files import is_needed, may_be_a_directory, spooled_paths
+from jobqueue.spool.accounts import JobAccounts
+from jobqueue.spool.job_files import is_needed, spooled_paths
 from jobqueue.spool.layout import Spool
+from jobqueue.spool.settings import Settings
 from jobqueue_replay.archive.image import SpoolImage
-from jobqueue_replay.archive.later_changes import learn_from_destination
+from jobqueue_replay.archive.later_changes import learn_from_destination, learn_from_history
 from jobqueue_replay.archive.manifest import Missing
-from jobqueue_tools.safety import ownership, witnesses
+from jobqueue_tools.daemons import witnesses
+from jobqueue_tools.daemons.witnesses import Slot, Version
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
-from jobqueue_tools.safety.witnesses import Seen, Slot, Version
+from jobqueue_tools.users_files.event_logs import EventLog, read_event_logs
+from jobqueue_tools.users_files.looking import absent_among
 
-CLOCK_SLACK = 120  # between this host, the lost one and a file server
 READS_ADS_AS_NOTES = (25, 11)  # the first HTCondor whose DAGMan can read what that version writes to a nodes' log
 
 
 class Purpose(StrEnum):
     RESTORE = "restore"
-    PROMOTE = "promote"
+    PROMOTE = "promote"  # or any other takeover by a spool that has the queue already
     MERGE = "merge"
-    MOVE = "move"  # a migration, or anything that arrives over ssh
+    MOVE = "move"
     TRIAL = "trial"  # of a backup, for which nothing counts that only this host has
 
 
-class _Sought(NamedTuple):
-    window: bool  # event logs and slots, for the time since the copy
-    leftovers: bool  # the logs, history and sandboxes that lie at the destination
-    version: bool
-
-
-_SOUGHT = {
-    Purpose.RESTORE: _Sought(window=True, leftovers=True, version=True),
-    Purpose.PROMOTE: _Sought(window=True, leftovers=False, version=True),
-    Purpose.MERGE: _Sought(window=True, leftovers=False, version=True),
-    Purpose.MOVE: _Sought(window=False, leftovers=False, version=True),
-    Purpose.TRIAL: _Sought(window=False, leftovers=True, version=False),
-}
-
-
-class Since(Enum):
+class Since(StrEnum):
     """What the source did after the copy."""
 
     NOT_ASKED = auto()
-    NOTHING = auto()
+    NOTHING = auto()  # it stopped, and was fenced or watched since
+    UNWATCHED = auto()  # it stopped. The copy is taken as the latest, unless some evidence shows that the queue went on
     RECORDED = auto()  # it went on, and its own history tells all of that
     UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the answer to the first question means for a copy that is made."""
+
+    since: Since = Since.NOT_ASKED
+    lives_at: str | None = None  # the queue does, so this copy comes out fenced
+    mark: str = ""  # of the new copy
+    is_old_copy: bool = False  # so ids may have been given out that no evidence shows
+    moved: dict[int, str] = field(default_factory=dict)
+    left_behind: list[int] = field(default_factory=list)
+    repositories: list[Link] = field(default_factory=list)
+
+
+class Pool(NamedTuple):
+    collector: str
+    is_required: bool  # the user has named it
 
 
 @dataclass(frozen=True)
@@ -66,18 +75,21 @@ class Evidence:
     now: float
     # From the queue's own later history.
     left: Set[Key] = frozenset()  # these jobs have finished or left
+    started: Set[Key] = frozenset()
+    submitted: Mapping[Key, str | None] = field(default_factory=dict)  # each with its owner
+    moved: Mapping[int, str] = field(default_factory=dict)  # these clusters were given to other spools
+    left_behind: Set[int] = frozenset()  # and these are in the source, but no part of this transfer
     factories_advanced: Set[int] = frozenset()
     next_cluster: int = 0
     last_generation: int = 0
-    # From users' event logs, by their paths.
-    quiet_logs: Set[str] = frozenset()  # nothing has been written to them since the copy
-    logs: Mapping[str, Mapping[Key, Seen]] = field(default_factory=dict)
-    whole_logs: Set[str] = frozenset()  # they were read to their ends
-    # From the collector, if one was asked.
-    slots: Sequence[Slot] | None = None
+    # From users' event logs, by their paths. One that could not be read is not here.
+    logs: Mapping[str, EventLog] = field(default_factory=dict)
+    # From the collector.
+    slots: Sequence[Slot] = ()
     # From the destination.
     version: Version | None = None
-    absent_directories: Set[str | None] = frozenset()  # among the Iwds of DAGs, and of running jobs
+    absent_dag_folders: Set[str] = frozenset()  # a spooled DAG's is among them, since that has yet to be placed
+    absent_iwds: Set[str] = frozenset()  # of running jobs, outside the copy
     carried: Set[str] = frozenset()  # the paths that the copy has
     missing: Sequence[Missing] = ()
     warnings: Sequence[str] = ()
@@ -89,57 +101,68 @@ def gather(
     destination: Spool,
     purpose: Purpose,
     *,
+    standing: Standing,
+    settings: Settings | None,
     missing: Sequence[Missing],
-    pool: str | None,
+    pool: Pool | None,
     reconnects_here: bool,
 ) -> Evidence:
-    """``jobs`` have the destination's paths. With ``reconnects_here``, running jobs will need theirs on this host."""
-    sought, now, later = _SOUGHT[purpose], time.time(), image.manifest.model_copy()
-    warnings = learn_from_destination(later, jobs.state, destination) if sought.leftovers else []
-    since = (
-        _since(image, now, has_gone_on=bool(image.reached or later.left_since)) if sought.window else Since.NOT_ASKED
-    )
-    has_window = since in (Since.RECORDED, Since.UNKNOWN)
-    slots = witnesses.read_slots(pool) if pool and has_window else None
-    version = witnesses.version_at(destination) if sought.version else None
+    """``jobs`` have the destination's paths. With ``reconnects_here``, running jobs will need theirs on this host.
 
-    asks_dags = sought.window or (version is not None and version < READS_ADS_AS_NOTES)
-    dags = jobs.dags if asks_dags else []
-    directories = {dag.manager.string("Iwd") for dag in dags if dag.has_begun}
-    directories.update(filter(_is_outside_the_copy, jobs.running.strings("Iwd")[0] if reconnects_here else ()))
-    absent = {directory for directory in directories if not may_be_a_directory(directory or "")}
+    ``settings`` say where the destination's files are, if they come from the copy. No program is run by them.
+    """
+    later, warnings, slots = image.manifest.model_copy(), list[str](), list[Slot]()
+    since = standing.since
+    if purpose in (Purpose.RESTORE, Purpose.TRIAL):
+        warnings += learn_from_destination(
+            later, jobs.state, replace(destination, settings=settings or destination.settings)
+        )
+    elif purpose is Purpose.PROMOTE:
+        learn_from_history(later, jobs.state, destination.open_history("HISTORY"))
+    may_have_gone_on = since not in (Since.NOT_ASKED, Since.NOTHING)
+    try:
+        slots = witnesses.read_slots(pool.collector) if pool and may_have_gone_on else []
+    except UnreadableError as error:
+        if pool and pool.is_required:
+            raise
+        warnings.append(str(error))
 
-    is_quiet = {
-        path: _is_quiet_since(path, later.time - CLOCK_SLACK) for path in (jobs.event_logs if has_window else ())
-    }
-    to_read = {path: jobs.event_logs[path].account for path, quiet in is_quiet.items() if quiet is False}
+    dags = jobs.dags if since is not Since.NOT_ASKED else []
+    dag_folders = {dag.manager.string("Iwd") or "": dag.account for dag in dags if dag.has_begun}
+    absent = absent_among(dag_folders, directories=True)
+
+    # A file's time may come from any clock, so every log is read.
+    to_read = {path: log.account for path, log in jobs.event_logs.items()} if may_have_gone_on else {}
     for dag in dags:
-        if dag.manager.string("Iwd") not in absent and (dag.has_begun or has_window):
+        if dag.manager.string("Iwd") not in absent and (dag.has_begun or may_have_gone_on):
             to_read |= dict.fromkeys(dag.logs, dag.account)
-    logs, whole_logs = witnesses.read_event_logs(to_read)
     return Evidence(
         since,
         copied_at=later.time,
-        now=now,
+        now=time.time(),
         left=set(map(keys.of_job, later.left_since)),
+        started=set(map(keys.of_job, later.started_since)),
+        submitted={keys.of_job(job): owner for job, owner in later.submitted_since.items()},
+        moved=standing.moved,
+        left_behind=set(standing.left_behind),
         factories_advanced=set(later.factories_advanced),
         next_cluster=later.next_cluster,
         last_generation=later.last_generation,
-        quiet_logs={path for path, quiet in is_quiet.items() if quiet},
-        logs=logs,
-        whole_logs=whole_logs,
+        logs=read_event_logs(to_read),
         slots=slots,
-        version=version,
-        absent_directories=absent,
+        version=None if purpose is Purpose.TRIAL else witnesses.version_at(destination),
+        absent_dag_folders=absent,
+        absent_iwds=_absent_iwds(jobs) if reconnects_here else set(),
         carried={entry.path for entry in later.entries},
         missing=missing,
         warnings=warnings,
     )
 
 
-def has_stopped(image: SpoolImage, now: float) -> bool:
-    """Has its source done nothing that the image does not tell of?"""
-    return image.was_stopped or ownership.proves_clean_stop(image.heartbeat, now)
+def _absent_iwds(jobs: CopiedJobs) -> set[str]:
+    accounts, rows = JobAccounts(jobs.state), set(zip(*jobs.running.strings("Iwd", "User", "Owner"), strict=True))
+    owners = {path: accounts.named(*owner) for path, *owner in rows if path and not layout.sandbox_in(path)}
+    return absent_among(owners, directories=True)
 
 
 def absent_files(image: SpoolImage, state: State, *, counts_this_host: bool) -> list[Missing]:
@@ -150,23 +173,3 @@ def absent_files(image: SpoolImage, state: State, *, counts_this_host: bool) -> 
         for place, path in spooled_paths(state).items()
         if place not in listed and is_needed(state, place, path) and not (counts_this_host and os.path.exists(path))
     ]
-
-
-def _since(image: SpoolImage, now: float, *, has_gone_on: bool) -> Since:
-    if not has_stopped(image, now):
-        return Since.UNKNOWN
-    return Since.RECORDED if has_gone_on else Since.NOTHING
-
-
-def _is_outside_the_copy(directory: str | None) -> bool:
-    return bool(directory and not directory.endswith(layout.SANDBOX_SUFFIX))
-
-
-def _is_quiet_since(path: str, time: float) -> bool | None:
-    """Returns None if the file is not there."""
-    try:
-        return os.stat(path).st_mtime < time
-    except PermissionError:
-        return False  # its owner may be able to look
-    except (OSError, ValueError):
-        return None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +20,7 @@ class TimelineFacts(NamedTuple):
     number: int
     writer: "Copy"
     since: float
+    began_with: str = "backup"
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,9 @@ class RepositoryFacts:
     location: str
     timelines: Sequence[TimelineFacts]
     heartbeat: Heartbeat | None = None
-    log_modified: float = 0
-    backed_up_by: str | None = None  # the process that is writing to it now
+    position: tuple[int, int] | None = None
+    backed_up_by: str | None = None  # a process that may be writing to it now
+    is_backed_up_from_here: bool = False  # then that process is known to be alive
     is_unused: bool = False  # its schedd has committed nothing yet, and may be about to start
     is_version_1: bool = False
 
@@ -40,20 +43,40 @@ class LogFacts:
 
     name: str
     copy: "Copy"
-    copied_at: float = 0
+    generation: int = 1
+    copied_from: tuple[int, int] | None = None
     is_same_queue: bool = True
     continues: bool | None = True  # None if the generation in which the timeline ends has been rotated away
 
 
-@dataclass(frozen=True)
-class Watch:
-    """What a standby has seen of its primary's heartbeat, by the standby's own clock."""
+class Watch(NamedTuple):
+    """What has been seen of a heartbeat, by this host's own clock."""
 
-    mark: str  # the standby's own
-    now: float
-    seconds: float = 0  # for which the promotion has been watching
-    has_beaten: bool = False  # in that time
-    heard_at: float = 0  # when the standby last saw it change
+    has_beaten: bool = False  # while this command was watching
+    silence: float = 0  # the seconds for which it has not changed
+    seconds: float = 0  # for which this command has been watching
+
+
+class Life(Enum):
+    RUNNING = auto()  # its schedd is seen, heard or answers
+    STOPPED = auto()  # in good order, and it can start again
+    HOST_UP = auto()  # its schedd has crashed, and its follower is heard
+    TOOK_OVER = auto()  # it has been given the queue, and nothing more is known of it
+    CRASHED = auto()  # on this host
+    FENCED = auto()  # by an administrator
+    SILENT = auto()  # on another host
+
+
+class Other(NamedTuple):
+    """Another copy of the queue that may be able to start."""
+
+    name: str
+    life: Life
+    is_here: bool = False
+    can_be_fenced: bool = True  # if it is here
+    is_later: bool = False  # it has succeeded the copy in hand, or the spool that this was made from
+    is_unchanged: bool | None = None  # it has stopped where the copy in hand ends. None if that is not known
+    is_vouched_for: bool = False  # a fence or a follower would have told of a start since
 
 
 @dataclass(frozen=True)
@@ -68,6 +91,9 @@ class Facts:
     unreachable: JobQueueError | None = None
     log: LogFacts | None = None
     watch: Watch | None = None
+    mark: str | None = None  # of a standby
+    # And this by ``other_copies``.
+    others: Sequence[Other] = ()
 
 
 def facts_of(spool: Spool, *, going_to: str | None = None) -> Facts:

@@ -1,116 +1,116 @@
 """What the evidence shows: which jobs of a copy have moved on since it was made, and which it lacks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import cluster_counter, codes, kinds
-from jobqueue.model.ad import Ad
+from jobqueue.model import cluster_counter, codes, kinds, review
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
-from jobqueue.model.table import JobTable
+from jobqueue_tools.daemons.witnesses import Slot
 from jobqueue_tools.safety import dags
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
-from jobqueue_tools.safety.evidence import CLOCK_SLACK, Evidence, Since
-from jobqueue_tools.safety.witnesses import Seen, Slot
+from jobqueue_tools.safety.evidence import Evidence, Since
+from jobqueue_tools.safety.job_events import Shown, known_of, shown_by
+from jobqueue_tools.users_files.event_logs import EventLog
 
-_ZONE_STEP, _ZONE_SLACK = 900, 86400
-_COLLECTOR_SLACK = 600  # a slot's ad can be this old
 # A user's log can say anything, and must not use up the queue's numbers.
 _FARTHEST_CLUSTER = 10_000_000
 
 
 @dataclass
 class Findings:
-    finished: set[Key] = field(default_factory=set)
-    started: set[Key] = field(default_factory=set)  # they have a process that the copy does not know of
-    held: set[Key] = field(default_factory=set)
-    evicted: set[Key] = field(default_factory=set)  # they are waiting again, after a run that the copy does not know of
-    lost: set[Key] = field(default_factory=set)
-    factories: set[int] = field(default_factory=set)  # they may have gone on
+    """Each job that has moved on has the evidence for that."""
+
+    finished: dict[Key, str] = field(default_factory=dict)
+    started: dict[Key, str] = field(default_factory=dict)
+    held: dict[Key, str] = field(default_factory=dict)
+    lost: dict[Key, str | None] = field(default_factory=dict)  # each with its owner's account, if that is known
+    stayed: set[Key] = field(default_factory=set)  # a whole event log says so
+    unseen_starts: dict[Key, int] = field(default_factory=dict)
     dags: dict[Key, str] = field(default_factory=dict)  # each with why it cannot go on
-    unverified: set[Key] = field(default_factory=set)  # nothing tells what became of them
+
+    @property
+    def has_gone_on(self) -> bool:
+        return bool(self.finished or self.started or self.held or self.lost)
 
 
 def find(jobs: CopiedJobs, evidence: Evidence) -> Findings:
-    found = Findings()
-    if evidence.since in (Since.RECORDED, Since.UNKNOWN):
-        later = _Later(jobs.state)
-        _judge_by_event_logs(jobs, evidence, later, found)
-        if evidence.slots is not None:
-            _judge_by_slots(jobs.unfinished, evidence.slots, later, evidence.now, found)
-        found.started -= found.finished
-        # A factory makes a job when another starts or leaves, and the new one may write to a log of its own.
-        gone_on = keys.cluster_numbers(found.started | found.finished | found.evicted)
-        found.factories = {one.cluster for one in unfinished_factories(jobs.state) if one.cluster in gone_on}
-    if evidence.since is not Since.NOT_ASKED:
-        moved_on = found.finished | found.started | found.lost | evidence.left
+    found, later = Findings(), _Later(jobs.state)
+    found.finished = {key: "the queue's later history has its end" for key in evidence.left if key in jobs.state}
+    found.started = {key: "the queue's later log has its start" for key in evidence.started if key in jobs.state}
+    if evidence.since is not Since.NOT_ASKED:  # or the queue lives on elsewhere, and has them
+        found.lost = {key: owner for key, owner in evidence.submitted.items() if key not in jobs.state}
+    if evidence.since not in (Since.NOT_ASKED, Since.NOTHING):
+        _judge_by_event_logs(jobs, evidence, found)
+        _judge_by_slots(jobs, evidence.slots, later, found)
+        # What an earlier transfer has held a job for is no news.
+        for key in jobs.under_review.difference(jobs.running.keys):
+            for shown in (found.finished, found.started, found.held):
+                shown.pop(key, None)
+        # A DAG's manager starts again after any outage, so its nodes decide.
         for dag in dags.going_on(jobs, evidence):
-            if not dag.nodes and not dag.logs <= evidence.logs.keys():
-                found.unverified.add(dag.manager.key)  # it may keep its log under another name
-            elif reason := dags.why_it_cannot_go_on(dag, jobs.state, evidence, moved_on):
+            found.started.pop(dag.manager.key, None)
+        for path, account in _logs_that_may_name_lost_jobs(jobs, evidence, found).items():
+            found.lost |= dict.fromkeys(later.submitted_in(evidence.logs[path], evidence.copied_at), account)
+    elsewhere = evidence.left_behind | evidence.moved.keys()
+    found.lost = {key: owner for key, owner in found.lost.items() if keys.cluster_number(key) not in elsewhere}
+    if evidence.since is not Since.NOT_ASKED:
+        moved_on = found.finished.keys() | found.started.keys() | found.lost.keys() | evidence.left
+        for dag in dags.going_on(jobs, evidence):
+            if not dags.has_whole_logs(dag, evidence):
+                found.stayed.discard(dag.manager.key)
+            # Without a node to name its log, it may keep that under another name.
+            is_judged = dag.nodes or dag.logs <= evidence.logs.keys()
+            if is_judged and (reason := dags.why_it_cannot_go_on(dag, jobs.state, evidence, moved_on)):
                 found.dags[dag.manager.key] = reason
     found.dags = dags.too_new_for_destination(jobs, evidence) | found.dags
     return found
 
 
-def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, later: "_Later", found: Findings) -> None:
-    told = {key for path in evidence.quiet_logs for key in jobs.event_logs[path].jobs}
-    named = evidence.logs.keys() & jobs.event_logs.keys()
-    for path in named:
-        seen = evidence.logs[path]
-        judged = {
-            key for key in seen.keys() & jobs.event_logs[path].jobs if _judge(jobs.state.job(key), seen[key], found)
-        }
-        told |= judged if path in evidence.whole_logs else set()
-    found.unverified = set(jobs.unfinished.without_status(codes.HELD).keys) - told
-    found.started -= {dag.manager.key for dag in dags.going_on(jobs, evidence)}  # their nodes decide
-    gone_on = found.started | found.finished
-    named |= {path for dag in jobs.dags if dag.has_begun or dag.manager.key in gone_on for path in dag.logs}
-    for path in named & evidence.logs.keys():
-        found.lost.update(
-            key for key, one in evidence.logs[path].items() if later.was_submitted(key, one, evidence.copied_at)
-        )
+def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, found: Findings) -> None:
+    if not evidence.logs:
+        return
+    table = jobs.unfinished
+    known, elsewhere = dict(zip(table.keys, known_of(table), strict=True)), set(kinds.running_elsewhere(table).keys)
+    marks = zip(table.keys, *table.raw(review.WHY, "ReleaseReason"), strict=True)
+    brought_back = {key for key, *values in marks if set(values) != {b"undefined"}}
+    shown = dict[Key, tuple[Shown, str]]()
+    for path in evidence.logs.keys() & jobs.event_logs.keys():
+        log = evidence.logs[path]
+        for key in jobs.event_logs[path].jobs:
+            job = known[key]
+            # A parallel job's events are all under its first id.
+            logged_as = keys.make(keys.cluster_number(key), 0) if job.universe in kinds.PARALLEL_UNIVERSES else key
+            if seen := log.jobs.get(logged_as):
+                is_back = key in brought_back or (job.status == codes.HELD and seen.last == "aborted")
+                one = shown_by(
+                    seen, job, is_whole=log.is_whole, is_run_elsewhere=key in elsewhere, was_brought_back=is_back
+                )
+                shown[key] = max(shown.get(key, (one, path)), (one, path))
+                if one > Shown.STAYED:
+                    found.unseen_starts[key] = seen.starts - (job.starts or 0)
+    by_kind = {Shown.FINISHED: found.finished, Shown.STARTED: found.started, Shown.HELD: found.held}
+    for key, (one, path) in shown.items():
+        if one in by_kind:
+            by_kind[one][key] = f"see its event log, {path}"
+        elif one is Shown.STAYED:
+            found.stayed.add(key)
+    # A schedd commits the claim of a job that it starts at once, and its status up to seconds later.
+    claimed = jobs.state.keys_mentioning(b"ClaimId ") if found.stayed else ()
+    found.stayed -= {
+        key for key in claimed if key in known and known[key].status == codes.IDLE and jobs.state.value(key, "ClaimId")
+    }
 
 
-def _judge(job: Ad, seen: Seen, found: Findings) -> bool:
-    """Returns False if the events may be another job's."""
-    if seen.is_mixed or (shift := _zone_shift(job, seen)) is None:
-        return False
-    is_later = seen.time - shift >= (job.integer("EnteredCurrentStatus") or 0)
-    # Without the submission, the log's zone is not known, and counts must back the times up.
-    counted_starts = 0 if seen.submitted else seen.starts
-    has_process = kinds.has_process(job.status, job.integer("CurrentHosts"))
-    if not has_process and seen.last != "started" and is_later and seen.starts > (job.integer("NumJobStarts") or 0):
-        found.evicted.add(job.key)
-    if seen.last == "ended":
-        was_brought_back = not is_later and (job.status == codes.HELD or job.raw("ReleaseReason"))
-        if not was_brought_back:
-            found.finished.add(job.key)
-    elif seen.last == "held" and is_later and job.status != codes.HELD:
-        found.held.add(job.key)
-    elif seen.last == "started" and not kinds.is_run_elsewhere(job):
-        if has_process and job.integer("JobUniverse") == codes.SCHEDULER:
-            pass  # it ended with its schedd, and starts again in any case
-        elif has_process:
-            began = job.integer("JobCurrentStartDate")
-            if (began and seen.stopped - shift > began) or counted_starts > (
-                job.integer("JobRunCount") or counted_starts
-            ):
-                found.started.add(job.key)
-        elif is_later or counted_starts > (job.integer("NumJobStarts") or 0):
-            found.started.add(job.key)
-    return True
-
-
-def _zone_shift(job: Ad, seen: Seen) -> int | None:
-    """How far the log's times are ahead, by the submission. None if no zone explains that."""
-    if not seen.submitted or not (submitted := job.integer("JobMaterializeDate") or job.integer("QDate")):
-        return 0
-    shift = round((seen.submitted - submitted) / _ZONE_STEP) * _ZONE_STEP
-    return shift if abs(shift) < _ZONE_SLACK and abs(seen.submitted - submitted - shift) <= CLOCK_SLACK else None
+def _logs_that_may_name_lost_jobs(jobs: CopiedJobs, evidence: Evidence, found: Findings) -> dict[str, str | None]:
+    logs = {path: writers.account for path, writers in jobs.event_logs.items()}
+    for dag in jobs.dags:
+        if dag.has_begun or dag.manager.key in found.started or dag.manager.key in found.finished:
+            logs |= dict.fromkeys(dag.logs, dag.account)
+    return {path: account for path, account in logs.items() if path in evidence.logs}
 
 
 class _Later:
@@ -126,17 +126,30 @@ class _Later:
         is_new = self._counter <= cluster < self._counter + _FARTHEST_CLUSTER
         return key not in self._state and (is_new or proc >= self._made.get(cluster, proc + 1))
 
-    def was_submitted(self, key: Key, seen: Seen, copied: float) -> bool:
-        if seen.submitted is None or key in self._state:
-            return False
-        if key in self:
-            return seen.submitted >= copied - _ZONE_SLACK
-        # A schedd commits a cluster's number before its jobs.
-        is_numbered = self._highest < keys.cluster_number(key) < self._counter
-        return is_numbered and seen.last != "ended" and seen.submitted >= copied - CLOCK_SLACK
+    def submitted_in(self, log: EventLog, copied_at: float) -> Iterator[Key]:
+        """Other schedds, or an earlier queue, may have written there too. Ours wrote after its last known job."""
+        if not (others := [key for key in log.jobs if key not in self._state]):
+            return
+        ours = (seen for key, seen in log.jobs.items() if key in self._state and not seen.is_mixed)
+        last = max(ours, key=lambda seen: seen.order, default=None)
+        for key in others:
+            seen = log.jobs[key]
+            if seen.submitted is None or (
+                last and (seen.order < last.order or (last.order and seen.host != last.host))
+            ):
+                continue
+            # Without a job of ours to go by, a day allows for any clock and zone.
+            is_recent = (last and last.order) or seen.submitted >= copied_at - 86400
+            # A schedd commits a cluster's number before its jobs.
+            is_numbered = not seen.has_ended and keys.cluster_number(key) == self._counter - 1 > self._highest
+            if is_recent and (key in self or (is_numbered and seen.submitted >= copied_at - 120)):
+                yield key
 
 
-def _judge_by_slots(table: JobTable, slots: Sequence[Slot], later: _Later, now: float, found: Findings) -> None:
+def _judge_by_slots(jobs: CopiedJobs, slots: Sequence[Slot], later: _Later, found: Findings) -> None:
+    if not slots:
+        return
+    table = jobs.unfinished
     ours = {name: key for name, key in zip(table.strings("GlobalJobId")[0], table.keys, strict=True) if name}
     schedds, on_slots = {name.partition("#")[0] for name in ours}, defaultdict[Key, set[str]](set)
     for slot in (slot for slot in slots if slot.job.count("#") == 2):
@@ -144,17 +157,16 @@ def _judge_by_slots(table: JobTable, slots: Sequence[Slot], later: _Later, now: 
         if slot.job in ours:
             on_slots[ours[slot.job]].add(slot.name)
         elif schedd in schedds and keys.is_id(job_id) and keys.of_job(job_id) in later:
-            found.lost.add(keys.of_job(job_id))
-    running, machines = kinds.with_process_here(table), {slot.machine for slot in slots}
-    found.started |= on_slots.keys() - set(running.keys)
-    for job in running:
-        # By machine, since a job that has a part of a slot can be recorded under the whole one.
-        machine = (job.string("RemoteHost") or "").rpartition("@")[2]
-        would_show = machine in machines and now - (job.integer("JobCurrentStartDate") or now) > _COLLECTOR_SLACK
-        if job.key in on_slots:
-            found.unverified.discard(job.key)
-            if not any(name.rpartition("@")[2] == machine for name in on_slots[job.key]):
-                found.started.add(job.key)
-        elif job.key in found.unverified and would_show:
-            found.finished.add(job.key)  # or it was evicted; only its owner can tell
-    found.unverified -= found.started | found.finished
+            found.lost.setdefault(keys.of_job(job_id))
+    # By machine, since a job that has a part of a slot can be recorded under the whole one.
+    hosts = zip(jobs.running.keys, *jobs.running.strings("RemoteHost"), strict=True)
+    machines = {key: (host or "").rpartition("@")[2] for key, host in hosts}
+    for key, names in on_slots.items():
+        is_where_it_was = any(name.rpartition("@")[2] == machines.get(key) for name in names)
+        if not is_where_it_was and not _has_lost_its_claim(jobs.state, key):
+            found.started[key] = f"the collector shows it on {min(names)}"
+
+
+def _has_lost_its_claim(state: State, key: Key) -> bool:
+    """Then the copy knows of the process that runs on there."""
+    return state.value(key, review.NOT_BEFORE) is not None and not state.value(key, "RemoteHost")

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
+from jobqueue.classad import values
 from jobqueue.log import records
 from jobqueue.log.keys import Key
-from jobqueue.model import lifecycle
+from jobqueue.model import lifecycle, review
 from jobqueue.model.state import State
 from jobqueue_tools.naming import naming
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.safety.missing_files import Lacks
-from jobqueue_tools.safety.outcomes import Outcomes
+from jobqueue_tools.safety.outcomes import UNVERIFIED, Outcomes
 
 _BY = "jobqueue restore: "
 
@@ -17,13 +18,20 @@ _BY = "jobqueue restore: "
 def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> list[str]:
     """With ``allow_overlap``, a job that loses its claim may start while its old process still runs."""
     now = outcomes.time
-    for key, reason in outcomes.held.items():
-        changes = lifecycle.hold_for_review(job := queue.job(key), now, _BY + reason)
-        if key in outcomes.started:
+    for key, (why, reason) in outcomes.held.items():
+        changes = lifecycle.hold_for_review(job := queue.job(key), now, why, _BY + reason)
+        if key in outcomes.may_have_a_process:
             changes |= lifecycle.outwait_process(job, now)
         if allow_overlap:
             changes.pop(lifecycle.NOT_BEFORE, None)
         queue.apply(records.changes(key, changes))
+    for key, starts in outcomes.unseen_starts.items():
+        queue.apply(
+            records.setting(key, review.UNSEEN_STARTS, values.encode(starts)) if starts > 0 else records.NOTHING
+        )
+    for key in outcomes.held_unless_reconnected:
+        reason = f"{_BY}it could not reconnect, and {UNVERIFIED}"
+        queue.apply(records.changes(key, review.until_reconnected(queue.job(key), reason)))
     for key in outcomes.restarted:
         queue.apply(records.changes(key, lifecycle.requeue(queue.job(key), now, allow_overlap=allow_overlap)))
     queue.apply(records.joined(records.changes(key, lifecycle.try_to_reconnect(now)) for key in outcomes.renewed))
@@ -33,7 +41,9 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
 
 def apply_lacks(queue: State, lacks: Lacks, now: int) -> list[str]:
     for key, reason in lacks.held.items():
-        queue.apply(records.changes(key, lifecycle.hold_for_review(queue.job(key), now, _BY + reason)))
+        queue.apply(
+            records.changes(key, lifecycle.hold_for_review(queue.job(key), now, review.Why.MISSING_FILES, _BY + reason))
+        )
     return _pause(queue, lacks.paused)
 
 

@@ -1,4 +1,14 @@
-"""May this job start from this copy? Every transfer asks here, and nothing here does I/O."""
+"""May this job start from this copy? Every transfer asks here, and nothing here does I/O.
+
+| The job | What is proved about the time since the copy        | It                                                |
+|---------|-----------------------------------------------------|---------------------------------------------------|
+| any     | nothing happened                                    | stays as it is                                    |
+| any     | it started, finished, or was held, removed or moved | is held, with the evidence                        |
+| waiting | it did not start                                    | stays as it is                                    |
+| running | it did not finish                                   | reconnects, or restarts once its lease is over    |
+| running | nothing                                             | reconnects, or is held. It never starts by itself |
+| waiting | nothing                                             | is held, and so is a DAG; a factory is paused     |
+"""
 
 import math
 from collections.abc import Mapping, Sequence, Set
@@ -9,6 +19,7 @@ from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import kinds, lifecycle
 from jobqueue.model.factories import factories
+from jobqueue.model.review import Why
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue_replay.archive.later_changes import factories_that_made, first_cluster_after
@@ -25,8 +36,9 @@ _LEASE_TO_RECONNECT_SECONDS = 600
 _FINISHED = "this job finished or left the queue after the moment restored, and would run again"
 _STARTED = "this job started after the moment restored, and that run may still be going on"
 _HELD = "this job was put on hold after the moment restored"
-_UNVERIFIED = "nothing tells whether this job ran after the moment restored"
+UNVERIFIED = "nothing tells whether this job ran after the moment restored"
 _NO_IWD = "this job was running, and its Iwd is not on this host"
+_NODES_RUN_ON = "this parallel job has lost its claims, and its nodes may run on until their leases end"
 _OTHER_NODE = "another node of this parallel job is held"
 _WENT_ON = "it went on after the moment restored, or may have, and would make some jobs again"
 _NO_DIGEST = "its digest or items were not restored"
@@ -36,15 +48,19 @@ _PARALLEL = (
     "a parallel job's nodes often do not all reconnect, so these may start again, hang, or lose a node's output: "
 )
 _WITHOUT_DIRECTORY = "bring the Iwd of these jobs before the schedd starts, or they are killed: "
-_UNSURE_FACTORIES = "nothing tells whether these factories went on, and would make jobs again: "
 
 
 class Rules(NamedTuple):
     purpose: Purpose
-    keeps_claims: bool
+    keeps_claims: bool = True
     is_here: bool = True  # the schedd will see this host's paths
     rerun_finished: bool = False
-    hold_unverified: bool = False
+    hold_unverified: bool = True
+
+
+class Hold(NamedTuple):
+    why: Why
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -52,17 +68,20 @@ class Outcomes:
     """What becomes of a copy's jobs. Any that is not named here stays as it is."""
 
     time: int  # that its holds carry
-    held: Mapping[Key, str]  # each with its reason
-    started: Set[Key]  # held jobs that have a process that the copy does not know of
+    held: Mapping[Key, Hold]
+    unseen_starts: Mapping[Key, int]  # in the event logs of jobs that have moved on
+    may_have_a_process: Set[Key]  # held jobs, one that the copy does not know of
     restarted: Set[Key]  # running jobs that lose their claims
     reconnecting: Mapping[Key, float]  # running jobs that keep them, each with the seconds left of its lease
-    renewed: Set[Key]  # those of them whose lease only seems to end, because the copy is old
+    renewed: Set[Key]  # those of them whose lease may only seem to end, by an old copy or another clock
+    held_unless_reconnected: Set[Key]
     paused: Mapping[Key, str]  # factories, by their clusters
     lacks: Lacks  # more holds and pauses
     rerun: Set[Key]  # jobs that have finished or left since
     unverified: Set[Key]
-    lost: Set[Key]  # jobs that were submitted since
-    window_s: int | None  # since the copy, unless its schedd is known to have done nothing more
+    lost: Mapping[Key, str | None]  # jobs that were submitted since, each with its owner if that is known
+    age_s: int  # of the copy, roughly, since that takes two hosts' clocks
+    has_window: bool  # in which its schedd may have done more than is known
     next_cluster: int  # no lower number may be given out
     warnings: Sequence[str]
 
@@ -71,73 +90,82 @@ class Outcomes:
         return {*self.held, *self.lacks.held}
 
 
-def keeps_claims(purpose: Purpose, asked: bool | None, *, is_at_home: bool, is_source_shut: bool) -> bool:
-    """May running jobs reconnect? Two schedds must not both reach for them.
-
-    ``is_at_home`` on the copy's own host without a relocation; ``is_source_shut`` if that is fenced or will be.
-    """
-    by_default = {
-        Purpose.RESTORE: is_at_home,
-        Purpose.TRIAL: is_at_home,
-        Purpose.PROMOTE: True,
-        Purpose.MERGE: is_source_shut,
-        Purpose.MOVE: is_source_shut,
-    }
-    return by_default[purpose] if asked is None else asked
-
-
 def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
-    found, has_window = find(jobs, evidence), evidence.since is Since.UNKNOWN
-    rerun = {key for key in found.finished | evidence.left if key in jobs.state}
+    found = find(jobs, evidence)
+    has_window = evidence.since is Since.UNKNOWN or (evidence.since is Since.UNWATCHED and found.has_gone_on)
+    unverified = _unverified(jobs, found) if has_window else set()
     exposed = exposed_jobs(jobs.running, evidence.now, margin=0)
-    leases = _leases(jobs, exposed)
-    without_iwd = _without_iwd(jobs, leases, evidence) if rules.is_here and rules.keeps_claims else set()
+    leases = _leases(jobs, exposed) if rules.keeps_claims else {}
+    without_iwd = _without_iwd(jobs, leases, evidence) if rules.is_here else set()
+    ending = {key for key, left in leases.items() if left < _LEASE_TO_RECONNECT_SECONDS}
+    renewed = ending - without_iwd if has_window else set()
+    able_to_reconnect = {key for key, left in leases.items() if left or key in renewed}
+    parallel = {job.key for job in exposed if job.universe in kinds.PARALLEL_UNIVERSES}
 
-    # Of two reasons, the later one here is given.
-    held = {
-        **dict.fromkeys(found.unverified if rules.hold_unverified and has_window else (), _UNVERIFIED),
-        **{key: _NO_IWD for key in without_iwd if leases[key] and rules.purpose is not Purpose.MOVE},
-        **{key: f"this DAG cannot go on by itself: {reason}" for key, reason in found.dags.items()},
-        **dict.fromkeys(found.held, _HELD),
-        **dict.fromkeys(() if rules.rerun_finished else rerun, _FINISHED),
-        **dict.fromkeys(found.started, _STARTED),
+    # An earlier transfer's doubt stands until the job has reconnected.
+    doubted = (unverified if rules.hold_unverified else set()) | (jobs.under_review & set(jobs.running.keys))
+    no_iwd = set() if rules.purpose is Purpose.MOVE else without_iwd & able_to_reconnect
+    held = {  # of two causes, the later one here is given
+        **dict.fromkeys(() if rules.keeps_claims else parallel, Hold(Why.PARALLEL, _NODES_RUN_ON)),
+        **dict.fromkeys(doubted - able_to_reconnect, Hold(Why.UNVERIFIED, UNVERIFIED)),
+        **dict.fromkeys(no_iwd, Hold(Why.MISSING_FILES, _NO_IWD)),
+        **_shown_to_have_moved_on(jobs, evidence, found, rules),
     }
     if held:
-        held = {key: held.get(key, _OTHER_NODE) for key in kinds.with_all_nodes(jobs.everyone, set(held))}
-    unsure = _unsure_factories(jobs, found) if has_window else set()
-    paused = _paused_factories(jobs, evidence, found, unsure if rules.hold_unverified else set(), rules)
+        nodes = kinds.with_all_nodes(jobs.everyone, set(held))
+        held = {key: held.get(key) or Hold(Why.PARALLEL, _OTHER_NODE) for key in nodes}
+    paused = _paused_factories(jobs, evidence, found, unverified if has_window else None, rules)
     lacks = lacks_of(jobs.state, evidence.missing, paused)
 
     running = set(jobs.running.keys) - held.keys()
     with_claims = running - lacks.held.keys() if rules.keeps_claims else set()
-    ending = {key for key in with_claims & leases.keys() if leases[key] < _LEASE_TO_RECONNECT_SECONDS}
-    renewed = ending - without_iwd if rules.is_here and has_window else set()
-    reconnecting = {key: leases[key] for key in with_claims & leases.keys() if leases[key] or key in renewed}
+    reconnecting = {key: leases[key] for key in with_claims & able_to_reconnect}
     starting_again = with_claims - reconnecting.keys() - {job.key for job in exposed if job.stake is Stake.DAG}
-    parallel = {job.key for job in exposed if job.universe in kinds.PARALLEL_UNIVERSES}
     notes = {
-        _UNSURE_FACTORIES: set() if rules.hold_unverified else set(map(keys.of_cluster, unsure)),
         _WITHOUT_LEASE: starting_again - parallel,
         _PARALLEL: starting_again & parallel,
         _WITHOUT_DIRECTORY: without_iwd & reconnecting.keys(),
     }
     return Outcomes(
-        # A move's plan must come out the same each time, or a second attempt could not know its own work.
-        time=int(evidence.copied_at if rules.purpose is Purpose.MOVE else evidence.now),
+        time=int(evidence.now),
         held=held,
-        started=found.started,
+        unseen_starts=found.unseen_starts,
+        may_have_a_process={key for key, hold in held.items() if hold.why is Why.STARTED},
         restarted=set() if rules.keeps_claims else running,
         reconnecting=reconnecting,
-        renewed=renewed,
+        renewed=renewed & reconnecting.keys(),
+        held_unless_reconnected=(doubted - jobs.under_review) & reconnecting.keys(),
         paused=paused,
         lacks=lacks,
-        rerun=rerun,
-        unverified=found.unverified - evidence.left if has_window else set(),
+        rerun=set(found.finished),
+        unverified=unverified,
         lost=found.lost,
-        window_s=max(math.ceil(evidence.now - evidence.copied_at), 1) if has_window else None,
-        next_cluster=max(evidence.next_cluster, first_cluster_after(found.lost)),
+        age_s=max(math.ceil(abs(evidence.now - evidence.copied_at)), 1),
+        has_window=has_window,
+        next_cluster=max(evidence.next_cluster, first_cluster_after(set(found.lost))),
         warnings=[*dags.version_warnings(jobs, evidence), *(naming(note, ads) for note, ads in notes.items() if ads)],
     )
+
+
+def _unverified(jobs: CopiedJobs, found: Findings) -> set[Key]:
+    """A job that a grid site or a router has is found there again by its remote id, and a hold would cancel it."""
+    elsewhere = kinds.running_elsewhere(jobs.able_to_run).keys
+    return set(jobs.able_to_run.keys).difference(found.stayed, found.finished, found.started, found.held, elsewhere)
+
+
+def _shown_to_have_moved_on(jobs: CopiedJobs, evidence: Evidence, found: Findings, rules: Rules) -> dict[Key, Hold]:
+    """Of two causes, the later one here is given."""
+    held = {key: Hold(Why.DAG, f"this DAG cannot go on by itself: {reason}") for key, reason in found.dags.items()}
+    for why, reason, shown in (
+        (Why.HELD, _HELD, found.held),
+        (Why.STARTED, _STARTED, {key: sign for key, sign in found.started.items() if key not in found.finished}),
+        (Why.FINISHED, _FINISHED, {} if rules.rerun_finished else found.finished),
+    ):
+        held |= {key: Hold(why, f"{reason}: {sign}") for key, sign in shown.items()}
+    for key in jobs.unfinished.keys if evidence.moved else ():
+        if place := evidence.moved.get(keys.cluster_number(key)):
+            held[key] = Hold(Why.MOVED, f"this job was given to {place}, and would run twice")
+    return held
 
 
 def _leases(jobs: CopiedJobs, exposed: list[Exposed]) -> dict[Key, float]:
@@ -149,30 +177,30 @@ def _leases(jobs: CopiedJobs, exposed: list[Exposed]) -> dict[Key, float]:
 def _without_iwd(jobs: CopiedJobs, leases: Mapping[Key, float], evidence: Evidence) -> set[Key]:
     """HTCondor 23 would kill them as they reconnect."""
     directories = zip(jobs.running.keys, *jobs.running.strings("Iwd"), strict=True)
-    return {
-        key
-        for key, directory in directories
-        if key in leases and directory and directory in evidence.absent_directories
-    }
-
-
-def _unsure_factories(jobs: CopiedJobs, found: Findings) -> set[int]:
-    """A factory that has been quiet shows that by its jobs in the copy."""
-    unsure = {one.cluster for one in factories(jobs.state) if one.is_making_jobs} - found.factories
-    if unsure:
-        unsure -= keys.cluster_numbers(jobs.everyone.keys) - keys.cluster_numbers(found.unverified)
-    return unsure
+    return {key for key, directory in directories if key in leases and directory in evidence.absent_iwds}
 
 
 def _paused_factories(
-    jobs: CopiedJobs, evidence: Evidence, found: Findings, unsure: set[int], rules: Rules
+    jobs: CopiedJobs, evidence: Evidence, found: Findings, unverified: set[Key] | None, rules: Rules
 ) -> dict[Key, str]:
+    """``unverified`` is None if there is no lost window."""
     if not (active := [one for one in factories(jobs.state) if not one.paused]):
         return {}
-    went_on = unsure | evidence.factories_advanced | factories_that_made(jobs.state, found.lost)
-    went_on |= found.factories if evidence.since is Since.UNKNOWN else set()
+    went_on = (
+        set()
+        if rules.rerun_finished
+        else evidence.factories_advanced | factories_that_made(jobs.state, set(found.lost))
+    )
+    if unverified is not None:
+        # A factory makes a job when another starts or leaves, so only its jobs in the copy show that it has been quiet.
+        making = {one.cluster for one in active if one.is_making_jobs}
+        went_on |= set() if rules.rerun_finished else making & keys.cluster_numbers([*found.started, *found.finished])
+        quiet = keys.cluster_numbers(jobs.everyone.keys) - keys.cluster_numbers(unverified)
+        went_on |= making - quiet if rules.hold_unverified else set()
     without_files = set(map(layout.owner_of, spooled_paths(jobs.state).keys() - evidence.carried))
+    moved = {one.ad.key: evidence.moved[one.cluster] for one in active if one.cluster in evidence.moved}
     return {
-        **{one.ad.key: _WENT_ON for one in active if one.cluster in went_on and not rules.rerun_finished},
+        **{one.ad.key: _WENT_ON for one in active if one.cluster in went_on},
         **{one.ad.key: _NO_DIGEST for one in active if one.ad.key in without_files},
+        **{cluster: f"it was given to {place}" for cluster, place in moved.items()},
     }

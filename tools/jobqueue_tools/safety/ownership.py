@@ -1,22 +1,22 @@
 """May this copy of the queue start, or be used in some other way? At most one copy may ever start.
 
-Every command asks here, and nothing here does I/O. An answer is None for yes, or an error with the reason and a remedy.
+Every command asks here. Nothing here does I/O, or compares two hosts' clocks. An answer is None for yes, or an error
+with the reason and a remedy.
 """
 
 from collections.abc import Callable, Collection
 from enum import Enum, auto
+from math import inf
 from typing import NamedTuple
 
 from jobqueue.arguments import argument
 from jobqueue.errors import InUseError, JobQueueError, RefusedError, UnreadableError
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.liveness import Activity
-from jobqueue_replay.heartbeat import Heartbeat
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
-from jobqueue_replay.times import format_duration, iso
-from jobqueue_tools.safety.facts import Facts, LogFacts, RepositoryFacts, TimelineFacts, Watch
+from jobqueue_replay.times import iso
+from jobqueue_tools.safety.facts import Facts, Life, LogFacts, Other, RepositoryFacts, TimelineFacts, Watch
 
-CLEAN_STOP_SECONDS = 600  # after that, a schedd may have been started again with nobody there to say so
 SILENCE_SECONDS = 15  # three of a follower's heartbeats
 LAST_FILES_SECONDS = 30  # for a follower to save the files of a schedd that has stopped
 FIRST_BACKUP_SECONDS = 120  # for a promoted spool's schedd and follower to come up
@@ -27,12 +27,14 @@ class Use(Enum):
     INDEX = auto()  # to speak for its access point in a fleet's index
     EDIT = auto()
     BACK_UP = auto()
+    RESTORE_FROM = auto()  # so that the new copy can start
     RESTORE_INTO = auto()
     MERGE_INTO = auto()
     MIGRATE = auto()
-    MERGE_FROM = auto()  # and keep its jobs
+    MERGE_FROM = auto()  # without taking the jobs out of it
     GIVE = auto()  # its jobs to another spool
     UNFENCE = auto()
+    TAKE_BACK = auto()  # the queue, which another copy has had
     STAND_BY = auto()
     PROMOTE = auto()
 
@@ -41,14 +43,16 @@ class Use(Enum):
 _ALLOWED_BEHIND: dict[Use, Collection[Kind]] = {
     Use.START: (),
     Use.INDEX: (),
-    Use.EDIT: {Kind.MANUAL},
+    Use.EDIT: {Kind.MANUAL, Kind.COPY},
     Use.BACK_UP: set(Kind) - {Kind.STANDBY},
-    Use.RESTORE_INTO: (),
+    Use.RESTORE_FROM: set(Kind),
+    Use.RESTORE_INTO: {Kind.COPY},
     Use.MERGE_INTO: {Kind.MANUAL, Kind.TAKING},
     Use.MIGRATE: {Kind.MANUAL},
-    Use.MERGE_FROM: {Kind.MANUAL, Kind.SUPERSEDED, Kind.STANDBY},
-    Use.GIVE: {Kind.MANUAL, Kind.SUPERSEDED},
+    Use.MERGE_FROM: {Kind.MANUAL, Kind.SUPERSEDED, Kind.STANDBY, Kind.COPY},
+    Use.GIVE: {Kind.MANUAL},
     Use.UNFENCE: set(Kind) - {Kind.STANDBY},
+    Use.TAKE_BACK: set(Kind) - {Kind.STANDBY},
     Use.STAND_BY: set(Kind),
     Use.PROMOTE: {Kind.STANDBY},
 }
@@ -62,6 +66,8 @@ class Overrides(NamedTuple):
     supersede: bool = False
     assume_source_down: bool = False
     allow_unreachable: bool = False
+    retire_source: bool = False
+    is_automatic: bool = False  # then it is no person who assumes that the source is down
 
 
 _NONE = Overrides()
@@ -83,7 +89,7 @@ def require(use: Use, facts: Facts, overrides: Overrides = _NONE) -> None:
 def why_not(use: Use, facts: Facts, overrides: Overrides = _NONE) -> JobQueueError | None:
     if refusal := _by_its_fence(use, facts):
         return refusal
-    rule = _BY_THE_REPOSITORY.get(use)
+    rule = _BY_THE_OTHER_COPIES.get(use)
     return rule(facts, overrides) if rule else None
 
 
@@ -119,14 +125,16 @@ def _fence_due(log: LogFacts | None, repository: RepositoryFacts) -> Fence | Non
     if not log.is_same_queue:
         return Fence(Kind.MANUAL, f"it holds another queue than {location}")
     is_unknown = all(log.copy.mark != timeline.writer.mark for timeline in repository.timelines)
-    if is_unknown and log.copy.mark and log.copied_at > last.since:
+    if is_unknown and log.copy.mark and log.generation > (repository.position or (inf,))[0]:
+        if str(log.copy) == str(last.writer):  # it was restored where it was, which makes no second copy
+            return None
         reason = (
             f"it is a newer copy of the queue than {last.writer}, which had timeline {last.number} of "
             f"{location} when this fence was put up. It had no backup yet, or the repository was put back. "
             "If this is the copy that counts, back it up and unfence it"
         )
         return Fence(Kind.MANUAL, reason)
-    if not log.copy.could_be(last.writer):
+    if not log.copy.could_be(last.writer) or last.began_with == "merge":
         return superseded(location, last).fence
     if log.continues is False:
         return Fence(Kind.MANUAL, f"its log is older than the one in {location}, or differs from it")
@@ -137,6 +145,8 @@ def _fence_due(log: LogFacts | None, repository: RepositoryFacts) -> Fence | Non
 
 
 def _why_not_back_up(facts: Facts, overrides: Overrides) -> JobQueueError | None:
+    if facts.fence and facts.fence.kind is Kind.COPY and not overrides.supersede:
+        return RefusedError(f"{facts.fence.notice(facts.directory)}. Unfence it first", code="fenced")
     if not (repository := facts.repository) or not (log := facts.log):
         return None
     if not log.is_same_queue:
@@ -147,7 +157,7 @@ def _why_not_back_up(facts: Facts, overrides: Overrides) -> JobQueueError | None
     is_restored = log.copy.mark != last.writer.mark
     if any(log.copy.could_be(one.writer) or (is_restored and log.copy.mark == one.writer.mark) for one in earlier):
         return superseded(repository.location, last)
-    if repository.backed_up_by:
+    if repository.backed_up_by and (repository.is_backed_up_from_here or (facts.watch and facts.watch.has_beaten)):
         return InUseError(
             f"another copy of this queue, {last.writer}, is being backed up to {repository.location} "
             f"({repository.backed_up_by}). Stop that, and its schedd, first",
@@ -155,11 +165,11 @@ def _why_not_back_up(facts: Facts, overrides: Overrides) -> JobQueueError | None
         )
     if not (is_restored and log.copy.mark) and not log.continues:
         return diverged(log.name)
-    if is_restored and repository.log_modified > log.copied_at:
+    is_behind = not repository.position or not log.copied_from or repository.position > log.copied_from
+    if is_restored and is_behind and (log.copy.host, log.copy.path) != (last.writer.host, last.writer.path):
         return RefusedError(
-            f"{last.writer} has changed the queue since this copy was made of it, last at "
-            f"{iso(int(repository.log_modified))}. If a schedd runs on both, jobs run twice. If this is the copy that "
-            f"counts, give {argument('supersede', True)}",
+            f"{last.writer} may have changed the queue since this copy was made of it. If a schedd runs on both, jobs "
+            f"run twice. If this is the copy that counts, give {argument('supersede', True)}",
             code="log-diverged",
         )
     return None
@@ -168,6 +178,8 @@ def _why_not_back_up(facts: Facts, overrides: Overrides) -> JobQueueError | None
 def has_last_timeline(log: LogFacts, repository: RepositoryFacts, overrides: Overrides) -> bool:
     """If not, a backup of this copy starts a new one."""
     writer = repository.timelines[-1].writer
+    if repository.timelines[-1].began_with == "merge":
+        return False
     if log.copy.is_in_place_of(writer):
         # A log that was cut or edited keeps its timeline, and each round of the backup refuses it.
         return log.continues is not False or not (overrides.supersede or repository.is_version_1)
@@ -177,7 +189,8 @@ def has_last_timeline(log: LogFacts, repository: RepositoryFacts, overrides: Ove
 
 
 def superseded(location: str, later: TimelineFacts) -> ShutOutError:
-    reason = f"since {iso(int(later.since))}, {later.writer} has timeline {later.number} of {location}"
+    has = "has its jobs, by" if later.began_with == "merge" else "has"
+    reason = f"since {iso(int(later.since))}, {later.writer} {has} timeline {later.number} of {location}"
     message = (
         f"this copy of the queue has been superseded: {reason}. If a schedd runs on both, jobs run twice. "
         f"If this is the copy that counts, back it up with {argument('supersede', True)}"
@@ -214,31 +227,33 @@ def _why_not_stand_by(facts: Facts, _: Overrides) -> JobQueueError | None:
 
 def _why_not_promote(facts: Facts, overrides: Overrides) -> JobQueueError | None:
     assume = argument("assume_source_down", True)
+    if refusal := _beside_a_running_schedd(facts):
+        return refusal
     if not (repository := facts.repository) or not (watch := facts.watch):
         if overrides.assume_source_down and overrides.allow_unreachable:
             return None
         flags = f"{assume} {argument('allow_unreachable', True)}"
         return RepositoryUnavailableError(f"{facts.unreachable}. To go on from what the standby has, give {flags}")
-    last, heartbeat = repository.timelines[-1], repository.heartbeat
-    if last.writer.mark == watch.mark:  # an earlier attempt got this far
+    last = repository.timelines[-1]
+    if last.writer.mark == facts.mark or last.began_with == "merge":  # an earlier attempt got this far, or none has it
         return None
-    age = watch.now - last.since
-    if repository.is_unused and not (overrides.assume_source_down and age > FIRST_BACKUP_SECONDS):
+    is_a_persons_word = overrides.assume_source_down and not overrides.is_automatic
+    # A promoted spool starts behind its guard, but one that the queue was moved to may have neither guard nor backup.
+    may_be_passed = is_a_persons_word if last.began_with == "transfer" else overrides.assume_source_down
+    if repository.is_unused and not (may_be_passed and watch.silence > FIRST_BACKUP_SECONDS):
         return InUseError(
-            f"{last.writer} took the queue over {format_duration(max(age, 0))} ago, as timeline {last.number}. "
-            f"If it is lost too, {assume} counts once that is two minutes ago",
+            f"{last.writer} has taken the queue over, as timeline {last.number}, and has not been backed up yet. If it "
+            f"is lost too, {assume} counts once this standby has seen no sign of it for two minutes",
             code="superseded",
         )
-    if _shows_clean_stop(heartbeat, watch.now):
+    if later := _first(facts.others, lambda other: other.is_later and not is_a_persons_word):
+        return InUseError(
+            f"the queue has been moved to {later.name}. If that is lost, give {assume}", code="superseded"
+        )
+    is_seen_down = facts.others and all(other.life in (Life.STOPPED, Life.FENCED) for other in facts.others)
+    if is_seen_down or overrides.assume_source_down:
         return None
-    if heartbeat and watch.has_beaten and heartbeat.schedd is Activity.RUNNING:
-        message = f"the schedd on {last.writer} is running, and its follower is alive. Stop that schedd first"
-        return InUseError(message, code="source-running")
-    if overrides.assume_source_down:
-        return None
-    seen = "it has left no word"
-    if heartbeat and heartbeat.time:
-        seen = f"{format_duration(max(watch.now - heartbeat.time, 0))} ago its state was {heartbeat.schedd}"
+    seen = f"its state was last {repository.heartbeat.schedd}" if repository.heartbeat else "it has left no word"
     return RefusedError(
         f"it is not known whether the schedd on {last.writer} is down: {seen}. If both run, they take the "
         f"jobs from each other. Make sure of it, and give {assume}",
@@ -246,15 +261,34 @@ def _why_not_promote(facts: Facts, overrides: Overrides) -> JobQueueError | None
     )
 
 
-def must_watch_longer(facts: Facts, overrides: Overrides) -> bool:
-    """A fresh heartbeat may be the last one, so a promotion waits for the next, or for the silence."""
-    repository, watch = facts.repository, facts.watch
-    if not repository or not watch or not (heartbeat := repository.heartbeat) or not repository.backed_up_by:
+def beat_of(repository: RepositoryFacts) -> float:
+    """It changes with each heartbeat, and with each new timeline."""
+    return repository.heartbeat.beat if repository.heartbeat else -repository.timelines[-1].number
+
+
+def must_watch_longer(repository: RepositoryFacts, watch: Watch) -> bool:
+    """A heartbeat may be the last one, so only the next, or the silence, tells whether its writer lives."""
+    if not (heartbeat := repository.heartbeat) or not repository.backed_up_by:
         return False
-    if isinstance(_why_not_promote(facts, overrides), InUseError) or repository.timelines[-1].writer.mark == watch.mark:
-        return False
-    is_stopping_or_running = heartbeat.schedd is not Activity.UNKNOWN and not _shows_clean_stop(heartbeat, watch.now)
-    return is_stopping_or_running and _is_heard(heartbeat, watch) and watch.seconds <= LAST_FILES_SECONDS
+    if not watch.has_beaten and not (repository.is_backed_up_from_here and heartbeat.schedd is not Activity.RUNNING):
+        return watch.silence < SILENCE_SECONDS
+    is_saving_last_files = heartbeat.schedd.is_stopped and not heartbeat.is_final
+    return is_saving_last_files and watch.silence < SILENCE_SECONDS and watch.seconds <= LAST_FILES_SECONDS
+
+
+def as_heard(repository: RepositoryFacts, watch: Watch, end: tuple[int, int] | None) -> Other | None:
+    """The owner of the last timeline, for a copy that ends at ``end``. After a merge, there is none."""
+    last, heartbeat = repository.timelines[-1], repository.heartbeat
+    if last.began_with == "merge":
+        return None
+    life, is_final = Life.TOOK_OVER if repository.is_unused else Life.SILENT, bool(heartbeat and heartbeat.is_final)
+    if heartbeat and (watch.has_beaten or repository.is_backed_up_from_here):
+        life = Life.RUNNING if heartbeat.schedd is Activity.RUNNING else Life.STOPPED if is_final else Life.HOST_UP
+    elif heartbeat and is_final and heartbeat.schedd is Activity.FENCED and heartbeat.is_known_to_spool:
+        life = Life.FENCED
+    is_vouched_for = life in (Life.STOPPED, Life.FENCED)
+    is_unchanged = (is_vouched_for or None) if is_final and repository.position == end else False
+    return Other(str(last.writer), life, is_unchanged=is_unchanged, is_vouched_for=is_vouched_for)
 
 
 def require_as_watched(watched: RepositoryFacts, now: RepositoryFacts) -> None:
@@ -265,29 +299,110 @@ def require_as_watched(watched: RepositoryFacts, now: RepositoryFacts) -> None:
         raise RefusedError(f"{last.writer} has just taken the queue up; look again", code="superseded")
 
 
-def _is_heard(heartbeat: Heartbeat, watch: Watch) -> bool:
-    is_fresh = watch.now - max(heartbeat.time, watch.heard_at) < SILENCE_SECONDS
-    return watch.has_beaten or (is_fresh and watch.seconds < SILENCE_SECONDS)
+# Making another copy the one that counts. The others are then shut out: by a timeline, and on this host by a fence.
+
+_LIVING = (Life.RUNNING, Life.STOPPED, Life.HOST_UP, Life.TOOK_OVER)
 
 
-def _shows_clean_stop(heartbeat: Heartbeat | None, now: float) -> bool:
-    if not heartbeat or not heartbeat.is_final or heartbeat.trouble:
-        return False
-    return heartbeat.schedd is Activity.FENCED or now - heartbeat.time < CLEAN_STOP_SECONDS
+def lives_elsewhere(facts: Facts, overrides: Overrides) -> Other | None:
+    """If the queue is known to, a restored copy comes out fenced. A person can have it take over instead."""
+    if overrides.retire_source:
+        return None
+    return _first(facts.others, lambda other: other.life in _LIVING or (other.is_here and not other.can_be_fenced))
 
 
-def proves_clean_stop(heartbeat: Heartbeat | None, now: float) -> bool:
-    """A fence has kept the schedd from starting again, or a follower would have seen it start."""
-    if not heartbeat or not _shows_clean_stop(heartbeat, now):
-        return False
-    return heartbeat.schedd is Activity.FENCED or (heartbeat.is_following and now - heartbeat.time < SILENCE_SECONDS)
+def _why_not_restore(facts: Facts, overrides: Overrides) -> JobQueueError | None:
+    # A fence would stop the shadows of a schedd that has the spool over NFS, where no process of it can be seen.
+    if facts.has_address and not facts.fence and not (overrides.assume_source_down or overrides.retire_source):
+        return InUseError(
+            f"{facts.directory} has a .schedd_address, and no schedd is visible. If none can be using it, give "
+            f"{argument('assume_stopped', True)}, which also fences it. For a fenced copy, give {_keep_source()}",
+            code="maybe-running",
+        )
+    return _beside_a_running_schedd(facts) or _without_the_repository(facts, overrides)
 
 
-_BY_THE_REPOSITORY: dict[Use, Callable[[Facts, Overrides], JobQueueError | None]] = {
+def _why_not_give(facts: Facts, overrides: Overrides) -> JobQueueError | None:
+    if later := _first(facts.others, lambda other: other.is_later or other.life in _LIVING):
+        return _beside_a_running_schedd(facts) or RefusedError(
+            f"{facts.directory} is not the copy of its queue that counts: that is {later.name}. If it should be, back "
+            f"it up with {argument('supersede', True)}",
+            code="superseded",
+        )
+    return _without_the_repository(facts, overrides)
+
+
+def _why_not_merge_a_copy(facts: Facts, overrides: Overrides) -> JobQueueError | None:
+    if refusal := _beside_a_running_schedd(facts):
+        return refusal
+    for other in facts.others:
+        lives = f"this queue lives at {other.name}, and its jobs would run twice"
+        if other.is_here and other.can_be_fenced and other.life is Life.STOPPED:
+            return RefusedError(f"{lives}. Merge from that spool, and let it give them up", code="lives-elsewhere")
+        is_out_of_reach = other.life in _LIVING or (other.is_here and not other.can_be_fenced)
+        if is_out_of_reach and not overrides.assume_source_down:
+            way_out = f"If no schedd will ever start there again, give {argument('assume_source_down', True)}"
+            return RefusedError(f"{lives}. {way_out}", code="lives-elsewhere")
+    return _without_the_repository(facts, overrides)
+
+
+def _why_not_take_back(facts: Facts, overrides: Overrides) -> JobQueueError | None:
+    if refusal := _beside_a_running_schedd(facts):
+        return refusal
+    if other := _first(
+        facts.others, lambda other: other.is_here and other.can_be_fenced and other.life is Life.STOPPED
+    ):
+        message = f"the queue lives at {other.name}, and its jobs would run twice. Run `jobqueue fence` on that first"
+        return RefusedError(message, code="lives-elsewhere")
+    unseen = _first(
+        facts.others, lambda other: not (other.life is Life.FENCED or (other.is_here and other.can_be_fenced))
+    )
+    if (unseen or not facts.others) and not overrides.assume_source_down:
+        name = unseen.name if unseen else facts.fence and facts.fence.went_to
+        return RefusedError(
+            f"the queue went on at {name or 'another spool'}, and it is not known that no schedd will start there. "
+            f"Fence that, or make sure of it in another way, and give {argument('assume_source_down', True)}",
+            code="source-unknown",
+        )
+    return _without_the_repository(facts, overrides)
+
+
+def _beside_a_running_schedd(facts: Facts) -> JobQueueError | None:
+    if running := _first(facts.others, lambda other: other.life is Life.RUNNING):
+        message = f"a schedd is running with this queue: {running.name}. Stop it first"
+        return InUseError(message, code="source-running")
+    return None
+
+
+def _without_the_repository(facts: Facts, overrides: Overrides) -> JobQueueError | None:
+    if not facts.unreachable or overrides.allow_unreachable:
+        return None
+    return RepositoryUnavailableError(
+        f"{facts.unreachable}. This queue is backed up there, so a standby or a restore could undo what is done now. "
+        f"To go on without telling it, give {argument('allow_unreachable', True)}"
+    )
+
+
+def _first(others: Collection[Other], is_it: Callable[[Other], object]) -> Other | None:
+    return next(filter(is_it, others), None)
+
+
+def _keep_source() -> str:
+    return argument("retire_source", False)
+
+
+_BY_THE_OTHER_COPIES: dict[Use, Callable[[Facts, Overrides], JobQueueError | None]] = {
     Use.START: _why_not_start,
     Use.BACK_UP: _why_not_back_up,
     Use.STAND_BY: _why_not_stand_by,
     Use.PROMOTE: _why_not_promote,
+    Use.RESTORE_FROM: _why_not_restore,
+    Use.MIGRATE: _why_not_give,
+    Use.GIVE: _why_not_give,
+    Use.MERGE_FROM: _why_not_merge_a_copy,
+    Use.MERGE_INTO: _without_the_repository,
+    Use.UNFENCE: _without_the_repository,
+    Use.TAKE_BACK: _why_not_take_back,
 }
 
 
@@ -299,14 +414,10 @@ def is_given_up(facts: Facts) -> bool:
     return facts.fence is not None and facts.fence.kind is not Kind.MANUAL
 
 
+def has_left(facts: Facts) -> bool:
+    """Is the queue another copy's? Then this one starts again only by taking it over."""
+    return facts.fence is not None and facts.fence.kind in (Kind.MOVED, Kind.SUPERSEDED, Kind.STANDBY, Kind.COPY)
+
+
 def has_moved_away(facts: Facts) -> bool:
     return not facts.has_log and facts.fence is not None and facts.fence.kind is Kind.MOVED
-
-
-def may_be_behind(facts: Facts, *, is_sent_away: bool) -> bool:
-    """May a stopped spool be a copy of a queue that has gone on?
-
-    No evidence is sought for jobs that are sent to another host, so there a person's ``assume_stopped`` counts.
-    """
-    is_standby = facts.fence is not None and facts.fence.kind is Kind.STANDBY
-    return is_standby or (facts.has_address and not is_sent_away)

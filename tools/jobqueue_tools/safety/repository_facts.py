@@ -1,5 +1,6 @@
 """Gathering what a repository knows of the copies of a queue."""
 
+import time
 from dataclasses import replace
 
 from jobqueue.errors import JobQueueError
@@ -11,7 +12,8 @@ from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.timeline import Copy, Timeline
 from jobqueue_replay.sources.generations import Generations
 from jobqueue_replay.sources.tailer import Bookmark
-from jobqueue_tools.safety.facts import LogFacts, RepositoryFacts, TimelineFacts
+from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.facts import LogFacts, RepositoryFacts, TimelineFacts, Watch
 
 
 def is_unreachable(error: JobQueueError) -> bool:
@@ -20,27 +22,41 @@ def is_unreachable(error: JobQueueError) -> bool:
 
 
 def timeline_facts(timeline: Timeline) -> TimelineFacts:
-    return TimelineFacts(timeline.number, timeline.owner.writer, timeline.owner.time)
+    return TimelineFacts(timeline.number, timeline.owner.writer, timeline.owner.time, timeline.owner.began_with)
 
 
 def repository_facts(repository: Repository) -> RepositoryFacts:
     last = repository.all_timelines[-1]
     head, holder = last.head, lock_of_timeline(repository.vault, last.number).holder()
-    position = head.position if head else None
+    position = head.position if head else (last.newest.generation, last.newest.end) if last.chains else None
     return RepositoryFacts(
         repository.location,
         [timeline_facts(timeline) for timeline in repository.all_timelines],
         heartbeat=head.heartbeat if head else None,
-        log_modified=head.log_modified if head else 0,
+        position=position,
         backed_up_by=f"pid {holder.pid} on {holder.host}" if holder else None,
-        is_unused=position is None or (holder is not None and position == last.owner.promoted_at),
+        is_backed_up_from_here=bool(holder and holder.is_here),
+        is_unused=last.number > 1 and (position is None or (holder is not None and position == last.owner.promoted_at)),
         is_version_1=repository.is_version_1,
     )
 
 
+def watched(repository: Repository, *, silence: float) -> tuple[Repository, RepositoryFacts, Watch]:
+    """Watch its heartbeat until that tells enough. It is known not to have changed in the last ``silence`` seconds."""
+    began, known = time.monotonic(), repository_facts(repository)
+    first, watch = known.heartbeat, Watch(silence=silence)
+    while ownership.must_watch_longer(known, watch):
+        time.sleep(0.2)
+        known, seconds = repository_facts(repository := Repository.open(repository.location)), time.monotonic() - began
+        has_beaten = known.heartbeat != first
+        watch = Watch(has_beaten, 0 if has_beaten else silence + seconds, seconds)
+    return repository, known, watch
+
+
 def log_facts(spool: Spool, log: LogFile, last: Timeline) -> LogFacts:
     """This does not read the log's content, so whether it continues the timeline is not known."""
-    return LogFacts(log.name, Copy.of(spool, log), log.identity.copied_at, log.is_of_queue(last.owner.start), None)
+    is_same_queue = log.is_of_queue(last.owner.start)
+    return LogFacts(log.name, Copy.of(spool, log), log.generation, log.identity.copied_from, is_same_queue, None)
 
 
 def compared_log_facts(spool: Spool, source: Generations, last: Timeline) -> LogFacts:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import IO
 
 from jobqueue import second_core
@@ -15,8 +14,9 @@ from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import as_target
 from jobqueue_tools.option_groups import with_keywords
 from jobqueue_tools.safety.evidence import Purpose
+from jobqueue_tools.safety.ownership import Overrides
 from jobqueue_tools.transfer.ends.remote import RemoteSpool, parse_remote
-from jobqueue_tools.transfer.merging.source import MergeSource
+from jobqueue_tools.transfer.merging.source import MergeSource, gives_up_by_default
 from jobqueue_tools.transfer.merging.taking import TakingSpool
 from jobqueue_tools.transfer.merging.units import Wanted
 from jobqueue_tools.transfer.options import Arrival, Inquiry, Moment, OtherHost
@@ -37,7 +37,9 @@ def merge(
     arrival: Arrival,
     inquiry: Inquiry,
     other_host: OtherHost,
-    retire_source: bool = False,
+    retire_source: bool | None = None,
+    assume_source_down: bool = False,
+    id_gap: int | None = None,
     rewrite_event_logs: bool = False,
     key_file: StrPath | None = None,
     log: StrPath | None = None,
@@ -46,20 +48,22 @@ def merge(
     """``jobs`` are clusters, jobs and owners; with neither them nor a constraint, all come. ``spool`` may be remote."""
     wanted, remote = Wanted(list(jobs), constraint), parse_remote(spool)
     request = ImageRequest(as_target(moment.at), moment.log_timezone)
-    order = Order(
-        Purpose.MERGE,
-        arrival,
-        inquiry,
-        dry_run,
-        moment.rerun_finished,
-        allow_missing_accounts=other_host.allow_missing_accounts,
-        retire_source=retire_source,
-        rewrite_event_logs=rewrite_event_logs,
-        takes_all=wanted.is_everything,
-    )
+    overrides = Overrides(assume_source_down=assume_source_down, allow_unreachable=arrival.allow_unreachable)
     with using_key(key_file), ExitStack() as held:
-        giver = MergeSource(held.enter_context(open_source(source, log)), request, wanted, spool, order, held)
-        order = replace(order, is_source_fenced=giver.is_fenced)
+        opened = held.enter_context(open_source(source, log))
+        order = Order(
+            Purpose.MERGE,
+            arrival,
+            inquiry,
+            dry_run,
+            moment.rerun_finished,
+            id_gap,
+            allow_missing_accounts=other_host.allow_missing_accounts or (retire_source is None and not remote),
+            retire_source=gives_up_by_default(opened, request) if retire_source is None else retire_source,
+            rewrite_event_logs=rewrite_event_logs,
+            takes_all=wanted.is_everything,
+        )
+        giver = MergeSource(opened, request, wanted, spool, order, overrides, held)
         taker = RemoteSpool(remote, order, other_host, MergeReport) if remote else TakingSpool(spool, order)
         return transfer(giver, taker, order)
 
@@ -72,6 +76,7 @@ def split(
     *,
     constraint: str | None = None,
     arrival: Arrival,
+    inquiry: Inquiry,
     other_host: OtherHost,
     rewrite_event_logs: bool = False,
     log: StrPath | None = None,
@@ -86,6 +91,7 @@ def split(
         names,
         constraint=constraint,
         arrival=arrival,
+        inquiry=inquiry,
         other_host=other_host,
         retire_source=True,
         rewrite_event_logs=rewrite_event_logs,

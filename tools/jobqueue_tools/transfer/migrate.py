@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from jobqueue import second_core
-from jobqueue.errors import JobQueueError, RefusedError
+from jobqueue.errors import RefusedError
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.files import paths_to_include
@@ -16,7 +15,7 @@ from jobqueue_tools.safety.evidence import Purpose
 from jobqueue_tools.transfer.ends.moved_spool import MovedSpool
 from jobqueue_tools.transfer.ends.new_spool import NewSpool
 from jobqueue_tools.transfer.ends.remote import RemoteSpool, name_of, parse_remote
-from jobqueue_tools.transfer.options import Arrival, OtherHost
+from jobqueue_tools.transfer.options import Arrival, Inquiry, OtherHost
 from jobqueue_tools.transfer.pipeline import transfer
 from jobqueue_tools.transfer.plan import Order
 from jobqueue_tools.transfer.report import RestoreReport
@@ -29,8 +28,9 @@ def migrate(
     destination: StrPath,
     *,
     arrival: Arrival,
+    inquiry: Inquiry,
     other_host: OtherHost,
-    retire_source: bool = False,
+    retire_source: bool = True,
     include: Iterable[StrPath] = (),
     log: StrPath | None = None,
     dry_run: bool = False,
@@ -41,6 +41,7 @@ def migrate(
     order = Order(
         Purpose.MOVE,
         arrival,
+        inquiry,
         dry_run=dry_run,
         allow_missing_accounts=other_host.allow_missing_accounts,
         retire_source=retire_source,
@@ -48,18 +49,8 @@ def migrate(
     with ExitStack() as held:
         opened = held.enter_context(open_source(spool, log))
         source = MovedSpool(opened, name_of(destination), paths_to_include(include), order, held)
-
-        def move(order: Order) -> RestoreReport:
-            end = RemoteSpool(remote, order, other_host, RestoreReport) if remote else NewSpool(destination, order)
-            return transfer(source, end, order)
-
-        try:
-            return move(order)
-        except JobQueueError as error:
-            if error.code != "destination-not-empty" or not retire_source or arrival.keep_claims is not None:
-                raise
-        # The queue may be there from a move that did not retire its source, and so dropped the claims.
-        return move(replace(order, arrival=replace(arrival, keep_claims=False)))
+        end = RemoteSpool(remote, order, other_host, RestoreReport) if remote else NewSpool(destination, order)
+        return transfer(source, end, order)
 
 
 def _require_apart(spool: Spool, destination: Path | None) -> None:

@@ -2,7 +2,7 @@
 
     read the source -> ask the two questions -> plan -> stage -> verify -> retire the source -> publish -> report
 
-Each end asks ``ownership`` when it is opened, and a destination's plan asks ``outcomes``.
+A source asks ``ownership`` as it is read, and a destination's plan asks ``outcomes``.
 """
 
 from contextlib import ExitStack
@@ -29,7 +29,7 @@ def transfer(source: SourceEnd, destination: LocalEnd[Any, Report] | RemoteSpool
     if order.dry_run or not order.retire_source:
         return report
     try:
-        source.retire()  # again, and for a queue that was there already
+        source.retire()  # again, and for jobs that were there already
         return source.let_go(report)
     except JobQueueError as error:  # the jobs have arrived, so this is no refusal
         return report.model_copy(update={"not_retired": f"{error}. Run the same command again"})
@@ -38,21 +38,25 @@ def transfer(source: SourceEnd, destination: LocalEnd[Any, Report] | RemoteSpool
 def _deliver(
     source: SourceEnd, destination: LocalEnd[Any, Report] | RemoteSpool[Report], order: Order, held: ExitStack
 ) -> Report:
-    image = source.read()
+    image, standing = source.read()
     if isinstance(delivered := source.delivered_earlier(), destination.report_kind):
         return delivered
     if isinstance(destination, RemoteSpool):  # the rest runs there
-        return destination.send(image, source.retire)
+        return destination.send(image, standing, source.retire)
     with write_errors(destination.place.path):
         if delivered := destination.open(image, held):
             return delivered
-    plan, files = destination.plan(image), image.files
+    plan, files = destination.plan(image, standing), image.files
     del image  # so that the queue is not in memory twice
 
     if not order.dry_run:
         require_all(plan.checks)
     if order.dry_run or plan.already_there:
-        return destination.report(destination.looked_through(plan, files))
+        plan = destination.looked_through(plan, files)
+        if not order.dry_run:
+            source.retire()
+            destination.confirm(plan)
+        return destination.report(plan)
     with write_errors(destination.place.path):
         destination.prepare(plan, held)
         plan, staged = stage_files(plan, files, destination.place, held)

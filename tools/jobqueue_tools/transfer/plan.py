@@ -16,7 +16,7 @@ from jobqueue_tools.placement.needs import Needs
 from jobqueue_tools.placement.relocator import Change, Changes
 from jobqueue_tools.placement.routing import Targets
 from jobqueue_tools.safety import holds
-from jobqueue_tools.safety.evidence import Purpose
+from jobqueue_tools.safety.evidence import Purpose, Standing
 from jobqueue_tools.safety.missing_files import lacks_of
 from jobqueue_tools.safety.outcomes import Outcomes
 from jobqueue_tools.transfer.options import Arrival, Inquiry
@@ -33,8 +33,8 @@ class Order:
     rerun_finished: bool = False
     id_gap: int | None = None
     allow_missing_accounts: bool = False
-    retire_source: bool = False
-    is_source_fenced: bool = False  # already, and at the moment that is taken
+    retire_source: bool = False  # the source is a spool, and gives the jobs up
+    is_automatic: bool = False  # so that not even a collector that the user has named is waited for
     # For a merge.
     rewrite_event_logs: bool = False
     takes_all: bool = False  # of the source, and so the records of users without jobs too
@@ -82,6 +82,7 @@ class Placement:
 class Plan:
     destination: Path
     manifest: Manifest  # of the copy
+    standing: Standing
     reached: ReachedPosition | None
     queue: State  # the copy's ads, as they will be
     generation: int  # the first that the copy's queue is not known to have had

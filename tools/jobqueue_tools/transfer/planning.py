@@ -11,38 +11,40 @@ from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.placement.needs import needs_of
-from jobqueue_tools.placement.relocation import Relocation
 from jobqueue_tools.placement.routing import entries_by_root
 from jobqueue_tools.safety import holds
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
-from jobqueue_tools.safety.evidence import gather
+from jobqueue_tools.safety.evidence import Pool, Standing, gather
 from jobqueue_tools.safety.id_gap import after_gap
-from jobqueue_tools.safety.outcomes import Rules, judge, keeps_claims
+from jobqueue_tools.safety.outcomes import Rules, judge
 from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition, run_check
 
 HAS_ACCOUNTS = "every owner has an account there"  # the name of a check
 _BLOCK_BYTES = 4096
 
 
-def plan_jobs(image: SpoolImage, queue: State, placement: Placement, destination: Destination, order: Order) -> Plan:
+def plan_jobs(
+    image: SpoolImage, standing: Standing, queue: State, placement: Placement, destination: Destination, order: Order
+) -> Plan:
     """Ask what becomes of each job. ``queue`` is the planner's own copy of the image's state, with the new paths."""
     origin, arrival, jobs = image.manifest.origin, order.arrival, CopiedJobs(queue)
-    is_at_home = arrival.relocation == Relocation() and origin.host == os.uname().nodename
-    is_source_shut = order.retire_source or order.is_source_fenced
     rules = Rules(
         order.purpose,
-        keeps_claims(order.purpose, arrival.keep_claims, is_at_home=is_at_home, is_source_shut=is_source_shut),
+        keeps_claims=arrival.keep_claims is not False,
         is_here=placement.spool == str(destination.path),
         rerun_finished=order.rerun_finished,
         hold_unverified=order.inquiry.hold_unverified,
     )
+    collector = order.inquiry.collector(destination.spool.settings.knobs, origin.settings)
     evidence = gather(
         image,
         jobs,
-        replace(destination.spool, settings=placement.settings or destination.spool.settings),
+        destination.spool,
         order.purpose,
+        standing=standing,
+        settings=placement.settings,
         missing=placement.missing,
-        pool=order.inquiry.pool,
+        pool=Pool(collector, is_required=bool(order.inquiry.pool) and not order.is_automatic) if collector else None,
         reconnects_here=rules.keeps_claims and rules.is_here,
     )
     outcomes = judge(jobs, evidence, rules)
@@ -57,6 +59,7 @@ def plan_jobs(image: SpoolImage, queue: State, placement: Placement, destination
     return Plan(
         destination=destination.path,
         manifest=image.manifest,
+        standing=standing,
         reached=image.reached,
         queue=queue,
         generation=evidence.last_generation + 1,
@@ -68,9 +71,14 @@ def plan_jobs(image: SpoolImage, queue: State, placement: Placement, destination
     )
 
 
+def unseen_seconds(plan: Plan) -> int | None:
+    """For how long a schedd may have given out cluster numbers that nothing here knows of."""
+    return plan.outcomes.age_s if plan.outcomes.has_window or plan.standing.is_old_copy else None
+
+
 def with_counter(plan: Plan, destination: Destination, present: State | None, id_gap: int | None) -> Plan:
     """Raise the cluster counter above all that the queue, or the one ``present`` there, may have given out."""
-    queue, window, warnings = plan.queue, plan.outcomes.window_s, plan.warnings
+    queue, window, warnings = plan.queue, unseen_seconds(plan), plan.warnings
     numbering = destination.settings_with(plan.manifest.origin).numbering
     counter = cluster_counter.next_unused(queue, numbering)
     if not numbering.last:  # where numbers wrap, a higher one is no later one

@@ -32,16 +32,30 @@ def promote(
     dry_run: bool = False,
 ) -> PromoteReport:
     """Safe beside the running ``standby``, which then ends. Even a dry run catches the standby up."""
+    overrides = Overrides(assume_source_down=assume_source_down, allow_unreachable=allow_unreachable)
+    with using_key(key_file):
+        return promote_with(spool, log, overrides, inquiry, id_gap, dry_run=dry_run)
+
+
+def promote_with(
+    spool: StrPath,
+    log: StrPath | None,
+    overrides: Overrides,
+    inquiry: Inquiry,
+    id_gap: int | None = None,
+    *,
+    dry_run: bool,
+) -> PromoteReport:
     place = Destination(spool, log, assume_stopped=False)
     record = _record_of(place.spool)
-    order = Order(Purpose.PROMOTE, Arrival(record.relocation), inquiry, dry_run, id_gap=id_gap)
-    overrides = Overrides(assume_source_down=assume_source_down, allow_unreachable=allow_unreachable)
-    with using_key(key_file or chosen_key_file() or record.key_file), write_errors(place.path):
-        facts = require_primary_down(place.spool, record, overrides)
+    arrival, is_automatic = Arrival(record.relocation), overrides.is_automatic
+    order = Order(Purpose.PROMOTE, arrival, inquiry, dry_run, id_gap=id_gap, is_automatic=is_automatic)
+    pool = inquiry.collector(place.spool.settings.knobs, record.origin.settings)
+    with using_key(chosen_key_file() or record.key_file), write_errors(place.path):
+        succession = require_primary_down(place, record, pool, overrides)
         with locked(place.spool.lock_file, wait=True):
             mirror = Mirror(place.spool, _record_of(place.spool))
-            standby = Standby(mirror, facts)
-            return transfer(standby, Promotion(place, order, mirror.record, standby.repository), order)
+            return transfer(Standby(mirror, succession), Promotion(place, order, mirror.record, succession), order)
 
 
 def _record_of(spool: Spool) -> Record:

@@ -10,7 +10,8 @@ from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.documents import parse_versioned
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import ImageRequest
-from jobqueue_tools.transfer.ends.base import ReadOnlyCopy
+from jobqueue_tools.safety.evidence import Purpose
+from jobqueue_tools.transfer.ends.base import JudgedCopy
 from jobqueue_tools.transfer.ends.new_spool import NewSpool
 from jobqueue_tools.transfer.ends.remote import Request
 from jobqueue_tools.transfer.merging.taking import TakingSpool
@@ -26,8 +27,8 @@ def receive(stream: IO[bytes]) -> RestoreReport:
     where, order = request.destination, request.order
     # The snapshot comes plain, whatever key this host has for its backups.
     with using_key(""), open_source(stream) as opened:
-        source = ReadOnlyCopy(opened, ImageRequest())
-        if request.is_merge:
+        source = JudgedCopy(opened, ImageRequest(), request.standing)
+        if order.purpose is Purpose.MERGE:
             return transfer(source, TakingSpool(where, order), order)
         return transfer(source, NewSpool(where, order), order)
 

@@ -37,6 +37,9 @@ class RestoreReport(BaseModel):
     placed_outside: list[str] = []
     already_there: bool = False
     set_aside: str | None = None
+    lives_at: str | None = None  # the queue does, so the destination is fenced
+    is_source_kept: bool = False  # because the user asked for that
+    shut_out: list[str] = []  # the other copies that can start no more
     retired: str | None = None
     not_retired: str | None = None  # why the source is as it was, although the move was made
     warnings: list[str] = []
@@ -62,8 +65,8 @@ class RestoreReport(BaseModel):
             lease_left_s=min(map(int, leases.values()), default=None),
             held=keys.ids(held),
             lost=keys.ids(outcomes.lost),
-            unverified=keys.ids(outcomes.unverified - held),
-            window_s=outcomes.window_s,
+            unverified=keys.ids(outcomes.unverified),
+            window_s=outcomes.age_s if outcomes.has_window else None,
             paused_factories=list(map(keys.cluster_number, [*outcomes.paused, *outcomes.lacks.paused])),
             next_cluster=plan.next_cluster,
             missing_accounts=plan.needs.missing_accounts,
@@ -72,18 +75,34 @@ class RestoreReport(BaseModel):
             missing=list(outcomes.lacks.files),
             placed_outside=list(plan.placement.outside),
             already_there=plan.already_there,
+            lives_at=plan.standing.lives_at,
             warnings=list(plan.warnings),
             **more,
         )
 
     @property
     def needs_review(self) -> bool:
-        return bool(self.held or self.lost or self.paused_factories or self.missing or self.not_retired)
+        return bool(
+            self.has_held
+            or self.lost
+            or self.missing
+            or self.not_retired
+            or (self.lives_at and not self.is_source_kept)
+        )
+
+    @property
+    def has_held(self) -> bool:
+        return bool(self.held or self.paused_factories)
 
 
 class PromoteReport(RestoreReport):
     timeline: int | None = None  # the one that this spool now has
     report_file: str | None = None
+    unfinished: str | None = None  # what failed after the fence was lifted
+
+    @property
+    def needs_review(self) -> bool:
+        return super().needs_review or bool(self.unfinished)
 
 
 class MergeReport(RestoreReport):

@@ -1,11 +1,12 @@
 """Which removed jobs and factories a selection brings back."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jobqueue.arguments import argument
 from jobqueue.classad import syntax, values
-from jobqueue.errors import NoSuchJobError, RefusedError
+from jobqueue.errors import NoSuchJobError, RefusedError, UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import codes, kinds, lifecycle
@@ -18,8 +19,10 @@ from jobqueue.spool.fence import Kind
 from jobqueue.spool.history_file import ads_in
 from jobqueue.spool.layout import Spool
 from jobqueue.text import to_text
+from jobqueue_replay.repository.transfers import Transfer, transfers_beside
+from jobqueue_tools.safety.telling import tell_repositories
 from jobqueue_tools.selection import selected, selects_cluster
-from jobqueue_tools.transfer.merging import journal
+from jobqueue_tools.transfer import journal
 from jobqueue_tools.undeleting.past import Past, is_another_cluster
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 
@@ -104,12 +107,18 @@ def _was_removed_factory(cluster: Ad, today: State) -> bool:
 
 
 def _moved_away(state: State, candidates: set[Key], spool: Spool, report: UndeleteReport) -> set[Key]:
-    """A backup from before a split does not know of it, but the spool's own record does."""
+    """A backup from before a split does not know of it, but the records of the spool and its repositories do."""
     places = {
         cluster: record.destination
         for record in journal.finished(spool, Kind.GIVING)
         for cluster in record.submitted.items()
     }
+    recorded = list[Transfer]()
+    with suppress(UnreadableError), spool.open_log() as log:
+        recorded += transfers_beside(spool.log, log.birth)
+    if trouble := tell_repositories(spool, lambda repository: recorded.extend(repository.transfers())):
+        report.warnings.append(f"{trouble}. So it is not known whether it has recorded a move of these jobs")
+    places |= {cluster: record.other for record in recorded for cluster in record.clusters.items()}
     moved = defaultdict[str, set[Key]](set)
     for key in candidates:
         number = keys.cluster_number(key)

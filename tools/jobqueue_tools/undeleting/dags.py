@@ -15,9 +15,9 @@ from jobqueue.model.table import JobTable
 from jobqueue.spool import provenance
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.text import some_of
-from jobqueue_tools.safety.witnesses import read_event_logs
 from jobqueue_tools.undeleting.choosing import Chosen
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
+from jobqueue_tools.users_files.event_logs import read_event_logs
 
 _NOT_THE_LAST_RESCUE = re.compile(r"(?i)(?<!\S)-(?:AutoRescue\s+(?:0|false)\b|DoRescueFrom\s+0*[1-9]\d*|RescueFile\b)")
 
@@ -113,13 +113,13 @@ def _submitted_again(managers: list[Ad], past: State) -> dict[Key, Key]:
     in_order = sorted(_managers(past, local.keys), key=lambda job: (job.integer("QDate") or 0, keys.numbers(job.key)))
     newest = {tuple(kinds.dag_files(job)): job.key for job in in_order}
     paths = {job.key: os.path.join(job.string("Iwd") or "", job.string("UserLog") or "") for job in managers}
-    logs, _ = read_event_logs({paths[job.key]: accounts.of(job) for job in managers})
+    logs = read_event_logs({paths[job.key]: accounts.of(job) for job in managers})
     for job in managers:
         if not (files := kinds.dag_files(job)):
             continue
         # Only the default name is sure to be of this DAG alone.
         is_own_log = os.path.normpath(paths[job.key]) == f"{files[0]}.dagman.log"
-        runs = logs.get(paths[job.key], {}) if is_own_log else {}
+        runs = logs[paths[job.key]].jobs if is_own_log and paths[job.key] in logs else {}
         since = (
             key for key, seen in runs.items() if key != job.key and (seen.submitted or 0) > (job.integer("QDate") or 0)
         )
@@ -132,8 +132,10 @@ def _not_known_to_have_ended(nodes: set[Key], past: State) -> set[Key]:
     """A schedd writes a removal to the nodes' log. After an offline one, the manager still waits for the node."""
     accounts = JobAccounts(past)
     paths = {key: path for key in nodes if (path := past.job(key).string("DAGManNodesLog"))}
-    logs, _ = read_event_logs({path: accounts.of(past.job(key)) for key, path in paths.items()})
-    return {key for key, path in paths.items() if (seen := logs.get(path, {}).get(key)) and seen.last != "ended"}
+    logs = read_event_logs({path: accounts.of(past.job(key)) for key, path in paths.items()})
+    return {
+        key for key, path in paths.items() if path in logs and (seen := logs[path].jobs.get(key)) and not seen.has_ended
+    }
 
 
 def _why_nodes_would_run_again(manager: Ad) -> str | None:

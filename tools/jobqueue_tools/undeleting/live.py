@@ -1,16 +1,12 @@
 """``undelete --live``: removed jobs go into a running schedd as new submissions, through the site's own tools."""
 
-import os
 import re
-import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
 
 from jobqueue.arguments import argument
-from jobqueue.as_owner import owner_named, process_identity
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -19,23 +15,19 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool import host, layout
+from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.alternate import KNOB
 from jobqueue.spool.job_files import sandboxed_jobs
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import may_be_running
 from jobqueue.spool.lock import locked
-from jobqueue.text import to_text
+from jobqueue_tools.daemons.site_tools import SiteTools, ToolError
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 from jobqueue_tools.undeleting.returning import Returning
 from jobqueue_tools.undeleting.submit_file import can_be_described, description_of
 
-_PATIENCE_SECONDS, _LEAVING_SECONDS = 600, 15
-
-
-class _ToolError(Exception):
-    pass
+_LEAVING_SECONDS = 15
 
 
 @contextmanager
@@ -60,7 +52,7 @@ def _wait_for_removals(spool: Spool) -> None:
 
 
 def submit_again(returning: Returning, today: State, spool: Spool, report: UndeleteReport, *, release: bool) -> None:
-    state, chosen, tools = returning.state, returning.chosen, _Tools(spool)
+    state, chosen, tools = returning.state, returning.chosen, SiteTools(spool)
     why = f"{argument('live', True)} cannot"
     report.not_back += outcomes(chosen.factories, f"{why} bring back the jobs that a factory had yet to make")
     sandboxed, accounts = sandboxed_jobs(state), JobAccounts(today)
@@ -77,11 +69,13 @@ def submit_again(returning: Returning, today: State, spool: Spool, report: Undel
     for _, group in groupby(sorted(chosen.jobs, key=keys.numbers), keys.cluster_of) if not report.dry_run else ():
         jobs = list(map(state.job, group))
         try:
-            said = tools.run(accounts.of(jobs[0]), ["condor_submit", "-terse", "-disable", "-"], description_of(jobs))
+            said = tools.run_as(
+                accounts.of(jobs[0]), ["condor_submit", "-terse", "-disable", "-"], description_of(jobs)
+            )
             if not (first := re.search(r"(?m)^(\d+)\.0 - ", said)):
-                raise _ToolError(f"condor_submit said: {said[-300:]}")
+                raise ToolError(f"condor_submit said: {said[-300:]}")
             new |= {job.key: keys.make(int(first[1]), proc) for proc, job in enumerate(jobs)}
-        except _ToolError as error:
+        except ToolError as error:
             chosen.jobs -= {job.key for job in jobs}
             report.not_back += outcomes((job.key for job in jobs), str(error))
     report.jobs = keys.ids(chosen.jobs)
@@ -115,7 +109,7 @@ def _release(
     jobs: list[Key],
     new: dict[Key, Key],
     returning: Returning,
-    tools: "_Tools",
+    tools: SiteTools,
     accounts: JobAccounts,
     report: UndeleteReport,
 ) -> None:
@@ -124,44 +118,11 @@ def _release(
         try:
             for start in range(0, len(old), 1000) if not report.dry_run else ():
                 ids = [new[key].decode() for key in old[start : start + 1000]]
-                tools.run(accounts.of(returning.state.job(old[0])), ["condor_release", *ids], b"")
+                tools.run_as(accounts.of(returning.state.job(old[0])), ["condor_release", *ids], b"")
             report.released += keys.ids(old)
-        except _ToolError as error:
+        except ToolError as error:
             returning.unsafe |= dict.fromkeys(old, str(error))
 
 
 def _sandbox(job: Key) -> str:
     return layout.sandbox_of(*keys.numbers(job))
-
-
-class _Tools:
-    """HTCondor's tools, run as each job's owner, and aimed at this spool's schedd whatever the default one is."""
-
-    def __init__(self, spool: Spool) -> None:
-        self._folder = spool.settings.text("BIN")
-        if not shutil.which("condor_submit", path=self._folder):
-            raise RefusedError(f"condor_submit is not in {self._folder or 'the PATH'}", code="missing-tool")
-        self._environment = {"PATH": os.defpath, "_CONDOR_SCHEDD_ADDRESS_FILE": os.path.abspath(spool.address_file)}
-        if file := host.configuration_file_of(spool) or os.environ.get("CONDOR_CONFIG"):
-            self._environment["CONDOR_CONFIG"] = file
-
-    def run(self, owner: str | None, words: list[str], given: bytes) -> str:
-        try:
-            identity = process_identity(account := owner_named(owner))
-        except PermissionError as error:
-            raise _ToolError(error.strerror) from None
-        try:
-            done = subprocess.run(
-                [shutil.which(words[0], path=self._folder) or words[0], *words[1:]],
-                input=given,
-                capture_output=True,
-                timeout=_PATIENCE_SECONDS,
-                cwd="/",
-                env=self._environment | {"HOME": account.home, "USER": account.name},
-                **identity,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise _ToolError(f"{words[0]} failed: {error}") from None
-        if done.returncode:
-            raise _ToolError(f"{words[0]} failed: {to_text(done.stderr or done.stdout).strip()[-300:]}")
-        return to_text(done.stdout)

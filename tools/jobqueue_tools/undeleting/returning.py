@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, lifecycle
+from jobqueue.model import codes, lifecycle, review
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
@@ -78,6 +78,7 @@ def plan_return(
     was_held = {
         key for key in chosen.jobs if codes.HELD in (back.job(key).status, back.job(key).integer("LastJobStatus"))
     }
+    was_held |= {key for key in chosen.jobs if review.cause_before_removal(back.job(key))}
     was_held |= {key for key in chosen.factories if _was_paused(back.job(key))}
     for key in chosen.jobs:
         if reason := policy.why_not_to_release(_as_released(back, key, now).job(key), now):

@@ -6,17 +6,16 @@ from collections.abc import Iterator
 from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
-from jobqueue.model import codes, kinds
+from jobqueue.model import codes, kinds, lifecycle, review
 from jobqueue.model.ad import Ad
 from jobqueue.spool import layout, provenance
 from jobqueue.text import to_bytes
 from jobqueue_tools.editing.submit import is_of_an_earlier_run
-from jobqueue_tools.undeleting import policy
 
 # The schedd sets these, or would refuse them.
 _NOT_A_USERS = re.compile(
     r"(?i)Owner|User|MyType|TargetType|GlobalJobId|Condor(Version|Platform)|AuthToken\w+|x509UserProxy\w+|JobBatchId"
-    r"|DAG_\w+|DAGMan_Max\w+|JobQueue(Former|Moved)\w+|JobSubmitMethod"
+    r"|DAG_\w+|DAGMan_Max\w+|JobQueue(Former|Moved|Unseen)\w+|JobSubmitMethod"
 )
 # condor_submit adds these. An empty Arguments would hide Args.
 _ADDED = (
@@ -56,8 +55,9 @@ def can_be_described(job: Ad) -> bool:
 def _attributes_of(job: Ad) -> dict[Name, Value]:
     attributes = dict(_asked_for(job))
     attributes[provenance.UNDELETED_FROM] = values.encode(provenance.mark_of(job))
-    if spared := policy.spared_while(job, _ON_OUR_HOLD):
-        attributes["PeriodicRemove"] = spared
+    attributes |= review.while_held(job, review.cause_before_removal(job) or review.Why.UNDELETED, _ON_OUR_HOLD)
+    if until := lifecycle.not_before(job):
+        attributes[review.NOT_BEFORE] = values.encode(until)
     sandbox = to_bytes(layout.sandbox_of(*keys.numbers(job.key)))
     attributes = {
         name: Value(_MACRO.sub(b"$(DOLLAR)", value).replace(sandbox, layout.SANDBOX_BY_MACROS))

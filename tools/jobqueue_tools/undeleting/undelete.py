@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from jobqueue.arguments import argument
-from jobqueue.classad import values
 from jobqueue.errors import InUseError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
-from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model import cluster_counter, lifecycle
 from jobqueue.model.table import JobTable
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
@@ -23,7 +22,6 @@ from jobqueue_replay.times import parse_moment
 from jobqueue_tools.editing.target import Target, changing
 from jobqueue_tools.repairing.fallback_copies import require_same_queue
 from jobqueue_tools.undeleting import live as beside_a_schedd
-from jobqueue_tools.undeleting import policy
 from jobqueue_tools.undeleting.choosing import Selection
 from jobqueue_tools.undeleting.past import completing
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
@@ -34,7 +32,6 @@ _SAVE_FIRST = (
     "away the only copy of the removed jobs. Then use `jobqueue undelete --from REPO`"
 )
 _REASON = "jobqueue undelete: this job was removed, and has been brought back"
-_ON_OUR_HOLD = b"HoldReason =?= " + values.encode(_REASON)
 
 
 def undelete(
@@ -45,13 +42,17 @@ def undelete(
     since: str | None = None,
     until: str | None = None,
     release: bool = False,
+    reviewed: bool = False,
     live: bool = False,
     backup: StrPath | None = None,
     log: StrPath | None = None,
     assume_stopped: bool = False,
     dry_run: bool = False,
 ) -> UndeleteReport:
-    """``jobs`` are like ``"3"`` or ``"3.1"``, or owners. ``backup`` is a repository, snapshot or other copy."""
+    """``jobs`` are like ``"3"`` or ``"3.1"``, or owners. ``backup`` is a repository, snapshot or other copy.
+
+    ``release`` leaves the jobs on hold that were so before, unless they have been ``reviewed``.
+    """
     selection = Selection(
         list(jobs), constraint, *(None if one is None else parse_moment(one) for one in (since, until))
     )
@@ -67,6 +68,8 @@ def undelete(
             require_same_queue(sources[0].current, sources[1])
         today = pending.committed.state if pending else sources[0].replay()[0].state
         returning = plan_return(sources, today, selection, target.spool, report, is_live=live)
+        if reviewed:
+            returning.was_held.clear()
         if pending:
             _bring_back(pending, returning, report, release=release)
         else:
@@ -133,8 +136,7 @@ def _add_job(pending: PendingChanges, returning: Returning, key: Key, now: int, 
     if key not in pending and (own := returning.state.ad(key)):
         pending.add(key, own.as_records())
     if job := pending.job(key):
-        pending.add(key, records.changes(key, lifecycle.bring_back(job, now, _REASON)))
+        risk = f", but is not safe to release: {returning.unsafe[key]}" if key in returning.unsafe else ""
+        pending.add(key, records.changes(key, lifecycle.bring_back(job, now, _REASON + risk)))
     if release and (job := pending.job(key)):
         pending.add(key, records.changes(key, lifecycle.release(job, now, "via jobqueue undelete")))
-    if (job := pending.job(key)) and job.status == codes.HELD and (spared := policy.spared_while(job, _ON_OUR_HOLD)):
-        pending.add(key, records.setting(key, "PeriodicRemove", spared))

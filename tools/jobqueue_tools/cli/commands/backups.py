@@ -25,8 +25,13 @@ def backup(
         bool, Option("--supersede", help="Make this copy of the queue the one that counts, and shut the other out.")
     ] = False,
     stop_schedd: Annotated[
-        bool, Option("--stop-schedd", help="With --follow: kill this spool's schedd if another copy takes over.")
-    ] = False,
+        bool | None,
+        Option(
+            "--stop-schedd/--leave-schedd",
+            help="With --follow: kill this spool's schedd if another copy takes over, which is the default, or not.",
+            show_default=False,
+        ),
+    ] = None,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     log: options.Log = None,
@@ -43,12 +48,16 @@ def backup(
     from jobqueue_tools.backups import following, shipping
 
     at_most_one(follow=follow, dry_run=dry_run)
-    if stop_schedd and not follow:
-        raise InvalidValueError("--stop-schedd needs --follow")
+    if stop_schedd is not None and not follow:
+        raise InvalidValueError("--stop-schedd and --leave-schedd need --follow")
     if follow:
         with messages.shown():
             following.follow(
-                locate(spool, log), repository, include=include or (), supersede=supersede, stop_schedd=stop_schedd
+                locate(spool, log),
+                repository,
+                include=include or (),
+                supersede=supersede,
+                stop_schedd=stop_schedd is not False,
             )
         return
     report = shipping.backup(spool, repository, include=include or (), supersede=supersede, log=log, dry_run=dry_run)

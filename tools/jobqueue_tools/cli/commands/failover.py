@@ -48,11 +48,19 @@ def fence(
 
 
 def unfence(
-    spool: options.Spool, dry_run: options.DryRun = False, as_json: options.Json = False, log: options.Log = None
+    spool: options.Spool,
+    *,
+    assume_source_down: options.AssumeSourceDown = False,
+    inquiry: Inquiry,
+    allow_unreachable: _AllowUnreachable = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    log: options.Log = None,
 ) -> None:
     """Let a schedd start on a fenced spool again.
 
-    A standby is promoted instead.
+    If another spool has had the queue since, that is shut out, and the jobs that may have run there are held for
+    review, with exit 1. A standby is promoted instead.
 
     \b
     Example:
@@ -61,7 +69,17 @@ def unfence(
     from jobqueue_tools.protection.fencing import unfence
 
     did = "Would lift the fence of {}" if dry_run else "Lifted the fence of {}"
-    _finish(unfence(spool, log=log, dry_run=dry_run), did, "{} is not fenced", as_json)
+    report = unfence(
+        spool,
+        assume_source_down=assume_source_down,
+        inquiry=inquiry,
+        allow_unreachable=allow_unreachable,
+        log=log,
+        dry_run=dry_run,
+    )
+    if report.takeover and not as_json:
+        transfer_output.render(report.takeover, "take back", "Took back", as_json=False)
+    _finish(report, did, "{} is not fenced", as_json)
 
 
 def _finish(report: "FenceReport", changed: str, unchanged: str, as_json: bool) -> None:
@@ -71,7 +89,7 @@ def _finish(report: "FenceReport", changed: str, unchanged: str, as_json: bool) 
     else:
         reason = f" ({report.fence['reason']})" if report.fence else ""
         output.say(f"{(changed if report.changed else unchanged).format(report.spool)}{reason}.")
-    raise typer.Exit(output.NO if report.running else 0)
+    raise typer.Exit(output.NO if report.running or (report.takeover and report.takeover.needs_review) else 0)
 
 
 def standby(
@@ -116,9 +134,7 @@ def standby(
 
 def promote(
     spool: options.Spool,
-    assume_source_down: Annotated[
-        bool, Option("--assume-source-down", help="Go on although the primary was not seen to stop.")
-    ] = False,
+    assume_source_down: options.AssumeSourceDown = False,
     *,
     inquiry: Inquiry,
     id_gap: options.IdGap = None,

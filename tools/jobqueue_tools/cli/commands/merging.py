@@ -32,8 +32,15 @@ def merge(
     *,
     moment: Moment,
     retire_source: Annotated[
-        bool, Option("--retire-source", help="Take the jobs out of the source, and fence it if all are taken.")
-    ] = False,
+        bool | None,
+        Option(
+            "--retire-source/--keep-source",
+            help="Take the jobs out of the source, which is the default for a spool, or leave its log as it is.",
+            show_default=False,
+        ),
+    ] = None,
+    assume_source_down: options.AssumeSourceDown = False,
+    id_gap: options.IdGap = None,
     rewrite_event_logs: _RewriteEventLogs = False,
     arrival: Arrival,
     inquiry: Inquiry,
@@ -49,7 +56,7 @@ def merge(
 
     \b
     Example:
-      jobqueue merge /mnt/ap1/spool /var/lib/condor/spool --retire-source --rewrite-event-logs
+      jobqueue merge /mnt/ap1/spool /var/lib/condor/spool --rewrite-event-logs
     """
     from jobqueue_tools.transfer.merge import merge
 
@@ -63,6 +70,8 @@ def merge(
         inquiry=inquiry,
         other_host=other_host,
         retire_source=retire_source,
+        assume_source_down=assume_source_down,
+        id_gap=id_gap,
         rewrite_event_logs=rewrite_event_logs,
         log=log,
         dry_run=dry_run,
@@ -78,6 +87,7 @@ def split(
     rewrite_event_logs: _RewriteEventLogs = False,
     *,
     arrival: Arrival,
+    inquiry: Inquiry,
     other_host: OtherHost,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -99,6 +109,7 @@ def split(
         jobs or (),
         constraint=options.all_of(constraint),
         arrival=arrival,
+        inquiry=inquiry,
         other_host=other_host,
         rewrite_event_logs=rewrite_event_logs,
         log=log,

@@ -64,6 +64,15 @@ def restore(
     moment: Moment,
     arrival: Arrival,
     inquiry: Inquiry,
+    retire_source: Annotated[
+        bool | None,
+        Option(
+            "--retire-source/--keep-source",
+            help="Take the queue over, or make a fenced copy. By default it takes over, unless the queue is known to "
+            "live elsewhere.",
+            show_default=False,
+        ),
+    ] = None,
     id_gap: options.IdGap = None,
     no_files: _NoFiles = False,
     skip_bad_files: Annotated[
@@ -76,7 +85,7 @@ def restore(
     """Build a spool that a schedd starts from.
 
     Paths into the old spool are rewritten, and new ids start after a gap. Exits 1 if jobs were held for review
-    or lost, or files are missing.
+    or lost, if files are missing, or if the spool comes out fenced because the queue lives elsewhere.
 
     \b
     Example:
@@ -90,6 +99,7 @@ def restore(
         moment=moment,
         arrival=arrival,
         inquiry=inquiry,
+        retire_source=retire_source,
         id_gap=id_gap,
         files=not no_files,
         skip_bad_files=skip_bad_files,
@@ -105,8 +115,14 @@ def migrate(
     *,
     arrival: Arrival,
     retire_source: Annotated[
-        bool, Option("--retire-source", help="Fence the source and set its log aside, so that no job runs twice.")
-    ] = False,
+        bool,
+        Option(
+            "--retire-source/--keep-source",
+            help="Fence the source and set its log aside, which is the default, or fence the copy.",
+            show_default=False,
+        ),
+    ] = True,
+    inquiry: Inquiry,
     include: options.Include = None,
     other_host: OtherHost,
     dry_run: options.DryRun = False,
@@ -127,6 +143,7 @@ def migrate(
         spool,
         destination,
         arrival=arrival,
+        inquiry=inquiry,
         other_host=other_host,
         retire_source=retire_source,
         include=include or (),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from jobqueue.spool.layout import Spool
+from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.text import counted, some_of
 from jobqueue_tools.cli import options, output
 
@@ -62,11 +62,11 @@ def undelete(
     if as_json:
         output.document(report.model_dump())
     else:
-        _render(report, release=release)
+        _render(report, spool, release=release)
     raise typer.Exit(output.NO if report.needs_review else 0)
 
 
-def _render(report: "UndeleteReport", *, release: bool) -> None:
+def _render(report: "UndeleteReport", spool: StrPath, *, release: bool) -> None:
     did = "Would bring" if report.dry_run else "Brought"
     how = f"{len(report.released):,} of them released" if release else "on hold"
     output.say(f"{did} back {counted(len(report.jobs), 'job')}, {how}: {some_of(report.jobs, 20)}")
@@ -85,5 +85,5 @@ def _render(report: "UndeleteReport", *, release: bool) -> None:
         ("On hold, and not safe to release:", report.kept_on_hold),
     ):
         output.by_reason(heading, ((one.job, one.reason) for one in outcomes))
-    if report.jobs and not report.dry_run and not release:
-        print("Look at them with condor_q -hold, and release them with condor_release.")
+    if len(report.jobs) > len(report.released) and not report.dry_run:
+        output.say(output.see_review(spool))

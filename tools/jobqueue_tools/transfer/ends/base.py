@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from jobqueue_replay.archive.image import FileSet, SpoolImage
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_tools.placement.destination import Destination
+from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.transfer.plan import Order, Plan, Precondition
 from jobqueue_tools.transfer.report import RestoreReport
 from jobqueue_tools.transfer.staged_files import Staged
@@ -20,14 +21,14 @@ class SourceEnd(ABC):
     checks: Sequence[Precondition] = ()
 
     @abstractmethod
-    def read(self) -> SpoolImage: ...
+    def read(self) -> tuple[SpoolImage, Standing]: ...
 
     def delivered_earlier(self) -> RestoreReport | None:
         """The report of an attempt that was cut off after the jobs had arrived."""
         return None
 
     def retire(self) -> None:
-        """Make sure that the source is as it was read, and fence it if it gives its jobs up."""
+        """Make sure that the source is as it was read, and see to it that no other copy can start the jobs."""
 
     def call_off(self) -> None:
         """Undo ``retire``, when it is certain that nothing has arrived."""
@@ -40,12 +41,14 @@ class SourceEnd(ABC):
         return report
 
 
-class ReadOnlyCopy(SourceEnd):
-    def __init__(self, source: Source, request: ImageRequest) -> None:
-        self._source, self._request = source, request
+class JudgedCopy(SourceEnd):
+    """A copy about which the first question has been asked elsewhere, or need not be."""
 
-    def read(self) -> SpoolImage:
-        return self._source.read_image(self._request)
+    def __init__(self, source: Source, request: ImageRequest, standing: Standing) -> None:
+        self._source, self._request, self._standing = source, request, standing
+
+    def read(self) -> tuple[SpoolImage, Standing]:
+        return self._source.read_image(self._request), self._standing
 
 
 class LocalEnd(ABC, Generic[AnyPlan, Report]):
@@ -61,12 +64,15 @@ class LocalEnd(ABC, Generic[AnyPlan, Report]):
         return None
 
     @abstractmethod
-    def plan(self, image: SpoolImage) -> AnyPlan:
+    def plan(self, image: SpoolImage, standing: Standing) -> AnyPlan:
         """It changes neither the image nor any file."""
 
     def looked_through(self, plan: AnyPlan, files: FileSet) -> AnyPlan:
         """This takes the place of staging when nothing is to be written."""
         return plan
+
+    def confirm(self, plan: AnyPlan) -> None:
+        """Finish what an earlier attempt has brought."""
 
     def prepare(self, plan: AnyPlan, held: ExitStack) -> None:
         """Make the folders in which files are staged."""

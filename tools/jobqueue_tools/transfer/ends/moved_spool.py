@@ -1,25 +1,32 @@
 """The source of a migration. If it is retired, it is fenced before the queue arrives, and loses its log afterwards."""
 
 import os
+import zlib
 from contextlib import ExitStack
 from dataclasses import replace
 
 from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
-from jobqueue.model.factories import unfinished_factories
+from jobqueue.log.identity import new_copy_mark
 from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
+from jobqueue.text import to_bytes
 from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.archive.manifest import Manifest
+from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_tools.placement.relocator import is_digest
 from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.safety.facts import facts_of
-from jobqueue_tools.safety.ownership import Use
+from jobqueue_tools.safety.other_copies import canonical
+from jobqueue_tools.safety.ownership import Overrides, Use
 from jobqueue_tools.staging import dated
 from jobqueue_tools.transfer.ends.base import Report, SourceEnd
-from jobqueue_tools.transfer.ends.stopped_spool import StoppedSpool, still_has_jobs
+from jobqueue_tools.transfer.ends.stopped_spool import StoppedSpool
 from jobqueue_tools.transfer.plan import Order, require_all, run_check
+from jobqueue_tools.transfer.succession import Succession, descent_of
 
 
 class MovedSpool(SourceEnd):
@@ -29,7 +36,8 @@ class MovedSpool(SourceEnd):
         self._source, self._spool, self._included, self._order = source, spool, included, order
         self._stopped = StoppedSpool(source, spool, assume_stopped=order.arrival.assume_stopped)
         self._moved = Fence(Kind.MOVED, f"the queue was moved to {going_to}", going_to)
-        self._is_fenced = self._has_work = False
+        self._going_to, self._is_fenced = going_to, False
+        self._handover: tuple[Succession, Copy, Manifest] | None = None
 
         # Where there is no lock file there is no writer, and making one would change a source that is to stay.
         needs_lock = spool.lock_file.exists() or (order.retire_source and not order.dry_run)
@@ -44,13 +52,28 @@ class MovedSpool(SourceEnd):
         if not sound.ok:  # then not even a dry run can plan
             require_all(checks)
 
-    def read(self) -> SpoolImage:
-        image = self._source.read_image(ImageRequest(included=self._included, queue=self._stopped.take_queue()))
-        self._has_work = bool(image.manifest.jobs or unfinished_factories(image.state))
+    def read(self) -> tuple[SpoolImage, Standing]:
+        order, image = self._order, self._stopped.image(ImageRequest(included=self._included))
         # A dry run needs no other file's content.
-        contents = (item for item in image.contents if not self._order.dry_run or is_digest(item[0]))
-        manifest = image.manifest.model_copy(update={"time": self._source.current.modified})
-        return replace(image, manifest=manifest, contents=contents)
+        image = replace(image, contents=(item for item in image.contents if not order.dry_run or is_digest(item[0])))
+        descent, mark = descent_of(self._source, image), self._mark(image)
+        if not order.retire_source:
+            return image, Standing(lives_at=descent.made_from, mark=mark, repositories=descent.repositories)
+        pool = order.inquiry.collector(self._spool.settings.knobs)
+        succession = Succession(descent, self._going_to, pool, spool=self._spool, is_own=True)
+        if all(check.ok for check in self.checks):  # or a dry run has its answer already
+            ownership.require(
+                Use.MIGRATE, succession.facts, Overrides(allow_unreachable=order.arrival.allow_unreachable)
+            )
+        host, _, path = canonical(self._going_to).partition(":")
+        self._handover = succession, Copy(mark=mark, host=host, path=path, inode=0), image.manifest
+        return succession.informed(image), succession.standing(image, mark)
+
+    def _mark(self, image: SpoolImage) -> str:
+        """It is the same at each attempt, which so knows the work of an earlier one."""
+        log = self._source.current
+        move = repr((image.manifest.position, self._going_to, self._order.arrival.relocation))
+        return new_copy_mark(log.identity.copy, at=0, tail=f"{zlib.crc32(to_bytes(move)):08x}")
 
     def retire(self) -> None:
         self._stopped.require_as_read()
@@ -58,8 +81,12 @@ class MovedSpool(SourceEnd):
             with write_errors(self._spool.version_file):
                 fence.put_up(self._spool.version_file, self._moved)
             self._is_fenced = True
+        if self._handover:
+            self._handover[0].hand_queue_to(*self._handover[1:])
 
     def call_off(self) -> None:
+        if self._handover:
+            self._handover[0].call_off()
         if self._is_fenced:
             self._is_fenced = False
             with write_errors(file := self._spool.version_file):
@@ -69,10 +96,9 @@ class MovedSpool(SourceEnd):
                     fence.lift(file)
 
     def added_to(self, report: Report) -> Report:
-        warnings = [still_has_jobs()] if self._has_work and not self._order.retire_source else []
-        return report.model_copy(
-            update={"checks": [*self.checks, *report.checks], "warnings": report.warnings + warnings}
-        )
+        shut_out = self._handover[0].shut_out if self._handover else []
+        added = {"checks": [*self.checks, *report.checks], "is_source_kept": not self._order.retire_source}
+        return report.model_copy(update=added | {"shut_out": shut_out})
 
     def let_go(self, report: Report) -> Report:
         retired = self._spool.unused_beside_log(dated("retired"))

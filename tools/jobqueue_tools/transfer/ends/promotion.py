@@ -3,39 +3,42 @@
 Until the fence is lifted it is still a standby, and a second attempt finishes the work.
 """
 
+import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jobqueue import disk
+from jobqueue import disk, repository_links
 from jobqueue.errors import JobQueueError
 from jobqueue.log import records
 from jobqueue.log.file import LogFile
 from jobqueue.log.identity import Identity, of_new_copy
 from jobqueue.model.state import RecordingState, State
+from jobqueue.repository_links import Link
 from jobqueue.spool import fence, layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.text import some_of
 from jobqueue_replay.archive.files import origin_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import OUTSIDE
-from jobqueue_replay.repository.repository import Repository
-from jobqueue_replay.repository.timeline import Owner
+from jobqueue_replay.repository.timeline import Copy
 from jobqueue_tools.mirroring.record import Record, record_file
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.placement.files import Moves, move_in
 from jobqueue_tools.placement.relocation import Relocation
 from jobqueue_tools.placement.relocator import Changes, Relocator
 from jobqueue_tools.placement.routing import Routes, Targets
-from jobqueue_tools.safety.evidence import absent_files
+from jobqueue_tools.safety.evidence import Standing, absent_files
+from jobqueue_tools.safety.lost_jobs import note_lost
 from jobqueue_tools.staging import dated
 from jobqueue_tools.transfer.ends.base import LocalEnd
 from jobqueue_tools.transfer.plan import Order, Placement, Plan
 from jobqueue_tools.transfer.planning import plan_jobs, with_counter
 from jobqueue_tools.transfer.report import PromoteReport
 from jobqueue_tools.transfer.staged_files import Staged
+from jobqueue_tools.transfer.succession import Succession
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,15 +52,15 @@ class PromotionPlan(Plan):
 class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
     report_kind = PromoteReport
 
-    def __init__(self, place: Destination, order: Order, record: Record, repository: Repository | None) -> None:
+    def __init__(self, place: Destination, order: Order, record: Record, succession: Succession) -> None:
         super().__init__(place, order)
-        self._record, self._repository, self._root = record, repository, os.path.realpath(place.path)
+        self._record, self._succession, self._root = record, succession, os.path.realpath(place.path)
 
-    def plan(self, image: SpoolImage) -> PromotionPlan:
+    def plan(self, image: SpoolImage, standing: Standing) -> PromotionPlan:
         queue, place, mark = RecordingState(image.state), self.place, self._record.mark
         since = Identity(copy=mark).copied_at
         routes = Routes(image, place, self.order.arrival.relocation.map_paths, is_move=True, idle_since=since)
-        plan = plan_jobs(image, queue, self._relocate(image, queue, routes), place, self.order)
+        plan = plan_jobs(image, standing, queue, self._relocate(image, queue, routes), place, self.order)
         plan = with_counter(plan, place, None, self.order.id_gap)
         queue.apply(of_new_copy(mark))  # again, which tells readers where its own history starts
         plan = replace(plan, placement=replace(plan.placement, targets=self._to_be_copied(routes.targets)))
@@ -87,7 +90,7 @@ class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
 
     def publish(self, plan: PromotionPlan, staged: Staged) -> PromoteReport:
         spool = self.place.spool
-        timeline = self._start_timeline(self._repository, len(plan.transaction)) if self._repository else None
+        self._shut_primary_out(plan)
         name = f"{layout.LOG_NAME}.{dated('replaced')}"
         for path, root in plan.leftovers.items():
             disk.ensure_directory((aside := root / name / path.relative_to(root)).parent, 0o700)
@@ -96,26 +99,37 @@ class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
             move_in(tree, root, Moves())
         disk.append(spool.log, plan.transaction)
         file = spool.unused_beside_log(dated("promoted"))
-        report = PromoteReport.of(plan, dry_run=False, timeline=timeline, report_file=str(file))
-        disk.publish(file, [report.model_dump_json(indent=2).encode(), b"\n"], disk.Access.inside(spool.directory))
+        report = PromoteReport.of(plan, dry_run=False, timeline=self._succession.timeline, report_file=str(file))
+        repository_links.note(spool.directory, Link(self._record.repository, self._record.key_file))
+        note_lost(spool.directory, plan.outcomes.lost)
+        disk.publish(
+            file, [json.dumps(report.model_dump(), indent=2).encode(), b"\n"], disk.Access.inside(spool.directory)
+        )
         for path in spool.runtime_files():  # of the schedds that the fence has turned away
             disk.discard(path)
-        fence.lift(spool.version_file)
-        with suppress(OSError, JobQueueError):
+        try:
+            fence.lift(spool.version_file)
+        except OSError as error:
+            if spool.is_standby:
+                raise
+            return report.model_copy(
+                update={"unfinished": f"the fence is lifted, but may be back after a crash: {error}"}
+            )
+        with suppress(OSError, JobQueueError, RecursionError):  # a user's folder can be of any depth
             disk.remove(record_file(spool))
             self._remove_own_copies(plan.placement.targets)
         return report
 
-    def _start_timeline(self, repository: Repository, more_bytes: int) -> int:
-        """This is what shuts the old primary out."""
-        record, spool, last = self._record, self.place.spool, repository.timelines[-1]
-        if last.owner.writer.mark == record.mark:
-            return last.number
+    def _shut_primary_out(self, plan: PromotionPlan) -> None:
+        record, spool = self._record, self.place.spool
         with LogFile.open(spool.log) as log:
-            owner = Owner.of(spool, log, origin_of(spool, log.status))
-            owner.forked_from = (record.timeline, record.generation, record.offset)
-            owner.promoted_at = (log.generation, log.size + more_bytes)
-        return repository.start_timeline(last.number, owner).number
+            self._succession.hand_queue_to(
+                Copy.of(spool, log),
+                plan.manifest.model_copy(update={"origin": origin_of(spool, log.status)}),
+                is_promotion=True,
+                forked_from=(record.timeline, record.generation, record.offset),
+                promoted_at=(log.generation, log.size + len(plan.transaction)),
+            )
 
     def _remove_own_copies(self, targets: Targets) -> None:
         for path, (_, entry) in targets.items():

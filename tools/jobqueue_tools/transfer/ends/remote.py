@@ -21,7 +21,7 @@ from jobqueue.text import to_text
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.snapshot import packed
 from jobqueue_replay.documents import serialized
-from jobqueue_tools.safety.evidence import Purpose
+from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.transfer.ends.base import Report
 from jobqueue_tools.transfer.options import OtherHost
 from jobqueue_tools.transfer.plan import Order
@@ -37,9 +37,9 @@ class Request(BaseModel):
 
     format: Literal["jobqueue-transfer"] = "jobqueue-transfer"
     version: Literal[1] = 1
-    is_merge: bool
     destination: str
     order: Order
+    standing: Standing
 
 
 class Remote(NamedTuple):
@@ -68,13 +68,13 @@ class RemoteSpool(Generic[Report]):
     def __init__(self, remote: Remote, order: Order, other_host: OtherHost, report_kind: type[Report]) -> None:
         self._host, self._other_host, self.report_kind = remote.host, other_host, report_kind
         arrival = replace(order.arrival, new_log=order.arrival.new_log and os.fspath(order.arrival.new_log))
-        there = replace(order, purpose=Purpose.MOVE, arrival=arrival)
-        self._request = Request(is_merge=order.purpose is Purpose.MERGE, destination=remote.path, order=there)
+        self._path, self._order = remote.path, replace(order, arrival=arrival)
 
-    def send(self, image: SpoolImage, retire_source: Callable[[], None]) -> Report:
+    def send(self, image: SpoolImage, standing: Standing, retire_source: Callable[[], None]) -> Report:
         """The far end publishes nothing without the snapshot's last bytes, and those wait for ``retire_source``."""
-        snapshot = packed(image, None if self._request.order.dry_run else retire_source)
-        report = self._report(*self._run(chain([serialized(self._request)], snapshot)))
+        snapshot = packed(image, None if self._order.dry_run else retire_source)
+        request = Request(destination=self._path, order=self._order, standing=standing)
+        report = self._report(*self._run(chain([serialized(request)], snapshot)))
         told = {"destination": f"{self._host}:{report.destination}", "warnings": image.warnings + report.warnings}
         return report.model_copy(update=told)
 

@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jobqueue.errors import JobQueueError, RefusedError, WriteError
+from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys
 from jobqueue.model import cluster_counter
+from jobqueue.repository_links import Link
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
+from jobqueue.spool.lock import locked
 from jobqueue_replay.archive import reading
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_ids
@@ -19,12 +21,15 @@ from jobqueue_replay.repository import saved_files
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.sources import imaging
 from jobqueue_tools.mirroring.mirror import Mirror
-from jobqueue_tools.mirroring.record import Record
+from jobqueue_tools.mirroring.record import Record, read_record, write_record
+from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.safety import ownership
-from jobqueue_tools.safety.facts import Facts, Watch, facts_of
+from jobqueue_tools.safety.evidence import Standing
+from jobqueue_tools.safety.other_copies import Descent, name_of_spool
 from jobqueue_tools.safety.ownership import Overrides, Use
 from jobqueue_tools.safety.repository_facts import is_unreachable, repository_facts
-from jobqueue_tools.transfer.ends.base import SourceEnd
+from jobqueue_tools.transfer.ends.base import Report, SourceEnd
+from jobqueue_tools.transfer.succession import Succession
 
 _NO_TIMELINE = (
     "no timeline was started, so nothing keeps the old primary or another standby from running. "
@@ -32,49 +37,56 @@ _NO_TIMELINE = (
 )
 
 
-def require_primary_down(spool: Spool, record: Record, overrides: Overrides) -> Facts:
-    """Watch the primary's heartbeat until it tells enough. Returns the facts on which the promotion may go ahead."""
-    began, first_beat = time.monotonic(), None
-    while True:
-        try:
-            known = repository_facts(Repository.open(record.repository))
-        except JobQueueError as error:
-            if not is_unreachable(error):
-                raise
-            facts = replace(facts_of(spool), unreachable=error)
-        else:
-            now, beat = time.time(), known.heartbeat.time if known.heartbeat else None
-            first_beat = first_beat or beat
-            # A beat that the standby has not seen yet is as fresh as the standby's hearing is.
-            is_just_heard = beat != record.beat and now - record.heard_at < ownership.SILENCE_SECONDS
-            heard_at = now if is_just_heard else record.heard_at
-            watch = Watch(record.mark, now, time.monotonic() - began, beat != first_beat, heard_at)
-            facts = replace(facts_of(spool), repository=known, watch=watch)
-        if not ownership.must_watch_longer(facts, overrides):
-            ownership.require(Use.PROMOTE, facts, overrides)
-            return facts
-        time.sleep(0.2)
+def require_primary_down(place: Destination, record: Record, pool: str | None, overrides: Overrides) -> Succession:
+    """This watches the primary's heartbeat, and asks its schedd, until they tell enough."""
+    descent = Descent(
+        record.queue,
+        None,  # it is caught up with the repository before it is promoted
+        record.origin,
+        [Link(record.repository, record.key_file)],
+        silence=(record.beat, time.time() - record.heard_at) if record.heard_at else None,
+    )
+    succession = Succession(descent, name_of_spool(place.path), pool)
+    if (error := succession.facts.unreachable) and not is_unreachable(error):
+        raise error
+    facts = replace(succession.facts, directory=place.path, fence=place.spool.fence, mark=record.mark)
+    if refusal := ownership.why_not(Use.PROMOTE, facts, overrides):
+        if facts.repository and facts.repository.is_unused:
+            _note_sighting(place.spool, ownership.beat_of(facts.repository))
+        raise refusal from facts.unreachable
+    return succession
+
+
+def _note_sighting(spool: Spool, beat: float) -> None:
+    """The silence of a timeline that was never used counts from when this host first saw it."""
+    with locked(spool.lock_file, wait=True):
+        if (record := read_record(spool)) and record.beat != beat:
+            record.hear(beat)
+            write_record(spool, record)
 
 
 class Standby(SourceEnd):
     """Making one catches it up. The caller holds its lock."""
 
-    def __init__(self, mirror: Mirror, facts: Facts) -> None:
-        self._mirror, self._record = mirror, mirror.record
+    def __init__(self, mirror: Mirror, succession: Succession) -> None:
+        self._mirror, self._record, self._succession = mirror, mirror.record, succession
         self.repository: Repository | None = None
-        self._is_clean_stop = False
-        if (known := facts.repository) and (watch := facts.watch):
+        if known := succession.facts.repository:
             began, self.repository = time.time(), mirror.open_repository()
             ownership.require_as_watched(known, repository_facts(self.repository))
             mirror.catch_up(self.repository, began)
-            is_own = known.timelines[-1].writer.mark == watch.mark
-            self._is_clean_stop = not is_own and ownership.proves_clean_stop(known.heartbeat, watch.now)
         if not mirror.log.is_loaded or not self._record.caught_up_at:
-            raise RefusedError(
-                f"{mirror.spool.directory} has never been in sync with its repository", code="no-standby"
-            )
+            message = f"{mirror.spool.directory} has never been in sync with its repository"
+            raise RefusedError(message, code="no-standby")
 
-    def read(self) -> SpoolImage:
+    def read(self) -> tuple[SpoolImage, Standing]:
+        image = self._image()
+        return self._succession.informed(image), self._succession.standing(image, self._record.mark)
+
+    def added_to(self, report: Report) -> Report:
+        return report.model_copy(update={"shut_out": self._succession.shut_out})
+
+    def _image(self) -> SpoolImage:
         record, state, saved = self._record, self._mirror.log.state, self._mirror.files.saved
         listed = {entry.path: Entry(**dict(entry)) for entry in imaging.of_queue(saved.entries(), state)}
         for place in spooled_paths(state).keys() - listed.keys():
@@ -90,6 +102,7 @@ class Standby(SourceEnd):
             jobs=len(state.job_keys()),
             origin=saved.origin or record.origin,
             last_generation=record.generation,
+            stopped=bool((known := self._succession.facts.repository) and known.heartbeat and known.heartbeat.is_final),
             next_cluster=cluster_counter.stored(state),
             entries=list(with_parents(listed, Entry).values()),
         )
@@ -97,7 +110,7 @@ class Standby(SourceEnd):
         learn_from_ids(manifest, state, {*map(keys.of_job, gone)})
         warnings = list(filter(None, [*record.warnings, record.trouble if self.repository else _NO_TIMELINE]))
         contents = ((entry, self._content(entry)) for entry in manifest.entries if entry.kind == "file")
-        return SpoolImage(manifest, state, contents, missing, None, warnings, was_stopped=self._is_clean_stop)
+        return SpoolImage(manifest, state, contents, missing, None, warnings)
 
     def _content(self, entry: Entry) -> Iterator[bytes]:
         path = f"{os.path.realpath(self._mirror.spool.directory)}/{entry.path}"

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
@@ -10,7 +11,9 @@ from jobqueue.model.replay import ReplayResult, warnings_about
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import locked
-from jobqueue_replay.sources.source import Source
+from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.sources.imaging import date_by_its_jobs
+from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.staging import require_unchanged
 from jobqueue_tools.transfer.plan import Precondition, run_check
@@ -36,10 +39,15 @@ class StoppedSpool:
     def check_writable(self) -> Precondition:
         return run_check("the source can be retired", self._require_writable)
 
-    def take_queue(self) -> ReplayResult | None:
-        """Returns the queue that ``check_sound`` has read, so that it need not be read again."""
-        queue, self._queue = self._queue, None
-        return queue
+    def image(self, request: ImageRequest) -> SpoolImage:
+        """A spool that this host's configuration names is no copy of a live one, even if its schedd has crashed."""
+        queue, self._queue = self._queue, None  # as ``check_sound`` has read it
+        image = self._source.read_image(replace(request, queue=queue))
+        has_stopped = not os.path.lexists(self.spool.address_file) or bool(self.spool.settings.text("SPOOL"))
+        image.manifest.stopped, image.manifest.time = has_stopped, self._source.current.modified
+        if not has_stopped:
+            date_by_its_jobs(image)
+        return image
 
     def require_as_read(self) -> None:
         require_stopped(self.spool, assume_stopped=self._assume_stopped)
@@ -49,8 +57,8 @@ class StoppedSpool:
         for folder in (self.spool.log.parent, self.spool.directory):
             if not os.access(folder, os.W_OK):
                 raise RefusedError(
-                    f"{folder} cannot be written to, so the source cannot be retired. Leave "
-                    f"{argument('retire_source', True)} out, and see to it that no schedd starts there",
+                    f"{folder} cannot be written to, so the source cannot be retired. Give "
+                    f"{argument('retire_source', False)}",
                     code="read-only",
                 )
 
@@ -65,10 +73,3 @@ class StoppedSpool:
         warnings = warnings_about(log.name, set(salvage.editor_marks), cut_short=False)
         warnings += self._source.warnings(lambda: len(examined.jobs))
         self._queue = ReplayResult(salvage.state, log.position(salvage.end), log.modified, warnings)
-
-
-def still_has_jobs() -> str:
-    return (
-        "the source still has these jobs. If a schedd starts on it too, they run twice; "
-        f"see {argument('retire_source', True)}"
-    )

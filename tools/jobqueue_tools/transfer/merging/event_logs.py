@@ -7,30 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from jobqueue import disk
-from jobqueue.as_owner import acting_as
+from jobqueue.as_owner import acting_as, rights_for
 from jobqueue.log import keys
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.accounts import JobAccounts
-from jobqueue_tools.safety.witnesses import read_event_logs
+from jobqueue_tools.transfer.journal import EventLog
+from jobqueue_tools.users_files.event_logs import open_event_log, read_event_logs
 
-_MAX_BYTES = 1 << 30
 # The start of an event, and the cluster in one that is written as XML or JSON.
 _CLUSTER = re.compile(rb'((?:\A|(?<=\n\.\.\.\n))\d{3} \(|<a n="Cluster"><i>|(?<![^\s{,])"Cluster": ?)(\d{1,10})')
 _EVENT_END = re.compile(rb"\n(?:\.\.\.|</c>|\})\n")
 _SUBMIT = re.compile(rb'\A000 \(|[">]SubmitEvent["<]')
 _FIRST_PROC = re.compile(rb'\A\d{3} \(\d+\.0+\.|<a n="Proc"><i>0<|"Proc": ?0\b')
-
-
-class EventLog(BaseModel):
-    path: str
-    account: str | None
-    clusters: list[int]  # those that write to it
-    is_of_a_dag: bool
 
 
 def event_logs_of(state: State) -> dict[str, EventLog]:
@@ -50,8 +41,8 @@ def event_logs_of(state: State) -> dict[str, EventLog]:
 
 def why_not_rewritable(log: EventLog) -> str | None:
     try:
-        with acting_as(log.account):
-            with open(_open(log.path), "rb") as file:
+        with acting_as(rights_for(log.account)):
+            with open(open_event_log(log.path, os.O_RDONLY), "rb") as file:
                 submissions = Counter(_submitted_clusters(file.read()))
             is_writable = os.access(os.path.dirname(os.path.realpath(log.path)), os.W_OK, effective_ids=True)
     except OSError as error:
@@ -71,8 +62,8 @@ def clusters_in_node_logs(state: State) -> set[int]:
     """DAGMan fails on a node that has the number of a finished one."""
     if not state.keys_mentioning(b"DAGManNodesLog"):
         return set()
-    logs, _ = read_event_logs({log.path: log.account for log in event_logs_of(state).values() if log.is_of_a_dag})
-    return keys.cluster_numbers(key for jobs in logs.values() for key in jobs)
+    logs = read_event_logs({log.path: log.account for log in event_logs_of(state).values() if log.is_of_a_dag})
+    return keys.cluster_numbers(key for log in logs.values() for key in log.jobs)
 
 
 def rewrite(log: EventLog, numbers: Mapping[int, int], suffix: str) -> None:
@@ -84,18 +75,10 @@ def rewrite(log: EventLog, numbers: Mapping[int, int], suffix: str) -> None:
             return found[0]
         return found[1] + (b"%03d" if found[1].endswith(b"(") else b"%d") % own[old]
 
-    with acting_as(log.account):
+    with acting_as(rights_for(log.account)):
         path = Path(os.path.realpath(log.path))
-        with open(_open(str(path)), "rb") as file:
+        with open(open_event_log(str(path), os.O_RDONLY), "rb") as file:
             content, access = file.read(), disk.Access(stat.S_IMODE(os.fstat(file.fileno()).st_mode))
         if not os.path.lexists(original := path.with_name(path.name + suffix)):
             disk.publish(original, [content], access)
         disk.publish(path, [_CLUSTER.sub(moved, content)], access)
-
-
-def _open(path: str) -> int:
-    status = os.fstat(descriptor := os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_BYTES:
-        os.close(descriptor)
-        raise OSError(0, "it is no regular file of at most 1 GiB")
-    return descriptor

@@ -21,7 +21,8 @@ from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of, to_bytes
 from jobqueue_tools.naming import naming
 from jobqueue_tools.placement.relocator import uid_domains
-from jobqueue_tools.transfer.merging.event_logs import EventLog, event_logs_of, why_not_rewritable
+from jobqueue_tools.transfer.journal import EventLog
+from jobqueue_tools.transfer.merging.event_logs import event_logs_of, why_not_rewritable
 
 _FIRST_USER_RECORD = 2
 _NO_FILE = (values.UNDEFINED, values.encode(os.devnull))

@@ -14,8 +14,8 @@ from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.store import recovery
 from jobqueue_replay.archive.image import SpoolImage
-from jobqueue_tools.transfer.merging import journal
-from jobqueue_tools.transfer.merging.journal import Journal
+from jobqueue_tools.transfer import journal
+from jobqueue_tools.transfer.journal import Journal
 from jobqueue_tools.transfer.report import MergeReport
 
 

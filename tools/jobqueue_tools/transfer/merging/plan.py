@@ -24,12 +24,14 @@ from jobqueue_tools.placement.needs import ABOUT_NEEDS
 from jobqueue_tools.placement.relocation import Relocation
 from jobqueue_tools.placement.relocator import Changes, Relocator
 from jobqueue_tools.placement.routing import Routes
-from jobqueue_tools.safety.evidence import absent_files
+from jobqueue_tools.safety.evidence import Standing, absent_files
+from jobqueue_tools.safety.id_gap import after_gap
+from jobqueue_tools.transfer.journal import EventLog
 from jobqueue_tools.transfer.merging import fitting, renumbering
-from jobqueue_tools.transfer.merging.event_logs import EventLog, clusters_in_node_logs
+from jobqueue_tools.transfer.merging.event_logs import clusters_in_node_logs
 from jobqueue_tools.transfer.merging.units import LINKS, links
 from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition
-from jobqueue_tools.transfer.planning import check_accounts, check_room, plan_jobs
+from jobqueue_tools.transfer.planning import check_accounts, check_room, plan_jobs, unseen_seconds
 
 _ASKED_OF_INCOMING = (*LINKS, *ABOUT_NEEDS, "Out", "Err", "Managed", "CurrentHosts")
 
@@ -51,11 +53,13 @@ class MergePlan(Plan):
         return super().without(renumbering.renumbered_missing(one, self.numbers) for one in coming)
 
 
-def plan_merge(image: SpoolImage, place: Destination, log: LogFile | None, order: Order) -> MergePlan:
+def plan_merge(
+    image: SpoolImage, standing: Standing, place: Destination, log: LogFile | None, order: Order
+) -> MergePlan:
     """``log`` is the destination's, unless that is new."""
     # First as for a restore, under the old numbers, by which event logs and slots know the jobs.
     incoming = RememberingState(image.state, _ASKED_OF_INCOMING)
-    plan = plan_jobs(image, incoming, _relocate(image, incoming, place, order), place, order)
+    plan = plan_jobs(image, standing, incoming, _relocate(image, incoming, place, order), place, order)
     plan = _routed(_renumbered(_fitted(plan, place.spool, log, order)), image, place)
     checks = [
         *plan.checks,
@@ -104,7 +108,11 @@ def _fitted(plan: Plan, spool: Spool, log: LogFile | None, order: Order) -> Merg
     # A node whose manager has left must not become the node of another.
     named = {other for _, other in links(incoming) if 0 < other < cluster_counter.stored(queue)}
     files = spool.sandboxes() | spool.cluster_files() if spool.directory.is_dir() else {}
-    used_there = {max(plan.next_cluster, cluster_counter.stored(queue)) - 1, *clusters_in_node_logs(queue)}
+    their_counter = max(plan.next_cluster, cluster_counter.stored(queue))
+    if not spool.settings.numbering.last and ((seconds := unseen_seconds(plan)) or order.id_gap):
+        # Users' event logs and output files may have numbers that the source gave out after the copy.
+        their_counter = after_gap(their_counter, seconds or 0, spool.settings.numbering, order.id_gap)
+    used_there = {their_counter - 1, *clusters_in_node_logs(queue)}
     numbers, counter = renumbering.new_numbers(
         clusters | named, used_there, here, keys.cluster_numbers(files.values()), spool.settings.numbering
     )

@@ -144,7 +144,9 @@ def renumbered_outcomes(outcomes: Outcomes, numbers: Mapping[int, int]) -> Outco
     return replace(
         outcomes,
         held=each(outcomes.held),
-        started=some(outcomes.started),
+        unseen_starts=each(outcomes.unseen_starts),
+        may_have_a_process=some(outcomes.may_have_a_process),
+        held_unless_reconnected=some(outcomes.held_unless_reconnected),
         restarted=some(outcomes.restarted),
         reconnecting=each(outcomes.reconnecting),
         renewed=some(outcomes.renewed),

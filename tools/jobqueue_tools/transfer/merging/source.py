@@ -1,75 +1,95 @@
 """The source of a merge: any copy of a queue, or a stopped spool, which may give the jobs up."""
 
-import time
-from contextlib import ExitStack
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from jobqueue.arguments import argument
 from jobqueue.disk import write_errors
-from jobqueue.errors import InvalidValueError, NoSuchJobError, RefusedError
+from jobqueue.errors import InvalidValueError, NoSuchJobError, RefusedError, UnreadableError
 from jobqueue.log import keys
-from jobqueue.log.keys import Key
+from jobqueue.log.file import LogFile
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.sources.source import ImageRequest, Source
+from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.safety import ownership
-from jobqueue_tools.safety.evidence import has_stopped
+from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.safety.facts import facts_of
-from jobqueue_tools.safety.ownership import Use
+from jobqueue_tools.safety.ownership import Overrides, Use
+from jobqueue_tools.transfer import journal
 from jobqueue_tools.transfer.ends.base import Report, SourceEnd
 from jobqueue_tools.transfer.ends.remote import name_of, parse_remote
-from jobqueue_tools.transfer.ends.stopped_spool import StoppedSpool, still_has_jobs
-from jobqueue_tools.transfer.merging import journal, units
+from jobqueue_tools.transfer.ends.stopped_spool import StoppedSpool
+from jobqueue_tools.transfer.merging import units
 from jobqueue_tools.transfer.merging.giving import Giving
 from jobqueue_tools.transfer.merging.units import Wanted
 from jobqueue_tools.transfer.plan import Order
 from jobqueue_tools.transfer.report import MergeReport, RestoreReport
+from jobqueue_tools.transfer.succession import Succession, descent_of
+
+
+def gives_up_by_default(source: Source, request: ImageRequest) -> bool:
+    """A spool that could start again must give the jobs up. Any other source is a copy, and stays as it is."""
+    spool = source.live_spool
+    return bool(
+        spool and request.at is None and os.access(spool.directory, os.W_OK) and not ownership.has_left(facts_of(spool))
+    )
 
 
 class MergeSource(SourceEnd):
     def __init__(
-        self, source: Source, request: ImageRequest, wanted: Wanted, where: StrPath, order: Order, held: ExitStack
+        self,
+        source: Source,
+        request: ImageRequest,
+        wanted: Wanted,
+        where: StrPath,
+        order: Order,
+        overrides: Overrides,
+        held: ExitStack,
     ) -> None:
         self._source, self._request, self._wanted, self._order = source, request, wanted, order
-        self._remote, self._going_to = parse_remote(where), name_of(where)
+        self._where, self._going_to, self._overrides = where, name_of(where), overrides
         self._stopped: StoppedSpool | None = None
         self._giving: Giving | None = None
         self._resumed: journal.Journal | None = None
-        self._widened, self._known_jobs = list[str](), set[Key]()
-        self.is_fenced = self._is_latest = False
+        self._handover: Callable[[], None] = lambda: None
+        self._succession: Succession | None = None
+        self._widened = list[str]()
+        if request.at is not None and order.retire_source:
+            raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
         if spool := source.live_spool:
-            self._check(spool, where, held)
+            self._check(spool, held)
         elif order.retire_source:
             message = f"{source.name} is not a spool's current log, so it cannot give its jobs up"
             raise RefusedError(message, code="read-only")
-        if request.at is not None and order.retire_source:
-            raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
 
-    def _check(self, spool: Spool, where: StrPath, held: ExitStack) -> None:
-        order, facts = self._order, facts_of(spool, going_to=self._going_to)
-        if not self._remote and Path(where).resolve().is_relative_to(spool.directory.resolve()):
+    def _check(self, spool: Spool, held: ExitStack) -> None:
+        order, where = self._order, self._where
+        if not parse_remote(where) and Path(where).resolve().is_relative_to(spool.directory.resolve()):
             raise RefusedError(f"{where} is the source itself, or lies inside it", code="destination-not-empty")
-        ownership.require(Use.GIVE if order.retire_source else Use.MERGE_FROM, facts)
-        self.is_fenced = facts.fence is not None and self._request.at is None
-        self._is_latest = not ownership.may_be_behind(facts, is_sent_away=self._remote is not None)
+        ownership.require(self._use, facts_of(spool, going_to=self._going_to))
         self._stopped = stopped = StoppedSpool(self._source, spool, assume_stopped=order.arrival.assume_stopped)
         gives = order.retire_source and not order.dry_run
         if gives and not (writable := stopped.check_writable()).ok:
             self.checks = [writable]
         else:
-            self.checks = [
-                stopped.check_stopped(held, locks=gives),
-                *([stopped.check_sound()] if order.retire_source else []),
-            ]
+            self.checks = [stopped.check_stopped(held, locks=gives)]
+            self.checks += [stopped.check_sound()] if order.retire_source else []
 
-    def read(self) -> SpoolImage:
+    @property
+    def _use(self) -> Use:
+        return Use.GIVE if self._order.retire_source else Use.MERGE_FROM
+
+    def read(self) -> tuple[SpoolImage, Standing]:
         stopped, order = self._stopped, self._order
-        image = self._source.read_image(replace(self._request, queue=stopped.take_queue() if stopped else None))
-        if self._is_latest:
-            moment = time.time() if self._request.at is None else image.manifest.time
-            image = replace(image, was_stopped=True, manifest=image.manifest.model_copy(update={"time": moment}))
+        image = (
+            stopped.image(self._request) if stopped and order.retire_source else self._source.read_image(self._request)
+        )
         self._resumed = journal.under_way(stopped.spool, Kind.GIVING) if stopped else None
         if self._resumed:  # what an attempt has begun with counts, whatever is selected now
             clusters = set(self._resumed.submitted)
@@ -77,12 +97,42 @@ class MergeSource(SourceEnd):
             clusters, self._widened = units.whole_units(image.state, self._wanted)
         if not clusters:
             raise NoSuchJobError("no job matches; nothing was changed")
-        if self._remote and not self.delivered_earlier() and not has_stopped(image, time.time()):
-            raise RefusedError(f"only a stopped spool can be sent to {self._remote.host}; merge a copy there")
-        self._known_jobs, part = set(image.state.job_keys()), units.part_with(image, clusters)
+        self._succession = succession = self._ask_about(image)
+        others = sorted(keys.cluster_numbers(image.state.cluster_keys()) - clusters)
+        part = units.part_with(succession.informed(image), clusters)
+        standing = replace(succession.standing(part), left_behind=others)
         if stopped and order.retire_source and not order.dry_run:
             self._giving = Giving(stopped.spool, self._source.current, part, self._going_to, gives_all=order.takes_all)
-        return part
+        if not self._is_own_queue(part):
+            given = self._resumed.submitted if self._resumed else journal.clusters_by_date(part.state)
+            self._handover = partial(
+                succession.hand_clusters_over, given, part.manifest, shuts_out=not order.retire_source
+            )
+        return part, standing
+
+    def _ask_about(self, image: SpoolImage) -> Succession:
+        source, order = self._source, self._order
+        here = (
+            {}
+            if parse_remote(self._where)
+            else Destination(self._where, None, assume_stopped=True).spool.settings.knobs
+        )
+        pool, descent = order.inquiry.collector(here, image.manifest.origin.settings), descent_of(source, image)
+        succession = Succession(
+            descent, self._going_to, pool, spool=source.live_spool, is_own=order.retire_source, file=source.file
+        )
+        if all(check.ok for check in self.checks):  # or a dry run has its answer already
+            ownership.require(self._use, succession.facts, self._overrides)
+        return succession
+
+    def _is_own_queue(self, image: SpoolImage) -> bool:
+        """Jobs that come from an old copy of the destination's own queue go to no other."""
+        if self._order.retire_source or parse_remote(self._where):
+            return False
+        place = Destination(self._where, self._order.arrival.new_log, assume_stopped=True)
+        with suppress(UnreadableError), LogFile.open(place.spool.log) as log:
+            return log.is_of_queue(image.manifest.position)
+        return False
 
     def delivered_earlier(self) -> RestoreReport | None:
         return self._resumed.report if self._resumed else None
@@ -93,19 +143,20 @@ class MergeSource(SourceEnd):
         if self._giving:
             with write_errors(self._source.name):
                 self._giving.fence()
+        self._handover()
 
     def call_off(self) -> None:
+        if self._succession and not self._resumed:
+            self._succession.call_off()
         if self._giving:
             with write_errors(self._source.name):
                 self._giving.call_off()
 
     def added_to(self, report: Report) -> Report:
-        keeps_jobs = self._stopped and not self._order.retire_source
         added = {
             "checks": [*self.checks, *report.checks],
             "widened": self._widened,
-            "lost": [job for job in report.lost if keys.of_job(job) not in self._known_jobs],
-            "warnings": report.warnings + ([still_has_jobs()] if keeps_jobs else []),
+            "shut_out": self._succession.shut_out if self._succession else [],
         }
         return report.model_copy(update=added)
 

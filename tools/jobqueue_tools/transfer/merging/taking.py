@@ -12,6 +12,8 @@ from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.model.replay import replay
+from jobqueue.model.table import JobTable
+from jobqueue.repository_links import links_in
 from jobqueue.spool import fence, layout, provenance
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.generations import publish_generation
@@ -20,15 +22,20 @@ from jobqueue.spool.lock import locked
 from jobqueue.store import recovery
 from jobqueue.text import some_of
 from jobqueue_replay.archive.image import SpoolImage
+from jobqueue_replay.repository.transfers import Transfer
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.placement.files import Moves, move_in
 from jobqueue_tools.safety import ownership
+from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.safety.facts import facts_of
-from jobqueue_tools.safety.ownership import Use
+from jobqueue_tools.safety.lost_jobs import note_lost
+from jobqueue_tools.safety.ownership import Overrides, Use
+from jobqueue_tools.safety.telling import tell_repositories
 from jobqueue_tools.staging import require_unchanged
+from jobqueue_tools.transfer import journal
 from jobqueue_tools.transfer.ends.base import LocalEnd
-from jobqueue_tools.transfer.merging import event_logs, journal
-from jobqueue_tools.transfer.merging.journal import Journal
+from jobqueue_tools.transfer.journal import Journal
+from jobqueue_tools.transfer.merging import event_logs
 from jobqueue_tools.transfer.merging.plan import MergePlan, plan_merge
 from jobqueue_tools.transfer.plan import Order, Precondition, require_all, run_check
 from jobqueue_tools.transfer.report import MergeReport
@@ -54,7 +61,8 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
             if spool.log.exists() or spool.fence:
                 self._lock(held)
             resumed = finish_or_take_back(spool)
-        ownership.require(Use.MERGE_INTO, facts_of(spool))
+        facts = replace(facts_of(spool), unreachable=tell_repositories(spool, lambda _: None))
+        ownership.require(Use.MERGE_INTO, facts, Overrides(allow_unreachable=self.order.arrival.allow_unreachable))
         self._submitted = journal.clusters_by_date(image.state)
         if earlier := _earlier_attempt(spool, image, self._submitted, self.order, resumed):
             for _, content in image.contents:  # a sender over ssh fences its spool when all is read
@@ -67,8 +75,8 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
             _require_vacant(self.place)
         return None
 
-    def plan(self, image: SpoolImage) -> MergePlan:
-        plan = plan_merge(image, self.place, self._log, self.order)
+    def plan(self, image: SpoolImage, standing: Standing) -> MergePlan:
+        plan = plan_merge(image, standing, self.place, self._log, self.order)
         return replace(plan, checks=[*self._checks, *plan.checks])
 
     def prepare(self, plan: MergePlan, held: ExitStack) -> None:
@@ -95,15 +103,29 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
                 str(path).removeprefix(f"{self.place.path}/") for path in groups if not os.path.lexists(path)
             ),
         )
+        record.arrival = self._arrival(plan) if self._log and links_in(spool.directory) else None
         record.report = self.report(plan, map_file=str(journal.kept_file(spool, Kind.TAKING, record)))
         if not self._log:
             recovery.ensure_version_file(spool)
         journal.note(spool, Kind.TAKING, record)
         fence.put_up(spool.version_file, _UNFINISHED, on_top=True)
 
+    def _arrival(self, plan: MergePlan) -> Transfer:
+        """Until the next backup, a standby lacks these jobs, and must be able to name them."""
+        assert self._log
+        jobs, origin = JobTable(plan.queue), plan.manifest.origin
+        return Transfer(
+            kind="took",
+            other=f"{origin.host}:{origin.path}",
+            birth=self._log.birth,
+            position=(self._log.generation + 1, 0),
+            jobs=dict(zip(map(bytes.decode, jobs.keys), *jobs.strings("Owner"), strict=True)),
+        )
+
     def publish(self, plan: MergePlan, staged: Staged) -> MergeReport:
         for root, tree in staged.trees.items():
             move_in(tree, root, Moves())
+        note_lost(self._spool.directory, plan.outcomes.lost)
         self._publish_log(plan)
         return _finish(self._spool, self._record)
 
@@ -215,7 +237,9 @@ def _finish(spool: Spool, record: Journal) -> MergeReport:
             report.event_logs = [path for path in report.event_logs if path != log.path]
             if not isinstance(error, FileNotFoundError):
                 report.stale_event_logs.append(log.path)
-    journal.keep(spool, Kind.TAKING, record.model_copy(update={"event_logs": [], "placed": []}))
+    if arrival := record.arrival:
+        tell_repositories(spool, lambda repository: repository.record(arrival))
+    journal.keep(spool, Kind.TAKING, record.model_copy(update={"event_logs": [], "placed": [], "arrival": None}))
     fence.lift(spool.version_file)
     with suppress(OSError):
         disk.remove(spool.beside_log(Kind.TAKING))

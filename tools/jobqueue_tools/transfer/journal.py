@@ -16,10 +16,17 @@ from jobqueue.model.state import State
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.documents import parse_versioned, serialized
-from jobqueue_tools.transfer.merging.event_logs import EventLog
+from jobqueue_replay.repository.transfers import Transfer
 from jobqueue_tools.transfer.report import MergeReport
 
 _KEPT_AS = {Kind.TAKING: "merged", Kind.GIVING: "moved"}
+
+
+class EventLog(BaseModel):
+    path: str
+    account: str | None
+    clusters: list[int]  # those that write to it
+    is_of_a_dag: bool
 
 
 class Journal(BaseModel):
@@ -34,6 +41,7 @@ class Journal(BaseModel):
     event_logs: list[EventLog] = []
     placed: list[str] = []  # the sandboxes and files that it adds
     report: MergeReport | None = None
+    arrival: Transfer | None = None  # for the repositories of the spool that takes the jobs
 
     def shares(self, source: Position, submitted: dict[int, int]) -> list[int]:
         """The clusters that are also among some of that queue."""

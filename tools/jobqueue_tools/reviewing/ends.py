@@ -1,0 +1,44 @@
+"""Telling DAGMan and condor_wait that jobs which are taken as finished have ended."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jobqueue.log.keys import Key
+from jobqueue.model.ad import Ad
+from jobqueue.spool.accounts import JobAccounts
+from jobqueue_tools.users_files.ending import append_ends
+from jobqueue_tools.users_files.event_logs import read_event_logs
+
+
+def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dry_run: bool) -> dict[Key, str]:
+    """Give each an end in the event logs that lack one. Returns the DAG nodes whose DAG cannot be told, with why."""
+    writers, untold = defaultdict[str, list[Ad]](list), dict[Key, str]()
+    for job in jobs:
+        for path in set(_logs_of(job)):
+            writers[path].append(job)
+    owners = {path: accounts.of(some[0]) for path, some in writers.items()}
+    logs = read_event_logs(owners)
+    for path, some in writers.items():
+        seen = logs[path].jobs if path in logs else {}
+        known = {job.key for job in some if job.key in seen and not seen[job.key].is_mixed}
+        trouble = "it cannot be read, or does not have the job"
+        try:
+            if (open_ones := [key for key in sorted(known) if not seen[key].has_ended]) and not dry_run:
+                append_ends(path, owners[path], logs[path].format, open_ones)
+        except OSError as error:
+            known, trouble = known.difference(open_ones), error.strerror or str(error)
+            warnings.append(f"no end could be written to {path}, so condor_wait will go on waiting: {trouble}")
+        for job in some:
+            if job.key not in known and path == _path(job, "DAGManNodesLog"):
+                untold[job.key] = f"its DAG would not learn of its end from {path}: {trouble}"
+    return untold
+
+
+def _logs_of(job: Ad) -> Iterator[str]:
+    return filter(None, (_path(job, name) for name in ("UserLog", "DAGManNodesLog")))
+
+
+def _path(job: Ad, attribute: str) -> str | None:
+    name = job.string(attribute)
+    return os.path.join(job.string("Iwd") or "/", name) if name and name != os.devnull else None

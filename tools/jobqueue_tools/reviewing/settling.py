@@ -1,0 +1,108 @@
+"""Carrying out a person's word on jobs that wait for review."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jobqueue.errors import NoSuchJobError
+from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import kinds, lifecycle, review
+from jobqueue.model.replay import replay
+from jobqueue.model.state import State
+from jobqueue.spool import provenance
+from jobqueue.spool.accounts import JobAccounts
+from jobqueue.spool.layout import Spool
+from jobqueue.spool.liveness import may_be_running, schedds_on, sees_every_schedd
+from jobqueue.spool.settings import Configured
+from jobqueue_replay.times import iso
+from jobqueue_tools.daemons.site_tools import SiteTools
+from jobqueue_tools.editing.target import Target, changing
+from jobqueue_tools.orphans import orphan_warnings
+from jobqueue_tools.reviewing.ends import write_ends
+from jobqueue_tools.reviewing.queues import Queue, RunningQueue, StoppedQueue
+from jobqueue_tools.reviewing.report import ReviewReport
+from jobqueue_tools.reviewing.waiting import Waiting
+from jobqueue_tools.safety.lost_jobs import note_settled
+from jobqueue_tools.undeleting.undelete import undelete
+
+_MOVED = "another spool has it, so it would run twice. Name it by its id if that spool is lost"
+_UNMADE = "the jobs that a factory has yet to make are given up only by condor_rm, or jobqueue rm"
+
+
+def has_schedd(target: Target) -> bool:
+    is_unseen = may_be_running(target.spool) and not sees_every_schedd() and not target.assume_stopped
+    return bool(schedds_on(target.spool)) or is_unseen
+
+
+@contextmanager
+def opened(target: Target, warnings: list[str]) -> Iterator[tuple[State, Queue]]:
+    if has_schedd(target):
+        with target.spool.open_log() as log:
+            state = replay(log).state
+        yield state, RunningQueue(SiteTools(target.spool), dry_run=target.dry_run)
+    else:
+        with changing(target, warnings) as pending:
+            yield pending.committed.state, StoppedQueue(pending)
+
+
+def why_not_to_rerun(chosen: list[Waiting], names: list[str]) -> dict[Key, str]:
+    named, now, reasons = set(keys.ids_among(names)), time.time(), {}
+    for one in chosen:
+        if one.why == review.Why.MOVED and not one.is_among(named):
+            reasons[one.ad.key] = _MOVED
+        elif kinds.is_parallel(one.ad) and (until := lifecycle.not_before(one.ad)) > now:
+            # The dedicated scheduler takes no notice of a cool-down.
+            reasons[one.ad.key] = (
+                f"its old nodes may run until {iso(until)}. If they have ended, set its {review.NOT_BEFORE} to 0"
+            )
+    return reasons
+
+
+def release(chosen: list[Waiting], queue: Queue, report: ReviewReport) -> dict[Key, str]:
+    """A DAG's nodes are released before it is. Returns the failures."""
+    jobs = [one.ad for one in chosen if not one.is_factory and not one.is_removed]
+    failed = queue.release([job for job in jobs if not kinds.is_dag(job)])
+    failed |= queue.release(list(filter(kinds.is_dag, jobs)))
+    report.warnings += orphan_warnings(
+        job for job in jobs if job.key not in failed and job.integer("HoldReasonSubCode") == review.HOLD_SUBCODE
+    )
+    return failed | queue.resume([one.ad for one in chosen if one.is_factory])
+
+
+def bring_back(chosen: list[Waiting], target: Target, report: ReviewReport) -> dict[Key, str]:
+    """Those that the site's policy has removed. Returns the failures."""
+    if not (jobs := [one.ad.key for one in chosen if one.is_removed]):
+        return {}
+    spool = target.spool
+    try:
+        done = undelete(
+            Configured(spool.directory, spool.settings.knobs),
+            keys.ids(jobs),
+            release=True,
+            reviewed=True,
+            live=has_schedd(target),
+            log=spool.log,
+            assume_stopped=target.assume_stopped,
+            dry_run=target.dry_run,
+        )
+    except NoSuchJobError as error:
+        return dict.fromkeys(jobs, str(error))
+    report.new_ids |= done.new_ids
+    reasons = {one.job: one.reason for one in (*done.passed_over, *done.not_back, *done.kept_on_hold)}
+    return {
+        key: reasons.get(key.decode(), "it could not be brought back")
+        for key in set(jobs).difference(map(keys.of_job, done.released))
+    }
+
+
+def finish(chosen: list[Waiting], state: State, queue: Queue, spool: Spool, report: ReviewReport) -> dict[Key, str]:
+    """The event logs come first, so that no DAG waits for a node that has gone. Returns the failures."""
+    failed = {one.ad.key: _UNMADE for one in chosen if one.is_factory}
+    # The event logs of a job that has moved are those of its other copy, which may still run.
+    own = [one.ad for one in chosen if not one.is_factory and not one.is_removed and one.why != review.Why.MOVED]
+    failed |= write_ends(own, JobAccounts(state), report.warnings, dry_run=report.dry_run)
+    failed |= queue.finish([one.ad for one in chosen if one.ad.key not in failed and not one.is_removed])
+    if not report.dry_run:
+        note_settled(spool.directory, [provenance.mark_of(one.ad) for one in chosen if one.is_removed])
+    return failed
