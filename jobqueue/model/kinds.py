@@ -12,29 +12,36 @@ from jobqueue.model.table import JobTable
 PARALLEL_UNIVERSES = (codes.PARALLEL, codes.MPI)
 # The values of Managed: a grid manager or a job router has the job, or has given it back for good.
 _EXTERNAL, _DONE = "external", "schedddone"
-_DAG_FILE = re.compile(r"(?i)(?:^|\s)-dag\s+((?:[^\s']|'[^']*')+)")
-
-
-def is_dagman(universe: int | None, command: str | None) -> bool:
-    return universe == codes.SCHEDULER and (command or "").rpartition("/")[2] == "condor_dagman"
+# DAGMan writes the first two into its own ad, whatever program has started it.
+_MARKS_OF_DAGMAN = ("DAG_NodesTotal", "DAGMan_MaxIdle")
+_DAG_FLAG = re.compile(r"(?i)(?:^|\s)-dag\s")
 
 
 def is_dag(job: Ad) -> bool:
-    return is_dagman(job.integer("JobUniverse"), job.string("Cmd"))
+    """By its own ad. Pegasus and CRAB start DAGMan through programs of their own."""
+    if job.integer("JobUniverse") not in (codes.SCHEDULER, codes.LOCAL):
+        return False
+    return bool(
+        os.path.basename(job.string("Cmd") or "") == "condor_dagman"
+        or any(map(job.raw, _MARKS_OF_DAGMAN))
+        or b"dagmanjobid" in (job.raw("OtherJobRemoveRequirements") or b"").lower()
+        or _DAG_FLAG.search(job.string("Arguments") or job.string("Args") or "")
+    )
+
+
+def dag_managers(table: JobTable) -> list[Ad]:
+    """Those of these jobs that are one by their own ads, or at which nodes anywhere in their queue point."""
+    universes = table.integers("JobUniverse")[0]
+    jobs = list(table.kept(universe in (codes.SCHEDULER, codes.LOCAL) for universe in universes))
+    known = set(map(keys.cluster_number, (job.key for job in jobs if is_dag(job))))
+    if len(known) < len(jobs):
+        nodes = filter(None, map(table.state.ad, table.state.keys_mentioning(b"DAGManJobId")))
+        known.update(filter(None, (node.integer("DAGManJobId") for node in nodes)))
+    return [job for job in jobs if keys.cluster_number(job.key) in known]
 
 
 def of_scheduler_universe(table: JobTable) -> JobTable:
     return table.kept(universe == codes.SCHEDULER for universe in table.integers("JobUniverse")[0])
-
-
-def default_nodes_logs(job: Ad) -> list[str]:
-    """The one that DAGMan uses unless it is told otherwise, or none if the job names no DAG file."""
-    return [f"{file}.nodes.log" for file in dag_files(job)[:1]]
-
-
-def dag_files(job: Ad) -> list[str]:
-    names = _DAG_FILE.findall(job.string("Arguments") or job.string("Args") or "")
-    return [os.path.normpath(os.path.join(job.string("Iwd") or "", name.replace("'", ""))) for name in names]
 
 
 def is_parallel(job: Ad) -> bool:

@@ -14,6 +14,7 @@ from jobqueue.classad.values import encode
 from jobqueue.errors import InvalidTransitionError
 from jobqueue.model import codes, kinds, review
 from jobqueue.model.ad import Ad
+from jobqueue.model.review import Why
 
 Changes = dict[Name, Value | None]
 
@@ -211,19 +212,26 @@ def complete(job: Ad, now: int, exit_code: int) -> Changes:
         **_end_run(job, now),
         **_drop_claim(job),
         **_status(job, codes.COMPLETED, now),
-        "ExitSignal" if exit_code < 0 else "ExitCode": encode(abs(exit_code)),
-        "ExitBySignal": encode(exit_code < 0),
-        "CompletionDate": encode(now),
+        **ending(now, exit_code),
         "NumJobCompletions": _one_more(job, "NumJobCompletions"),
     }
 
 
-def hold_for_review(job: Ad, now: int, why: review.Why, reason: str) -> Changes:
+def hold_for_review(job: Ad, now: int, why: Why, reason: str) -> Changes:
     """Hold a job whose ad, or whose status, cannot be trusted."""
     _require(Step.HOLD_FOR_REVIEW, job)
-    if job.status == codes.HELD and (earlier := job.string("HoldReason")):
-        reason += f". It was on hold already: {earlier}"
-    return _held_for_review(job, now, why, reason) | _outwaiting_claim(job, now, now)
+    if job.status != codes.HELD or why in (Why.STARTED, Why.FINISHED):  # so it was released since
+        earlier, told = {}, None
+    elif not review.waits(job):
+        earlier, told = {name: job.raw(name) or encode(0) for name in _HOLD_ATTRIBUTES}, job.string("HoldReason")
+    else:
+        earlier, first = review.earlier_hold(job), review.cause(job)
+        told = values.as_str(earlier.get("HoldReason")) if first is why else job.string("HoldReason")
+        why = first if first in (Why.STARTED, Why.FINISHED, Why.MOVED) and why is not Why.MOVED else why
+    if told:
+        reason += f". It was on hold already: {told}"
+    kept = _cleared(job, review.EARLIER_HOLD.values()) | {review.EARLIER_HOLD[name]: earlier[name] for name in earlier}
+    return _held_for_review(job, now, why, reason) | kept | _outwaiting_claim(job, now, now)
 
 
 def requeue(job: Ad, now: int, *, allow_overlap: bool = False) -> Changes:
@@ -244,9 +252,20 @@ def outwait_process(job: Ad, cut_off: int) -> Changes:
     return {NOT_BEFORE: encode(max(cut_off + lease + _KILLING_SECONDS, not_before(job)))}
 
 
+def outwait_lost_jobs(cluster: Ad, first: int, cut_off: int) -> Changes:
+    """The same for the jobs that a factory makes again, from this process number on."""
+    until = outwait_process(cluster, cut_off).get(NOT_BEFORE)
+    return {NOT_BEFORE: Value(b"ifThenElse(ProcId >= %d, %s, 0)" % (first, until))} if until else {}
+
+
 def not_before(job: Ad) -> int:
     """The end of a job's cool-down, whether or not it also waits for review."""
     return 0 if (time := job.integer(NOT_BEFORE) or 0) == review.NEVER else time
+
+
+def old_process_ends(job: Ad) -> int:
+    """The cool-down of a removed job. Without a lease no process outlives it, and a cool-down is the schedd's."""
+    return not_before(job) if _lease(job) else 0
 
 
 def bring_back(job: Ad, now: int, reason: str) -> Changes:
@@ -255,16 +274,30 @@ def bring_back(job: Ad, now: int, reason: str) -> Changes:
     if had_completed(job):
         return _cleared(job, ["RemoveReason", "JobAbortEventLogged"]) | _status(job, codes.COMPLETED, now)
     before = job.raw("LastJobStatus" if job.status == codes.REMOVED else "JobStatus") or encode(codes.IDLE)
-    why = review.cause_before_removal(job) or review.Why.UNDELETED
-    if why is not review.Why.UNDELETED and (earlier := job.string("HoldReason") or job.string("LastHoldReason")):
+    why = review.cause_before_removal(job) or Why.UNDELETED
+    if why is not Why.UNDELETED and (earlier := job.string("HoldReason") or job.string("LastHoldReason")):
         reason += f". It was on hold already: {earlier}"
-    return _cleared(job, _MARKS_OF_REMOVAL) | _held_for_review(job, now, why, reason) | {"LastJobStatus": before}
+    stale = (*_MARKS_OF_REMOVAL, *(review.EARLIER_HOLD.values() if why is Why.UNDELETED else ()))
+    if not old_process_ends(job):
+        stale += (NOT_BEFORE,)
+    return _cleared(job, stale) | _held_for_review(job, now, why, reason) | {"LastJobStatus": before}
 
 
-def take_as_finished(job: Ad, now: int) -> Changes:
-    """Complete a job that a person knows to have run."""
-    done = {"ExitCode": encode(0), "ExitBySignal": encode(False), "CompletionDate": encode(now)}
-    return _drop_claim(job) | _end_hold(job) | _status(job, codes.COMPLETED, now) | done
+def take_as_finished(job: Ad, now: int, exit_code: int | None) -> Changes:
+    """End a job that is known to have ended elsewhere."""
+    return _drop_claim(job) | _end_hold(job) | _status(job, codes.COMPLETED, now) | ending(now, exit_code)
+
+
+def ending(now: int, exit_code: int | None) -> dict[Name, Value]:
+    """A negative exit code is a signal. A job without one was removed."""
+    if exit_code is None:
+        return {"JobStatus": encode(codes.REMOVED), "JobAbortEventLogged": encode(True)}
+    return {
+        "JobStatus": encode(codes.COMPLETED),
+        "ExitSignal" if exit_code < 0 else "ExitCode": encode(abs(exit_code)),
+        "ExitBySignal": encode(exit_code < 0),
+        "CompletionDate": encode(now),
+    }
 
 
 def pause_factory(reason: str) -> Changes:
@@ -318,7 +351,7 @@ def _held(job: Ad, now: int, reason: str, code: int = codes.HOLD_BY_USER, subcod
     return changes
 
 
-def _held_for_review(job: Ad, now: int, why: review.Why, reason: str) -> Changes:
+def _held_for_review(job: Ad, now: int, why: Why, reason: str) -> Changes:
     return {**_held(job, now, reason, subcode=review.HOLD_SUBCODE), **review.while_held(job, why)}
 
 

@@ -8,12 +8,16 @@ from enum import StrEnum
 from jobqueue.classad import syntax, values
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import encode
+from jobqueue.log import keys
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
 
 WHY, WAITS = "JobQueueReview", "JobQueueWaitsForReview"
 UNSEEN_STARTS = "JobQueueUnseenStarts"  # those in its event log that its NumJobStarts does not count
 NOT_BEFORE = "JobCoolDownExpiration"  # a schedd does not start a job before this time
+# Where each attribute of the hold that ours has replaced is kept.
+EARLIER_HOLD = {name: f"JobQueueEarlier{name}" for name in ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")}
 HOLD_SUBCODE = 4711
 NEVER = 2**31 - 1
 _ON_OUR_HOLD = b"JobStatus =?= %d && HoldReasonSubCode =?= %d" % (codes.HELD, HOLD_SUBCODE)
@@ -39,8 +43,22 @@ def waits(job: Ad) -> bool:
     return job.status not in codes.FINISHED and job.raw(WAITS) is not None and job.is_true(WAITS)
 
 
+def marked_jobs(state: State) -> list[Ad]:
+    """A job that was submitted again has its marks in its cluster's ad."""
+    if not (found := set(state.keys_mentioning(WAITS.encode()))):
+        return []
+    return [state.job(key) for key in state.job_keys() if key in found or keys.cluster_of(key) in found]
+
+
 def cause(job: Ad) -> Why:
     return next((why for why in Why if why == job.string(WHY)), Why.UNVERIFIED)
+
+
+def earlier_hold(job: Ad) -> dict[Name, Value]:
+    """The hold that a job which waits was on before ours, if any. A review does not lift that one."""
+    if job.integer("HoldReasonSubCode") != HOLD_SUBCODE or job.integer(EARLIER_HOLD["HoldReasonCode"]) is None:
+        return {}
+    return {name: job.raw(kept) or values.UNDEFINED for name, kept in EARLIER_HOLD.items()}
 
 
 def cause_before_removal(job: Ad) -> Why | None:
@@ -73,9 +91,11 @@ def until_reconnected(job: Ad, reason: str) -> dict[Name, Value]:
     )
     unreleased = (b"!" + _BY_A_PERSON % (name.encode(), name.encode()) for name in _RELEASES)
     marks = while_held(job, Why.UNVERIFIED, b" && ".join([*counts, *unreleased]))
+    # Once only, or a site's SYSTEM_PERIODIC_RELEASE would run up its count of holds.
+    is_due = b"JobStatus == %d && (NumHolds ?: 0) == %d" % (codes.IDLE, job.integer("NumHolds") or 0)
     for name, meanwhile, default in (
         (NOT_BEFORE, b"%d" % NEVER, b"0"),
-        ("PeriodicHold", b"JobStatus == %d" % codes.IDLE, b"false"),
+        ("PeriodicHold", is_due, b"false"),
         ("PeriodicHoldReason", encode(reason), values.UNDEFINED),
         ("PeriodicRelease", b"false", b"false"),
     ):

@@ -13,7 +13,7 @@ from pathlib import Path
 from jobqueue.errors import UnreadableError
 from jobqueue.spool import processes
 from jobqueue.spool.layout import LOG_NAME, Spool
-from jobqueue.spool.settings import KNOBS, Settings
+from jobqueue.spool.settings import KNOBS, OTHER_LOGS, Settings
 
 _SYSTEM_FILES = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
 _CE_FILE = "/etc/condor-ce/condor_config"
@@ -126,15 +126,15 @@ def schedds_in(environment: Mapping[str, str], account: tuple[int, int] | None =
         message = f"HTCondor cannot read its configuration {file or 'on this host'}: {answer}"
         raise UnreadableError(message, code="bad-configuration")
     return [
-        Described(one["daemon"], one["is_started"], _spool_of(Settings(one["knobs"])), file, one["local_name"])
+        Described(one["daemon"], one["is_started"], _spool_of(one["knobs"], one["other_logs"]), file, one["local_name"])
         for one in answer
         # Without a configuration, HTCondor's answer is /spool and not an error.
         if one["knobs"]["SPOOL"] not in ("", "/spool") or os.path.isdir("/spool")
     ]
 
 
-def _spool_of(settings: Settings) -> Spool:
-    directory = Path(settings.knobs["SPOOL"])
+def _spool_of(knobs: dict[str, str], other_logs: list[str]) -> Spool:
+    directory, settings = Path(knobs["SPOOL"]), Settings(knobs | {OTHER_LOGS: "\n".join(other_logs)})
     return Spool(directory, settings.path("JOB_QUEUE_LOG") or directory / LOG_NAME, settings=settings)
 
 

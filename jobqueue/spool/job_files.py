@@ -1,8 +1,5 @@
 """The files in a spool that the jobs of a queue rely on."""
 
-import os
-import stat
-
 from jobqueue.classad import values
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -38,13 +35,3 @@ def is_needed(state: State, place: str, path: str) -> bool:
         return (factory := factory_of(state.ad(owner))) is not None and factory.unfinished
     job = state.job(owner)
     return not (job.status == codes.REMOVED or lifecycle.is_waiting_for_input(job) or lifecycle.may_leave(job))
-
-
-def may_be_a_directory(path: str) -> bool:
-    """A user may be able to look at a directory where this account is not."""
-    try:
-        return stat.S_ISDIR(os.stat(path).st_mode)
-    except PermissionError:
-        return True
-    except (OSError, ValueError):
-        return False

@@ -29,6 +29,8 @@ ADDRESS_NAME = ".schedd_address"
 LAST_AD_NAME = ".schedd_classad"
 # They describe a running schedd, and would mislead wherever a copy goes.
 RUNTIME_NAMES = (ADDRESS_NAME, LAST_AD_NAME)
+# Of our files beside the log, these belong to the queue, and go where it goes.
+REVIEW_PREFIXES = (f"{LOG_NAME}.lost-", f"{LOG_NAME}.settled-")
 SANDBOX_SUFFIX = ".subproc0"
 
 _FOLDERS = 10000
@@ -141,6 +143,11 @@ class Spool:
         with suppress(OSError), open(os.open(self.address_file, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return os.fsdecode(file.readline(2000)).strip() or None
         return None
+
+    @property
+    def is_configured_here(self) -> bool:
+        """Is it the spool of one of this host's schedds, and no copy or recording of one?"""
+        return bool(self.settings.text("SPOOL"))
 
     @property
     def has_log_elsewhere(self) -> bool:

@@ -37,6 +37,11 @@ KNOBS = (
     "PER_JOB_HISTORY_DIR",
     "ALTERNATE_JOB_SPOOL",
     "UID_DOMAIN",
+    "FULL_HOSTNAME",
+    "DAEMON_LIST",
+    "SCHEDD",
+    "DAGMAN_DEFAULT_NODE_LOG",
+    "DAGMAN_AUTO_RESCUE",
     "AP_GENERIC_OS_USERS",
     "VALID_SPOOL_FILES",
     "SYSTEM_VALID_SPOOL_FILES",
@@ -44,6 +49,8 @@ KNOBS = (
     *PREEN_PREFIX_KNOBS,
     *_NUMBER_KNOBS,
 )
+# It is no knob. It has a line for each log that the configuration names for no schedd that it describes.
+OTHER_LOGS = "OTHER_LOGS"
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Settings:
             {
                 name: str(new_spool / value.removeprefix(inside)) if value.startswith(inside) else value
                 for name, value in self.knobs.items()
-                if name not in ("SPOOL", "JOB_QUEUE_LOG")
+                if name not in ("SPOOL", "JOB_QUEUE_LOG", OTHER_LOGS)
             }
         )
 

@@ -141,10 +141,10 @@ class Transaction(Readable):
     def remove(self, job: JobId | str, reason: str = "via jobqueue") -> None:
         self._take(Step.REMOVE, job, lambda ad: lifecycle.remove(ad, _now(), self._run_end(ad), reason))
 
-    def take_as_finished(self, job: JobId | str) -> None:
-        """Complete a job that is known to have run elsewhere, whatever its status is here."""
+    def take_as_finished(self, job: JobId | str, exit_code: int | None = 0) -> None:
+        """End a job that has ended elsewhere, whatever its status is here. Without an exit code, it was removed."""
         ad = self._job_ad(job)
-        self._change(ad.key, lifecycle.take_as_finished(ad, _now()))
+        self._change(ad.key, lifecycle.take_as_finished(ad, _now(), exit_code))
         self._leave_if_finished(ad.key)
 
     def pause_factory(self, cluster: int, reason: str = "via jobqueue") -> None:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from jobqueue.spool.liveness import Activity
 
+RESCAN_SECONDS = 30.0  # after which a follower looks at all files again, and says so
+
 
 class Heartbeat(NamedTuple):
     beat: float  # it changes with each. It is a time by another host's clock, and so is compared only with itself

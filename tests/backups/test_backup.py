@@ -221,7 +221,7 @@ def test_follow_gives_a_clock_and_goes_on_after_a_kill(clean, repo):
         advance(2)
         between = str(time.time())
         advance(3)
-        assert refusal("backup", clean, repo)["code"] == "locked"
+        assert refusal("backup", clean, repo, "--follow")["code"] == "locked"
     assert step_of(repo, at=between) == 2
     assert not document("status", repo, "--at", between)["reached"]["estimated"]
     with cli.running("backup", clean, repo, "--follow", env=os.environ | {"WATCHFILES_FORCE_POLLING": "1"}):

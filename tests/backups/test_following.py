@@ -174,3 +174,22 @@ def test_a_follower_outlasts_a_repository_that_is_away_when_it_starts_over(spool
     with followed(spool, repo) as said:
         eventually(lambda: any("it is away" in line for line in said))
         arrives(spool, repo, 1)
+
+
+def test_a_backup_beside_the_follower_waits_until_that_has_everything(spool, repo, tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "RESCAN_SECONDS", 0.5)
+    follower = threading.Thread(
+        target=following.follow, args=(Spool.at(spool), str(repo)), kwargs={"stop": (stop := threading.Event())}
+    )
+    follower.start()
+    try:
+        eventually(lambda: run("backups", "status", repo, code=None).exit_code == 0)
+        append(spool, transaction("103 1.0 Step 1"))
+        (spool / "history").write_text("later")
+        assert document("backup", spool, repo)["by_follower"]
+        run("restore", repo, tmp_path / "back", "--keep-source")
+        assert (cli.ads(tmp_path / "back")["1.0"]["Step"], (tmp_path / "back/history").read_text()) == (1, "later")
+        assert cli.refusal("backup", spool, repo, "--include", tmp_path / "back")["code"] == "locked"
+    finally:
+        stop.set()
+        follower.join()

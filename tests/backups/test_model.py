@@ -16,8 +16,8 @@ from jobqueue_replay.repository import storage
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_tools.backups import consolidation, file_shipping, packing
 from jobqueue_tools.backups.pruning import prune
-from jobqueue_tools.backups.spans import spans_of
 from jobqueue_tools.backups.verify import verify
+from jobqueue_tools.backups.watching.spans import spans_of
 from tests.support.simulated_disk import Killed
 from tests.support.spools import changing, sandbox, submit_spooled, tree, with_sandboxes
 

@@ -26,6 +26,7 @@ def test_a_link_that_nfs_made_and_called_taken_counts_as_made(tmp_path, monkeypa
         raise FileExistsError(errno.EEXIST, "File exists")
 
     monkeypatch.setattr(disk, "link", sent_twice)
+    (tmp_path / "repository.json").touch()
     folder = storage.Directory(str(tmp_path))
     assert [folder.put_new("claim", content) for content in (b"first", b"second")] == [True, False]
     assert folder.get("claim") == b"first"

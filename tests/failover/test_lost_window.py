@@ -108,7 +108,7 @@ def test_a_factory_whose_job_has_gone_on_is_paused(copy, events, tmp_path, since
 
 @pytest.mark.parametrize(("program", "lost"), [("/bin/sleep", []), ("/bin/condor_dagman", ["2.0"])])
 def test_a_job_of_the_scheduler_universe_that_has_started_since(tmp_path, events, program, lost):
-    job = {"Cmd": program, "JobUniverse": 7, "Arguments": "-Dag d.dag", "UserLog": str(events)}
+    job = {"Cmd": program, "JobUniverse": 7, "Arguments": "-Dag d.dag" if lost else "60", "UserLog": str(events)}
     with changing(tmp_path / "spool") as tx:
         tx.submit(JOB | job | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)})
     snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
@@ -130,15 +130,16 @@ def test_the_gap_never_stops_growing():
         (0, [("submit", 2)], ["1.0"]),
         (3, [("submit", 0), ("abort", 0)] * 3, []),
         (3, [("submit", 0), ("abort", 0)], ["1.0"]),
-        (3, None, []),
+        (3, None, ["1.0"]),
     ],
-    ids=["its first node is lost", "empty nodes", "a stale log", "a log under another name"],
+    ids=["its first node is lost", "empty nodes", "a stale log", "no log"],
 )
 def test_a_dag_without_a_node_in_the_queue(tmp_path, submitted, told, held):
     dag = {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag", "DAG_JobsSubmitted": submitted}
     with changing(tmp_path / "spool") as tx:
         tx.start(*tx.submit(JOB | dag | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)}))
     snapshot_beside_a_schedd(tmp_path / "spool", tmp_path / "copy")
+    (tmp_path / "d.dag.lock").touch()
     if told:
         (tmp_path / "d.dag.nodes.log").write_text("".join(event(*one) for one in told))
     assert document("restore", tmp_path / "copy", tmp_path / "new", "--start-unverified", code=None)["held"] == held
@@ -251,6 +252,7 @@ def test_a_second_reason_to_hold_does_not_hide_the_first(tmp_path):
     run("restore", spool, tmp_path / "new", "--at", "{generation}:{offset}".format(**position), code=1)
     reason = cli.ads(tmp_path / "new")["1.0"]["HoldReason"]
     assert "this job lacks" in reason and "would run again" in reason
+    assert [case["why"] for case in document("review", tmp_path / "new", code=1)["jobs"]] == ["finished"]
 
 
 def test_the_running_nodes_of_a_spooled_dag_keep_their_claims(tmp_path):
@@ -263,6 +265,7 @@ def test_the_running_nodes_of_a_spooled_dag_keep_their_claims(tmp_path):
         for job in ("1.0", "2.0"):
             tx.start(job)
         tx.set("2.0", "LastJobLeaseRenewal", int(time.time()))
+    (folder / "d.dag.lock").touch()
     report = document("merge", spool, tmp_path / "new")
     assert (report["held"], report["reconnecting"]) == ([], ["2.0"])
 

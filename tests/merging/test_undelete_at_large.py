@@ -12,6 +12,7 @@ import pytest
 import jobqueue
 from jobqueue_replay.archive import reading
 from tests.support import cli
+from tests.support.access_point import write_rescue
 from tests.support.cli import document, refusal, run
 from tests.support.spools import JOB, append, changing, finish, sandbox, transaction, with_sandboxes
 
@@ -106,7 +107,7 @@ def test_a_dag_comes_back_whole_and_its_nodes_only_if_it_awaits_them(tmp_path, l
         tx.submit(own | {"DAGManJobId": 1, "DAGManNodesLog": str(nodes)})
     run("rm", spool, "1", "2")
     time.sleep(0.02)
-    (tmp_path / left).touch()
+    write_rescue(tmp_path / left)
     report = document("undelete", spool, "2", "--release", code=code)
     assert (report["jobs"], report["released"]) == (back, [] if code else back)
 
@@ -136,7 +137,7 @@ def removed_dag(home, arguments=""):
 )
 def test_a_dag_that_would_ignore_its_rescue_file_stays_on_hold(tmp_path, arguments, is_safe):
     removed_dag(tmp_path, arguments)
-    (tmp_path / "d.dag.rescue002").touch()
+    write_rescue(tmp_path / "d.dag.rescue002")
     report = document("undelete", tmp_path / "spool", "--release", code=0 if is_safe else 1)
     assert ("1.0" in report["released"], report["jobs"]) == (is_safe, ["1.0", "3.0"])
 
@@ -144,7 +145,7 @@ def test_a_dag_that_would_ignore_its_rescue_file_stays_on_hold(tmp_path, argumen
 @pytest.mark.parametrize("witness", ["queue", "event log"])
 def test_a_dag_that_its_owner_has_submitted_again_stays_away(tmp_path, witness):
     dag = removed_dag(tmp_path)
-    (tmp_path / "d.dag.rescue001").touch()
+    write_rescue(tmp_path / "d.dag.rescue001")
     if witness == "queue":
         with changing(tmp_path / "spool") as tx:
             finish(tx, *tx.submit(dag))

@@ -194,3 +194,35 @@ def test_paths_are_mapped_in_every_attribute_that_submit_fills_with_one(tmp_path
     append(tmp_path / "a", transaction(*(f'103 1.0 {name} "/home/ann/x"' for name in names)))
     run("migrate", "a", "new", "--map-path", "/home=/users")
     assert [cli.ads("new")["1.0"][name] for name in names] == ["/users/ann/x"] * len(names)
+
+
+@pytest.mark.parametrize("first", ["restore monday", "restore tuesday", "merge tuesday"])
+def test_two_snapshots_in_one_folder_do_not_give_two_queues(tmp_path, first):
+    for name in ("monday", "tuesday"):
+        with schedd_on(spool := tmp_path / "without-a-backup") as schedd:
+            schedd.submit(name)
+        run("snapshot", spool, name)
+    shutil.rmtree(spool)
+    run(*first.split(), "new", code=None)
+    run("restore", "tuesday" if "monday" in first else "monday", "other", code=1)
+    assert ["monday" in able_to_start(tmp_path / name) for name in ("new", "other")] == [True, False]
+
+
+def test_a_snapshot_of_a_restored_queue_is_not_behind_that_restore(apart, tmp_path):
+    with schedd_on(spool := tmp_path / "without-a-backup") as schedd:
+        schedd.submit("three")
+    for source, name in ((spool, "new"), ("new", "other")):
+        run("snapshot", source, f"before-{name}")
+        run("restore", f"before-{name}", name)
+    assert able_to_start(tmp_path / "other") == {"three"}
+
+
+def test_a_move_counts_when_its_destination_has_been_deleted(tmp_path):
+    with schedd_on(spool := tmp_path / "without-a-backup") as schedd:
+        schedd.submit("three")
+    run("snapshot", spool, "its-copy")
+    run("migrate", spool, "between")
+    run("migrate", "between", "new")
+    shutil.rmtree("between")
+    run("restore", "its-copy", "other", code=1)
+    assert [able_to_start(tmp_path / name) for name in ("new", "other")] == [{"three"}, set()]

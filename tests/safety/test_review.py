@@ -1,6 +1,8 @@
 """``review`` on stopped spools. tests/schedd/test_review.py has running schedds."""
 
 import getpass
+import json
+import shutil
 
 import pytest
 
@@ -83,7 +85,7 @@ def test_a_hold_survives_a_removal_and_a_second_transfer(restored, tmp_path):
     run("migrate", restored, moved := tmp_path / "moved")
     with schedd_on(other := tmp_path / "other") as schedd:
         schedd.submit("theirs")
-    run("merge", moved, other)
+    assert document("merge", moved, other, code=1)["held"] == []
     assert sorted(causes(other).values()) == ["finished", "started", "unverified"]
     assert able_to_start(other) == {"idle", "theirs"}
 
@@ -172,3 +174,87 @@ def test_a_standby_is_not_settled(tmp_path, restored):
     assert len(causes(standby)) == 3
     assert refusal("review", standby, "--all", "--rerun")["code"] == "fenced"
     assert cli.ads(standby)["1.0"]["JobStatus"] == 5
+
+
+def take_over(tmp_path, spool, *more, code=1):
+    """The spool's host is lost, and another restores its backup."""
+    shutil.rmtree(spool)
+    return document("restore", tmp_path / "repo", tmp_path / "third", *more, code=code)
+
+
+def test_a_second_takeover_sees_what_jobs_did_after_their_release(restored, tmp_path):
+    run("backup", restored, tmp_path / "repo")
+    run("review", restored, "1", "2", "--rerun", code=1)
+    with schedd_on(restored, crashes=True) as schedd:
+        schedd.start("done")
+        schedd.finish("started")
+    take_over(tmp_path, restored)
+    assert causes(third := tmp_path / "third", "1", "2") == {"1.0": "started", "2.0": "finished"}
+    assert run("q", third, "1.0", "-af", "JobCoolDownExpiration > time() + 2000").stdout == "true\n"
+    assert [ad.get("HoldReason", "").count("jobqueue restore") for ad in cli.ads(third).values()] == [1, 1, 1, 0, 0]
+
+
+def test_a_second_takeover_without_news_keeps_each_cause(restored, tmp_path):
+    before = causes(restored)
+    (restored / ".schedd_address").touch()
+    run("backup", restored, tmp_path / "repo")
+    take_over(tmp_path, restored, code=None)
+    assert causes(tmp_path / "third") == before
+
+
+@pytest.mark.parametrize("way", ["restore", "promote", "migrate", "merge"])
+def test_lost_jobs_are_still_named_after_the_next_transfer(restored, tmp_path, way):
+    for name in ("idle.log", "done.log", "started.log"):  # which would tell of them again
+        (tmp_path / name).unlink()
+    run("backup", restored, repo := tmp_path / "repo")
+    run("standby", repo, standby := tmp_path / "standby", "--once")
+    third = standby if way == "promote" else tmp_path / "third"
+    sources = {"restore": [repo, "--retire-source"], "promote": ["--assume-source-down"]}
+    run(way, *sources.get(way, [restored]), third, code=None)
+    assert document("review", third, code=1)["lost_owners"] == {"6.0": ME}
+
+
+def test_a_merge_names_the_waiting_jobs_that_the_sites_policy_has_removed(restored, tmp_path):
+    with jobqueue.Store.open(restored) as store, store.transaction() as tx:
+        tx.remove("3.0", "The system macro SYSTEM_PERIODIC_REMOVE expression 'JobStatus == 5' evaluated to TRUE")
+    assert document("merge", restored, other := tmp_path / "other", code=1)["lost"] == ["3.0", "6.0"]
+    assert document("review", other, code=1)["lost"] == ["3.0", "6.0"]
+
+
+def test_a_review_lifts_no_earlier_hold(tmp_path, apart):
+    with schedd_on(old := tmp_path / "old", crashes=True) as schedd:
+        schedd.submit("on hold", has_log=False)
+    hold = {"JobStatus": 5, "HoldReason": "submitted on hold", "HoldReasonCode": 15, "HoldReasonSubCode": 0}
+    append(old, transaction(*(f"103 1.0 {name} {json.dumps(value)}" for name, value in hold.items())))
+    run("backup", old, tmp_path / "repo")
+    take_over(tmp_path, old)
+    report = document("review", third := tmp_path / "third", "--all", "--rerun")
+    assert (report["released"], report["held_as_before"], causes(third, code=0)) == ([], ["1.0"], {})
+    assert hold.items() <= cli.ads(third)["1.0"].items()
+
+
+def test_a_dag_that_is_not_known_to_have_ended_is_taken_as_finished_only_by_its_name(restored):
+    run("edit", restored, "3.0", "--set", "JobUniverse=7", "--set", 'Cmd="/usr/bin/condor_dagman"')
+    report = document("review", restored, "--all", "--finished", code=1)
+    assert (report["finished"], [one["job"] for one in report["not_settled"]]) == (["1.0", "2.0"], ["3.0"])
+    run("review", restored, "3", "--finished")
+
+
+@pytest.mark.parametrize(
+    ("end", "recorded"),
+    [
+        (event("terminate", 1).replace("value 0", "value 7"), {"JobStatus": 4, "ExitCode": 7, "ExitBySignal": False}),
+        (
+            event("terminate", 1).replace(
+                "(1) Normal termination (return value 0", "(0) Abnormal termination (signal 9"
+            ),
+            {"JobStatus": 4, "ExitSignal": 9, "ExitBySignal": True},
+        ),
+        (event("abort", 1), {"JobStatus": 3}),
+    ],
+    ids=["failed", "killed", "removed"],
+)
+def test_history_gets_the_end_that_a_jobs_event_log_has(restored, tmp_path, end, recorded):
+    (tmp_path / "done.log").write_text(event("submit", 1) + end)
+    run("review", restored, "1", "--finished", code=1)
+    assert recorded.items() <= document("history", restored, "1.0")[0].items()

@@ -119,6 +119,7 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     last = max(ad["ClusterId"] for ad in a.pool.ads().values())
     time.sleep(max(stopped + 60 - time.time(), 0))
     a.lose()
+    a.spool.rename(a.spool.with_name("lost"))
 
     words = ["promote", b.spool, "--assume-source-down"]
     if way == "restore":
@@ -180,8 +181,8 @@ def test_a_job_that_loses_its_claim_waits_for_its_lease_and_an_old_copy_still_re
     fence.lift(a.spool / "spool_version")
     run("edit", a.spool, "1.0", "--set", f"LastJobLeaseRenewal={int(time.time()) - 86400}", "--assume-stopped")
     run("snapshot", a.spool, snapshot)
-    report = document("restore", snapshot, b.spool, *b.relocation, code=1)
-    assert (report["lease_left_s"], report["lost"]) == (0, [f"{second}.0"])
+    report = document("restore", snapshot, b.spool, *b.relocation)
+    assert (report["lease_left_s"], report["next_cluster"] > second) == (0, True)
     b.start()
     eventually(b.reconnected)
     assert site.starts()["first"] == 1

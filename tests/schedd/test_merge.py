@@ -10,7 +10,7 @@ from tests.support.cli import document, refusal, run
 from tests.support.manual import sections
 from tests.support.pool import RefusedToStart
 from tests.support.processes import eventually
-from tests.support.site import EACH_KIND, RUNNING, Site, description
+from tests.support.site import EACH_KIND, RUNNING, Site, description, parsed
 from tests.support.spools import tree
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acting for the jobs' owner takes root")
@@ -73,6 +73,7 @@ def test_take_in_a_dead_schedds_jobs_by_the_runbook(two, versions):
     eventually(lambda: b.reconnected() >= len(RUNNING) + 1)
     assert len(set(b.pool.output("condor_q", "-const", 'JobSetName == "shared"', "-af", "JobSetId").split())) == 1
 
+    assert len(parsed(b.jobqueue("review", "--all", "--rerun", "--json"))["released"]) == 1  # its log is in its sandbox
     b.pool.output("condor_qedit", "-constraint", "true", "Go", "true")
     site.assert_each_ran_once(b, [*EACH_KIND, *natives, "inset", "idlespooled", "parallel", "inner1", "inner2", "last"])
     b.pool.output("condor_wait", "-wait", "10", "events.log")

@@ -54,7 +54,8 @@ def test_the_disk_dies_beside_a_backup(pool, tmp_path):
     shutil.rmtree(pool.spool)
 
     run("backups", "verify", tmp_path / "repo")
-    run("restore", tmp_path / "repo", pool.spool)
+    run("restore", tmp_path / "repo", pool.spool, code=1)
+    run("review", pool.spool, "--all", "--rerun")
     promised = {job for job, when in acknowledged.items() if when < died - 2}
     assert len(promised) > 10
     assert promised <= {*pool.start(WITH_SLOTS).ids()}
@@ -86,7 +87,8 @@ def test_sandboxes_and_history_outside_the_spool_come_back_on_another_host(new_p
     new = new_pool(pool.version)
     new.start(*(there := knobs(new, "new"))).stop()
     monkeypatch.setenv("JOBQUEUE_CONFIGS", str(new.home / "config"))
-    run("restore", tmp_path / "repo", new.spool, "--key-file", key)
+    run("restore", tmp_path / "repo", new.spool, "--key-file", key, code=1)
+    run("review", new.spool, "--all", "--rerun")
     new.start(WITH_SLOTS, *there)
     eventually(lambda: [ad["JobStatus"] for ad in new.ads().values()] == [4, 4])
     results = {str(path.relative_to(new.home).parents[2]): path.read_text() for path in new.home.glob("*/*/0/*/result")}

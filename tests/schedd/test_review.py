@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support import cli
+from tests.support.access_point import event
 from tests.support.cli import document, refusal, run
 from tests.support.load import STAYS_IDLE
 from tests.support.processes import eventually
@@ -114,6 +115,8 @@ def test_a_factory_goes_on_after_its_review(on_its_host, tmp_path):
     eventually(lambda: not pool.ids())
     run("review", "--all", "--rerun")
     eventually(lambda: pool.ids() == ["1.2", "1.3"])
+    # Jobs of these ids may have started in the lost window.
+    assert pool.output("condor_q", "-af", "JobCoolDownExpiration > time() + 2000").split() == ["true", "true"]
 
 
 @pytest.mark.parametrize("version", [23, 25])
@@ -152,3 +155,52 @@ def test_no_flag_promotes_over_a_schedd_that_answers(pool, tmp_path, apart, aske
     assert refusal("promote", standby, *flags)["code"] == "source-running"
     pool.crash()
     run("promote", standby, *flags[:2], code=1)
+
+
+def test_a_running_schedd_gets_earlier_holds_and_real_ends_back(on_its_host, tmp_path):
+    (pool := on_its_host).submit(f"hold = true\n{STAYS_IDLE.format(1)}")
+    for cluster in (2, 3):
+        pool.submit(f"log = {cluster}.log\n{STAYS_IDLE.format(1)}")
+    for cluster, end in ((2, event("terminate", 2).replace("value 0", "value 7")), (3, event("abort", 3))):
+        with (pool.work / f"{cluster}.log").open("a") as log:
+            log.write(end)
+    before = pool.ads()["1.0"]
+    restored_in_place(pool, tmp_path)
+    run("review", "--why", "finished", "--finished", code=1)
+    assert document("review", "--all", "--rerun")["held_as_before"] == ["1.0"]
+    eventually(lambda: pool.ids() == ["1.0"])
+    assert pool.output("condor_q", "-af", "HoldReasonCode", "HoldReason") == f"15 {before['HoldReason']}\n"
+    ends = pool.output("condor_history", "-af", "ClusterId", "JobStatus", "ExitCode").splitlines()
+    assert sorted(ends) == ["2 4 7", "3 3 undefined"]
+    run("review")
+
+
+def test_a_job_that_cannot_reconnect_is_held_once_whatever_releases_it(two):
+    site, a, b = two(25, 25, EVERY_SECOND, "SYSTEM_PERIODIC_RELEASE = true")
+    a.pool.submit(description("unlogged", "log =\njob_lease_duration = 20"))
+    site.wait_until_running("unlogged")
+    assert a.jobqueue("backup", a.spool, site.repository).returncode == 0
+    site.let_end()
+    eventually(lambda: not a.statuses())
+    a.lose()
+    a.spool.rename(a.spool.with_name("lost"))
+    b.jobqueue("restore", site.repository, b.spool, *b.relocation)
+    b.start()
+    eventually(lambda: b.pool.ads()["1.0"].get("ReleaseReason"))
+    sentinel = b.pool.submit(description("sentinel", "periodic_remove = time() > QDate + 4\nrequirements = false"))
+    eventually(lambda: f"{sentinel}.0" not in b.statuses())
+    assert (b.pool.ads()["1.0"]["NumHolds"], site.starts()) == (1, {"unlogged": 1})
+    assert parsed(b.jobqueue("review", "--all", "--rerun", "--json"))["released"] == ["1.0"]
+    eventually(lambda: site.starts()["unlogged"] == 2)
+
+
+def test_the_collector_shows_that_a_snapshots_queue_runs_under_another_name(two, tmp_path):
+    site, a, b = two()
+    a.pool.submit(STAYS_IDLE.format(1))
+    a.pool.stop()
+    run("snapshot", a.spool, snapshot := tmp_path / "snapshot")
+    run("migrate", a.spool, b.spool, *b.relocation)
+    a.spool.rename(a.spool.with_name("lost"))
+    b.start()
+    eventually(lambda: "ap2@" in site.manager.output("condor_status", "-schedd", "-af", "Name"))
+    assert document("restore", snapshot, a.spool, "--pool", site.collector, code=1)["lives_at"] == "ap2@example.org"

@@ -121,7 +121,7 @@ def test_backup(admin):
     admin.lose_the_disks()
     admin.start()
     admin.follow(restore + go_back)
-    assert admin.statuses() == {"1.0": 1, "2.0": 1}
+    assert admin.statuses() == {"1.0": 5, "2.0": 5}  # they have no event logs
     assert list(cli.ads(admin.home / "earlier-spool")) == ["1.0"]
 
 

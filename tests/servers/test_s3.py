@@ -109,12 +109,12 @@ def test_one_writer_and_timelines(repo, tmp_path):
     with Shipper(Spool.at(spool := with_sandboxes(tmp_path / "spool", 2)), repo) as shipper:
         shipper.ship()
         assert cli.refusal("backup", spool, repo)["code"] == "locked"
-    run("restore", repo, tmp_path / "new")
+    run("restore", repo, tmp_path / "new", "--retire-source")
     assert document("backup", tmp_path / "new", repo)["timeline"] == 2
     assert cli.refusal("backup", spool, repo)["code"] == "superseded"
     assert document("backups", "prune", repo, "--keep", "1")["kept"] == [2]
     run("backups", "verify", repo)
-    run("restore", repo, tmp_path / "back")
+    run("restore", repo, tmp_path / "back", "--keep-source")
     assert (sandbox(tmp_path / "back", 2) / "input").read_text() == "of 2.0"
 
 

@@ -41,7 +41,8 @@ def test_a_move_to_a_path_with_a_space_and_a_quote(rsh, busy, tmp_path):
     there = tmp_path / 'ap 2\'s "new" $(spool)'
     arguments = ["migrate", busy, f"{getpass.getuser()}@127.0.0.1:{there}", "--rsh", rsh, "--allow-missing-accounts"]
     assert cli.refusal(*arguments, "--remote-jobqueue", "not-installed")["code"] == "remote-jobqueue-missing"
+    jobs = cli.ads(busy).keys()
     cli.run(*arguments, "--remote-jobqueue", cli.JOBQUEUE)
-    assert cli.ads(there).keys() == cli.ads(busy).keys()
+    assert (cli.ads(there).keys(), (busy / "job_queue.log").exists()) == (jobs, False)
     assert cli.ads(there)["15.0"]["Iwd"] == f"{there}/15/0/cluster15.proc0.subproc0"
     assert tree(there / "15") == tree(busy / "15")

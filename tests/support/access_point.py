@@ -108,3 +108,7 @@ def able_to_start(spool, guarded_by=None):
     if not lets_a_schedd_start(spool, guarded_by):
         return set()
     return {name for name, job in jobs_by_name(spool).items() if would_start(job)}
+
+
+def write_rescue(path, *, seconds_ago=0):
+    path.write_text(time.strftime("# Created %m/%d/%Y %H:%M:%S UTC\nDONE a\n", time.gmtime(time.time() - seconds_ago)))

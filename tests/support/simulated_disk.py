@@ -74,7 +74,8 @@ class SimulatedDisk:
             if self.kill_when and self.kill_when(name):
                 self.kill_when = None
                 raise Killed
-            attempt = (name, site, _writer_of(caller))  # another writer of a shared spool may go on
+            # Another writer of a shared spool may go on, and so may the same one with another file.
+            attempt = (name, site, _writer_of(caller), name in SYNCS and self._node(arguments[0]))
             self.retried_sync |= name in SYNCS and self.failed == attempt
             if self.steps == self.fail_at:
                 self.failed = attempt

@@ -84,6 +84,8 @@ class SpoolFiles:
             raise UnreadableError(f"cannot read {self._root}: {error.strerror}") from error
 
     def _is_copied(self, name: str) -> bool:
+        if name.startswith(layout.REVIEW_PREFIXES):
+            return not name.endswith(".tmp")
         log = self._spool.log.name
         return not (name == log or name.startswith((*_LEFT_BEHIND, log + ".")) or layout.is_ha_lock(name))
 

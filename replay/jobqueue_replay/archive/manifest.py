@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from jobqueue.log import keys
 from jobqueue.log.position import Position
 from jobqueue.spool import layout
-from jobqueue.spool.layout import LOG_NAME
+from jobqueue.spool.layout import LOG_NAME, REVIEW_PREFIXES
 from jobqueue_replay.times import LAST_SECOND, LogOffset, ReplayTarget
 
 # A file from outside the spool has this, and then its absolute path. condor_preen spares such a folder.
@@ -35,7 +35,8 @@ class Entry(Ownership):
     @classmethod
     def _stays_inside(cls, path: str) -> str:
         names = path.split("/")
-        if "\0" in path or (path.startswith(LOG_NAME) and names[0] != OUTSIDE) or {"", ".", ".."} & set(names):
+        is_of_the_log = path.startswith(LOG_NAME) and names[0] != OUTSIDE and not path.startswith(REVIEW_PREFIXES)
+        if "\0" in path or is_of_the_log or {"", ".", ".."} & set(names):
             raise ValueError(f"{path!r} is no path of a file in a spool")
         return path
 

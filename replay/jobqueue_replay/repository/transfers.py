@@ -3,7 +3,6 @@
 A repository keeps them, and so do files beside a log or a snapshot. docs/formats.md describes them.
 """
 
-import glob
 import hashlib
 import os
 from pathlib import Path
@@ -24,6 +23,7 @@ class Transfer(BaseModel):
     other: str  # the other spool
     birth: int  # of the queue
     position: tuple[int, int] = (0, 0)  # that was moved; or, of jobs that came, the first that has them
+    mark: str = ""  # of the copy that a move made
     clusters: dict[int, int] = {}  # that went, each with its QDate
     jobs: dict[str, str | None] = {}  # that came, each with its owner
 
@@ -42,6 +42,9 @@ def note_beside(file: Path, record: Transfer) -> None:
 
 
 def transfers_beside(file: Path, birth: int) -> list[Transfer]:
-    paths = sorted(file.parent.glob(f"{glob.escape(file.name)}.transfer-*.json")) if os.path.isdir(file.parent) else []
-    records = (parse_versioned(Transfer, path.read_bytes(), path) for path in paths)
+    """Those of other files in its folder count too, since these may be other snapshots of the queue."""
+    paths = sorted(file.parent.glob("*.transfer-*.json")) if os.path.isdir(file.parent) else []
+    # Anyone can leave a file in a folder such as /tmp.
+    trusted = (path for path in paths if path.name.startswith(file.name) or path.lstat().st_uid in (0, os.geteuid()))
+    records = (parse_versioned(Transfer, path.read_bytes(), path) for path in trusted)
     return [record for record in records if record.birth == birth]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jobqueue.classad import evaluation
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds
+from jobqueue.model import codes, kinds, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.table import JobTable
 from jobqueue.spool.settings import Settings
@@ -17,6 +17,9 @@ from jobqueue_replay.times import LAST_SECOND
 # A parallel job has a lease too, but after a restart its nodes often do not all reconnect.
 _RECONNECTING = (codes.VANILLA, codes.JAVA, codes.VM)
 ASKED_OF_ALL = ("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DeferralTime")  # for a caller to fetch ahead
+_RUNNING_SCRIPTS = ("DAG_NodesPrerun", "DAG_NodesPostrun", "DAG_NodesHoldrun")
+SCRIPTS = "a DAG with a PRE, POST or HOLD script, which is killed and runs again"
+_WORKER = "a worker of the store has claimed it, and dies with the host"
 
 
 class Stake(Enum):
@@ -38,6 +41,10 @@ class Exposed(NamedTuple):
     pool: str | None = None
     run_time: float = 0
     deadline: float = 0  # of a deferred job
+    cause: str | None = None  # why it dies at once, where its kind of job usually does not
+
+    def doomed(self, cause: str) -> "Exposed":
+        return self._replace(tolerates=0, cause=cause)
 
 
 def usual_margin(settings: Settings) -> float:
@@ -71,16 +78,24 @@ def _with_process(table: JobTable, now: float, margin: float) -> Iterator[Expose
     numbers = busy.integers(
         "JobStatus", "JobUniverse", "JobLeaseDuration", "LastJobLeaseRenewal", "JobCurrentStartDate", "ShadowBday"
     )
-    for key, command, pool, *row in zip(busy.keys, *busy.strings("Cmd", "RemotePool"), *numbers, strict=True):
+    managers = {job.key: job for job in kinds.dag_managers(busy)}
+    claimed = {job.key for job in busy.having(lifecycle.CLAIM) if lifecycle.claim_on(job)}
+    for key, pool, *row in zip(busy.keys, *busy.strings("RemotePool"), *numbers, strict=True):
         status, universe, lease, renewed, started, shadow_born = row
-        if kinds.is_dagman(universe, command):
-            stake, tolerates = Stake.DAG, inf
+        cause = None
+        if key in managers:
+            cause = SCRIPTS if any(managers[key].integer(name) for name in _RUNNING_SCRIPTS) else None
+            stake, tolerates = Stake.DAG, 0 if cause else inf
+        elif key in claimed:
+            stake, tolerates, cause = Stake.UNPROTECTED, 0, _WORKER
         elif universe in _RECONNECTING and lease and lease > 0 and renewed:
             # A renewal cannot be later than now, whatever the clocks say.
             stake, tolerates = Stake.LEASED, max(min(renewed, now) + lease - margin - now, 0)
         else:
             stake, tolerates = Stake.UNPROTECTED, 0
-        yield Exposed(key, stake, status, universe, tolerates, pool, max(now - (started or shadow_born or now), 0))
+        yield Exposed(
+            key, stake, status, universe, tolerates, pool, max(now - (started or shadow_born or now), 0), cause=cause
+        )
 
 
 def _elsewhere(table: JobTable, now: float) -> Iterator[Exposed]:

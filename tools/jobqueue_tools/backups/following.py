@@ -15,6 +15,7 @@ from jobqueue.spool.fence import put_up
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on, schedds_on
 from jobqueue.threads import started
+from jobqueue_replay.heartbeat import RESCAN_SECONDS
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
@@ -27,7 +28,6 @@ from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import ShutOutError, Use
 
 PAUSE_SECONDS = 0.2  # between pieces, so that a busy schedd does not make thousands of them a minute
-RESCAN_SECONDS = 30.0
 CONSOLIDATE_SECONDS = 20.0
 # After a signal: how long files may still be sent, and when the process ends whatever is under way.
 _LAST_FILES_SECONDS, _STOP_SECONDS = 2.0, 3.5

@@ -13,7 +13,7 @@ from jobqueue_replay.repository.listing import Listing
 from jobqueue_replay.repository.lock import RepositoryLock
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_tools.backups import consolidation
-from jobqueue_tools.backups.health import Inspector
+from jobqueue_tools.backups.watching.health import Inspector
 
 
 @dataclass

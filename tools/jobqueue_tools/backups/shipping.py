@@ -25,6 +25,7 @@ from jobqueue_replay.sources.tailer import LiveTailer
 from jobqueue_tools.backups import consolidation, lineage
 from jobqueue_tools.backups.file_shipping import FileShipper
 from jobqueue_tools.backups.log_shipping import LogShipper
+from jobqueue_tools.backups.watching.beside_follower import saved_by_follower
 from jobqueue_tools.backups.writer import TimelineWriter
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
@@ -40,6 +41,7 @@ class BackupReport(BaseModel):
     files: int
     missing: list[Missing]
     warnings: list[str]
+    by_follower: bool = False  # which was running, and has sent it all
 
 
 def backup(
@@ -53,13 +55,32 @@ def backup(
     dry_run: bool = False,
 ) -> BackupReport:
     """Safe beside a live schedd. Files that cannot be saved are in ``missing``, and the rest is saved."""
-    with (
-        using_key(key_file),
-        Shipper(
-            locate(spool, log), os.fspath(repository), include=include, supersede=supersede, dry_run=dry_run
-        ) as shipper,
-    ):
-        return shipper.ship()
+    found, location, included = locate(spool, log), os.fspath(repository), paths_to_include(include)
+    with using_key(key_file):
+        try:
+            shipper = Shipper(found, location, include=included, supersede=supersede, dry_run=dry_run)
+        except InUseError:
+            timeline = None if supersede else saved_by_follower(found, location)
+            if not (
+                timeline
+                and timeline.head
+                and timeline.head.position
+                and {*included} <= {*timeline.owner.origin.included}
+            ):
+                raise
+            return BackupReport(
+                dry_run=False,
+                timeline=timeline.number,
+                position=dict(zip(("generation", "offset"), timeline.head.position, strict=True)),
+                log_bytes=0,
+                file_bytes=0,
+                files=0,
+                missing=timeline.head.missing,
+                warnings=found.notices,
+                by_follower=True,
+            )
+        with shipper:
+            return shipper.ship()
 
 
 class Shipper:

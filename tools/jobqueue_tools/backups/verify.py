@@ -18,7 +18,7 @@ from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.sources.source import ImageRequest
 from jobqueue_replay.times import LogOffset, format_duration
-from jobqueue_tools.backups.health import Inspector
+from jobqueue_tools.backups.watching.health import Inspector
 from jobqueue_tools.safety.evidence import Purpose, Standing
 from jobqueue_tools.transfer.ends.base import JudgedCopy
 from jobqueue_tools.transfer.ends.new_spool import NewSpool

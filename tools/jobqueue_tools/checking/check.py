@@ -6,7 +6,7 @@ from pathlib import Path
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_replay.sources.source import Source
-from jobqueue_tools.checking import job_file_checks, spool_checks
+from jobqueue_tools.checking import host_checks, job_file_checks, spool_checks
 from jobqueue_tools.checking.dropped import dropped_at_start
 from jobqueue_tools.checking.findings import CheckReport, Finding, Forecast
 from jobqueue_tools.checking.log_checks import Examined, examine
@@ -29,6 +29,8 @@ def check_start(source: Source) -> Examined:
     if spool := source.live_spool:
         report = examined.report
         report.findings += dropped_at_start(source, examined.salvage)
+        if not spool.location_warning:
+            report.findings += host_checks.other_logs(spool, source.current)
         obstacles = list(spool_checks.obstacles_to_a_start(spool, examined.jobs))
         report.findings += obstacles
         if any(finding.severity == "error" for finding in obstacles):
@@ -41,6 +43,8 @@ def check_the_rest(source: Source, examined: Examined) -> Examined:
     report = examined.report
     if spool := source.live_spool:
         report.findings += spool_checks.beside_the_log(spool, source.current, len(examined.jobs))
+        if spool.is_configured_here:
+            report.findings += host_checks.missing_folders(examined.jobs)
         if Path(source.name).is_dir():
             report.findings += spool_checks.in_the_spool(spool, source.current, examined.salvage.state)
             report.findings += job_file_checks.findings(spool, examined.salvage.state)

@@ -28,9 +28,6 @@ from jobqueue_tools.safety.ownership import Use
 def beside_the_log(spool: Spool, log: LogFile, jobs: int) -> Iterator[Finding]:
     if spool.location_warning:
         yield Finding(code="log-in-doubt", severity="warning", message=spool.location_warning)
-    elif spool.has_log_elsewhere and (old := spool.directory / layout.LOG_NAME).exists():
-        message = f"{old} is not the log that the schedd uses. If JOB_QUEUE_LOG were lost, it would start from that one"
-        yield Finding(code="unused-log", severity="note", message=message)
     if os.path.lexists(leftover := spool.beside_log("tmp")):
         message = f"{leftover} is from a compaction that is under way or never finished. The log does not need it"
         yield Finding(code="leftover-tmp", severity="warning", message=message, fix=f"rm {_quoted(leftover)}")

@@ -97,8 +97,10 @@ def _render_plan(report: "RestoreReport") -> None:
             f"New clusters start at {report.next_cluster}.",
             rest="  ",
         )
+    if report.is_taken_as_latest:
+        output.say("The copy is of a stopped schedd, and is taken as the latest: nothing shows that it ran again.")
     if report.lost:
-        output.say(f"Jobs that were submitted since, and are lost: {some_of(report.lost, 20)}", rest="  ")
+        output.say(f"Jobs that are lost, and in no queue: {some_of(report.lost, 20)}", rest="  ")
     if report.unverified:
         output.say(
             f"Jobs of which nothing tells whether they started or finished since: {some_of(report.unverified)}",

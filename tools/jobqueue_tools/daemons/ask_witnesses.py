@@ -1,7 +1,8 @@
 """A program that asks a collector, or a schedd itself, for some ads, and prints them as JSON.
 
 It runs as a process of its own, because a daemon can hang, and because HTCondor's library ends the process on a broken
-configuration. It imports nothing of ours. Its request comes on standard input: ``address``, ``kind`` and ``names``.
+configuration. It imports nothing of ours. Its request comes on standard input: ``address``, ``kind``, ``names`` and
+``constraint``. Of the kind ``Job``, one ad is enough.
 """
 
 import json
@@ -16,8 +17,14 @@ def main() -> None:
         os.environ["CONDOR_CONFIG"] = os.devnull
     import htcondor2
 
-    kind, names = getattr(htcondor2.AdType, request["kind"]), request["names"]
-    ads = htcondor2.Collector(request["address"]).query(kind, projection=names)
+    address, kind, names, constraint = (request[field] for field in ("address", "kind", "names", "constraint"))
+    if kind == "Job":
+        schedd = htcondor2.Schedd(
+            htcondor2.classad.ClassAd({"MyAddress": address, "CondorVersion": htcondor2.version()})
+        )
+        ads = schedd.query(constraint, names, limit=1)
+    else:
+        ads = htcondor2.Collector(address).query(getattr(htcondor2.AdType, kind), constraint, names)
     json.dump([[str(ad.get(name, "")) for name in names] for ad in ads], answer)
     answer.flush()
 

@@ -6,7 +6,7 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from jobqueue.text import to_text
 
 PATIENCE_SECONDS = 10
 _CONNECTING_SECONDS = 3
+_CLUSTERS_TO_ASK_FOR = 200
 _PROGRAM = Path(__file__).with_name("ask_witnesses.py")
 _HOST_AND_PORT = re.compile(r"<?(?:\[([^\]]+)\]|([^\s:?>]+))(?::(\d{1,5}))?")
 
@@ -34,25 +35,35 @@ def read_slots(pool: str) -> list[Slot]:
     return [Slot(*slot) for slot in _ask(pool, "Startd", ["Name", "Machine", "GlobalJobId"])]
 
 
-def answering_schedd(birth: int, addresses: Collection[str], names: Collection[str], pool: str | None) -> str | None:
+def answering_schedd(
+    birth: int, addresses: Collection[str], names: Collection[str], pool: str | None, clusters: Mapping[int, int]
+) -> str | None:
     """The name of a schedd that answers with this queue, at one of these addresses or under one of these names.
 
-    A collector keeps a dead schedd's ad for minutes, so it only says where to ask.
+    A collector keeps a dead schedd's ad for minutes, so it only says where to ask. Two queues can be born in one
+    second, so a schedd of another name counts only if it has one of these ``clusters``, each with its QDate.
     """
     asked, listed = ["Name", "MyAddress", "JobQueueBirthdate"], []
     with suppress(UnreadableError):
-        listed = _ask(pool, "Schedd", asked) if pool and names else []
+        listed = _ask(pool, "Schedd", asked) if pool and (names or clusters) else []
     for address in {*addresses, *(at for name, at, born in listed if name in names and born == str(birth))}:
         with suppress(UnreadableError):
             for name, _, born in _ask(address, "Schedd", asked):
                 if born == str(birth):
                     return name
+    some = list(clusters.items())[:: len(clusters) // _CLUSTERS_TO_ASK_FOR + 1]
+    is_ours = " || ".join(f"(ClusterId == {cluster} && QDate == {date})" for cluster, date in some)
+    for name, address, born in listed if some else ():
+        with suppress(UnreadableError):
+            if born == str(birth) and name not in names and _ask(address, "Job", ["ClusterId"], is_ours):
+                return name
     return None
 
 
-def _ask(address: str, kind: str, names: list[str]) -> list[list[str]]:
+def _ask(address: str, kind: str, names: list[str], constraint: str = "true") -> list[list[str]]:
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_INHERIT")}
-    request, complaint = json.dumps({"address": address, "kind": kind, "names": names}).encode(), "it does not answer"
+    request = json.dumps({"address": address, "kind": kind, "names": names, "constraint": constraint}).encode()
+    complaint = "it does not answer"
     # The library would go on trying for much longer.
     if any(map(_takes_connections, address.replace(",", " ").split())):
         with suppress(subprocess.TimeoutExpired):

@@ -8,7 +8,7 @@ from jobqueue.classad import values
 from jobqueue.classad.adfile import UserAd
 from jobqueue.classad.types import Value
 from jobqueue.errors import RefusedError
-from jobqueue.model import codes, kinds, lifecycle, submission
+from jobqueue.model import codes, lifecycle, submission
 from jobqueue.model.state import State
 from jobqueue.spool import layout
 from jobqueue.store.pending import CommittedState, PendingChanges
@@ -120,7 +120,8 @@ def _require_self_contained(cluster: list[UserAd], number: int) -> None:
     first, universe = cluster[0], _integer(cluster[0], "jobuniverse")
     size = _integer(first, "totalsubmitprocs") or 0
     made = max(_integer(ad, "jobmaterializenextprocid") or 0 for ad in cluster)
-    if kinds.is_dagman(universe, _text(first, "cmd")) and _get(first, "clusterid"):
+    is_dagman = (_text(first, "cmd") or "").endswith("condor_dagman") or _get(first, "dag_nodestotal")
+    if universe == codes.SCHEDULER and is_dagman and _get(first, "clusterid"):
         problem = "is a DAG's manager, which knows its nodes by their old ids"
     elif _integer(first, "dagmanjobid") is not None:
         problem = "is a node of a DAG, whose manager would not know it under a new id"

@@ -63,7 +63,7 @@ def _main() -> None:
     try:
         with open_source(Configured(path, knobs) if knobs else path, log) as source:
             examined = check_start(source)
-            report = verdict_on(source, replace(examined, jobs=examined.jobs.only([])), Outage())
+            report = verdict_on(source, replace(examined, jobs=examined.jobs.only([])), Outage(schedd_only=True))
     except JobQueueError as error:
         report = unknown(error)
     print(json.dumps([report.verdict, report.reason[:2000]]))  # so that the pipe holds it

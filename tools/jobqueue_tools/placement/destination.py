@@ -123,8 +123,6 @@ class Destination:
     def publish(self, staged: Path, access: disk.Access) -> Path | None:
         """Returns the folder to which whatever was in the way has been moved, if anything was."""
         if self._arrives_whole:
-            disk.set_access(staged, access)
-            disk.sync_directory(staged)
             self.require_stopped()
             disk.rename(staged, self.path)
             disk.sync_directory(self.path.parent)

@@ -2,11 +2,11 @@
 
 import os
 import pwd
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
-from jobqueue.classad import syntax
+from jobqueue.classad import syntax, values
 from jobqueue.model import codes, kinds
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
@@ -15,6 +15,7 @@ from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.settings import Settings
 from jobqueue.text import some_of
 from jobqueue_replay.schedd import startup
+from jobqueue_tools.dagman.options import dag_files
 from jobqueue_tools.naming import naming
 from jobqueue_tools.users_files.looking import absent_among
 
@@ -23,7 +24,7 @@ CREDENTIAL_FILES = """X509UserProxy ScitokensFile EC2AccessKeyId EC2SecretAccess
 GceAuthFile GceMetadataFile GceJsonFile AzureAuthFile""".split()
 _FILES = ("In", "UserLog", "DAGManNodesLog", *CREDENTIAL_FILES)
 _ABOUT_PATHS = ("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)
-ABOUT_NEEDS = ("User", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *_ABOUT_PATHS)
+ABOUT_NEEDS = ("User", "Owner", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *_ABOUT_PATHS)
 _NO_FILE = "FROM INSTANCE"  # in place of an EC2 key
 
 
@@ -39,12 +40,11 @@ def needs_of(state: State, settings: Settings, spool: str, brought: Collection[s
     table = JobTable(state)
     table.raw(*ABOUT_NEEDS)  # one pass over the ads
     credentials, warnings = _credentials(table, settings)
-    paths = sorted({*_outside_paths(table, spool), *credentials})
+    owners = _outside_paths(table, spool) | dict.fromkeys(credentials, "root")
+    paths, missing = sorted(owners), _missing_among(owners).difference(brought)
     if faults := startup.unloadable(table):
         warnings.append(naming("a schedd will not load ", faults, ": run `jobqueue repair` first"))
-    return Needs(
-        _missing_accounts(table), paths, [path for path in _missing_among(paths) if path not in brought], warnings
-    )
+    return Needs(_missing_accounts(table), paths, sorted(missing), warnings)
 
 
 def _missing_accounts(table: JobTable) -> list[str]:
@@ -79,26 +79,33 @@ def account_id(name: str) -> int | None:
         return None
 
 
-def _outside_paths(everyone: JobTable, spool: str) -> list[str]:
-    unfinished = unfinished_factories(everyone.state)
-    paths = {os.path.normpath(path) for one in unfinished for path in (one.digest, one.items) if path}
-    paths.update(_paths_of(everyone.only(factory.ad.key for factory in unfinished)))
-    for some in everyone.slices():
-        paths.update(_paths_of(some.without_status(*codes.FINISHED)))
-    paths -= {os.devnull, spool}
-    return sorted([path for path in paths if path[0] == "/" and not path.startswith(f"{spool}/")])
+def _outside_paths(everyone: JobTable, spool: str) -> dict[str, str | None]:
+    """Each with the account of a job that needs it."""
+    unfinished, accounts = unfinished_factories(everyone.state), JobAccounts(everyone.state)
+    owners: dict[str, str | None] = {
+        os.path.normpath(path): "root" for one in unfinished for path in (one.digest, one.items) if path
+    }
+    slices = (some.without_status(*codes.FINISHED) for some in everyone.slices())
+    for table in chain([everyone.only(factory.ad.key for factory in unfinished)], slices):
+        users = list(zip(*table.raw("User", "Owner"), strict=True))
+        by_folder = dict(zip(table.strings("Iwd")[0], users, strict=True))
+        named = {user: accounts.named(*map(values.as_str, user)) for user in set(users)}
+        owners.update((path, named[by_folder[folder]]) for folder, path in _paths_of(table))
+    inside = f"{spool}/"
+    return {
+        path: owner
+        for path, owner in owners.items()
+        if path[0] == "/" and not path.startswith(inside) and path not in (os.devnull, spool)
+    }
 
 
-def _paths_of(table: JobTable) -> Iterator[str]:
-    others = list(filter(None, set(table.strings("Iwd")[0])))
-    for job in kinds.of_scheduler_universe(table):
-        others += kinds.dag_files(job)
-    named = (
-        name if name[0] == "/" or not directory else f"{directory}/{name}"
-        for directory, name in _named_files(table)
-        if name and name != _NO_FILE and "://" not in name and "$$(" not in name
-    )
-    return map(os.path.normpath, chain(named, others))
+def _paths_of(table: JobTable) -> Iterator[tuple[str | None, str]]:
+    """Each with its job's Iwd."""
+    folders = [(folder, folder) for folder in set(table.strings("Iwd")[0])]
+    dags = [(job.string("Iwd"), file) for job in kinds.of_scheduler_universe(table) for file in dag_files(job)]
+    for folder, name in chain(folders, dags, _named_files(table)):
+        if name and name != _NO_FILE and "://" not in name and "$$(" not in name:
+            yield folder, os.path.normpath(name if name[0] == "/" or not folder else f"{folder}/{name}")
 
 
 def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
@@ -117,9 +124,9 @@ def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
             yield directory, name.strip()
 
 
-def _missing_among(paths: list[str]) -> list[str]:
+def _missing_among(owners: Mapping[str, str | None]) -> set[str]:
     """A folder that is not there is asked for once, however many files should lie in it."""
-    folders = {path: path.rpartition("/")[0] or "/" for path in paths}
-    absent = absent_among(dict.fromkeys(folders.values()))
-    absent |= absent_among({path: None for path, folder in folders.items() if folder not in absent})
-    return [path for path, folder in folders.items() if path in absent or folder in absent]
+    folders = {path: path.rpartition("/")[0] or "/" for path in owners}
+    absent = absent_among({folders[path]: owner for path, owner in owners.items()})
+    absent |= absent_among({path: owner for path, owner in owners.items() if folders[path] not in absent})
+    return {path for path, folder in folders.items() if path in absent or folder in absent}

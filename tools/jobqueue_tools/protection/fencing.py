@@ -118,7 +118,7 @@ def _spool_at(where: StrPath, log: StrPath | None) -> Spool:
         raise RefusedError(f"there is no spool at {spool.directory}", code="missing-log")
     if spool.named_by_log and spool.copy_warning:
         raise RefusedError(f"a fence goes into the spool directory: name that, and not {spool.log}")
-    is_known = os.path.lexists(spool.log) or spool.version_file.exists() or spool.settings.text("SPOOL")
+    is_known = os.path.lexists(spool.log) or spool.version_file.exists() or spool.is_configured_here
     if not is_known and not all(map(spool.is_of_htcondor, os.listdir(spool.directory))):
         raise RefusedError(f"{spool.directory} is no spool", code="missing-log")
     return spool

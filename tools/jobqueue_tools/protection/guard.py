@@ -6,18 +6,17 @@ from dataclasses import replace
 from typing import NoReturn
 
 from jobqueue.disk import write_errors
-from jobqueue.errors import JobQueueError, RefusedError, UnreadableError
+from jobqueue.errors import RefusedError
 from jobqueue.spool import fence, processes
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError, absolute_location
-from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.safety import ownership
-from jobqueue_tools.safety.facts import Facts, facts_of
 from jobqueue_tools.safety.ownership import Overrides, ShutOutError, Use
-from jobqueue_tools.safety.repository_facts import compared_log_facts, is_unreachable, repository_facts
+from jobqueue_tools.safety.repository_facts import (
+    facts_for_a_start,
+)
 from jobqueue_tools.transfer.options import Inquiry
 from jobqueue_tools.transfer.promote import promote_with
 from jobqueue_tools.transfer.report import PromoteReport
@@ -55,32 +54,21 @@ def promote_if_standby(
 
 def require_current_timeline(spool: Spool, location: str, *, allow_unreachable: bool, dry_run: bool) -> list[str]:
     """A spool that does not have the repository's last timeline is fenced. Returns warnings."""
-    facts, overrides = facts_of(spool), Overrides(allow_unreachable=allow_unreachable)
-    ownership.require(Use.START, facts)  # without waiting for a repository that may be away
+    facts, repository = facts_for_a_start(spool, location)
     try:
-        repository = Repository.open(location)
-        ownership.require(Use.START, _with_repository(facts, spool, repository), overrides)
-        if not dry_run:
-            repository.clear_clean_stop()
+        ownership.require(Use.START, facts, Overrides(allow_unreachable=allow_unreachable))
     except ShutOutError as error:
         if dry_run:
             raise RefusedError(f"{spool.directory} would be fenced: {error.fence.reason}", code=error.code) from None
         with write_errors(spool.version_file):
             fence.put_up(spool.version_file, error.fence)
         raise
-    except JobQueueError as error:
-        if not is_unreachable(error) and error.code != "empty-repository":
-            raise
-        ownership.require(Use.START, replace(facts, unreachable=error), overrides)
-        return [f"{error}. The schedd starts although another spool may have taken over"]
+    if repository and not dry_run:
+        try:
+            repository.clear_clean_stop()
+        except RepositoryUnavailableError as error:
+            facts = replace(facts, unreachable=error)
+            ownership.require(Use.START, facts, Overrides(allow_unreachable=allow_unreachable))
+    if facts.unreachable:
+        return [f"{facts.unreachable}. The schedd starts although another spool may have taken over"]
     return []
-
-
-def _with_repository(facts: Facts, spool: Spool, repository: Repository) -> Facts:
-    if not repository.all_timelines:
-        raise UnreadableError(f"{repository.location} holds no backup yet", code="empty-repository")
-    log = None
-    if os.path.exists(spool.log) and spool.log.stat().st_size:
-        with SpoolSource(spool) as source:
-            log = compared_log_facts(spool, source, repository.all_timelines[-1])
-    return replace(facts, repository=repository_facts(repository), log=log)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from jobqueue.model import codes, kinds
 from jobqueue.model.table import JobTable
+from jobqueue_tools.dagman.options import dag_files
 
 
 @dataclass
@@ -20,16 +21,14 @@ class DagProgress:
 
 def dag_progress(table: JobTable) -> list[DagProgress]:
     """DAGs with failed nodes come first, and then the largest."""
-    local = kinds.of_scheduler_universe(table).sorted()
     found = [
         DagProgress(
             job.key.decode(),
             job.string("Owner") or "",
-            ", ".join(path.rpartition("/")[2] for path in kinds.dag_files(job)),
+            ", ".join(path.rpartition("/")[2] for path in dag_files(job)),
             codes.status_name(job.status),
             *(max(job.integer(f"DAG_Nodes{name}") or 0, 0) for name in ("Total", "Done", "Queued", "Failed")),
         )
-        for job in local
-        if kinds.is_dag(job)
+        for job in kinds.dag_managers(table.sorted())
     ]
     return sorted(found, key=lambda dag: (not dag.failed, -dag.total))

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
@@ -11,9 +12,14 @@ from jobqueue_tools.users_files.ending import append_ends
 from jobqueue_tools.users_files.event_logs import read_event_logs
 
 
-def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dry_run: bool) -> dict[Key, str]:
-    """Give each an end in the event logs that lack one. Returns the DAG nodes whose DAG cannot be told, with why."""
-    writers, untold = defaultdict[str, list[Ad]](list), dict[Key, str]()
+class Ends(NamedTuple):
+    exit_codes: dict[Key, int | None]  # that their logs had already. A job that was removed has None
+    untold: dict[Key, str]  # the DAG nodes whose DAG cannot be told, with why
+
+
+def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dry_run: bool) -> Ends:
+    """Give each an end in the event logs that lack one."""
+    writers, ends = defaultdict[str, list[Ad]](list), Ends({}, {})
     for job in jobs:
         for path in set(_logs_of(job)):
             writers[path].append(job)
@@ -22,6 +28,8 @@ def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dr
     for path, some in writers.items():
         seen = logs[path].jobs if path in logs else {}
         known = {job.key for job in some if job.key in seen and not seen[job.key].is_mixed}
+        for key in (key for key in known if seen[key].has_ended):
+            ends.exit_codes[key] = None if seen[key].last == "aborted" else seen[key].exit_code
         trouble = "it cannot be read, or does not have the job"
         try:
             if (open_ones := [key for key in sorted(known) if not seen[key].has_ended]) and not dry_run:
@@ -31,8 +39,8 @@ def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dr
             warnings.append(f"no end could be written to {path}, so condor_wait will go on waiting: {trouble}")
         for job in some:
             if job.key not in known and path == _path(job, "DAGManNodesLog"):
-                untold[job.key] = f"its DAG would not learn of its end from {path}: {trouble}"
-    return untold
+                ends.untold[job.key] = f"its DAG would not learn of its end from {path}: {trouble}"
+    return ends
 
 
 def _logs_of(job: Ad) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """The two kinds of queue in which jobs are settled: a stopped spool's, and a running schedd's."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
-from jobqueue.log import keys
+from jobqueue.classad import values
+from jobqueue.classad.types import Name, Value
+from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds
+from jobqueue.model import codes, kinds, lifecycle, review
 from jobqueue.model.ad import Ad
 from jobqueue.store.pending import PendingChanges
 from jobqueue.store.transaction import Transaction
@@ -14,6 +17,7 @@ from jobqueue_tools.daemons.site_tools import SiteTools, ToolError
 
 _REASON = "via jobqueue review"
 _JOBS_FOR_A_CALL = 2000
+_HOLD_CODES = ("HoldReasonCode", "HoldReasonSubCode")
 
 
 class Queue(Protocol):
@@ -23,12 +27,14 @@ class Queue(Protocol):
 
     def resume(self, factories: list[Ad]) -> dict[Key, str]: ...
 
-    def finish(self, jobs: list[Ad]) -> dict[Key, str]: ...
+    def hold_as_before(self, jobs: list[Ad]) -> dict[Key, str]: ...
+
+    def finish(self, jobs: list[Ad], exit_code: int | None) -> dict[Key, str]: ...
 
 
 class StoppedQueue:
     def __init__(self, pending: PendingChanges) -> None:
-        self._transaction = Transaction(pending, offline=True)
+        self._pending, self._transaction = pending, Transaction(pending, offline=True)
 
     def release(self, jobs: list[Ad]) -> dict[Key, str]:
         done = set[Key]()  # the parallel clusters, each of which is released as a whole
@@ -44,9 +50,14 @@ class StoppedQueue:
             self._transaction.resume_factory(keys.cluster_number(factory.key))
         return {}
 
-    def finish(self, jobs: list[Ad]) -> dict[Key, str]:
+    def hold_as_before(self, jobs: list[Ad]) -> dict[Key, str]:
         for job in jobs:
-            self._transaction.take_as_finished(job.key.decode())
+            self._pending.amend(job.key, records.changes(job.key, review.earlier_hold(job)))
+        return {}
+
+    def finish(self, jobs: list[Ad], exit_code: int | None) -> dict[Key, str]:
+        for job in jobs:
+            self._transaction.take_as_finished(job.key.decode(), exit_code)
         return {}
 
 
@@ -61,14 +72,26 @@ class RunningQueue:
 
     def resume(self, factories: list[Ad]) -> dict[Key, str]:
         """condor_release would release the cluster's jobs too."""
-        return self._run(factories, lambda ids: ["condor_qedit", *ids, "JobMaterializePaused=0"])
+        return self._edit(factories, {"JobMaterializePaused": values.encode(0)})
 
-    def finish(self, jobs: list[Ad]) -> dict[Key, str]:
+    def hold_as_before(self, jobs: list[Ad]) -> dict[Key, str]:
+        """Each job has a reason of its own, so a reference to that serves them all in one call."""
+        by_codes, failed = defaultdict[tuple[int, ...], list[Ad]](list), dict[Key, str]()
+        for job in jobs:
+            by_codes[tuple(job.integer(review.EARLIER_HOLD[name]) or 0 for name in _HOLD_CODES)].append(job)
+        for numbers, some in by_codes.items():
+            edits = {name: values.encode(number) for name, number in zip(_HOLD_CODES, numbers, strict=True)}
+            failed |= self._edit(some, edits | {"HoldReason": Value(review.EARLIER_HOLD["HoldReason"].encode())})
+        return failed
+
+    def finish(self, jobs: list[Ad], exit_code: int | None) -> dict[Key, str]:
         """The schedd moves them to its history at its next look at the jobs' policies."""
         now = int(time.time())
-        edits = [f"JobStatus={codes.COMPLETED}", "ExitCode=0", "ExitBySignal=false"]
-        edits += [f"CompletionDate={now}", f"EnteredCurrentStatus={now}"]
-        return self._run(jobs, lambda ids: ["condor_qedit", *ids, *edits])
+        return self._edit(jobs, lifecycle.ending(now, exit_code) | {"EnteredCurrentStatus": values.encode(now)})
+
+    def _edit(self, ads: list[Ad], changes: dict[Name, Value]) -> dict[Key, str]:
+        edits = [f"{name}={value.decode()}" for name, value in changes.items()]
+        return self._run(ads, lambda ids: ["condor_qedit", *ids, *edits])
 
     def _run(self, ads: list[Ad], command: Callable[[list[str]], list[str]]) -> dict[Key, str]:
         failed = dict[Key, str]()

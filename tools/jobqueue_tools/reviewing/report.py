@@ -21,6 +21,7 @@ class ReviewReport(BaseModel):
     lost_owners: dict[str, str] = {}  # where they are known
     reconnecting: list[str] = []  # running jobs that will wait for review only if they cannot reconnect
     released: list[str] = []
+    held_as_before: list[str] = []  # they were on hold for another cause, which stands
     finished: list[str] = []
     new_ids: dict[str, str] = {}  # of removed jobs that a live schedd has been given again
     not_settled: list[Outcome] = []

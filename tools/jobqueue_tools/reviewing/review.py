@@ -44,13 +44,17 @@ def review(
         with settling.opened(target, report.warnings) as (state, queue):
             waiting, reconnecting = waiting_in(state, target.spool, report.warnings.append)
             chosen = _to_be_settled(waiting, names, constraint, causes)
+            failed = (settling.why_not_to_rerun if rerun else settling.why_not_to_finish)(chosen, names)
+            allowed = [one for one in chosen if one.ad.key not in failed]
             if rerun:
-                failed = settling.why_not_to_rerun(chosen, names)
-                failed |= settling.release([one for one in chosen if one.ad.key not in failed], queue, report)
+                failed |= settling.release(allowed, queue, report)
             else:
-                failed = settling.finish(chosen, state, queue, target.spool, report)
+                failed |= settling.finish(allowed, state, queue, target.spool, report)
         if rerun:
-            failed |= settling.bring_back([one for one in chosen if one.ad.key not in failed], target, report)
+            failed |= settling.bring_back(allowed, target, report)
+        if rerun and not dry_run:
+            resumed = [one.ad for one in allowed if one.is_factory and one.ad.key not in failed]
+            settling.note_made_again(resumed, target.spool)
         settled = _note_outcome(chosen, failed, report, was_rerun=rerun)
     else:
         with SpoolSource(target.spool) as source:
@@ -93,7 +97,10 @@ def _to_be_settled(waiting: list[Waiting], names: list[str], constraint: str | N
 
 def _note_outcome(chosen: list[Waiting], failed: dict[Key, str], report: ReviewReport, *, was_rerun: bool) -> set[Key]:
     done = [one for one in chosen if one.ad.key not in failed]
-    (report.released if was_rerun else report.finished).extend(one.id for one in done)
+    for one in done:
+        (report.finished if not was_rerun else report.held_as_before if one.was_on_hold else report.released).append(
+            one.id
+        )
     for key in sorted(failed, key=keys.numbers):
         report.not_settled += outcomes([key], failed[key])
     return {one.ad.key for one in done}

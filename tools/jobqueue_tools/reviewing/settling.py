@@ -1,6 +1,7 @@
 """Carrying out a person's word on jobs that wait for review."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import kinds, lifecycle, review
+from jobqueue.model.ad import Ad
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.spool import provenance
@@ -23,11 +25,12 @@ from jobqueue_tools.reviewing.ends import write_ends
 from jobqueue_tools.reviewing.queues import Queue, RunningQueue, StoppedQueue
 from jobqueue_tools.reviewing.report import ReviewReport
 from jobqueue_tools.reviewing.waiting import Waiting
-from jobqueue_tools.safety.lost_jobs import note_settled
+from jobqueue_tools.safety.lost_jobs import lost_in, note_settled
 from jobqueue_tools.undeleting.undelete import undelete
 
 _MOVED = "another spool has it, so it would run twice. Name it by its id if that spool is lost"
 _UNMADE = "the jobs that a factory has yet to make are given up only by condor_rm, or jobqueue rm"
+_NODES_LEFT = "this DAG is not known to have ended, and its other nodes would never run. If it has, name it by its id"
 
 
 def has_schedd(target: Target) -> bool:
@@ -59,10 +62,29 @@ def why_not_to_rerun(chosen: list[Waiting], names: list[str]) -> dict[Key, str]:
     return reasons
 
 
+def why_not_to_finish(chosen: list[Waiting], names: list[str]) -> dict[Key, str]:
+    named, reasons = set(keys.ids_among(names)), {one.ad.key: _UNMADE for one in chosen if one.is_factory}
+    for one in chosen:
+        has_ended_here = one.why in (review.Why.FINISHED, review.Why.MOVED) or one.is_removed
+        if not (one.is_factory or has_ended_here or one.is_among(named)) and kinds.is_dag(one.ad):
+            reasons[one.ad.key] = _NODES_LEFT
+    return reasons
+
+
+def note_made_again(factories: list[Ad], spool: Spool) -> None:
+    """The lost jobs of factories that go on are no longer lost."""
+    owners = {keys.cluster_number(factory.key): factory.string("Owner") for factory in factories}
+    lost = ((job, keys.cluster_number(keys.of_job(job)), owner) for job, owner in lost_in(spool.directory).items())
+    note_settled(
+        spool.directory, [job for job, cluster, owner in lost if cluster in owners and owner in (None, owners[cluster])]
+    )
+
+
 def release(chosen: list[Waiting], queue: Queue, report: ReviewReport) -> dict[Key, str]:
     """A DAG's nodes are released before it is. Returns the failures."""
-    jobs = [one.ad for one in chosen if not one.is_factory and not one.is_removed]
-    failed = queue.release([job for job in jobs if not kinds.is_dag(job)])
+    jobs = [one.ad for one in chosen if not (one.is_factory or one.is_removed or one.was_on_hold)]
+    failed = queue.hold_as_before([one.ad for one in chosen if one.was_on_hold])
+    failed |= queue.release([job for job in jobs if not kinds.is_dag(job)])
     failed |= queue.release(list(filter(kinds.is_dag, jobs)))
     report.warnings += orphan_warnings(
         job for job in jobs if job.key not in failed and job.integer("HoldReasonSubCode") == review.HOLD_SUBCODE
@@ -98,11 +120,14 @@ def bring_back(chosen: list[Waiting], target: Target, report: ReviewReport) -> d
 
 def finish(chosen: list[Waiting], state: State, queue: Queue, spool: Spool, report: ReviewReport) -> dict[Key, str]:
     """The event logs come first, so that no DAG waits for a node that has gone. Returns the failures."""
-    failed = {one.ad.key: _UNMADE for one in chosen if one.is_factory}
     # The event logs of a job that has moved are those of its other copy, which may still run.
-    own = [one.ad for one in chosen if not one.is_factory and not one.is_removed and one.why != review.Why.MOVED]
-    failed |= write_ends(own, JobAccounts(state), report.warnings, dry_run=report.dry_run)
-    failed |= queue.finish([one.ad for one in chosen if one.ad.key not in failed and not one.is_removed])
+    own = [one.ad for one in chosen if not one.is_removed and one.why != review.Why.MOVED]
+    exit_codes, failed = write_ends(own, JobAccounts(state), report.warnings, dry_run=report.dry_run)
+    by_exit_code = defaultdict[int | None, list[Ad]](list)
+    for one in (one for one in chosen if one.ad.key not in failed and not one.is_removed):
+        by_exit_code[exit_codes.get(one.ad.key, 0)].append(one.ad)
+    for exit_code, jobs in by_exit_code.items():
+        failed |= queue.finish(jobs, exit_code)
     if not report.dry_run:
         note_settled(spool.directory, [provenance.mark_of(one.ad) for one in chosen if one.is_removed])
     return failed

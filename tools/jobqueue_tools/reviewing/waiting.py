@@ -2,23 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from jobqueue.classad import syntax, values
-from jobqueue.history_format.records import Warn, blocks, readable, records_in
-from jobqueue.history_format.table import HistoryTable
+from jobqueue.history_format.records import Warn
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import codes, kinds, review
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
-from jobqueue.spool import provenance
 from jobqueue.spool.layout import Spool
 from jobqueue_tools.reviewing.advice import ADVICE, FACTORY
 from jobqueue_tools.reviewing.report import Case
-from jobqueue_tools.safety.lost_jobs import settled_in
+from jobqueue_tools.safety.lost_jobs import taken_by_the_site
 from jobqueue_tools.selection import is_owned_by
 
 _OURS = re.compile(r"jobqueue \w+: ")
@@ -43,6 +40,10 @@ class Waiting:
     def is_removed(self) -> bool:
         return not self.is_factory and self.ad.status == codes.REMOVED
 
+    @property
+    def was_on_hold(self) -> bool:
+        return not self.is_factory and self.ad.status == codes.HELD and bool(review.earlier_hold(self.ad))
+
     def is_among(self, ids: set[tuple[int, int | None]]) -> bool:
         cluster, proc = keys.numbers(self.ad.key)
         return (cluster, None) in ids or (cluster, proc) in ids
@@ -60,14 +61,17 @@ class Waiting:
 
 def waiting_in(state: State, spool: Spool, warn: Warn) -> tuple[list[Waiting], list[Key]]:
     """The second list has the jobs that will wait only if they cannot reconnect."""
-    marked = list(map(state.job, keys.jobs_among(_marked(state))))
+    marked = review.marked_jobs(state)
     held, reconnecting = list[Waiting](), list[Key]()
     for job in filter(review.waits, marked):
         if kinds.has_process(job.status, job.integer("CurrentHosts")):
             reconnecting.append(job.key)
         else:
             held.append(Waiting(job, review.cause(job), _reason(job, "HoldReason", "PeriodicHoldReason")))
-    found = [*held, *_paused_factories(state), *_taken_by_the_site(state, marked, spool, warn)]
+    for job in taken_by_the_site(marked, spool, warn):
+        reason = _reason(job, "HoldReason", "LastHoldReason")
+        held.append(Waiting(job, review.cause(job), f"{reason}. SYSTEM_PERIODIC_REMOVE has removed it since"))
+    found = [*held, *_paused_factories(state)]
     return sorted(found, key=lambda one: keys.numbers(one.ad.key)), reconnecting
 
 
@@ -86,12 +90,6 @@ def selected(waiting: list[Waiting], names: list[str], constraint: str | None, c
     return [one for one in waiting if one.ad.key in chosen or keys.cluster_of(one.ad.key) in parallel]
 
 
-def _marked(state: State) -> list[Key]:
-    """A job that was submitted again has its marks in its cluster's ad."""
-    found = set(state.keys_mentioning(review.WAITS.encode()))
-    return [key for key in state.job_keys() if key in found or keys.cluster_of(key) in found] if found else []
-
-
 def _reason(job: Ad, *attributes: str) -> str:
     return _OURS.sub("", next(filter(None, map(job.string, attributes)), ""), count=1)
 
@@ -102,22 +100,3 @@ def _paused_factories(state: State) -> Iterator[Waiting]:
             reason = _reason(factory.ad, "JobMaterializePauseReason")
             why = review.Why.MOVED if reason.startswith(_FACTORY_WAS_MOVED) else FACTORY
             yield Waiting(factory.ad, why, f"this factory is paused: {reason}")
-
-
-def _taken_by_the_site(state: State, marked: list[Ad], spool: Spool, warn: Warn) -> Iterator[Waiting]:
-    """Only a job's last record counts, and none that has come back or been settled."""
-    last = {provenance.mark_of(job): job for job in (*_marked_in_history(spool, warn), *marked)}
-    done = settled_in(spool.directory) | {job.string(provenance.UNDELETED_FROM) for job in last.values()}
-    for mark, job in last.items():
-        if mark not in done and review.was_taken_by_the_site(job):
-            reason = _reason(job, "HoldReason", "LastHoldReason")
-            yield Waiting(job, review.cause(job), f"{reason}. SYSTEM_PERIODIC_REMOVE has removed it since")
-
-
-def _marked_in_history(spool: Spool, warn: Warn) -> Iterator[Ad]:
-    mark = b"\n%s = " % review.WAITS.encode()
-    with ExitStack() as held:
-        for file in list(map(held.enter_context, spool.open_history("HISTORY"))):
-            for block in (block for block in blocks(file, forwards=True) if mark in block.data):
-                found = [record for record in records_in(block, warn) if mark in record.text]
-                yield from HistoryTable(readable(found, file, warn), with_secrets=False)

@@ -24,7 +24,7 @@ class Dag(NamedTuple):
     manager: Ad
     account: str | None
     nodes: list[Key]
-    logs: set[str]  # of its nodes. Without a node to name it, this is DAGMan's default
+    named_logs: set[str]  # by its nodes
     has_begun: bool
 
 
@@ -44,8 +44,7 @@ class CopiedJobs:
 
     @cached_property
     def under_review(self) -> set[Key]:
-        marked = self.state.keys_mentioning(review.WAITS.encode())
-        return {key for key in keys.jobs_among(marked) if review.waits(self.state.job(key))}
+        return {job.key for job in review.marked_jobs(self.state) if review.waits(job)}
 
     @cached_property
     def able_to_run(self) -> JobTable:
@@ -76,15 +75,14 @@ class CopiedJobs:
 
     @cached_property
     def dags(self) -> list[Dag]:
-        managers = [job for job in kinds.of_scheduler_universe(self.unfinished) if kinds.is_dag(job)]
+        managers = kinds.dag_managers(self.unfinished)
         nodes_of, accounts = defaultdict[int | None, list[Ad]](list), JobAccounts(self.state)
         for node in self.unfinished.having("DAGManJobId") if managers else ():
             nodes_of[node.integer("DAGManJobId")].append(node)
         dags = []
         for manager in managers:
             nodes = nodes_of[keys.cluster_number(manager.key)]
-            named = (node.string("DAGManNodesLog") for node in nodes) if nodes else kinds.default_nodes_logs(manager)
-            logs = set(filter(None, named))
-            has_begun = bool(logs and (nodes or manager.integer("JobCurrentStartDate")))
+            logs = set(filter(None, (node.string("DAGManNodesLog") for node in nodes)))
+            has_begun = bool(nodes or manager.integer("JobCurrentStartDate"))
             dags.append(Dag(manager, accounts.of(manager), [node.key for node in nodes], logs, has_begun))
         return dags

@@ -25,7 +25,8 @@ from jobqueue_replay.archive.later_changes import learn_from_destination, learn_
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.daemons import witnesses
 from jobqueue_tools.daemons.witnesses import Slot, Version
-from jobqueue_tools.safety.copied_jobs import CopiedJobs
+from jobqueue_tools.dagman.files import DagFiles, files_of
+from jobqueue_tools.safety.copied_jobs import CopiedJobs, Dag
 from jobqueue_tools.users_files.event_logs import EventLog, read_event_logs
 from jobqueue_tools.users_files.looking import absent_among
 
@@ -61,6 +62,7 @@ class Standing:
     moved: dict[int, str] = field(default_factory=dict)
     left_behind: list[int] = field(default_factory=list)
     repositories: list[Link] = field(default_factory=list)
+    lost_earlier: dict[str, str | None] = field(default_factory=dict)  # of which only the source's own files tell
 
 
 class Pool(NamedTuple):
@@ -79,11 +81,13 @@ class Evidence:
     submitted: Mapping[Key, str | None] = field(default_factory=dict)  # each with its owner
     moved: Mapping[int, str] = field(default_factory=dict)  # these clusters were given to other spools
     left_behind: Set[int] = frozenset()  # and these are in the source, but no part of this transfer
+    lost_earlier: Mapping[Key, str | None] = field(default_factory=dict)
     factories_advanced: Set[int] = frozenset()
     next_cluster: int = 0
     last_generation: int = 0
     # From users' event logs, by their paths. One that could not be read is not here.
     logs: Mapping[str, EventLog] = field(default_factory=dict)
+    dag_files: Mapping[Key, DagFiles] = field(default_factory=dict)  # by their managers
     # From the collector.
     slots: Sequence[Slot] = ()
     # From the destination.
@@ -93,6 +97,11 @@ class Evidence:
     carried: Set[str] = frozenset()  # the paths that the copy has
     missing: Sequence[Missing] = ()
     warnings: Sequence[str] = ()
+
+    def logs_of(self, dag: Dag) -> set[str]:
+        """Those that its nodes write to."""
+        files = self.dag_files.get(dag.manager.key)
+        return dag.named_logs or ({files.nodes_log} if files and files.nodes_log else set())
 
 
 def gather(
@@ -130,12 +139,17 @@ def gather(
     dags = jobs.dags if since is not Since.NOT_ASKED else []
     dag_folders = {dag.manager.string("Iwd") or "": dag.account for dag in dags if dag.has_begun}
     absent = absent_among(dag_folders, directories=True)
+    named = {dag.manager.key: min(dag.named_logs) for dag in dags if dag.named_logs}
+    known = Settings({**later.origin.settings, **destination.settings.knobs})
+    dag_files = files_of([dag.manager for dag in dags], JobAccounts(jobs.state), known, named)
 
     # A file's time may come from any clock, so every log is read.
     to_read = {path: log.account for path, log in jobs.event_logs.items()} if may_have_gone_on else {}
     for dag in dags:
         if dag.manager.string("Iwd") not in absent and (dag.has_begun or may_have_gone_on):
-            to_read |= dict.fromkeys(dag.logs, dag.account)
+            to_read |= dict.fromkeys(
+                dag.named_logs or filter(None, [dag_files[dag.manager.key].nodes_log]), dag.account
+            )
     return Evidence(
         since,
         copied_at=later.time,
@@ -145,10 +159,12 @@ def gather(
         submitted={keys.of_job(job): owner for job, owner in later.submitted_since.items()},
         moved=standing.moved,
         left_behind=set(standing.left_behind),
+        lost_earlier={keys.of_job(job): owner for job, owner in standing.lost_earlier.items()},
         factories_advanced=set(later.factories_advanced),
         next_cluster=later.next_cluster,
         last_generation=later.last_generation,
         logs=read_event_logs(to_read),
+        dag_files=dag_files,
         slots=slots,
         version=None if purpose is Purpose.TRIAL else witnesses.version_at(destination),
         absent_dag_folders=absent,

@@ -1,15 +1,16 @@
 """What the evidence shows: which jobs of a copy have moved on since it was made, and which it lacks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import cluster_counter, codes, kinds, review
+from jobqueue.model import cluster_counter, codes, kinds, lifecycle, review
+from jobqueue.model.ad import Ad
 from jobqueue.model.factories import unfinished_factories
+from jobqueue.model.review import Why
 from jobqueue.model.state import State
-from jobqueue_tools.daemons.witnesses import Slot
 from jobqueue_tools.safety import dags
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
 from jobqueue_tools.safety.evidence import Evidence, Since
@@ -45,11 +46,8 @@ def find(jobs: CopiedJobs, evidence: Evidence) -> Findings:
         found.lost = {key: owner for key, owner in evidence.submitted.items() if key not in jobs.state}
     if evidence.since not in (Since.NOT_ASKED, Since.NOTHING):
         _judge_by_event_logs(jobs, evidence, found)
-        _judge_by_slots(jobs, evidence.slots, later, found)
-        # What an earlier transfer has held a job for is no news.
-        for key in jobs.under_review.difference(jobs.running.keys):
-            for shown in (found.finished, found.started, found.held):
-                shown.pop(key, None)
+        _drop_what_is_no_news(jobs, evidence, found)
+        _judge_by_slots(jobs, evidence, later, found)
         # A DAG's manager starts again after any outage, so its nodes decide.
         for dag in dags.going_on(jobs, evidence):
             found.started.pop(dag.manager.key, None)
@@ -62,12 +60,21 @@ def find(jobs: CopiedJobs, evidence: Evidence) -> Findings:
         for dag in dags.going_on(jobs, evidence):
             if not dags.has_whole_logs(dag, evidence):
                 found.stayed.discard(dag.manager.key)
-            # Without a node to name its log, it may keep that under another name.
-            is_judged = dag.nodes or dag.logs <= evidence.logs.keys()
-            if is_judged and (reason := dags.why_it_cannot_go_on(dag, jobs.state, evidence, moved_on)):
+            if reason := dags.why_it_cannot_go_on(dag, jobs.state, evidence, moved_on):
                 found.dags[dag.manager.key] = reason
-    found.dags = dags.too_new_for_destination(jobs, evidence) | found.dags
+    found.dags = dags.without_locks(jobs, evidence) | dags.too_new_for_destination(jobs, evidence) | found.dags
     return found
+
+
+def _drop_what_is_no_news(jobs: CopiedJobs, evidence: Evidence, found: Findings) -> None:
+    """A job that waits for review in the copy may have been released since. Only what it did after that is news."""
+    for key in jobs.under_review.difference(jobs.running.keys):
+        why, counted = review.cause(job := jobs.state.job(key)), job.integer(review.UNSEEN_STARTS) or 0
+        has_run_again = key in evidence.started or found.unseen_starts.get(key, 0) > counted
+        if why is Why.MOVED or not has_run_again:
+            found.started.pop(key, None)
+        if why is Why.MOVED or (why is Why.FINISHED and not has_run_again):
+            found.finished.pop(key, None)
 
 
 def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, found: Findings) -> None:
@@ -109,7 +116,7 @@ def _logs_that_may_name_lost_jobs(jobs: CopiedJobs, evidence: Evidence, found: F
     logs = {path: writers.account for path, writers in jobs.event_logs.items()}
     for dag in jobs.dags:
         if dag.has_begun or dag.manager.key in found.started or dag.manager.key in found.finished:
-            logs |= dict.fromkeys(dag.logs, dag.account)
+            logs |= dict.fromkeys(evidence.logs_of(dag), dag.account)
     return {path: account for path, account in logs.items() if path in evidence.logs}
 
 
@@ -146,13 +153,13 @@ class _Later:
                 yield key
 
 
-def _judge_by_slots(jobs: CopiedJobs, slots: Sequence[Slot], later: _Later, found: Findings) -> None:
-    if not slots:
+def _judge_by_slots(jobs: CopiedJobs, evidence: Evidence, later: _Later, found: Findings) -> None:
+    if not evidence.slots:
         return
     table = jobs.unfinished
     ours = {name: key for name, key in zip(table.strings("GlobalJobId")[0], table.keys, strict=True) if name}
     schedds, on_slots = {name.partition("#")[0] for name in ours}, defaultdict[Key, set[str]](set)
-    for slot in (slot for slot in slots if slot.job.count("#") == 2):
+    for slot in (slot for slot in evidence.slots if slot.job.count("#") == 2):
         schedd, job_id, _ = slot.job.split("#")
         if slot.job in ours:
             on_slots[ours[slot.job]].add(slot.name)
@@ -163,10 +170,10 @@ def _judge_by_slots(jobs: CopiedJobs, slots: Sequence[Slot], later: _Later, foun
     machines = {key: (host or "").rpartition("@")[2] for key, host in hosts}
     for key, names in on_slots.items():
         is_where_it_was = any(name.rpartition("@")[2] == machines.get(key) for name in names)
-        if not is_where_it_was and not _has_lost_its_claim(jobs.state, key):
+        if not is_where_it_was and not _outwaits_its_process(jobs.state.job(key), evidence.now):
             found.started[key] = f"the collector shows it on {min(names)}"
 
 
-def _has_lost_its_claim(state: State, key: Key) -> bool:
+def _outwaits_its_process(job: Ad, now: float) -> bool:
     """Then the copy knows of the process that runs on there."""
-    return state.value(key, review.NOT_BEFORE) is not None and not state.value(key, "RemoteHost")
+    return lifecycle.not_before(job) > now and not job.raw("RemoteHost")

@@ -7,6 +7,7 @@ from jobqueue.log import records
 from jobqueue.log.keys import Key
 from jobqueue.model import lifecycle, review
 from jobqueue.model.state import State
+from jobqueue_tools.dagman.options import into_recovery
 from jobqueue_tools.naming import naming
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.safety.missing_files import Lacks
@@ -25,6 +26,10 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
         if allow_overlap:
             changes.pop(lifecycle.NOT_BEFORE, None)
         queue.apply(records.changes(key, changes))
+    for key, first in () if allow_overlap else outcomes.making_again.items():
+        queue.apply(records.changes(key, lifecycle.outwait_lost_jobs(queue.job(key), first, now)))
+    for key in outcomes.recovering:
+        queue.apply(records.changes(key, into_recovery(queue.job(key))))
     for key, starts in outcomes.unseen_starts.items():
         queue.apply(
             records.setting(key, review.UNSEEN_STARTS, values.encode(starts)) if starts > 0 else records.NOTHING

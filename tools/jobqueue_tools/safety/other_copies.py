@@ -1,7 +1,7 @@
 """Finding the other copies of a queue, and what each is doing: on this host, through repositories, and by asking."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import base_end
 from jobqueue.repository_links import Link, links_in
+from jobqueue.spool.fence import Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import Activity, activity_on, schedds_on
@@ -35,6 +36,7 @@ class Descent:
     made_from: str | None = None
     successors: Collection[str] = ()  # spools that are known to have been given the queue since
     mark: str | None = None  # if it is a spool of its own
+    clusters: Mapping[int, int] = field(default_factory=dict)  # that it has, each with its QDate
     silence: tuple[float, float] | None = None  # a heartbeat, and for how long a standby has seen it unchanged
 
 
@@ -171,8 +173,8 @@ class _Surveyor:
         for link in links_in(spool.directory):
             self.ask_repository(link)
         if ownership.has_left(facts) and not schedds_on(spool):
-            if facts.fence and facts.fence.went_to:
-                self.visit(facts.fence.went_to, is_later=True, is_implied=bool(self.found.repositories))
+            if facts.fence and (went_to := facts.fence.went_to):
+                self._follow(canonical(went_to), is_move=facts.fence.kind is Kind.MOVED)
             return
         life = _LIVES[activity_on(spool)]
         if ownership.is_given_up(facts):  # it is in the middle of a merge
@@ -180,6 +182,13 @@ class _Surveyor:
         can_be_fenced = os.access(spool.directory, os.W_OK) and not ownership.is_given_up(facts)
         is_unchanged = is_unchanged and life in (Life.STOPPED, Life.FENCED)
         self.found.others.setdefault(name, Other(name, life, True, can_be_fenced, is_later, is_unchanged))
+
+    def _follow(self, name: str, *, is_move: bool) -> None:
+        """A spool that the queue was moved to may have passed it on before it was deleted."""
+        is_implied, path = bool(self.found.repositories), path_here(name)
+        if is_move and path and not (is_implied or name in self._visited or os.path.isdir(path)):
+            self.found.others[name] = Other(name, Life.TOOK_OVER, is_later=True)
+        self.visit(name, is_later=True, is_implied=is_implied)
 
     def _is_unchanged(self, log: LogFile) -> bool:
         """Does it end where the copy does, or is it itself a copy of that, on which nothing has been committed?"""
@@ -191,7 +200,8 @@ class _Surveyor:
         if any(other.life is Life.RUNNING for other in self.found.others.values()):
             return
         names = _known(origin.settings.get("SCHEDD_NAME") for origin in self._origins)
-        if name := witnesses.answering_schedd(self._descent.queue.birth, _known(self._addresses), names, pool):
+        birth, clusters = self._descent.queue.birth, self._descent.clusters
+        if name := witnesses.answering_schedd(birth, _known(self._addresses), names, pool, clusters):
             self.found.others[name] = Other(name, Life.RUNNING, is_unchanged=False)
 
 

@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import kinds, lifecycle
+from jobqueue.model import kinds
 from jobqueue.model.factories import factories
 from jobqueue.model.review import Why
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue_replay.archive.later_changes import factories_that_made, first_cluster_after
-from jobqueue_replay.schedd.exposure import Exposed, Stake, exposed_jobs
+from jobqueue_replay.schedd.exposure import Stake, exposed_jobs
 from jobqueue_tools.naming import naming
 from jobqueue_tools.safety import dags
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
@@ -75,7 +75,9 @@ class Outcomes:
     reconnecting: Mapping[Key, float]  # running jobs that keep them, each with the seconds left of its lease
     renewed: Set[Key]  # those of them whose lease may only seem to end, by an old copy or another clock
     held_unless_reconnected: Set[Key]
+    recovering: Set[Key]  # held DAGs, which are told to go on without their lock files once they are released
     paused: Mapping[Key, str]  # factories, by their clusters
+    making_again: Mapping[Key, int]  # those of them whose jobs from this number on may have a process already
     lacks: Lacks  # more holds and pauses
     rerun: Set[Key]  # jobs that have finished or left since
     unverified: Set[Key]
@@ -95,7 +97,7 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     has_window = evidence.since is Since.UNKNOWN or (evidence.since is Since.UNWATCHED and found.has_gone_on)
     unverified = _unverified(jobs, found) if has_window else set()
     exposed = exposed_jobs(jobs.running, evidence.now, margin=0)
-    leases = _leases(jobs, exposed) if rules.keeps_claims else {}
+    leases = {job.key: job.tolerates for job in exposed if job.stake is Stake.LEASED and rules.keeps_claims}
     without_iwd = _without_iwd(jobs, leases, evidence) if rules.is_here else set()
     ending = {key for key, left in leases.items() if left < _LEASE_TO_RECONNECT_SECONDS}
     renewed = ending - without_iwd if has_window else set()
@@ -135,11 +137,19 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
         reconnecting=reconnecting,
         renewed=renewed & reconnecting.keys(),
         held_unless_reconnected=(doubted - jobs.under_review) & reconnecting.keys(),
+        recovering=set(dags.without_locks(jobs, evidence)),
         paused=paused,
+        making_again={
+            one.ad.key: one.next_proc
+            for one in factories(jobs.state)
+            if has_window and paused.get(one.ad.key) == _WENT_ON
+        }
+        if paused
+        else {},
         lacks=lacks,
-        rerun=set(found.finished),
+        rerun={key for key in found.finished if keys.cluster_number(key) not in evidence.moved},
         unverified=unverified,
-        lost=found.lost,
+        lost={**evidence.lost_earlier, **found.lost},
         age_s=max(math.ceil(abs(evidence.now - evidence.copied_at)), 1),
         has_window=has_window,
         next_cluster=max(evidence.next_cluster, first_cluster_after(set(found.lost))),
@@ -166,12 +176,6 @@ def _shown_to_have_moved_on(jobs: CopiedJobs, evidence: Evidence, found: Finding
         if place := evidence.moved.get(keys.cluster_number(key)):
             held[key] = Hold(Why.MOVED, f"this job was given to {place}, and would run twice")
     return held
-
-
-def _leases(jobs: CopiedJobs, exposed: list[Exposed]) -> dict[Key, float]:
-    """The seconds that each job on a slot has left. A schedd cannot reconnect to a job that a store's worker has."""
-    of_workers = {job.key for job in jobs.running.having(lifecycle.CLAIM) if lifecycle.claim_on(job)}
-    return {job.key: job.tolerates for job in exposed if job.stake is Stake.LEASED and job.key not in of_workers}
 
 
 def _without_iwd(jobs: CopiedJobs, leases: Mapping[Key, float], evidence: Evidence) -> set[Key]:

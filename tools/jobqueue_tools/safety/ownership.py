@@ -283,7 +283,9 @@ def as_heard(repository: RepositoryFacts, watch: Watch, end: tuple[int, int] | N
         return None
     life, is_final = Life.TOOK_OVER if repository.is_unused else Life.SILENT, bool(heartbeat and heartbeat.is_final)
     if heartbeat and (watch.has_beaten or repository.is_backed_up_from_here):
-        life = Life.RUNNING if heartbeat.schedd is Activity.RUNNING else Life.STOPPED if is_final else Life.HOST_UP
+        # A follower that lives may be cut off from the repository, and then its last word is old.
+        is_running = heartbeat.schedd is Activity.RUNNING and watch.has_beaten
+        life = Life.RUNNING if is_running else Life.STOPPED if is_final else Life.HOST_UP
     elif heartbeat and is_final and heartbeat.schedd is Activity.FENCED and heartbeat.is_known_to_spool:
         life = Life.FENCED
     is_vouched_for = life in (Life.STOPPED, Life.FENCED)

@@ -1,9 +1,10 @@
 """Gathering what a repository knows of the copies of a queue."""
 
+import os
 import time
 from dataclasses import replace
 
-from jobqueue.errors import JobQueueError
+from jobqueue.errors import JobQueueError, UnreadableError
 from jobqueue.log.file import LogFile
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.repository.lock import lock_of_timeline
@@ -11,9 +12,10 @@ from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.timeline import Copy, Timeline
 from jobqueue_replay.sources.generations import Generations
+from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import Bookmark
 from jobqueue_tools.safety import ownership
-from jobqueue_tools.safety.facts import LogFacts, RepositoryFacts, TimelineFacts, Watch
+from jobqueue_tools.safety.facts import Facts, LogFacts, RepositoryFacts, TimelineFacts, Watch, facts_of
 
 
 def is_unreachable(error: JobQueueError) -> bool:
@@ -73,3 +75,20 @@ def _continues(source: Generations, timeline: Timeline) -> bool | None:
     if chain.generation > source.newest:
         return False
     return Bookmark(0, chain.generation, chain.end, chain.checksum()).fits(source.generation(chain.generation).log)
+
+
+def facts_for_a_start(spool: Spool, location: str) -> tuple[Facts, Repository | None]:
+    if (facts := facts_of(spool)).fence:  # without waiting for a repository that may be away
+        return facts, None
+    try:
+        if not (repository := Repository.open(location)).all_timelines:
+            raise UnreadableError(f"{repository.location} holds no backup yet", code="empty-repository")
+        log = None
+        if os.path.exists(spool.log) and spool.log.stat().st_size:
+            with SpoolSource(spool) as source:
+                log = compared_log_facts(spool, source, repository.all_timelines[-1])
+        return replace(facts, repository=repository_facts(repository), log=log), repository
+    except JobQueueError as error:
+        if not is_unreachable(error) and error.code != "empty-repository":
+            raise
+        return replace(facts, unreachable=error), None

@@ -11,17 +11,20 @@ from jobqueue.model.factories import factories
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import count_by_key, totals_from_counts
 from jobqueue.spool import layout
+from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of
 from jobqueue_replay.schedd.exposure import Stake, exposed_jobs, missed_cron_runs
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.shutdown import advice
 from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, ShutdownTotals
 from jobqueue_tools.shutdown.risks import why_at_risk, why_it_stays
+from jobqueue_tools.shutdown.this_host import as_seen_here
 
 
-def assess(table: JobTable, outage: Outage, now: float, margin: float) -> ShutdownReport:
+def assess(table: JobTable, outage: Outage, now: float, margin: float, spool: Spool | None) -> ShutdownReport:
     counts, all_factories = count_by_key(table), factories(table.state)
     totals, exposed = totals_from_counts(counts, all_factories), exposed_jobs(table, now, margin)
+    exposed = as_seen_here(exposed, table, spool, outage) if spool else exposed
     if outage.require_empty:  # the others are lost with the spool, whatever else they would survive
         exposed = [job for job in exposed if job.stake not in (Stake.ELSEWHERE, Stake.DEFERRED)]
     downtime = None if outage.require_empty else outage.downtime

@@ -18,6 +18,7 @@ class Outage:
     require_empty: bool = False  # the spool will be thrown away
     now: float | None = None
     lease_margin: float | None = None
+    schedd_only: bool = False  # the host stays up, and so does its startd
 
 
 class Risk(BaseModel):
@@ -59,6 +60,7 @@ class ShutdownReport(BaseModel):
     lost_run_time_s: int | None = None
     log_age_s: int | None = None
     dags: list[str] = []
+    jobs_of_other_schedds: int = 0  # in this host's slots, where those are the only ones at risk
     advice: list[str] = []
     warnings: list[str] = []
     log: str | None = None  # the one that was read

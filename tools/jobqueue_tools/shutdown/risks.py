@@ -25,6 +25,8 @@ def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
         return None
     doing = codes.status_name(job.status) if job.status in codes.WITH_PROCESS else "starting"
     doing += f", flocked to {job.pool}" if job.pool else ""
+    if job.cause:
+        return f"{doing}: {job.cause}"
     match job.stake:
         case Stake.DEFERRED:
             return f"idle until its DeferralTime: it does not run unless it starts by {iso(job.deadline)}"

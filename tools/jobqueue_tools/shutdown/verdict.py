@@ -13,15 +13,17 @@ from jobqueue.model.totals import count_by_key
 from jobqueue.spool import host
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import may_be_running
-from jobqueue.text import some_of
+from jobqueue.text import counted, some_of
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.checking import dropped
 from jobqueue_tools.checking.check import check_start
 from jobqueue_tools.checking.findings import Finding
+from jobqueue_tools.checking.host_checks import STRANDED
 from jobqueue_tools.checking.log_checks import Examined
-from jobqueue_tools.shutdown import advice, risks
+from jobqueue_tools.shutdown import advice, risks, this_host
 from jobqueue_tools.shutdown.assessment import assess
+from jobqueue_tools.shutdown.coming_back import guards_refusal
 from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, unknown
 
 _WHOLE_HOST = "Without a source, `jobqueue shutdown-check` covers them all"
@@ -35,9 +37,10 @@ def shutdown_check(
     now: float | None = None,
     log: StrPath | None = None,
     lease_margin: float | None = None,
+    schedd_only: bool = False,
 ) -> ShutdownReport:
     """Durations are in seconds, and ``now`` in Unix seconds. It raises nothing for a spool that it cannot read."""
-    return check_one(source, log, Outage(downtime, require_empty, now, lease_margin))
+    return check_one(source, log, Outage(downtime, require_empty, now, lease_margin, schedd_only))
 
 
 def check_one(source: StrPath, log: StrPath | None, outage: Outage, *, with_neighbours: bool = True) -> ShutdownReport:
@@ -64,7 +67,7 @@ def verdict_on(source: Source, examined: Examined, outage: Outage) -> ShutdownRe
         code = "cut-short" if first.code == "cut-short" else "damaged-log"
         return unknown(JobQueueError(f"{message}\n`jobqueue check` says what a schedd would do with it", code=code))
     now = time.time() if outage.now is None else outage.now
-    report = assess(examined.jobs, outage, now, risks.lease_margin(outage, source.settings))
+    report = assess(examined.jobs, outage, now, risks.lease_margin(outage, source.settings), spool)
     if outage.now is None and spool and spool.real_log:
         return unknown(JobQueueError(str(spool.location_warning), code="not-current"), report.totals)
     if outage.now is None and (reason := _why_not_current(source)):
@@ -83,8 +86,26 @@ def verdict_on(source: Source, examined: Examined, outage: Outage) -> ShutdownRe
         unexplained = spool.missing_jobs_warning(len(examined.jobs) + len(salvage.destroyed))
         if outage.require_empty and unexplained:
             return unknown(JobQueueError(unexplained, code="cut-short"), report.totals)
+        if stranded := next((one for one in examined.report.findings if one.code == STRANDED), None):
+            return unknown(
+                JobQueueError(f"{stranded.message}. To mend that: {stranded.fix}", code=STRANDED), report.totals
+            )
+        if outage.now is None and spool.is_configured_here:
+            _judge_the_host(report, spool, outage)
         _add_caveat(report, spool, examined.jobs)
     return report
+
+
+def _judge_the_host(report: ShutdownReport, spool: Spool, outage: Outage) -> None:
+    """No job of this schedd is at risk, so any that runs in a slot here is another schedd's."""
+    if not outage.require_empty and (refusal := guards_refusal(spool)):
+        report.verdict, report.reason = "unsafe", f"the guard would not let the schedd start again: {refusal}"
+        report.at_risk = [Risk(job=job, reason="its schedd would not come back") for job in report.survive]
+        report.survive, report.max_downtime_s = [], 0
+    elif not outage.schedd_only and (jobs := this_host.starters()):
+        report.verdict, report.reason = "unsafe", f"this host's startd runs {counted(jobs, 'job')} of other schedds"
+        report.jobs_of_other_schedds, report.max_downtime_s = jobs, 0
+        report.advice.append("Let them end, and no more start: condor_off -peaceful -startd")
 
 
 def _why_not_current(source: Source) -> str | None:
@@ -122,7 +143,7 @@ def _not_loaded_whole(report: ShutdownReport, examined: Examined, errors: list[F
 
 def _beside_neighbours(report: ShutdownReport, spool: Spool, outage: Outage) -> ShutdownReport:
     """A verdict on one of a host's schedds is easily taken for one on the host."""
-    if not spool.settings.text("SPOOL"):
+    if not spool.is_configured_here:
         return report
     neighbours = host.neighbours_of(spool)
     others = [one.spool for one in neighbours.schedds]

@@ -26,7 +26,8 @@ class _Followed:
     """One schedd's queue, as its log grows."""
 
     def __init__(self, source: StrPath, log: StrPath | None, outage: Outage, held: ExitStack) -> None:
-        spool, self._outage, self._state = locate(source, log), outage, State()
+        self._spool = spool = locate(source, log)
+        self._outage, self._state = outage, State()
         self._margin = risks.lease_margin(outage, spool.settings)
         self._news = held.enter_context(closing(follow(spool, None, None)))
 
@@ -39,7 +40,7 @@ class _Followed:
             yield item.event
 
     def assess(self) -> ShutdownReport:
-        return assess(JobTable(self._state), self._outage, time.time(), self._margin)
+        return assess(JobTable(self._state), self._outage, time.time(), self._margin, self._spool)
 
 
 def wait_until_safe(
@@ -84,7 +85,7 @@ def _wait(
         safe_since = (safe_since or now) if report.verdict == "safe" else None
         if safe_since and now - safe_since >= QUIET_SECONDS:
             # The log's own faults do not mend by waiting, but a job that has just started may end.
-            if (final := whole_check()).verdict == "safe" or not happened():
+            if (final := whole_check()).verdict == "safe" or not (happened() or final.jobs_of_other_schedds):
                 return final
             safe_since = None
         elif now >= deadline:

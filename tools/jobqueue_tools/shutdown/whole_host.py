@@ -41,6 +41,7 @@ def combined(reports: dict[str, ShutdownReport]) -> ShutdownReport:
         lost_run_time_s=_sum(report.lost_run_time_s for report in each),
         log_age_s=_least(report.log_age_s for report in each),
         dags=[job for report in each for job in report.dags],
+        jobs_of_other_schedds=max(report.jobs_of_other_schedds for report in each),
         advice=list(dict.fromkeys(step for report in each for step in report.advice)),
         warnings=[f"{name}: {warning}" for name, report in named for warning in report.warnings],
         error=worst.error,

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from jobqueue.log import keys
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.placement.relocator import Change
+from jobqueue_tools.safety.evidence import Since
 from jobqueue_tools.transfer.plan import Plan, Precondition
 
 
@@ -28,6 +29,7 @@ class RestoreReport(BaseModel):
     lost: list[str] = []  # jobs that are known to have been submitted since
     unverified: list[str] = []  # jobs of which nothing tells whether they have started or finished since
     window_s: int | None = None  # since the copy, unless its schedd is known to have done nothing more
+    is_taken_as_latest: bool = False  # its schedd had stopped, and nothing shows that it ran again
     paused_factories: list[int] = []
     next_cluster: int = 0
     missing_accounts: list[str] = []
@@ -67,6 +69,9 @@ class RestoreReport(BaseModel):
             lost=keys.ids(outcomes.lost),
             unverified=keys.ids(outcomes.unverified),
             window_s=outcomes.age_s if outcomes.has_window else None,
+            is_taken_as_latest=plan.standing.is_old_copy
+            and plan.standing.since is Since.UNWATCHED
+            and not outcomes.has_window,
             paused_factories=list(map(keys.cluster_number, [*outcomes.paused, *outcomes.lacks.paused])),
             next_cluster=plan.next_cluster,
             missing_accounts=plan.needs.missing_accounts,

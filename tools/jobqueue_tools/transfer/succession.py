@@ -11,8 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from jobqueue import disk
+from jobqueue.classad import values
 from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError
+from jobqueue.log import identity, keys
+from jobqueue.log.identity import Identity
 from jobqueue.repository_links import Link, links_in
 from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
@@ -36,18 +39,26 @@ from jobqueue_tools.transfer import journal
 def descent_of(source: Source, image: SpoolImage) -> Descent:
     position, origin, spool = image.manifest.position, image.manifest.origin, source.live_spool
     links = links_in(spool.directory) if spool else list(map(Link, origin.repositories))
-    descent = Descent(position, image.end, origin, links, made_from=f"{origin.host}:{origin.path}")
+    descent = Descent(
+        position,
+        image.end,
+        origin,
+        links,
+        f"{origin.host}:{origin.path}",
+        clusters=journal.clusters_by_date(image.state),
+    )
     if spool and (record := read_record(spool)):
         links = [Link(record.repository, record.key_file)]
-        return Descent(position, (record.generation, record.offset), record.origin, links, descent.made_from)
+        return replace(descent, end=(record.generation, record.offset), origin=record.origin, repositories=links)
     if spool:
         return replace(descent, mark=source.current.identity.copy)
     if source.file and (old := Spool.at(source.file)).is_rotated:
         descent = replace(descent, origin=origin.model_copy(update={"log_path": os.path.abspath(old.current_log)}))
     receipts = transfers.transfers_beside(source.file, position.birth) if source.file else []
-    return replace(
-        descent, successors=[one.other for one in receipts if (one.kind, one.position) == ("moved", image.end)]
-    )
+    # A copy's mark sorts after those of the copies that it descends from.
+    own = Identity(copy=values.as_str(image.state.value(keys.HEADER, identity.COPY)) or "").copied_at
+    later = [one.other for one in receipts if one.kind == "moved" and Identity(copy=one.mark).copied_at > own]
+    return replace(descent, successors=later)
 
 
 class Succession:
@@ -161,7 +172,11 @@ class Succession:
                 self._start_timeline(reached, writer, manifest, "promotion" if is_promotion else "transfer", more)
         if self._file and self._descent.end:
             receipt = Transfer(
-                kind="moved", other=self._destination, birth=manifest.position.birth, position=self._descent.end
+                kind="moved",
+                other=self._destination,
+                birth=manifest.position.birth,
+                position=self._descent.end,
+                mark=writer.mark,
             )
             self._note_beside(self._file, receipt)
         self._fence_others(f"{self._destination} has taken the queue over")

@@ -1,10 +1,8 @@
 """Removed DAGs. A DAG's manager submits its own nodes again, so a node that came back beside it would run twice."""
 
-import glob
 import os
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -14,16 +12,17 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import provenance
 from jobqueue.spool.accounts import JobAccounts
+from jobqueue.spool.settings import Settings
 from jobqueue.text import some_of
+from jobqueue_tools.dagman.files import DagFiles, files_of, with_own_rescue
+from jobqueue_tools.dagman.options import Options, dag_files
 from jobqueue_tools.undeleting.choosing import Chosen
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 from jobqueue_tools.users_files.event_logs import read_event_logs
 
-_NOT_THE_LAST_RESCUE = re.compile(r"(?i)(?<!\S)-(?:AutoRescue\s+(?:0|false)\b|DoRescueFrom\s+0*[1-9]\d*|RescueFile\b)")
-
 
 def choose_whole_dags(
-    chosen: Chosen, past: State, today: State, stood_for: Collection[str], report: UndeleteReport
+    chosen: Chosen, past: State, today: State, stood_for: Collection[str], settings: Settings, report: UndeleteReport
 ) -> dict[Key, str]:
     """Adds the managers of chosen nodes, and leaves out the nodes that none awaits. Returns the unsafe managers.
 
@@ -53,10 +52,11 @@ def choose_whole_dags(
     chosen.jobs -= superseded.keys()
     for key, later in superseded.items():
         passed_over[f"its DAG has been submitted again since, as {later.decode()}"].add(key)
+    files = files_of(_managers(past, chosen.jobs | nodes), JobAccounts(past), settings)
     recovering = {
         job.key
         for job in _managers(past, chosen.jobs)
-        if _has_lock_file(job)
+        if files[job.key].has_lock
         and not any(provenance.mark_of(one) in stood_for for one in _with_its_managers(job, past))
     }
     failed = set[Key]()
@@ -89,11 +89,11 @@ def choose_whole_dags(
     }
     if more := chosen.jobs - selected:
         report.warnings.append(f"a DAG comes back whole, so the selection is widened by {some_of(keys.ids(more))}")
-    return {job.key: risk for job in _managers(past, chosen.jobs) if (risk := _why_nodes_would_run_again(job))}
+    return _starting_over(chosen.jobs, files, past)
 
 
 def _managers(state: State, among: Iterable[Key]) -> list[Ad]:
-    return [job for job in map(state.job, among) if kinds.is_dag(job)]
+    return kinds.dag_managers(JobTable(state, list(among)))
 
 
 def _with_its_managers(job: Ad, state: State) -> Iterator[Ad]:
@@ -109,13 +109,12 @@ def _submitted_again(managers: list[Ad], past: State) -> dict[Key, Key]:
     if not managers:
         return {}
     table, accounts, later = JobTable(past), JobAccounts(past), {}
-    local = kinds.of_scheduler_universe(table)
-    in_order = sorted(_managers(past, local.keys), key=lambda job: (job.integer("QDate") or 0, keys.numbers(job.key)))
-    newest = {tuple(kinds.dag_files(job)): job.key for job in in_order}
+    in_order = sorted(kinds.dag_managers(table), key=lambda job: (job.integer("QDate") or 0, keys.numbers(job.key)))
+    newest = {tuple(dag_files(job)): job.key for job in in_order}
     paths = {job.key: os.path.join(job.string("Iwd") or "", job.string("UserLog") or "") for job in managers}
     logs = read_event_logs({paths[job.key]: accounts.of(job) for job in managers})
     for job in managers:
-        if not (files := kinds.dag_files(job)):
+        if not (files := dag_files(job)):
             continue
         # Only the default name is sure to be of this DAG alone.
         is_own_log = os.path.normpath(paths[job.key]) == f"{files[0]}.dagman.log"
@@ -138,17 +137,23 @@ def _not_known_to_have_ended(nodes: set[Key], past: State) -> set[Key]:
     }
 
 
-def _why_nodes_would_run_again(manager: Ad) -> str | None:
-    if not manager.integer("JobCurrentStartDate") or not (files := kinds.dag_files(manager)) or _has_lock_file(manager):
-        return None
-    rescues = glob.glob(f"{glob.escape(files[0])}{'_multi' if files[1:] else ''}.rescue[0-9][0-9][0-9]")
-    if not any(os.lstat(path).st_mtime >= (manager.integer("QDate") or 0) for path in rescues):
-        return "this DAG left neither a rescue file nor a lock file here, so its finished nodes would run again"
-    if flag := _NOT_THE_LAST_RESCUE.search(manager.string("Arguments") or manager.string("Args") or ""):
-        return f"with {flag[0]} this DAG ignores its last rescue file, so its finished nodes would run again"
-    return None
-
-
-def _has_lock_file(manager: Ad) -> bool:
-    """DAGMan then recovers from its nodes' log."""
-    return any(os.path.lexists(f"{first}.lock") for first in kinds.dag_files(manager)[:1])
+def _starting_over(back: set[Key], files: Mapping[Key, DagFiles], past: State) -> dict[Key, str]:
+    """A DAG submits its removed sub-DAGs again, so it is not safe to release unless each of those would go on too."""
+    begun = [job for job in map(past.job, files) if job.integer("JobCurrentStartDate")]
+    rescued, unsafe = with_own_rescue(begun, JobAccounts(past)), dict[Key, str]()
+    for job in begun:
+        own, parents = files[job.key], list(_with_its_managers(job, past))[1:]
+        if job.key not in back and parents and Options.of(parents[0]).has("-force"):
+            risk = "was submitted with -force, which deletes its rescue files"
+        elif own.has_lock:
+            continue
+        elif job.key not in rescued:
+            risk = "left neither a rescue file nor a lock file here"
+        elif own.ignores_rescue:
+            risk = f"ignores its last rescue file, because of {own.ignores_rescue}"
+        else:
+            continue
+        unsafe[job.key] = f"this DAG {risk}, so its finished nodes would run again"
+        for parent in parents:
+            unsafe.setdefault(parent.key, f"its sub-DAG {job.key.decode()} {risk}, so finished nodes would run again")
+    return {key: risk for key, risk in unsafe.items() if key in back}

@@ -26,6 +26,7 @@ from jobqueue_tools.daemons.site_tools import SiteTools, ToolError
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 from jobqueue_tools.undeleting.returning import Returning
 from jobqueue_tools.undeleting.submit_file import can_be_described, description_of
+from jobqueue_tools.undeleting.transforms import undo_transforms
 
 _LEAVING_SECONDS = 15
 
@@ -55,7 +56,14 @@ def submit_again(returning: Returning, today: State, spool: Spool, report: Undel
     state, chosen, tools = returning.state, returning.chosen, SiteTools(spool)
     why = f"{argument('live', True)} cannot"
     report.not_back += outcomes(chosen.factories, f"{why} bring back the jobs that a factory had yet to make")
-    sandboxed, accounts = sandboxed_jobs(state), JobAccounts(today)
+    # A job that is not spooled has a sandbox too, once it has made a checkpoint.
+    sandboxed, accounts = (
+        {*sandboxed_jobs(state), *filter(lambda key: _has_checkpoint(state.job(key)), state.job_keys())},
+        JobAccounts(today),
+    )
+    sandboxed |= {
+        key for key in state.job_keys() if _sandbox(key) in returning.files.in_backup and not spool.settings.text(KNOB)
+    }
     for key in sorted(chosen.jobs, key=keys.numbers):
         if obstacle := _obstacle(state.job(key), returning, spool, today, is_sandboxed=key in sandboxed):
             chosen.jobs.discard(key)
@@ -81,12 +89,15 @@ def submit_again(returning: Returning, today: State, spool: Spool, report: Undel
     report.jobs = keys.ids(chosen.jobs)
     report.new_ids = {old.decode(): new[old].decode() for old in sorted(new, key=keys.numbers)}
     # Also for those of an earlier attempt, which may have been cut off here.
-    places = {_sandbox(old): _sandbox(new[old]) for old in new.keys() & sandboxed.keys() if new[old] not in have_run}
+    places = {_sandbox(old): _sandbox(new[old]) for old in new.keys() & sandboxed if new[old] not in have_run}
     files = returning.files
     places = {old: place for old, place in places.items() if old in files.in_backup and files.is_incomplete(old, place)}
     report.files_restored = sorted(places.values())
     if not report.dry_run:
         files.bring(places)
+    if not report.dry_run:
+        waiting = {old: key for old, key in new.items() if key not in have_run}
+        returning.unsafe |= undo_transforms(waiting, state, spool, tools, accounts)
     if release:
         _release(sorted(returning.releasable(), key=keys.numbers), new, returning, tools, accounts, report)
 
@@ -96,10 +107,12 @@ def _obstacle(job: Ad, returning: Returning, spool: Spool, today: State, *, is_s
         return "bring back a job that is still leaving the queue; try again in a moment"
     if kinds.is_parallel(job):
         return "bring back a parallel job"
+    if _has_checkpoint(job) and job.raw("CheckpointDestination"):
+        return "bring back a job whose checkpoints are stored under its old id"
     if job.raw("DAGManJobId"):
         return "bring back a node that its DAG awaits under its old id"
     if is_sandboxed and (spool.settings.text(KNOB) or _sandbox(job.key) not in returning.files.in_backup):
-        return f"bring back a sandbox without a backup of it, or with {KNOB}"
+        return f"bring back a sandbox or a checkpoint without a backup of it, or with {KNOB}"
     if layout.spooled_executable(keys.cluster_number(job.key)) in returning.files.in_backup:
         return "bring back an executable that was copied to the spool"
     return None if can_be_described(job) else "write this job's attributes into a submit description"
@@ -122,6 +135,10 @@ def _release(
             report.released += keys.ids(old)
         except ToolError as error:
             returning.unsafe |= dict.fromkeys(old, str(error))
+
+
+def _has_checkpoint(job: Ad) -> bool:
+    return (number := job.integer("CheckpointNumber")) is not None and number >= 0
 
 
 def _sandbox(job: Key) -> str:

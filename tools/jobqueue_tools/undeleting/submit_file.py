@@ -52,16 +52,23 @@ def can_be_described(job: Ad) -> bool:
     return not any(_NO_SPELLING.search(value) for _, value in job.attributes().values())
 
 
-def _attributes_of(job: Ad) -> dict[Name, Value]:
+def meant_for(job: Ad) -> dict[Name, Value]:
+    """The attributes that the job's stand-in is to have. Some still name the old job's sandbox or cluster."""
     attributes = dict(_asked_for(job))
+    if checkpoint := job.raw("CheckpointNumber"):
+        attributes["CheckpointNumber"] = checkpoint
     attributes[provenance.UNDELETED_FROM] = values.encode(provenance.mark_of(job))
     attributes |= review.while_held(job, review.cause_before_removal(job) or review.Why.UNDELETED, _ON_OUR_HOLD)
-    if until := lifecycle.not_before(job):
+    if until := lifecycle.old_process_ends(job):
         attributes[review.NOT_BEFORE] = values.encode(until)
+    return attributes
+
+
+def _attributes_of(job: Ad) -> dict[Name, Value]:
     sandbox = to_bytes(layout.sandbox_of(*keys.numbers(job.key)))
     attributes = {
         name: Value(_MACRO.sub(b"$(DOLLAR)", value).replace(sandbox, layout.SANDBOX_BY_MACROS))
-        for name, value in attributes.items()
+        for name, value in meant_for(job).items()
     }
     if kinds.is_dag(job):
         attributes["OtherJobRemoveRequirements"] = Value(b'"DAGManJobId =?= $(Cluster)"')

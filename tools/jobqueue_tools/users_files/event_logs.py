@@ -20,8 +20,9 @@ from jobqueue_tools.users_files.looking import look_at
 
 Kind = Literal["submitted", "idle", "started", "held", "terminated", "aborted"]
 Format = Literal["text", "json", "xml"]
-# An event's number, cluster, process and time; and of a submission, its host and whether its notes are an ad.
-_Event = tuple[bytes, bytes, bytes, bytes, bytes, bytes]
+# An event's number, cluster, process and time; and of a submission, its host and whether its notes are an ad; and of an
+# end, its exit code or its signal.
+_Event = tuple[bytes, bytes, bytes, bytes, bytes, bytes, bytes, bytes]
 
 MAX_BYTES = 1 << 30
 _CHUNK_BYTES, _LONGEST_EVENT = 4 << 20, 16 << 20
@@ -34,10 +35,20 @@ ENDS: dict[Format, bytes] = {"text": b"\n...\n", "json": b"}\n{", "xml": b"\n</c
 # It also finds an event that follows a torn one in mid-line. The first group is what comes before it.
 _TEXT_EVENT = re.compile(
     rb" \((?<=(?s:(.{5}))(\d{3}) \()(-?\d{1,10})\.(-?\d{1,10})\.-?\d+\) ([\d/-]+[ T][\d:]+)"
-    rb"(?:\S* Job submitted from host: <([^:>\n]*).*(\n +\[)?)?"
+    rb"(?:\S* Job submitted from host: <([^:>\n]*).*(\n +\[)?"
+    rb"|\S* Job terminated\.\n\t\(\d\) \w+ termination \((?:return value (\d{1,9})|signal (\d{1,9})))?"
 )
 _XML_START = re.compile(rb"(?:\s*<[?!][^<>]*>|\s*<classads>)*\s*<c>")
-_NAMES = (b"EventTypeNumber", b"Cluster", b"Proc", b"EventTime", b"SubmitHost", b"LogNotes")
+_NAMES = (
+    b"EventTypeNumber",
+    b"Cluster",
+    b"Proc",
+    b"EventTime",
+    b"SubmitHost",
+    b"LogNotes",
+    b"ReturnValue",
+    b"TerminatedBySignal",
+)
 _FIELD = re.compile(rb'"(%s)"(?:: ?"?|><[is]>)(<?[^"<,}\n]*)' % b"|".join(_NAMES))
 
 
@@ -50,6 +61,7 @@ class Seen:
     submitted: int | None = None
     starts: int = 0
     stopped: int = 0  # when a run last ended
+    exit_code: int = 0  # of its last end. A negative one is a signal
     submits: int = 0  # a DAG's empty nodes all have one id
     order: int = 0  # of its submission among the log's
     host: bytes = b""  # from which it was submitted
@@ -121,7 +133,7 @@ def _note(log: EventLog, text: bytes) -> None:
         return
     events, is_whole = _text_events(text) if log.format == "text" else _events_as_ads(text, log.format)
     log.is_whole &= is_whole
-    for number, cluster, proc, when, host, notes in events:
+    for number, cluster, proc, when, host, notes, code, signal in events:
         if not (kind := _KINDS.get(number)) or cluster[:1] == b"-" or (proc[:1] == b"-" and kind != "submitted"):
             continue
         seen, moment = log.jobs.get(key := keys.make(int(cluster), int(proc))), _SECONDS[when]
@@ -138,7 +150,7 @@ def _note(log: EventLog, text: bytes) -> None:
         if kind == "started":
             seen.starts += number == _EXECUTE
         else:
-            seen.stopped = moment
+            seen.stopped, seen.exit_code = moment, -int(signal) if signal else int(code) if code else 0
 
 
 def _text_events(text: bytes) -> tuple[Iterable[_Event], bool]:
@@ -153,11 +165,14 @@ def _events_as_ads(text: bytes, form: Format) -> tuple[Iterable[_Event], bool]:
     events, is_whole = list[_Event](), True
     for piece in filter(bytes.strip, re.split(rb"(?<=\}\n)(?=\{)" if form == "json" else rb"(?<=\n</c>\n)", text)):
         fields = dict(_FIELD.findall(piece))
-        number, cluster, proc, when, host, notes = (fields.get(name, b"") for name in _NAMES)
+        number, cluster, proc, when, host, notes, *ends = (fields.get(name, b"") for name in _NAMES)
         is_whole &= _is_json(piece) if form == "json" else _is_xml(piece)
         if all(part.removeprefix(b"-").isdigit() and len(part) < 12 for part in (number, cluster, proc)):
             sender = re.sub(rb"^(<|&lt;)|:.*", b"", host)
-            events.append((number.zfill(3), cluster, proc, when[:19], sender, b"[" * notes.startswith(b"[")))
+            code, signal = (end[:9] if end.isdigit() else b"" for end in ends)
+            events.append(
+                (number.zfill(3), cluster, proc, when[:19], sender, b"[" * notes.startswith(b"["), code, signal)
+            )
         else:
             is_whole = False
     return events, is_whole

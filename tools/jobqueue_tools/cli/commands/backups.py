@@ -65,6 +65,9 @@ def backup(
     output.missing_files(report.missing)
     if as_json:
         output.document(report.model_dump())
+    elif report.by_follower:
+        position = transfer_output.format_position(report.position)
+        output.say(f"The running follower has saved everything up to {position}{output.but_for(report.missing)}.")
     else:
         files = f"{counted(report.files, 'file')} ({size_in_words(report.file_bytes)})"
         position = transfer_output.format_position(report.position)
@@ -90,7 +93,7 @@ def status(
     Example:
       jobqueue backups status /backup/ap1 --max-age 2m
     """
-    from jobqueue_tools.backups.status import prometheus_text, status_of
+    from jobqueue_tools.backups.watching.status import prometheus_text, status_of
 
     at_most_one(json=as_json, prometheus=prometheus)
     found = status_of(repository, options.duration(max_age))
@@ -118,7 +121,7 @@ def list_spans(repository: options.Repo, as_json: options.Json = False, log_time
       jobqueue backups list /backup/ap1
     """
     from jobqueue_replay.repository.repository import Repository
-    from jobqueue_tools.backups.spans import spans_of
+    from jobqueue_tools.backups.watching.spans import spans_of
 
     spans = spans_of(Repository.open(repository), options.zone(log_timezone))
     output.warn(span.fault for span in spans if span.fault)

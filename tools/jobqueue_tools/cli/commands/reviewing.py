@@ -74,6 +74,7 @@ def review(
 def _render(report: "ReviewReport", *, is_listing: bool) -> None:
     for ids, would, did in (
         (report.released, "Would release", "Released"),
+        (report.held_as_before, "Would go back to their earlier holds", "Back on their earlier holds"),
         (report.finished, "Would take as finished", "Taken as finished"),
     ):
         if ids:
@@ -87,7 +88,7 @@ def _render(report: "ReviewReport", *, is_listing: bool) -> None:
     if is_listing:
         _render_cases(report.jobs)
         if report.lost:
-            output.say(f"Lost, since they were submitted after the copy: {some_of(report.lost, 20)}", rest="  ")
+            output.say(f"Lost, and in no queue: {some_of(report.lost, 20)}", rest="  ")
         if report.reconnecting:
             output.say(f"Running, and held only if they cannot reconnect: {some_of(report.reconnecting)}", rest="  ")
     left = f"{counted(report.waiting, 'job')} waiting" if report.waiting else "No job is waiting"

@@ -21,6 +21,9 @@ def shutdown_check(
     source: options.LocalSource = None,
     downtime: options.Downtime = None,
     require_empty: Annotated[bool, Option("--require-empty", help="The spool will be thrown away.")] = False,
+    schedd_only: Annotated[
+        bool, Option("--schedd-only", help="Only the schedd restarts, and the host stays up.")
+    ] = False,
     now: Annotated[str | None, Option(metavar="TIME", help="Judge leases as of this time.")] = None,
     wait: Annotated[bool, Option("--wait", help="Follow the log until it has been safe for 10 s.")] = False,
     timeout: Annotated[str | None, Option(metavar="DURATION", help="Give up waiting after this long.")] = None,
@@ -34,7 +37,7 @@ def shutdown_check(
     as_json: options.Json = False,
     log: options.Log = None,
 ) -> None:
-    """Say whether the schedd is safe to shut down.
+    """Say whether the host is safe to shut down.
 
     By default it is safe only if no job has a process. With --downtime, DAGMan and jobs whose lease outlasts the outage
     survive. Without a source, it covers every schedd of this host. Exits 0 for safe, 1 for unsafe and 3 for unknown.
@@ -50,7 +53,7 @@ def shutdown_check(
     if timeout and not wait:
         raise InvalidValueError("--timeout needs --wait")
     moment = None if now is None else parse_time(now)
-    outage = Outage(options.duration(downtime), require_empty, moment, options.duration(lease_margin))
+    outage = Outage(options.duration(downtime), require_empty, moment, options.duration(lease_margin), schedd_only)
     where, log = (log, None) if source is None else (source, log)
     if wait:
         from jobqueue_tools.shutdown.waiting import wait_until_safe

@@ -137,6 +137,7 @@ class NewSpool(LocalEnd[Plan, RestoreReport]):
             if (folder := directory_of(link.location)) is None or folder.is_dir():
                 repository_links.note(spool, link, accounts.of_condor(0o644))
         note_lost(spool, plan.outcomes.lost, accounts.of_condor(0o600))
+        disk.set_access(spool, accounts.of_spool)  # before the log, with which the folder is synced
         # A generation of its own, so that backups, indexes and cursors of this queue can go on.
         birth = plan.manifest.position.birth or int(time.time())
         publish_generation(

@@ -40,7 +40,7 @@ class RestoredCopy(SourceEnd):
             descent, name_of_spool(place.path), pool, spool=spool, file=source.file, also_at=place.spool
         )
         # A spool that this host's configuration names has no schedd on another host.
-        is_down = arrival.assume_stopped or bool(spool and spool.settings.text("SPOOL"))
+        is_down = arrival.assume_stopped or bool(spool and spool.is_configured_here)
         overrides = Overrides(False, is_down, arrival.allow_unreachable, bool(self._retire_source))
         standing = succession.standing(image, mark)
         if other := ownership.lives_elsewhere(succession.facts, overrides):

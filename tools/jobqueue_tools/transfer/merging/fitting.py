@@ -23,6 +23,7 @@ from jobqueue_tools.naming import naming
 from jobqueue_tools.placement.relocator import uid_domains
 from jobqueue_tools.transfer.journal import EventLog
 from jobqueue_tools.transfer.merging.event_logs import event_logs_of, why_not_rewritable
+from jobqueue_tools.users_files.looking import absent_among
 
 _FIRST_USER_RECORD = 2
 _NO_FILE = (values.UNDEFINED, values.encode(os.devnull))
@@ -168,6 +169,6 @@ def plan_event_logs(incoming: State, here: State, numbers: Mapping[int, int], *,
             plan.rewritten.append(log)
         elif log.is_of_a_dag:
             plan.obstacles.append(f"a DAG's nodes get new numbers, so {log.path} must be rewritten: {reason}")
-        elif not rewrite or os.path.lexists(log.path):
+        elif not rewrite or not absent_among({log.path: log.account}):
             plan.stale.append(log.path)
     return plan

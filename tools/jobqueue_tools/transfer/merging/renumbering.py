@@ -147,6 +147,7 @@ def renumbered_outcomes(outcomes: Outcomes, numbers: Mapping[int, int]) -> Outco
         unseen_starts=each(outcomes.unseen_starts),
         may_have_a_process=some(outcomes.may_have_a_process),
         held_unless_reconnected=some(outcomes.held_unless_reconnected),
+        recovering=some(outcomes.recovering),
         restarted=some(outcomes.restarted),
         reconnecting=each(outcomes.reconnecting),
         renewed=some(outcomes.renewed),

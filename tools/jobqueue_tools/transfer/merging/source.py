@@ -12,6 +12,7 @@ from jobqueue.disk import write_errors
 from jobqueue.errors import InvalidValueError, NoSuchJobError, RefusedError, UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
+from jobqueue.model.review import marked_jobs
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.image import SpoolImage
@@ -20,6 +21,7 @@ from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.safety.facts import facts_of
+from jobqueue_tools.safety.lost_jobs import lost_in, taken_by_the_site
 from jobqueue_tools.safety.ownership import Overrides, Use
 from jobqueue_tools.transfer import journal
 from jobqueue_tools.transfer.ends.base import Report, SourceEnd
@@ -101,6 +103,10 @@ class MergeSource(SourceEnd):
         others = sorted(keys.cluster_numbers(image.state.cluster_keys()) - clusters)
         part = units.part_with(succession.informed(image), clusters)
         standing = replace(succession.standing(part), left_behind=others)
+        if stopped and order.takes_all:
+            removed = taken_by_the_site(marked_jobs(image.state), stopped.spool, part.warnings.append)
+            lost = lost_in(stopped.spool.directory) | {job.key.decode(): job.string("Owner") for job in removed}
+            standing = replace(standing, lost_earlier=lost)
         if stopped and order.retire_source and not order.dry_run:
             self._giving = Giving(stopped.spool, self._source.current, part, self._going_to, gives_all=order.takes_all)
         if not self._is_own_queue(part):

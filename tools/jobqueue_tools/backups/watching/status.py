@@ -6,12 +6,12 @@ from pydantic import BaseModel
 
 from jobqueue.text import counted, printable
 from jobqueue_replay.archive.manifest import Missing
+from jobqueue_replay.heartbeat import RESCAN_SECONDS
 from jobqueue_replay.repository.lock import seems_written
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.timeline import Head, Timeline
 from jobqueue_replay.sources.repository import UNFINISHED
 from jobqueue_replay.times import format_duration
-from jobqueue_tools.backups.following import RESCAN_SECONDS
 
 
 class BackupStatus(BaseModel):

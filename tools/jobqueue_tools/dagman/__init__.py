@@ -1,0 +1,1 @@
+"""What DAGMan makes of its job's ad and of its files when it starts."""
