@@ -35,6 +35,7 @@ bench: .venv/.installed-dev htcondor servers
 	$(BIN)/python -m tests.benchmarks.following
 	$(BIN)/python -m tests.benchmarks.backups
 	$(BIN)/python -m tests.benchmarks.failover
+	$(BIN)/python -m tests.benchmarks.event_logs
 	$(BIN)/python -m tests.benchmarks.history
 	$(BIN)/python -m tests.benchmarks.fleet
 	$(BIN)/python -m tests.benchmarks.merging $(JOBS)

@@ -37,7 +37,7 @@ def restore_seconds(home, *repositories):
     times = {repository: [] for repository in repositories}
     for _ in range(ROUNDS):
         for repository in repositories:
-            times[repository].append(measure([JOBQUEUE, "restore", repository, home / "back"]).seconds)
+            times[repository].append(measure([JOBQUEUE, "restore", repository, home / "back", "--keep-source"]).seconds)
             assert (home / "back/job_queue.log").exists()
             shutil.rmtree(home / "back")
     return [statistics.median(some) for some in times.values()]

@@ -91,7 +91,7 @@ class Bench:
             "q -af:j --index": self.list_all,
             "repair": self.repair,
             "restore": self.restore,
-            "migrate": lambda: (["migrate", self.spool, self.work / "new", "--allow-missing-accounts"], self.arrived),
+            "migrate": lambda: (["migrate", self.copy(), self.work / "new", "--allow-missing-accounts"], self.arrived),
             "log": lambda: (["log", self.spool], self.events_add_up),
             "log JOB": lambda: (
                 ["log", self.spool, "1.0"],
@@ -157,7 +157,10 @@ class Bench:
         return ["repair", copy], lambda output: "Put on hold" in output and self.holds_all(copy)
 
     def restore(self):
-        measure([JOBQUEUE, "snapshot", self.spool, self.work / "copy.tar.zst"])
+        """After a crash, so that every job is judged."""
+        ((lost := self.copy()) / ".schedd_address").touch()
+        measure([JOBQUEUE, "snapshot", lost, self.work / "copy.tar.zst"])
+        shutil.rmtree(lost)
         return ["restore", self.work / "copy.tar.zst", self.work / "new"], self.arrived
 
     def few_jobs(self):

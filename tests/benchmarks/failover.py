@@ -14,6 +14,7 @@ from pathlib import Path
 
 import jobqueue
 from jobqueue.spool.layout import sandbox_of
+from jobqueue_tools.safety.ownership import SILENCE_SECONDS
 from tests.benchmarks.make_spool import make_spool
 from tests.benchmarks.measuring import measure, schedd_on
 from tests.support.cli import JOBQUEUE, running
@@ -36,7 +37,7 @@ def ends_with(log, text):
         return text in file.read()
 
 
-def is_level(standby):
+def has_caught_up(standby):
     record = standby / "job_queue.log.standby"
     return record.exists() and json.loads(record.read_text())["level_at"] > time.time() - 2
 
@@ -75,24 +76,25 @@ def main(home, jobs, gigabytes):
     repository, standby = home / "repository", home / "standby"
     measure([JOBQUEUE, "backup", primary, repository])
     first = measure([JOBQUEUE, "standby", repository, standby, "--once"]).seconds
-    print(f"A new standby of {jobs:,} jobs and {gigabytes} GB in {SANDBOXES:,} sandboxes is level in {first:.0f} s.")
+    print(
+        f"A new standby of {jobs:,} jobs and {gigabytes} GB in {SANDBOXES:,} sandboxes has caught up in {first:.0f} s."
+    )
     with running("standby", repository, standby, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         with running("backup", primary, repository, "--follow"):
             time.sleep(15)
-            eventually(lambda: is_level(standby))
-            # A dry run does all but the last few writes, so it can be repeated.
-            words = [JOBQUEUE, "promote", standby, "--assume-source-down", "--json"]
-            rehearsed = [measure([*words, "--dry-run"]).seconds for _ in range(ROUNDS)]
+            eventually(lambda: has_caught_up(standby))
             commits, file, compaction = lags(primary, standby, ids[0])
             time.sleep(5)
             (primary / ".schedd_address").touch()
             time.sleep(6)
-        promotion = measure(words)
+        primary.rename(home / "lost")
+        time.sleep(SILENCE_SECONDS)
+        promotion = measure([JOBQUEUE, "promote", standby, "--assume-source-down", "--json"])
     assert json.loads(promotion.output)["timeline"] == 2
     print(f"It trails by {statistics.median(commits):.2f} s, and at most {max(commits):.2f} s;")
     print(f"by {file:.2f} s for a file of 10 MB; and by at most {compaction:.1f} s after a compaction.")
     print(f"The schedd starts in {start:.1f} s. A promotion after a crash takes {promotion.seconds:.1f} s")
-    print(f"({promotion.seconds / start:.2f} times); a dry run, {statistics.median(rehearsed):.1f} s.\n")
+    print(f"({promotion.seconds / start:.2f} times).\n")
 
 
 if __name__ == "__main__":

@@ -26,9 +26,7 @@ def main(home, jobs):
     merges, starts = [], []
     for _ in range(ROUNDS):
         source, spool = (shutil.copytree(one, one.with_suffix(".copy")) for one in (theirs, ours))
-        merges.append(
-            measure([JOBQUEUE, "merge", source, spool, "--retire-source", "--allow-missing-accounts", "--json"])
-        )
+        merges.append(measure([JOBQUEUE, "merge", source, spool, "--allow-missing-accounts", "--json"]))
         moved = json.loads(merges[-1].output)["jobs"]
         assert jobqueue.read(spool).totals().jobs.total == 2 * moved >= 2 * jobs
         starts.append(schedd_on(spool)[0])
