@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 _PREFIXED = r"\.(SPOOL|JOB_QUEUE_LOG)$"
@@ -24,7 +25,8 @@ class _Library:
     """The ``htcondor`` package, for a host on which HTCondor's own tool is not found."""
 
     def __init__(self) -> None:
-        os.environ["CONDOR_CONFIG"] = os.devnull  # importing reads a configuration, and the rights are not yet dropped
+        # Importing reads a configuration, before the rights are dropped. With none, it waits a minute for a dead DNS.
+        os.environ["CONDOR_CONFIG"] = "/bin/echo NETWORK_HOSTNAME=localhost |"
         import htcondor2
 
         self._htcondor, self._library = htcondor2, ctypes.CDLL(htcondor2.htcondor2_impl.__file__)
@@ -94,8 +96,8 @@ def main() -> None:
     for daemon, arguments, variables in _daemons_of_master(daemons, master):
         local_name = _option(arguments, "-local-name") or ("" if daemon == "SCHEDD" else daemon)
         # The plain schedd counts even if it is off, since it may still have jobs.
-        if master[daemon] == master["SCHEDD"] or os.path.basename(master[daemon]) == "condor_schedd":
-            knobs = settings_of(local_name, variables)
+        if master[daemon] == master["SCHEDD"] or _starts_a_schedd(master[daemon]):
+            knobs = settings_of(local_name, variables) | {"SCHEDD": master[daemon]}
             name, host = _option(arguments, "-name") or knobs["SCHEDD_NAME"], knobs["FULL_HOSTNAME"]
             knobs["SCHEDD_NAME"] = name if "@" in name or name == host else f"{name}@{host}" if name else host
             schedds.append(
@@ -125,6 +127,14 @@ def _installed_tool(library: _Library, environment: dict[str, str]) -> _Tool | N
     os.waitpid(pid, 0)
     program = shutil.which("condor_config_val", path=folder or environment.get("PATH", os.defpath))
     return _Tool(program) if program else None
+
+
+def _starts_a_schedd(program: str) -> bool:
+    """Itself, or as a script, such as one that calls the guard first."""
+    with suppress(OSError), open(program, "rb") as file:
+        if (start := file.read(64 << 10)).startswith(b"#!"):
+            return bool(re.search(rb"(?m)^[^#\n]*/condor_schedd\b", start)) or program.endswith("/condor_schedd")
+    return os.path.basename(program) == "condor_schedd"
 
 
 def _log_in(knobs: dict[str, str]) -> str:

@@ -12,6 +12,7 @@ import pytest
 from tests.benchmarks.history import make_history
 from tests.benchmarks.make_spool import make_spool
 from tests.support import cli
+from tests.support.spools import BUSY
 
 pytestmark = pytest.mark.slow
 PROGRAM = """import os, sys
@@ -78,3 +79,16 @@ def test_damage_is_found_at_the_same_line(large, tmp_path):
         file.write(bytes(40))
     found = json.loads(as_a_process("repair", tmp_path, "--dry-run", "--json"))["damage"]
     assert found == cli.document("repair", tmp_path, "--dry-run", code=None)["damage"] != []
+
+
+def test_evaluating_reads_no_configuration_and_leaves_the_bindings_whole(tmp_path):
+    (tmp_path / "config").write_text("ANSWER = 42\n")
+    program = """
+import sys, jobqueue
+assert jobqueue.read(sys.argv[1]).jobs('stringListMember(MY.Owner, Owner) && [a = 1].a == 1')
+assert not [name for name in sys.modules if name.startswith("htcondor2")]
+import htcondor2
+assert htcondor2.param["ANSWER"] == "42" and htcondor2.classad.parseOne("A = 1")["A"] == 1
+"""
+    environment = os.environ | {"CONDOR_CONFIG": str(tmp_path / "config")}
+    subprocess.run([sys.executable, "-c", program, BUSY], env=environment, check=True)

@@ -14,7 +14,7 @@ def main() -> None:
     request, answer = json.load(sys.stdin), os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the library prints some complaints there
     if not (os.environ.get("CONDOR_CONFIG") or os.path.exists("/etc/condor/condor_config")):
-        os.environ["CONDOR_CONFIG"] = os.devnull
+        os.environ["CONDOR_CONFIG"] = "/bin/echo NETWORK_HOSTNAME=localhost |"  # or it would wait for a dead DNS
     import htcondor2
 
     address, kind, names, constraint = (request[field] for field in ("address", "kind", "names", "constraint"))
