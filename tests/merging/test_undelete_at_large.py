@@ -98,7 +98,7 @@ def test_what_lacks_its_files_is_not_brought_back(busy):
 )
 def test_a_dag_comes_back_whole_and_its_nodes_only_if_it_awaits_them(tmp_path, left, last_event, back, code):
     texts = {"009": "Job was aborted.\n\tby someone", "001": "Job executing on host: <127.0.0.1:1>"}
-    (nodes := tmp_path / "nodes.log").write_text(
+    (nodes := tmp_path / "d.dag.nodes.log").write_text(
         f"{last_event} (002.000.000) 2026-12-25 17:30:00 {texts[last_event]}\n...\n"
     )
     own = JOB | {"Owner": getpass.getuser(), "Iwd": str(tmp_path)}

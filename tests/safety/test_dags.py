@@ -21,7 +21,7 @@ from tests.support import cli
 from tests.support.access_point import event, jobs_by_name, write_rescue
 from tests.support.cli import document, run
 from tests.support.pool import account
-from tests.support.spools import JOB, changing, submit_spooled
+from tests.support.spools import JOB, changing, finish, submit_spooled
 
 pytestmark = pytest.mark.slow
 PLAIN = {"Cmd": "/usr/bin/condor_dagman", "Arguments": "-f -l . -Lockfile d.dag.lock -AutoRescue 1 -Dag d.dag"}
@@ -186,3 +186,65 @@ def test_in_a_home_that_root_may_not_enter(tmp_path):
         (home / "d.dag.lock").unlink()
         write_rescue(home / "d.dag.rescue001")
         assert "1.0" in squashed("undelete", spool, "--release")["released"]
+
+
+def held_and_not_settled(*words):
+    """A transfer holds the DAG, and a review of all releases none that would start over. Returns why."""
+    assert document(*words, code=1)["held"] == ["1.0"]
+    (refused,) = document("review", words[2], "--all", "--rerun", *words[3:], code=1)["not_settled"]
+    return refused["reason"]
+
+
+def test_one_that_would_open_another_log_on_its_new_host_is_held(tmp_path):
+    spool, knob = submit_dag(tmp_path), "--knob=DAGMAN_DEFAULT_NODE_LOG=@(DAG_DIR)/other.log"
+    (tmp_path / "d.dag.lock").touch()
+    run("snapshot", spool, copy := tmp_path / "copy")
+    shutil.rmtree(spool)
+    assert f"would open {tmp_path}/other.log" in held_and_not_settled("restore", copy, new := tmp_path / "new", knob)
+    os.link(tmp_path / "d.dag.nodes.log", tmp_path / "other.log")
+    assert document("review", new, "--all", "--rerun", knob)["released"] == ["1.0"]
+
+
+def test_one_whose_log_is_named_after_its_cluster_is_held_by_a_merge(tmp_path):
+    own = {"Environment": "_CONDOR_DAGMAN_DEFAULT_NODE_LOG=@(CLUSTER).log"}
+    spool = submit_dag(tmp_path, PLAIN | own, has_node=False)
+    (tmp_path / "d.dag.lock").touch()
+    (tmp_path / "d.dag.nodes.log").rename(tmp_path / "1.log")
+    with changing(spool) as tx:
+        finish(tx, *tx.submit(JOB))  # the node that the log names
+    assert document("migrate", spool, tmp_path / "new", "--dry-run")["held"] == []
+    assert document("merge", spool, tmp_path / "new", code=1)["held"] == ["1.0"]
+
+
+@pytest.mark.parametrize("missing", ["d.dag.lock", "d.dag.nodes.log"])
+def test_an_ad_that_trails_hides_no_missing_file(tmp_path, missing):
+    spool = submit_dag(tmp_path, CRAB | {"DAG_NodesTotal": 3, "DAG_JobsSubmitted": 0}, has_node=False)
+    (tmp_path / "d.dag.lock").touch()
+    verdict = ["shutdown-check", spool, "--downtime", "5m", f"--knob=SPOOL={spool}"]
+    run(*verdict)
+    (tmp_path / missing).unlink()
+    assert missing in document(*verdict, code=1)["at_risk"][0]["reason"]
+    assert missing in held_and_not_settled("migrate", spool, new := tmp_path / "new")
+    assert "runs finished nodes again" in run("review", new, "1", "--rerun").stderr
+
+
+def test_one_whose_files_cannot_be_told_makes_the_verdict_unknown(tmp_path):
+    spool = submit_dag(tmp_path, CRAB | {"Arguments": "", "DAG_NodesTotal": 3}, has_node=False)
+    assert (
+        document("shutdown-check", spool, "--downtime", "5m", f"--knob=SPOOL={spool}", code=3)["verdict"] == "unknown"
+    )
+
+
+def test_a_removed_one_with_a_lock_file_needs_its_log(tmp_path):
+    run("rm", spool := submit_dag(tmp_path, has_node=False), "1")
+    (tmp_path / "d.dag.lock").touch()
+    (tmp_path / "d.dag.nodes.log").unlink()
+    assert document("undelete", spool, "--release", code=None)["released"] == []
+
+
+def test_a_review_releases_none_that_its_owner_has_submitted_again(tmp_path):
+    run("rm", spool := submit_dag(tmp_path, PLAIN | {"UserLog": "d.dag.dagman.log"}, has_node=False), "1")
+    write_rescue(tmp_path / "d.dag.rescue001")
+    run("undelete", spool)
+    (tmp_path / "d.dag.dagman.log").write_text(event("submit", 7) + event("terminate", 7))
+    assert "as 7.0" in document("review", spool, "--all", "--rerun", code=1)["not_settled"][0]["reason"]

@@ -15,6 +15,7 @@ ON_THE_ACCESS_POINT = "requirements = TARGET.IsAccessPoint =?= true"
 ELSEWHERE = "requirements = TARGET.IsAccessPoint =!= true"
 
 
+@pytest.mark.xdist_group("site")
 @pytest.mark.parametrize("version", [23, 25])
 def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, version):
     net, pools, addresses = held.enter_context(network()), [new_pool(version) for _ in range(2)], []
@@ -44,7 +45,7 @@ def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, ve
         point.pool.output("condor_submit_dag", f"{name}.dag")
     site.wait_until_running(*kinds, "node", "script")
     for job, ad in point.pool.ads().items():
-        names.setdefault(job, ad.get("DAGNodeName") or ad["JobBatchName"].partition(".")[0])
+        names.setdefault(job, ad.get("DAGNodeName") or os.path.basename(ad["UserLog"]).partition(".")[0])
 
     def verdict(*flags):
         report = parsed(point.jobqueue("shutdown-check", "--downtime", "5m", "--json", *flags))
@@ -56,6 +57,8 @@ def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, ve
         ["leased", "node", "waiting"],
         ["leased", "node", "own-slot", "waiting"],
     )
+    # A schedd gives a killed job up only when its lease is over. One that had survived would still reconnect in time.
+    point.pool.output("condor_qedit", "-constraint", 'Args == "own-slot"', "JobLeaseDuration", "30")
     point.pool.stop()
     point.start()
     eventually(lambda: all(site.starts()[name] == 2 for name in at_risk), 240)
@@ -148,6 +151,8 @@ def test_a_live_undelete_keeps_a_checkpoint_and_transforms_nothing_twice(two, ve
         "JOB_TRANSFORM_NAMES = Double",
         "JOB_TRANSFORM_Double @=end",
         "EVALSET RequestMemory RequestMemory * 2",
+        "RENAME Wish Granted",
+        "RENAME Plan Wish",
         "@end",
     ]
     site, point, _ = two(version, version, *transform)
@@ -157,7 +162,9 @@ def test_a_live_undelete_keeps_a_checkpoint_and_transforms_nothing_twice(two, ve
         f"echo fresh >> {site.users}/starts\ntouch state\nexit 85\n",
     )
     point.pool.submit(
-        description("", "executable = steps.sh\ncheckpoint_exit_code = 85\ntransfer_checkpoint_files = state")
+        description(
+            "", "executable = steps.sh\ncheckpoint_exit_code = 85\ntransfer_checkpoint_files = state\n+Plan = 1"
+        )
     )
     site.wait_until_running("resumed")
     eventually(lambda: "CheckpointNumber" in point.pool.log.read_text())
@@ -168,4 +175,7 @@ def test_a_live_undelete_keeps_a_checkpoint_and_transforms_nothing_twice(two, ve
     assert "checkpoint" in parsed(point.jobqueue(*words))["not_back"][0]["reason"]
     assert parsed(point.jobqueue(*words, "--from", site.repository))["released"] == ["1.0"]
     eventually(lambda: site.starts().total() == 3)
-    assert (site.starts()["resumed"], point.pool.ads()["2.0"]["RequestMemory"]) == (2, 64)
+    assert (site.starts()["resumed"], point.pool.output("condor_q", "-af", "RequestMemory", "Wish", "Granted")) == (
+        2,
+        "64 1 undefined\n",
+    )

@@ -5,6 +5,7 @@ import time
 import pytest
 
 import jobqueue
+from tests.support.access_point import event
 from tests.support.cli import document, refusal, run
 from tests.support.spools import CLEAN, JOB, ROOT, append, spool_with, transaction
 
@@ -55,6 +56,8 @@ def test_a_dag_that_would_start_over(configure, clean, tmp_path):
     configure()
     assert at_risk() == ["1.0"]
     (tmp_path / "d.dag.lock").touch()
+    assert at_risk() == ["1.0"]
+    (tmp_path / "d.dag.nodes.log").write_text(event("submit", 7))
     assert at_risk() == []
 
 
@@ -122,3 +125,23 @@ def test_check_warns_of_a_missing_iwd_on_the_schedds_own_host(configure, clean, 
     assert document("check", clean)["findings"] == []
     configure()
     assert [(one["code"], one["jobs"]) for one in document("check")["findings"]] == [("missing-iwd", ["2.1"])]
+
+
+def test_a_second_schedd_is_judged_by_its_own_guard(configure, tmp_path):
+    second, repository = spool_with(tmp_path / "second", CLEAN), tmp_path / "repo"
+    script = (ROOT / "docs/examples/guarded-schedd").read_text().replace("/var/lib/condor/spool", str(second))
+    (wrapper := tmp_path / "guarded").write_text(script.replace("/backup/ap1", str(repository)))
+    run("backup", second, repository)
+    configure(
+        f"TWO = {wrapper}", "TWO_ARGS = -local-name two", f"TWO.SPOOL = {second}", "DAEMON_LIST = MASTER SCHEDD TWO"
+    )
+    run(*BRIEFLY)
+    repository.rename(tmp_path / "unmounted")
+    assert [one["verdict"] for one in document(*BRIEFLY, code=1)["schedds"]] == ["safe", "unsafe"]
+
+
+def test_a_job_that_has_yet_to_get_its_claim_loses_nothing(clean):
+    make(clean, "JobStatus 2", "JobLeaseDuration 2400")
+    assert at_risk(clean) == []
+    make(clean, 'RemoteHost "slot1@node1"')
+    assert at_risk(clean) == ["1.0"]

@@ -42,6 +42,10 @@ class Exposed(NamedTuple):
     run_time: float = 0
     deadline: float = 0  # of a deferred job
     cause: str | None = None  # why it dies at once, where its kind of job usually does not
+    is_certain: bool = True  # that it does
+
+    def in_doubt(self, cause: str) -> "Exposed":
+        return self._replace(tolerates=0, cause=cause, is_certain=False)
 
     def doomed(self, cause: str) -> "Exposed":
         return self._replace(tolerates=0, cause=cause)
@@ -80,7 +84,7 @@ def _with_process(table: JobTable, now: float, margin: float) -> Iterator[Expose
     )
     managers = {job.key: job for job in kinds.dag_managers(busy)}
     claimed = {job.key for job in busy.having(lifecycle.CLAIM) if lifecycle.claim_on(job)}
-    for key, pool, *row in zip(busy.keys, *busy.strings("RemotePool"), *numbers, strict=True):
+    for key, pool, host, *row in zip(busy.keys, *busy.strings("RemotePool", "RemoteHost"), *numbers, strict=True):
         status, universe, lease, renewed, started, shadow_born = row
         cause = None
         if key in managers:
@@ -88,6 +92,8 @@ def _with_process(table: JobTable, now: float, margin: float) -> Iterator[Expose
             stake, tolerates = Stake.DAG, 0 if cause else inf
         elif key in claimed:
             stake, tolerates, cause = Stake.UNPROTECTED, 0, _WORKER
+        elif universe in _RECONNECTING and lease and lease > 0 and not (renewed or host or shadow_born):
+            continue  # it is marked as running just before it gets its claim and its lease, and has no process yet
         elif universe in _RECONNECTING and lease and lease > 0 and renewed:
             # A renewal cannot be later than now, whatever the clocks say.
             stake, tolerates = Stake.LEASED, max(min(renewed, now) + lease - margin - now, 0)

@@ -4,12 +4,14 @@ import calendar
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from typing import NamedTuple
 
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.settings import Settings
 from jobqueue.text import to_text
@@ -21,6 +23,7 @@ _DEFAULT_NODES_LOG = "@(DAG_DIR)/@(DAG_FILE).nodes.log"
 _SETTING = re.compile(r"(?m)^[ \t]*(?:(?i:DAGMAN)\.)?(\w+)[ \t]*=[ \t]*(.*?)\s*$")
 _MACRO = re.compile(r"\$\((\w+)\)")
 _CREATED = re.compile(rb"# Created (\d+)/(\d+)/(\d{4}) (\d\d):(\d\d):(\d\d) UTC")
+_NEW_ID = "NEW-CLUSTER"
 _MOST_BYTES = 1 << 20
 
 
@@ -31,31 +34,75 @@ class DagFiles(NamedTuple):
     has_lock: bool  # for certain
     recovers_anyway: bool
     ignores_rescue: str | None  # the option or knob by which DAGMan passes its last rescue file over
+    has_events: bool = False  # in its nodes' log. Its ad can trail that by minutes
+    sees_log: bool = False
+    log_fault: str | None = None  # why DAGMan would certainly not find those events when it starts again
+
+    def why_it_would_start_over(self, manager: Ad, *, has_nodes: bool) -> str | None:
+        """At its next start, for a DAG that has begun, and was not removed."""
+        has_made_progress = has_nodes or self.has_events or manager.integer("DAG_JobsSubmitted")
+        if self.lacks_lock and not self.recovers_anyway and has_made_progress:
+            return f"its lock file {self.lock} is missing"
+        return self.log_fault if has_made_progress or self.has_lock else None
 
 
 def files_of(
-    managers: Collection[Ad], accounts: JobAccounts, settings: Settings, named_logs: Mapping[Key, str] = {}
+    managers: Collection[Ad],
+    accounts: JobAccounts,
+    settings: Settings,
+    named_logs: Mapping[Key, str] = {},
+    *,
+    earlier: Settings | None = None,
+    gets_new_id: bool = False,
 ) -> dict[Key, DagFiles]:
-    """``named_logs`` has, by their managers, the logs that nodes in the queue name."""
+    """``named_logs`` has the logs that their nodes name. ``earlier`` are the settings that they ran with."""
     options, owners = {job.key: Options.of(job) for job in managers}, {job.key: accounts.of(job) for job in managers}
     configured = {key: one.path(name) for key, one in options.items() if (name := _own_configuration(one))}
     texts = look_at({path: owners[key] for key, path in configured.items()}, _start_of)
     locks = {key: lock for key, one in options.items() if (lock := _lock_of(one, named_logs.get(key)))}
-    lock_owners = {lock: owners[key] for key, lock in locks.items()}
-    absent, present = absent_among(lock_owners), look_at(lock_owners, lambda path, _: os.lstat(path))
-    found = {}
+    knobs, used, opened = dict[Key, dict[str, str]](), dict[Key, str | None](), dict[Key, str | None]()
     for job in managers:
-        own, lock = options[job.key], locks.get(job.key)
-        knobs = _knobs(own, settings, to_text(texts.get(configured.get(job.key, ""), b"")))
-        found[job.key] = DagFiles(
-            nodes_log=named_logs.get(job.key) or _nodes_log(job, own, knobs),
-            lock=lock,
-            lacks_lock=lock in absent,
-            has_lock=lock in present,
-            recovers_anyway=own.has("-dorecov"),
-            ignores_rescue=_ignores_rescue(own, knobs),
+        own, cluster = options[job.key], str(keys.cluster_number(job.key))
+        text = to_text(texts.get(configured.get(job.key, ""), b""))
+        knobs[job.key] = _knobs(own, settings, text)
+        used[job.key] = named_logs.get(job.key) or _nodes_log(job, own, _knobs(own, earlier or settings, text), cluster)
+        next_one = _nodes_log(job, own, knobs[job.key], _NEW_ID if gets_new_id else cluster)
+        opened[job.key] = used[job.key] if own.is_wrapped else next_one
+    paths = {path: owners[key] for some in (locks, used, opened) for key, path in some.items() if path}
+    absent, present = absent_among(paths), look_at(paths, lambda path, _: os.stat(path))
+    return {
+        key: DagFiles(
+            nodes_log=used[key],
+            lock=locks.get(key),
+            lacks_lock=locks.get(key) in absent,
+            has_lock=locks.get(key) in present,
+            recovers_anyway=options[key].has("-dorecov"),
+            ignores_rescue=_ignores_rescue(options[key], knobs[key]),
+            has_events=(log := present.get(used[key] or "")) is not None and log.st_size > 0,
+            sees_log=log is not None,
+            log_fault=_log_fault(used[key], opened[key], absent, present),
         )
-    return found
+        for key in options
+    }
+
+
+def logs_named_by_nodes(state: State) -> dict[Key, str]:
+    """By their managers."""
+    nodes = JobTable(state).having("DAGManJobId")
+    rows = zip(*nodes.integers("DAGManJobId"), *nodes.strings("DAGManNodesLog"), strict=True)
+    return {keys.make(manager, 0): log for manager, log in rows if manager and log}
+
+
+def _log_fault(
+    used: str | None, opened: str | None, absent: Set[str], present: Mapping[str, os.stat_result]
+) -> str | None:
+    if used in absent:
+        return f"its nodes' log {used} is missing"
+    if not (used and opened and used in present):
+        return None
+    if opened in absent or (opened in present and not os.path.samestat(present[used], present[opened])):
+        return f"its nodes' log is {used}, and it would open {opened}, unless that is made a link to it"
+    return None
 
 
 def with_own_rescue(managers: Iterable[Ad], accounts: JobAccounts) -> set[Key]:
@@ -91,10 +138,10 @@ def _knobs(options: Options, settings: Settings, own_configuration: str) -> dict
     return knobs
 
 
-def _nodes_log(manager: Ad, options: Options, knobs: Mapping[str, str]) -> str | None:
+def _nodes_log(manager: Ad, options: Options, knobs: Mapping[str, str], cluster: str) -> str | None:
     name = knobs.get("DAGMAN_DEFAULT_NODE_LOG") or _DEFAULT_NODES_LOG
     macros = {
-        "CLUSTER": str(keys.cluster_number(manager.key)),
+        "CLUSTER": cluster,
         "OWNER": manager.string("Owner") or "undef",
         "NODE_NAME": manager.string("DAGNodeName") or "undef",
     }

@@ -41,7 +41,8 @@ ADVICE: dict[str, Advice] = {
     ),
     Why.DAG: Advice(
         "Settle its nodes first. With --rerun it then goes on from its nodes' log. If that log names lost nodes, it "
-        "ends with a rescue file, and its owner submits it again. If the log is stale or gone, nodes run again.",
+        "ends with a rescue file, and its owner submits it again. If the log is stale, nodes run again. "
+        "One that would start over is released only if you name it.",
         "These DAGs cannot go on by themselves without repeating nodes, or failing. Compare their nodes' logs with "
         "their output before you release them.",
     ),

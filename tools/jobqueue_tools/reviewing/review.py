@@ -44,7 +44,10 @@ def review(
         with settling.opened(target, report.warnings) as (state, queue):
             waiting, reconnecting = waiting_in(state, target.spool, report.warnings.append)
             chosen = _to_be_settled(waiting, names, constraint, causes)
-            failed = (settling.why_not_to_rerun if rerun else settling.why_not_to_finish)(chosen, names)
+            if rerun:
+                failed = settling.why_not_to_rerun(chosen, names, state, target.spool, report.warnings)
+            else:
+                failed = settling.why_not_to_finish(chosen, names)
             allowed = [one for one in chosen if one.ad.key not in failed]
             if rerun:
                 failed |= settling.release(allowed, queue, report)

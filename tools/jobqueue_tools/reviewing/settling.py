@@ -21,6 +21,7 @@ from jobqueue_replay.times import iso
 from jobqueue_tools.daemons.site_tools import SiteTools
 from jobqueue_tools.editing.target import Target, changing
 from jobqueue_tools.orphans import orphan_warnings
+from jobqueue_tools.reviewing.dags import repeating_nodes
 from jobqueue_tools.reviewing.ends import write_ends
 from jobqueue_tools.reviewing.queues import Queue, RunningQueue, StoppedQueue
 from jobqueue_tools.reviewing.report import ReviewReport
@@ -49,10 +50,19 @@ def opened(target: Target, warnings: list[str]) -> Iterator[tuple[State, Queue]]
             yield pending.committed.state, StoppedQueue(pending)
 
 
-def why_not_to_rerun(chosen: list[Waiting], names: list[str]) -> dict[Key, str]:
+def why_not_to_rerun(
+    chosen: list[Waiting], names: list[str], state: State, spool: Spool, warnings: list[str]
+) -> dict[Key, str]:
     named, now, reasons = set(keys.ids_among(names)), time.time(), {}
+    repeating = repeating_nodes(chosen, state, spool.settings)
     for one in chosen:
-        if one.why == review.Why.MOVED and not one.is_among(named):
+        if (reason := repeating.get(one.ad.key)) and one.is_among(named):
+            warnings.append(f"the DAG {one.id} runs finished nodes again, since {reason}")
+        elif reason:
+            reasons[one.ad.key] = (
+                f"this DAG would run finished nodes again, since {reason}. If it should, name it by its id"
+            )
+        elif one.why == review.Why.MOVED and not one.is_among(named):
             reasons[one.ad.key] = _MOVED
         elif kinds.is_parallel(one.ad) and (until := lifecycle.not_before(one.ad)) > now:
             # The dedicated scheduler takes no notice of a cool-down.

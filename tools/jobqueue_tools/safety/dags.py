@@ -9,7 +9,7 @@ from jobqueue.spool import layout
 from jobqueue_tools.daemons.witnesses import version_in
 from jobqueue_tools.naming import naming
 from jobqueue_tools.safety.copied_jobs import CopiedJobs, Dag
-from jobqueue_tools.safety.evidence import READS_ADS_AS_NOTES, Evidence
+from jobqueue_tools.safety.evidence import READS_ADS_AS_NOTES, Evidence, Since
 
 
 def going_on(jobs: CopiedJobs, evidence: Evidence) -> list[Dag]:
@@ -29,7 +29,7 @@ def has_whole_logs(dag: Dag, evidence: Evidence) -> bool:
 def without_locks(jobs: CopiedJobs, evidence: Evidence) -> dict[Key, str]:
     """The DAGs that would start over, since DAGMan goes on from its nodes' log only if it finds its lock file."""
     found, here = {}, {dag.manager.key for dag in going_on(jobs, evidence)}
-    for dag in filter(_has_made_progress, jobs.dags):
+    for dag in (dag for dag in jobs.dags if _has_made_progress(dag, evidence)):
         if not (files := evidence.dag_files.get(key := dag.manager.key)) or files.recovers_anyway or not files.lock:
             continue
         # A spooled DAG's folder comes with the copy.
@@ -39,16 +39,31 @@ def without_locks(jobs: CopiedJobs, evidence: Evidence) -> dict[Key, str]:
     return found
 
 
-def _has_made_progress(dag: Dag) -> bool:
-    return bool(dag.nodes or dag.manager.integer("DAG_JobsSubmitted"))
+def without_their_logs(jobs: CopiedJobs, evidence: Evidence) -> dict[Key, str]:
+    """The DAGs that would start over, since DAGMan would open a new log."""
+    return {
+        dag.manager.key: f"{files.log_fault}, so it would start over"
+        for dag in going_on(jobs, evidence)
+        if (files := evidence.dag_files.get(dag.manager.key)) and files.log_fault
+        if files.has_lock or _has_made_progress(dag, evidence)
+    }
+
+
+def _has_made_progress(dag: Dag, evidence: Evidence) -> bool:
+    files = evidence.dag_files.get(dag.manager.key)
+    return bool(dag.nodes or dag.manager.integer("DAG_JobsSubmitted") or (dag.has_begun and files and files.has_events))
 
 
 def why_it_cannot_go_on(dag: Dag, state: State, evidence: Evidence, moved_on: Set[Key]) -> str | None:
     if not (paths := evidence.logs_of(dag)) or not paths <= evidence.logs.keys():
         name = min(paths - evidence.logs.keys(), default="its nodes' log")
         return (
-            f"{name} cannot be read, and without it finished nodes would run again" if _has_made_progress(dag) else None
+            f"{name} cannot be read, and without it finished nodes would run again"
+            if _has_made_progress(dag, evidence)
+            else None
         )
+    if evidence.since is Since.AT_WORK:  # its log is always ahead of the copy
+        return None
     seen = {key: one for path in paths for key, one in evidence.logs[path].jobs.items()}
     if nodes := moved_on & {*seen, *dag.nodes}:
         return f"its node job {keys.ids(nodes)[0]} went on after the copy was made, so it would abort or repeat work"

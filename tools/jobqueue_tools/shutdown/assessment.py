@@ -4,6 +4,7 @@ from collections import Counter
 from math import inf
 
 from jobqueue.classad import values
+from jobqueue.errors import JobQueueError
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId, Key
 from jobqueue.model import codes
@@ -15,6 +16,7 @@ from jobqueue.spool.layout import Spool
 from jobqueue.text import counted, some_of
 from jobqueue_replay.schedd.exposure import Stake, exposed_jobs, missed_cron_runs
 from jobqueue_replay.times import format_duration
+from jobqueue_tools.checking.findings import Problem
 from jobqueue_tools.shutdown import advice
 from jobqueue_tools.shutdown.report import Outage, Risk, ShutdownReport, ShutdownTotals
 from jobqueue_tools.shutdown.risks import why_at_risk, why_it_stays
@@ -43,6 +45,10 @@ def assess(table: JobTable, outage: Outage, now: float, margin: float, spool: Sp
     )
     if outage.require_empty:
         _require_empty(report, table, set(reasons))
+    elif reasons and downtime is not None and not any(job.is_certain for job in exposed if job.key in reasons):
+        first = report.at_risk[0]
+        error = JobQueueError(f"it cannot be told what becomes of job {first.job}, {first.reason}", code="unreadable")
+        report.verdict, report.reason, report.error = "unknown", str(error), Problem.of(error)
     elif reasons:
         at_risk = Counter(job.stake for job in exposed if job.key in reasons)
         report.verdict, report.reason = "unsafe", why_unsafe(at_risk, downtime)

@@ -17,13 +17,14 @@ from jobqueue.model.table import JobTable
 from jobqueue.spool import configuration, processes
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.layout import Spool
-from jobqueue.spool.liveness import schedds_on
+from jobqueue.spool.liveness import may_be_running, schedds_on, sees_every_schedd
 from jobqueue_replay.nodes import node_of
 from jobqueue_replay.schedd.exposure import SCRIPTS, Exposed, Stake
-from jobqueue_tools.dagman.files import files_of
+from jobqueue_tools.dagman.files import files_of, logs_named_by_nodes
 from jobqueue_tools.shutdown.report import Outage
 
 _OWN_SLOT = "in a slot of this host, whose startd kills it as the host goes down"
+_SUBMITTERS = ("condor_submit", "condor_submit_dag"[:15])  # as /proc cuts a name
 _ADDRESS = re.compile(r"<(?:\[([^\]]+)\]|([\d.]+)):")
 
 
@@ -72,14 +73,27 @@ def _dags_now(dags: list[Exposed], table: JobTable, spool: Spool) -> dict[Key, E
     if not dags:
         return {}
     managers: list[Ad] = [table.state.job(dag.key) for dag in dags]
-    files, scripts = files_of(managers, JobAccounts(table.state), spool.settings), _scripts_running(schedds_on(spool))
+    named = logs_named_by_nodes(table.state)
+    files = files_of(managers, JobAccounts(table.state), spool.settings, named)
+    try:
+        scripts = _scripts_running(schedds_on(spool)) if sees_every_schedd() else None
+    except PermissionError:
+        scripts = None
     found = {}
     for dag, manager in zip(dags, managers, strict=True):
         own, seen = files[dag.key], dag
-        if dag.key in scripts:
+        if scripts and dag.key in scripts:
             seen = dag.doomed(SCRIPTS) if scripts[dag.key] else dag._replace(tolerates=inf, cause=None)
-        if own.lacks_lock and not own.recovers_anyway and manager.integer("DAG_JobsSubmitted"):
-            seen = dag.doomed(f"a DAG that would start over, since its lock file {own.lock} is missing")
+        if reason := own.why_it_would_start_over(manager, has_nodes=dag.key in named):
+            seen = dag.doomed(f"a DAG that would start over, since {reason}")
+        elif seen.tolerates and scripts is None and may_be_running(spool):
+            seen = dag.in_doubt("a DAG whose scripts this account cannot see. Run this as root")
+        elif seen.tolerates and not (own.has_lock or own.lacks_lock or own.recovers_anyway):
+            seen = dag.in_doubt(
+                f"a DAG whose lock file {'cannot be looked at' if own.lock else 'has a name that is not known'}"
+            )
+        elif seen.tolerates and own.has_lock and not own.sees_log:
+            seen = dag.in_doubt("a DAG whose nodes' log cannot be found or looked at")
         found[dag.key] = seen
     return found
 
@@ -92,10 +106,10 @@ def _scripts_running(schedds: Iterable[int]) -> dict[Key, bool]:
         above: int | None = pid
         while above and above not in ours:
             above = parents.get(above)
-        with suppress(OSError):
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has ended
             if above and keys.is_id(job := processes.environment_of(pid).get("CONDOR_ID", "")):
                 # Those that submit nodes are HTCondor's own, and end in a moment.
                 children = (names[child] for child, parent in parents.items() if parent == pid)
-                has_script = any(not name.startswith("condor_submit") for name in children)
+                has_script = any(name not in _SUBMITTERS for name in children)
                 found[keys.of_job(job)] = found.get(keys.of_job(job), False) or has_script
     return found

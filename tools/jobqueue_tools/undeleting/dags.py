@@ -20,9 +20,18 @@ from jobqueue_tools.undeleting.choosing import Chosen
 from jobqueue_tools.undeleting.report import UndeleteReport, outcomes
 from jobqueue_tools.users_files.event_logs import read_event_logs
 
+WOULD_REPEAT = "finished nodes would run again"
+
 
 def choose_whole_dags(
-    chosen: Chosen, past: State, today: State, stood_for: Collection[str], settings: Settings, report: UndeleteReport
+    chosen: Chosen,
+    past: State,
+    today: State,
+    stood_for: Collection[str],
+    settings: Settings,
+    report: UndeleteReport,
+    *,
+    is_live: bool,
 ) -> dict[Key, str]:
     """Adds the managers of chosen nodes, and leaves out the nodes that none awaits. Returns the unsafe managers.
 
@@ -48,11 +57,11 @@ def choose_whole_dags(
     awaited = _not_known_to_have_ended(nodes, past)
     passed_over = defaultdict[str, set[Key]](set)
     outermost = [job for job in _managers(past, chosen.jobs - nodes) if provenance.mark_of(job) not in stood_for]
-    superseded = _submitted_again(outermost, past)
+    superseded = submitted_again(outermost, past)
     chosen.jobs -= superseded.keys()
     for key, later in superseded.items():
         passed_over[f"its DAG has been submitted again since, as {later.decode()}"].add(key)
-    files = files_of(_managers(past, chosen.jobs | nodes), JobAccounts(past), settings)
+    files = files_of(_managers(past, chosen.jobs | nodes), JobAccounts(past), settings, gets_new_id=is_live)
     recovering = {
         job.key
         for job in _managers(past, chosen.jobs)
@@ -104,7 +113,7 @@ def _with_its_managers(job: Ad, state: State) -> Iterator[Ad]:
         yield from _with_its_managers(state.job(keys.make(number, 0)), state)
 
 
-def _submitted_again(managers: list[Ad], past: State) -> dict[Key, Key]:
+def submitted_again(managers: list[Ad], past: State) -> dict[Key, Key]:
     """A later manager of the same files, in this queue or, by the event log that both write, in any."""
     if not managers:
         return {}
@@ -145,6 +154,8 @@ def _starting_over(back: set[Key], files: Mapping[Key, DagFiles], past: State) -
         own, parents = files[job.key], list(_with_its_managers(job, past))[1:]
         if job.key not in back and parents and Options.of(parents[0]).has("-force"):
             risk = "was submitted with -force, which deletes its rescue files"
+        elif own.has_lock and own.log_fault:
+            risk = f"would go on from its lock file, but {own.log_fault}"
         elif own.has_lock:
             continue
         elif job.key not in rescued:
@@ -153,7 +164,7 @@ def _starting_over(back: set[Key], files: Mapping[Key, DagFiles], past: State) -
             risk = f"ignores its last rescue file, because of {own.ignores_rescue}"
         else:
             continue
-        unsafe[job.key] = f"this DAG {risk}, so its finished nodes would run again"
+        unsafe[job.key] = f"this DAG {risk}, so its {WOULD_REPEAT}"
         for parent in parents:
-            unsafe.setdefault(parent.key, f"its sub-DAG {job.key.decode()} {risk}, so finished nodes would run again")
+            unsafe.setdefault(parent.key, f"its sub-DAG {job.key.decode()} {risk}, so {WOULD_REPEAT}")
     return {key: risk for key, risk in unsafe.items() if key in back}

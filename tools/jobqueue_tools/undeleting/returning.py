@@ -50,7 +50,7 @@ def plan_return(
     chosen = choosing.choose(past, today, selection, spool, report)
     choosing.pass_over_completed(chosen, past.state, report, is_live=is_live)
     marks = provenance.stand_ins(past.state) | choosing.resubmitted_and_gone(spool)
-    unsafe = choose_whole_dags(chosen, past.state, today, marks.keys(), spool.settings, report)
+    unsafe = choose_whole_dags(chosen, past.state, today, marks.keys(), spool.settings, report, is_live=is_live)
     unsafe |= catch_up(chosen, past, today, spool, report)
     stand_ins = (
         {key: new for key in chosen.jobs if (new := marks.get(provenance.mark_of(past.state.job(key))))}

@@ -52,6 +52,12 @@ def can_be_described(job: Ad) -> bool:
     return not any(_NO_SPELLING.search(value) for _, value in job.attributes().values())
 
 
+def gained_by(stand_in: Ad, job: Ad) -> list[Name]:
+    """The attributes of a user's that only the stand-in has."""
+    had = {name.lower() for name in meant_for(job)} | job.attributes().keys()
+    return [name for name, _ in _asked_for(stand_in) if name.lower() not in had]
+
+
 def meant_for(job: Ad) -> dict[Name, Value]:
     """The attributes that the job's stand-in is to have. Some still name the old job's sandbox or cluster."""
     attributes = dict(_asked_for(job))

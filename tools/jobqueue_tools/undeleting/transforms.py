@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from jobqueue.classad import syntax
 from jobqueue.classad.types import Name, Value
+from jobqueue.classad.values import UNDEFINED
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model.replay import replay
@@ -14,7 +15,7 @@ from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.layout import Spool
 from jobqueue.text import to_bytes, to_text
 from jobqueue_tools.daemons.site_tools import SiteTools, ToolError
-from jobqueue_tools.undeleting.submit_file import meant_for
+from jobqueue_tools.undeleting.submit_file import gained_by, meant_for
 
 _JOBS_FOR_A_CALL = 1000
 _OF_THE_NEW_JOB = ("otherjobremoverequirements", "jobstatus", "holdreason", "holdreasoncode", "holdreasonsubcode")
@@ -32,7 +33,7 @@ def undo_transforms(
     for old, key in new.items():
         if key in today:
             was, now, (old_place, place) = past.job(old), today.job(key), map(_sandbox, (old, key))
-            for name, value in meant_for(was).items():
+            for name, value in (dict.fromkeys(gained_by(now, was), UNDEFINED) | meant_for(was)).items():
                 meant = Value(value.replace(old_place, place))
                 if name.lower() not in _OF_THE_NEW_JOB and not _is_same(now.value(name), meant):
                     edits[accounts.of(was), name, meant].append(old)
