@@ -125,8 +125,8 @@ def set_access(file: int | Path, access: Access) -> None:
     os.chmod(file, access.mode)
 
 
-def write_file(path: Path, pieces: Iterable[bytes], access: Access, *, modified: float | None = None) -> None:
-    """Write a new file and make its content durable. If that fails, none of it stays."""
+def write_file(path: Path, pieces: Iterable[bytes | int], access: Access, *, modified: float | None = None) -> None:
+    """Write a new file and make its content durable. If that fails, none of it stays. A number is a hole that long."""
     with _new_file(path) as descriptor:
         _fill(descriptor, pieces, access, modified)
 
@@ -171,9 +171,12 @@ def _new_file(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _fill(descriptor: int, pieces: Iterable[bytes], access: Access, modified: float | None = None) -> None:
+def _fill(descriptor: int, pieces: Iterable[bytes | int], access: Access, modified: float | None = None) -> None:
     for piece in pieces:
-        write(descriptor, piece)
+        if isinstance(piece, int):
+            truncate(descriptor, os.fstat(descriptor).st_size + piece)
+        else:
+            write(descriptor, piece)
     set_access(descriptor, access)
     if modified is not None:
         os.utime(descriptor, (modified, modified))

@@ -159,5 +159,5 @@ def test_a_cut_snapshot(copy, tmp_path, lost):
 
 
 def test_a_newer_format(copy):
-    repack(copy, lambda _, manifest: manifest.update(version=3))
+    repack(copy, lambda _, manifest: manifest.update(version=4))
     assert refusal("status", copy)["code"] == "newer-format"

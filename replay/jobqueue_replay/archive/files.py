@@ -13,6 +13,7 @@ from jobqueue.log.keys import Key
 from jobqueue.repository_links import links_in
 from jobqueue.spool import layout
 from jobqueue.spool.layout import LOG_NAME, Spool, StrPath
+from jobqueue.spool.settings import CREDENTIAL_KNOBS
 from jobqueue_replay.archive import reading
 from jobqueue_replay.archive.manifest import OUTSIDE, Entry, Missing, Origin, with_parents
 from jobqueue_replay.archive.reading import BadFileError, OpenFile
@@ -20,6 +21,7 @@ from jobqueue_replay.archive.reading import BadFileError, OpenFile
 # Well inside what the system allows, since a destination's path may be longer than the spool's.
 MAX_DEPTH, MAX_PATH_BYTES = 200, 3000
 _LEFT_BEHIND = (*layout.RUNTIME_NAMES, "lost+found", LOG_NAME)
+_OF_A_CREDMON = ("pid", "CREDMON_COMPLETE")  # they describe a running one
 
 
 class SpoolFiles:
@@ -36,6 +38,9 @@ class SpoolFiles:
         self._spool, self._alternates, self._included, self._meanwhile = spool, alternates or {}, included, meanwhile
         self._root = os.path.realpath(spool.directory)
         self._left_out = {os.path.realpath(leave_out) + end for end in ("", ".tmp")} if leave_out else set()
+        self._left_out |= {
+            f"{os.path.realpath(one)}/{name}" for one in credential_folders(spool) for name in _OF_A_CREDMON
+        }
         self._found: dict[str, Entry] = {}
         self._places: dict[str, str] = {}
         self.statuses: dict[str, os.stat_result] = {}
@@ -133,12 +138,19 @@ class SpoolFiles:
             if path.count("/") >= MAX_DEPTH or len(os.fsencode(path)) > MAX_PATH_BYTES:
                 self.leave_out(path, f"it lies more than {MAX_DEPTH} folders or {MAX_PATH_BYTES:,} bytes deep")
             elif place not in self._left_out and (entry := reading.entry_of(path, status, target)):
-                self._found[path], self._places[path], self.statuses[path] = entry, place, status
+                self._note(entry, place, status)
                 if target and not os.path.realpath(place).startswith(self._root + "/") and place.startswith(self._root):
                     self.warnings.append(f"{place} is a link out of the spool; the link is copied, but not {target}")
                 if entry.kind == "directory" and place != self._root:
                     children = self._children(path, place).items()
                     unvisited += [(f"{path}/{name}", f"{place}/{name}", *found) for name, found in children]
+
+    def _note(self, entry: Entry, place: str, status: os.stat_result) -> None:
+        try:
+            self._found[entry.path] = reading.without_holes(place, entry, status)
+            self._places[entry.path], self.statuses[entry.path] = place, status
+        except BadFileError as error:
+            self.leave_out(entry.path, error)
 
     def _children(self, path: str, place: str) -> dict[str, tuple[os.stat_result, str]]:
         try:
@@ -154,6 +166,12 @@ def paths_to_include(given: Iterable[StrPath]) -> list[str]:
     if Path("/") in paths:
         raise InvalidValueError("/ cannot be included; name the files or folders that are wanted")
     return sorted(str(path) for path in paths if not paths.intersection(path.parents))
+
+
+def credential_folders(spool: Spool) -> list[str]:
+    """Those that this host's schedd has, and that this account can read."""
+    folders = filter(None, map(spool.settings.text, CREDENTIAL_KNOBS))
+    return [folder for folder in folders if os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)]
 
 
 def origin_of(spool: Spool, log: os.stat_result, included: Iterable[str] = ()) -> Origin:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from jobqueue.log import keys
 from jobqueue.log.position import Position
@@ -27,9 +27,14 @@ class Entry(Ownership):
 
     path: str
     kind: Literal["file", "directory", "link"]
-    size: int = Field(default=0, ge=0)
+    size: int = Field(default=0, ge=0)  # of its data, which is all that a copy carries
+    holes: tuple[tuple[NonNegativeInt, PositiveInt], ...] = ()  # of a sparse file: each one's offset and length
     modified: float = Field(gt=-LAST_SECOND, lt=LAST_SECOND)
     target: str = ""
+
+    @property
+    def length(self) -> int:
+        return self.size + sum(length for _, length in self.holes)
 
     @field_validator("path")
     @classmethod
@@ -94,7 +99,7 @@ class LeftOut(BaseModel):
 
 class Manifest(BaseModel):
     format: Literal["jobqueue-snapshot"] = "jobqueue-snapshot"
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     position: Position
     time: float = Field(ge=0, lt=LAST_SECOND)  # at which the queue was so
     jobs: int

@@ -6,11 +6,14 @@ import os
 import pwd
 import stat
 import zlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from typing import Self
 
+from jobqueue_replay.archive import sparse
 from jobqueue_replay.archive.manifest import Entry, Ownership
 from jobqueue_replay.times import LAST_SECOND
 
@@ -28,6 +31,7 @@ class OpenFile:
 
     def __init__(self, descriptor: int, entry: Entry, status: os.stat_result) -> None:
         self._descriptor, self.entry, self.status = descriptor, entry, status
+        self._holes_at = sparse.positions_of(entry.holes)
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +55,19 @@ class OpenFile:
         self.require_unchanged(checksum)
 
     def read(self, start: int, size: int) -> bytes:
+        """``start`` counts only the data of a sparse file."""
+        first, last = bisect_right(self._holes_at, start), bisect_left(self._holes_at, start + size)
+        cuts = pairwise([start, *self._holes_at[first:last], start + size])
+        return b"".join(
+            self._read(self._offset_of(one, hole), end - one) for hole, (one, end) in enumerate(cuts, first)
+        )
+
+    def _offset_of(self, position: int, holes_before: int) -> int:
+        if not holes_before:
+            return position
+        return sum(self.entry.holes[holes_before - 1]) + position - self._holes_at[holes_before - 1]
+
+    def _read(self, start: int, size: int) -> bytes:
         try:
             chunk = os.pread(self._descriptor, size, start)
         except OSError as error:
@@ -63,7 +80,7 @@ class OpenFile:
         """It is given the CRC-32 of all that was read. A file that has only grown is unchanged."""
         now = os.fstat(self._descriptor)
         is_touched = (now.st_ctime_ns, now.st_size) != (self.status.st_ctime_ns, self.status.st_size)
-        if is_touched and _checksum_of(self._chunks()) != checksum:
+        if is_touched and (self.entry.holes or _checksum_of(self._chunks()) != checksum):
             raise BadFileError(_CHANGED)
 
     def _chunks(self) -> Iterator[bytes]:
@@ -76,12 +93,26 @@ def open_file(place: str, entry: Entry, listed: os.stat_result) -> OpenFile | No
     if (descriptor := _open(place, os.O_NONBLOCK)) is None:
         return None
     status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
+    has_changed = (status.st_ctime_ns, status.st_size) != (listed.st_ctime_ns, listed.st_size)
+    if not stat.S_ISREG(status.st_mode) or (has_changed and (entry.holes or sparse.is_sparse(status))):
         os.close(descriptor)
         raise BadFileError(_CHANGED)
-    if (status.st_ctime_ns, status.st_size) != (listed.st_ctime_ns, listed.st_size):
+    if has_changed:
         entry = entry_of(entry.path, status, "") or entry
     return OpenFile(descriptor, entry, status)
+
+
+def without_holes(place: str, entry: Entry, listed: os.stat_result) -> Entry:
+    """The entry of a file as it is copied."""
+    if entry.kind != "file" or not sparse.is_sparse(listed) or (descriptor := _open(place, os.O_NONBLOCK)) is None:
+        return entry
+    try:
+        holes = sparse.holes_in(descriptor, entry.size)
+    except OSError as error:
+        raise BadFileError(reason_of(error)) from error
+    finally:
+        os.close(descriptor)
+    return entry.model_copy(update={"holes": holes, "size": entry.size - sum(length for _, length in holes)})
 
 
 def look_at(place: str, folder: int | None = None) -> tuple[os.stat_result, str]:

@@ -52,7 +52,7 @@ def _tar(image: SpoolImage, before_sealing: Callable[[], None] | None) -> Iterat
 
     position = manifest.position
     with LogFile.unpack(image.state.compacted(position.generation, position.birth), LOG_NAME, modified=0) as log:
-        manifest.version = 2
+        manifest.version = 3 if any(entry.holes for entry in manifest.entries) else 2
         manifest.log_size, manifest.state_digest = log.size, stored.digest(image.state)
         yield from member(MANIFEST, len(text := serialized(manifest)), [text])
         yield from member(FOLDER + LOG_NAME, log.size, log.chunks(0, log.size))

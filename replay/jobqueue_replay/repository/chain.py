@@ -29,6 +29,7 @@ class Ends(BaseModel):
     closed: bool = False  # the schedd left the generation there
     listings: int = 0
     data: int = 0
+    files_offset: int = 0  # all files have been listed since the log reached this
     old_listings: int = 0  # how many version 1 left
 
 
@@ -160,6 +161,14 @@ class Chain:
         if not log.size:
             fault = fault or self.vault.lost(f"{self.folder}/log")
         return OpenedLog(log, seen[0] if seen else 0, times, fault)
+
+    def unlisted_history(self) -> Iterator[bytes]:
+        """The records that came with the commits after the last listing of all files."""
+        ends = self.stock.ends
+        for _, found in self.stock.log.read(max(ends.files_offset, ends.base)):
+            for end, text in () if isinstance(found, BadPieceError) else found.notes.finished:
+                if end > ends.files_offset:
+                    yield text.encode("latin-1")
 
     def listings(self) -> Iterator[Listing | UnreadableError]:
         """The listings in their order, with an error wherever some are lost."""

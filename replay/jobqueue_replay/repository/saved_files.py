@@ -1,5 +1,6 @@
 """Which files go with a position in a repository's history."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from math import inf
 
@@ -15,6 +16,8 @@ from jobqueue_replay.repository.listing import Groups, Listing, SavedFiles
 
 # After these records, an earlier copy of a job's sandbox lacks its input or its output.
 _SANDBOX_FILLED = records.pattern(rb"(?m)^<set> ([1-9]\d*\.\d+) (?:StageInFinish |JobStatus 4$)")
+RECORD = re.compile(rb"(?:(?!\*\*\*).*+\n)*+\*\*\*.*+\n")  # of ``history``, which ends each with a banner
+_BANNER = re.compile(rb"(?m)^\*\*\*.*")  # it has the record's offset, its job and the time
 
 
 class LostListingError(UnreadableError):
@@ -58,7 +61,7 @@ def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
             raise listing
         listing.groups = [group for group in listing.groups if layout.owner_of(group[0]) in owners]
         saved.apply(generation, listing)
-        for name in (name for name, entries in listing.groups if entries):
+        for name in (name for name, _ in listing.groups if name in saved.groups):
             found[name] = saved.groups[name]
             missing[name] = [one for one in listing.missing if layout.group_of(one.path) == name]
         for one in listing.missing:
@@ -67,6 +70,16 @@ def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
     if saved.last:
         saved.groups, saved.last.missing = found, [one for some in missing.values() for one in some]
     return saved
+
+
+def unsaved_history(history: Mapping[int, Chain], saved: SavedFiles, read: Callable[[], bytes]) -> bytes:
+    """The records that came with the log, and that the saved history files lack. ``read`` gives their content."""
+    came = b"".join(
+        text for number, chain in history.items() if number >= saved.generation for text in chain.unlisted_history()
+    )
+    has = set(_BANNER.findall(read())) if came else set()
+    by_banner = {_BANNER.findall(record)[-1]: record for record in RECORD.findall(came)}
+    return b"".join(record for banner, record in by_banner.items() if banner not in has)
 
 
 def out_of_date(

@@ -28,6 +28,7 @@ class Notes(BaseModel):
     seen: float = 0  # when its end was read
     checksum: int = 0  # of the log from its start up to the piece's end
     times: list[tuple[int, int, float]] = []  # the ranges that a follower saw committed, and when
+    finished: list[tuple[int, str]] = []  # what ``history`` had gained by an offset, as Latin-1, until that is saved
 
 
 @dataclass

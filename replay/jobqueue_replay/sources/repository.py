@@ -1,5 +1,6 @@
 """A backup repository. Each chain of its history is a generation."""
 
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -107,6 +108,8 @@ class RepositorySource(Source):
         if request.at is None:
             queue.warnings += self._loss_before_newest()
         files = self._file_set(saved, entries, missing, skip_bad_files=request.skip_bad_files)
+        if request.with_files and request.at is None:
+            files = _with_more_history(files, self._unsaved_history(saved))
         image = imaging.assemble(self, request, queue, reached, files)
         if request.at is not None:
             self.tell_later_changes(image)
@@ -145,9 +148,21 @@ class RepositorySource(Source):
     def open_history(self, knob: str) -> list[LogFile]:
         """It needs no log."""
         saved = saved_files.files_at(list(self._chains.values()), None)
+        files = self._history_files(saved, knob)
+        files = _with_more_history(files, self._unsaved_history(saved)) if knob == "HISTORY" else files
+        return self._history_among(files.contents, files.origin.history_entry(knob))
+
+    def _history_files(self, saved: SavedFiles, knob: str) -> FileSet:
         current = self._origin_of(saved).history_entry(knob)
-        wanted = [entry for entry in saved.entries() if layout.is_history(entry.path, current)]
-        return self._history_among(self._file_set(saved, wanted, []).contents, current)
+        return self._file_set(saved, [entry for entry in saved.entries() if layout.is_history(entry.path, current)], [])
+
+    def _unsaved_history(self, saved: SavedFiles) -> bytes:
+        def read() -> bytes:
+            return b"".join(piece for _, content in self._history_files(saved, "HISTORY").contents for piece in content)
+
+        with suppress(UnreadableError):  # whoever reads the files themselves reports that
+            return saved_files.unsaved_history(self._chains, saved, read)
+        return b""
 
     def list_files(self, queue: ReplayResult) -> list[Entry]:
         position = (queue.position.generation, queue.position.offset)
@@ -250,6 +265,21 @@ class RepositorySource(Source):
         except JobQueueError as error:
             return [f"it is not known whether jobs vanished just before generation {self.newest}: {error}"]
         return []
+
+
+def _with_more_history(files: FileSet, records: bytes) -> FileSet:
+    if not records:
+        return files
+    path, listed = files.origin.history_entry(), {entry.path: entry for entry in files.entries}
+    condor = files.origin.log
+    empty = Entry(path=path, kind="file", modified=time.time(), mode=0o644, owner=condor.owner, group=condor.group)
+    grown = (was := listed.get(path, empty)).model_copy(update={"size": was.size + len(records)})
+
+    def contents() -> Iterator[tuple[Entry, Iterator[bytes]]]:
+        for entry, content in itertools.chain(files.contents, [(empty, iter(()))] if was is empty else []):
+            yield (grown, itertools.chain(content, [records])) if entry.path == path else (entry, content)
+
+    return files._replace(entries=list(with_parents(listed | {path: grown}, Entry).values()), contents=contents())
 
 
 def _learn_from_end_of(chain: Chain, image: SpoolImage) -> UnreadableError | None:

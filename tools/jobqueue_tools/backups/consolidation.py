@@ -14,7 +14,7 @@ def consolidate(chain: Chain, *, is_growing: bool) -> int:
     """Returns the number of pieces that this saves."""
     stock = chain.again().stock
     return sum(
-        _consolidate(stream, largest, is_growing=is_growing)
+        _consolidate(stream, largest, stock.ends.files_offset, is_growing=is_growing)
         for stream, largest in (
             (stock.log, _LARGEST_OF_LOG),
             (stock.listings, _LARGEST_OF_LOG),
@@ -23,7 +23,7 @@ def consolidate(chain: Chain, *, is_growing: bool) -> int:
     )
 
 
-def _consolidate(stream: Stream, largest: int, *, is_growing: bool) -> int:
+def _consolidate(stream: Stream, largest: int, files_offset: int, *, is_growing: bool) -> int:
     listed, cover, fewer = list(stream.pieces), stream.cover(), 0
     # The first piece is the compacted queue, or the complete listing. It stays as it is.
     runs = [cover[:1], *_runs(cover[1:], largest)]
@@ -34,7 +34,7 @@ def _consolidate(stream: Stream, largest: int, *, is_growing: bool) -> int:
         covered = [piece for piece in listed if start <= piece.start and piece.end <= end]
         try:
             if len(covered) > 1:
-                joined = _joined(stream, run)
+                joined = _joined(stream, run, files_offset)
                 stream.vault.storage.delete_all([piece.name for piece in covered if piece != joined])
                 fewer += len(covered) - 1
         except BadPieceError:
@@ -58,7 +58,7 @@ def _worth_joining(run: list[Piece]) -> list[list[Piece]]:
     return [[piece] for piece in run[:first]] + ([run[first:]] if len(run) - first >= _ENOUGH_TO_JOIN else [])
 
 
-def _joined(stream: Stream, run: list[Piece]) -> Piece:
+def _joined(stream: Stream, run: list[Piece], files_offset: int) -> Piece:
     if len(run) == 1:  # the others are what an interrupted attempt left, and go only if this one is sound
         if not stream.fetch(run[0]):
             raise stream.vault.lost(run[0].name)
@@ -69,5 +69,6 @@ def _joined(stream: Stream, run: list[Piece]) -> Piece:
             raise found
         content += found.content(offset)
         notes.times += found.times_from(offset)
+        notes.finished += [one for one in found.notes.finished if one[0] > max(files_offset, offset)]
         end, notes.seen, notes.checksum = found.piece.end, found.notes.seen, found.notes.checksum
     return stream.put(start, end, content, notes if notes.seen else None)

@@ -21,7 +21,7 @@ from jobqueue_replay.documents import serialized
 from jobqueue_replay.repository import saved_files
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.contents import is_small_data, pack_named
-from jobqueue_replay.repository.listing import Chunk, Groups, Listing, SavedFiles, Stored, without_kept_chunks
+from jobqueue_replay.repository.listing import Chunk, Groups, Listing, SavedFiles, Stored, changes_between
 from jobqueue_tools.backups.live_queue import LiveQueue
 from jobqueue_tools.backups.packing import Packer, worth_keeping
 from jobqueue_tools.backups.writer import TimelineWriter
@@ -71,10 +71,7 @@ class FileShipper:
         before = {name: old for name, old in saved.groups.items() if _is_under(name, top)}
         found = self._send_files(files, top, before, None if complete else chain)
         self._note_absent(files, {place: path for place, path in needed.items() if _is_under(place, top)}, found)
-        changes: Groups = {name: now for name, now in found.items() if complete or now != before.get(name)}
-        if not complete:
-            changes = {name: without_kept_chunks(now, before.get(name, [])) for name, now in changes.items()}
-            changes |= {name: [] for name in before if name not in found}
+        changes, amended = (found, {}) if complete else changes_between(before, found)
         earlier = saved.last.missing if saved.last else []
         missing = [one for one in earlier if not _is_under(one.path, top)] + sorted(files.missing, key=str)
         origin = origin_of(self._spool, self._log, self._included)
@@ -88,19 +85,21 @@ class FileShipper:
             or set(map(str, missing)) != set(map(str, earlier))
         ):
             listing = Listing(
+                version=3 if amended or any(entry.holes for some in changes.values() for entry in some) else 2,
                 offset=offset,
                 time=began,
                 complete=complete,
                 partial=top is not None,
                 origin=origin if complete or origin != saved.origin else None,
                 groups=list(changes.items()),
+                amended=amended,
                 missing=missing,
                 next_pack=self._packer.next_pack,
                 replaces=sorted({chunk.holder for chunk in self._lost}),
             )
             self._writer.lock.require_held()
             chain.stock.listings.append(serialized(listing))
-            chain.record()
+            chain.record(**({"files_offset": offset} if top is None else {}))
             saved.apply(chain.generation, listing)
             self._forget_unlisted(before, found)
         self.missing, self.warnings, self._lost = missing, files.warnings, set()

@@ -19,7 +19,7 @@ from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.absent import not_among, still_needed
 from jobqueue_replay.archive.encrypted_stream import encrypted
 from jobqueue_replay.archive.encryption import chosen_key, using_key
-from jobqueue_replay.archive.files import paths_to_include
+from jobqueue_replay.archive.files import credential_folders, paths_to_include
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import ABSENT, Missing
 from jobqueue_replay.archive.snapshot import packed
@@ -57,10 +57,12 @@ def snapshot(
     if path and path.exists() and not (is_snapshot(path) or (path.is_file() and not path.stat().st_size)):
         raise RefusedError(f"{path} exists and is no snapshot, so it is not overwritten", code="destination-not-empty")
     target, included = as_target(at), paths_to_include(include)
-    request = ImageRequest(target, log_timezone, with_files=files, leave_out=path, included=included)
     with using_key(key_file), open_source(source, log) as opened:
         if included and not (files and isinstance(opened, SpoolSource)):
             raise InvalidValueError(f"{argument('include')} goes only with a spool and its files")
+        if files and opened.live_spool:
+            included = paths_to_include([*included, *credential_folders(opened.live_spool)])
+        request = ImageRequest(target, log_timezone, with_files=files, leave_out=path, included=included)
         key, image = chosen_key(), opened.read_image(request)
         pieces = encrypted(packed(image), key) if key else packed(image)
         if isinstance(file, str | PathLike) and not dry_run:

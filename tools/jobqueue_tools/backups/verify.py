@@ -90,12 +90,21 @@ def _check_pieces(repository: Repository, report: VerifyReport) -> None:
 
 
 def _trial_restore(repository: Repository, location: str) -> RestoreReport:
-    at = None
-    if seems_written(repository.vault, repository.current.number):
-        # Beside a running backup, the files of the very last commits are still on their way.
-        with suppress(UnreadableError):
-            saved = saved_files.files_at(list(repository.history().values()), None)
-            at = LogOffset(*saved.position) if saved.last else None
+    trial = _restored(location, None)
+    if not seems_written(repository.vault, repository.current.number) or not _lacks_files(trial):
+        return trial
+    # Beside a running backup, the files of the very last commits are still on their way.
+    with suppress(UnreadableError):
+        if (saved := saved_files.files_at(list(Repository.open(location).history().values()), None)).last:
+            return _restored(location, LogOffset(*saved.position)).model_copy(update={"jobs": trial.jobs})
+    return trial
+
+
+def _lacks_files(trial: RestoreReport) -> bool:
+    return bool(trial.missing) or any(warning.startswith(UNFINISHED) for warning in trial.warnings)
+
+
+def _restored(location: str, at: LogOffset | None) -> RestoreReport:
     with tempfile.TemporaryDirectory() as scratch, second_core.keeping_helpers(), open_source(location) as source:
         order = Order(Purpose.TRIAL, Arrival(assume_stopped=True, new_log=Path(scratch, "log")))
         return transfer(

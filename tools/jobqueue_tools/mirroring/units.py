@@ -79,7 +79,7 @@ def has_shape(root: str, unit: str, entries: list[Stored]) -> bool:
         return False
     return len(found) == len(entries) and all(
         (here := found.get(entry.path))
-        and (here.kind, here.size, here.target, here.mode) == (entry.kind, entry.size, entry.target, entry.mode)
+        and (here.kind, here.size, here.target, here.mode) == (entry.kind, entry.length, entry.target, entry.mode)
         for entry in entries
     )
 
@@ -91,6 +91,15 @@ def _is_mirrored(entry: Stored) -> bool:
 
 def _essence(entries: Iterable[Stored]) -> list[object]:
     return [
-        (one.path, one.kind, one.mode, one.owner, one.group, one.target, [chunk.digest for chunk in one.chunks])
+        (
+            one.path,
+            one.kind,
+            one.mode,
+            one.owner,
+            one.group,
+            one.target,
+            one.holes,
+            [chunk.digest for chunk in one.chunks],
+        )
         for one in entries
     ]

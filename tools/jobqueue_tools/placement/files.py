@@ -12,6 +12,8 @@ from jobqueue import disk, progress
 from jobqueue.errors import InUseError, WriteError
 from jobqueue_replay.archive.image import FileSet
 from jobqueue_replay.archive.manifest import Entry, Origin, Ownership
+from jobqueue_replay.archive.reading import CHUNK_BYTES
+from jobqueue_replay.archive.sparse import Holes, with_holes
 from jobqueue_tools.placement.needs import account_id
 
 _SET_USER_OR_GROUP_ID = 0o6000
@@ -148,8 +150,8 @@ def _write_proven(
             advance(len(piece))
             yield piece
 
-    disk.write_file(path, summed(), access, modified=entry.modified)
-    if not holds(path, meant.digest()):
+    disk.write_file(path, with_holes(summed(), entry.holes), access, modified=entry.modified)
+    if not holds(path, meant.digest(), entry.holes):
         raise WriteError(f"{path} does not read back as written", code="proof-failed")
 
 
@@ -160,8 +162,13 @@ def digest_of(content: Iterable[bytes]) -> bytes:
     return digest.digest()
 
 
-def holds(path: Path, digest: bytes) -> bool:
+def holds(path: Path, digest: bytes, holes: Holes) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest() == digest
+        found, end = hashlib.sha256(), (os.fstat(file.fileno()).st_size, 0)
+        for offset, length in (*holes, end):
+            while piece := file.read(max(min(offset - file.tell(), CHUNK_BYTES), 0)):
+                found.update(piece)
+            file.seek(offset + length)
+        return found.digest() == digest

@@ -2,11 +2,13 @@
 
 import os
 import pwd
+import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
 from jobqueue.classad import syntax, values
+from jobqueue.log.keys import Key
 from jobqueue.model import codes, kinds
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
@@ -25,6 +27,7 @@ GceAuthFile GceMetadataFile GceJsonFile AzureAuthFile""".split()
 _FILES = ("In", "UserLog", "DAGManNodesLog", *CREDENTIAL_FILES)
 _ABOUT_PATHS = ("Iwd", "Cmd", "TransferInput", "TransferExecutable", "JobUniverse", *_FILES)
 ABOUT_NEEDS = ("User", "Owner", "JobStatus", "OAuthServicesNeeded", "SendCredential", *startup.NEEDED, *_ABOUT_PATHS)
+_CREDENTIAL_ENDINGS = (".top", ".use", ".cred", ".cc")
 _NO_FILE = "FROM INSTANCE"  # in place of an EC2 key
 
 
@@ -70,6 +73,35 @@ def _credentials(table: JobTable, settings: Settings) -> tuple[list[str], list[s
         elif owners:
             warnings.append(f"the jobs of {some_of(owners)} need their credentials in {knob}, which are not copied")
     return sorted(paths), warnings
+
+
+def lacking_credentials(state: State, settings: Settings, brought: Collection[str]) -> dict[Key, str]:
+    """The waiting jobs whose stored credentials are neither here nor ``brought``, each with the path of one.
+
+    A running job reconnects without them.
+    """
+    oauth, kerberos = settings.text("SEC_CREDENTIAL_DIRECTORY_OAUTH"), settings.text("SEC_CREDENTIAL_DIRECTORY_KRB")
+    if not (oauth or kerberos):
+        return {}
+    waiting, needed = JobTable(state).with_status(codes.IDLE, codes.HELD), dict[Key, list[str]]()
+    if oauth:
+        jobs = waiting.having("OAuthServicesNeeded")
+        for key, owner, services in zip(jobs.keys, *jobs.strings("Owner", "OAuthServicesNeeded"), strict=True):
+            needed[key] = [
+                f"{oauth}/{owner}/{name}" for name in re.findall(r"[^\s,]+", (services or "").replace("*", "_"))
+            ]
+    if kerberos:
+        jobs = waiting.having("SendCredential").where(syntax.reference("SendCredential"))
+        for key, owner in zip(jobs.keys, *jobs.strings("Owner"), strict=True):
+            needed.setdefault(key, []).append(f"{kerberos}/{owner}")
+    forms = {
+        stem: [os.path.normpath(stem + end) for end in _CREDENTIAL_ENDINGS]
+        for stems in needed.values()
+        for stem in stems
+    }
+    absent = absent_among({path: "root" for paths in forms.values() for path in paths if path not in brought})
+    lacking = {stem for stem, paths in forms.items() if absent.issuperset(paths)}
+    return {key: min(found) for key, stems in needed.items() if (found := lacking.intersection(stems))}
 
 
 def account_id(name: str) -> int | None:

@@ -39,7 +39,7 @@ class Routes:
         is_move: bool,
         idle_since: float = 0,
     ) -> None:
-        """A sandbox or history file that is in the way, and untouched since ``idle_since``, joins ``leftovers``."""
+        """A sandbox, history file or credential in the way joins ``leftovers``, if untouched since ``idle_since``."""
         self._idle_since, self.leftovers = idle_since, dict[Path, Path]()  # each with the folder that it lies under
         origin = image.manifest.origin
         self._origin, self._was, self._spool = origin, Settings(origin.settings), destination.path
@@ -81,11 +81,16 @@ class Routes:
         was_at = entry.path.removeprefix(OUTSIDE) if is_outside else f"{self._origin.path}/{entry.path}"
         history = self._history_place(was_at)
         wanted = history or (self._included_place(was_at) if is_outside else None)
+        is_credential = entry.kind == "file" and any(
+            was_at.startswith(f"{os.path.normpath(folder)}/")
+            for folder in filter(None, map(self._was.text, CREDENTIAL_KNOBS))
+        )
+        is_replaceable = history or (is_credential and wanted and not _is_there(entry, wanted[1]))
         if wanted and self._is_in_place and not is_outside and self._has_grown_since(entry, wanted[1]):
             self._send(entry, self._spool, OUTSIDE + was_at)
         elif wanted and wanted[1].is_relative_to(self._spool):
             self._send(entry, self._spool, str(wanted[1].relative_to(self._spool)))
-        elif wanted and (_is_free(*wanted) or (history and self._is_leftover(*history))):
+        elif wanted and (_is_free(*wanted) or (is_replaceable and self._is_leftover(*wanted))):
             self._send(entry, wanted[0], str(wanted[1].relative_to(wanted[0])))
             self.elsewhere.add(str(wanted[0] / wanted[1].relative_to(wanted[0]).parts[0]))
         elif not (wanted and _is_there(entry, wanted[1])):
@@ -170,4 +175,4 @@ def _is_there(entry: Entry, path: Path) -> bool:
     if entry.kind == "link":
         return path.is_symlink() and os.readlink(path) == entry.target
     status = path.lstat() if path.is_file() else None
-    return status is not None and status.st_size == entry.size and abs(status.st_mtime - entry.modified) < 1e-3
+    return status is not None and status.st_size == entry.length and abs(status.st_mtime - entry.modified) < 1e-3

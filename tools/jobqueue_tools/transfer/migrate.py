@@ -8,7 +8,7 @@ from jobqueue import second_core
 from jobqueue.errors import RefusedError
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue_replay.archive.files import paths_to_include
+from jobqueue_replay.archive.files import credential_folders, paths_to_include
 from jobqueue_replay.sources.opening import open_source
 from jobqueue_tools.option_groups import with_keywords
 from jobqueue_tools.safety.evidence import Purpose
@@ -37,7 +37,7 @@ def migrate(
 ) -> RestoreReport:
     """``destination`` is a directory or ``HOST:DIRECTORY``. A dry run reports failed checks without raising."""
     remote = parse_remote(destination)
-    _require_apart(locate(spool, log), None if remote else Path(destination))
+    _require_apart(found := locate(spool, log), None if remote else Path(destination))
     order = Order(
         Purpose.MOVE,
         arrival,
@@ -48,7 +48,9 @@ def migrate(
     )
     with ExitStack() as held:
         opened = held.enter_context(open_source(spool, log))
-        source = MovedSpool(opened, name_of(destination), paths_to_include(include), order, held)
+        source = MovedSpool(
+            opened, name_of(destination), paths_to_include([*include, *credential_folders(found)]), order, held
+        )
         end = RemoteSpool(remote, order, other_host, RestoreReport) if remote else NewSpool(destination, order)
         return transfer(source, end, order)
 
