@@ -20,7 +20,7 @@ test: .venv/.installed-dev
 	$(PYTEST) $(PYTEST_FLAGS)
 
 test-schedd: .venv/.installed-dev htcondor servers
-	$(PYTEST) --numprocesses 4 tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
+	$(PYTEST) --numprocesses 6 --dist loadgroup tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -35,6 +35,7 @@ bench: .venv/.installed-dev htcondor servers
 	$(BIN)/python -m tests.benchmarks.following
 	$(BIN)/python -m tests.benchmarks.backups
 	$(BIN)/python -m tests.benchmarks.failover
+	$(BIN)/python -m tests.benchmarks.protection
 	$(BIN)/python -m tests.benchmarks.event_logs
 	$(BIN)/python -m tests.benchmarks.history
 	$(BIN)/python -m tests.benchmarks.fleet

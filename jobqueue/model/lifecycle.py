@@ -240,6 +240,11 @@ def requeue(job: Ad, now: int, *, allow_overlap: bool = False) -> Changes:
     return _idle_again(job, now) | ({} if allow_overlap else _outwaiting_claim(job, now, now))
 
 
+def take_as_running(job: Ad) -> Changes:
+    """Finish the start of a job whose claim has been committed, so that a schedd tries to reconnect to it."""
+    return _status(job, codes.RUNNING, job.integer("LastJobLeaseRenewal") or 0) | {"CurrentHosts": encode(1)}
+
+
 def try_to_reconnect(now: int) -> Changes:
     """Renew the lease of a job in an old copy. A schedd would take it for ended, without asking the slot."""
     return {"LastJobLeaseRenewal": encode(now)}

@@ -12,3 +12,4 @@ class Heartbeat(NamedTuple):
     schedd: Activity
     is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
     is_known_to_spool: bool = False  # which then tells the repository when it is unfenced or edited
+    is_guarded: bool = False  # so no schedd starts there without taking that word back

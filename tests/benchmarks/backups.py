@@ -79,8 +79,8 @@ def grow_history(spool, jobs, chance):
         file.write(b'Attribute = "%s"\n' % chance.randbytes(8).hex().encode() * int(jobs * 130))
 
 
-def delay_requests_to(port):
-    """Starts a proxy on loopback that holds each request back, and returns its port."""
+def delay_requests_to(port, address="127.0.0.1"):
+    """Starts a proxy that holds each request back, and returns its port."""
 
     async def pipe(reader, writer, is_request):
         try:
@@ -94,11 +94,11 @@ def delay_requests_to(port):
         writer.close()
 
     async def serve(reader, writer):
-        answers, requests = await asyncio.open_connection("127.0.0.1", port)
+        answers, requests = await asyncio.open_connection(address, port)
         await asyncio.gather(pipe(reader, requests, True), pipe(answers, writer, False))
 
     loop, own_port = asyncio.new_event_loop(), free_port()
-    loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", own_port))
+    loop.run_until_complete(asyncio.start_server(serve, address, own_port))
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return own_port
 

@@ -100,7 +100,7 @@ def syncs_by_scenario(tmp_path_factory):
 def test_taking_out_any_one_sync_is_noticed(site, syncs_by_scenario, tmp_path):
     cuts = {kind: power_cuts(kind(), tmp_path, site)[0] for kind, sites in syncs_by_scenario.items() if site in sites}
     assert cuts, "no scenario reaches this sync"
-    with pytest.raises(AssertionError):
+    with pytest.raises((AssertionError, jobqueue.JobQueueError)):  # what was promised is wrong, or is damaged
         for kind, images in sorted(cuts.items(), key=lambda cut: len(cut[1])):
             require_all_hold(kind(), images, tmp_path)
 

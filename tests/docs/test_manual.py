@@ -34,7 +34,7 @@ def test_the_reference_is_not_stale():
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 def test_each_command_has_an_example(words):
-    assert f"Example:\n    jobqueue {' '.join(words)} " in help_of(words)
+    assert re.search(rf"Example:\n    jobqueue {' '.join(words)}\s", help_of(words))
 
 
 def test_each_code_is_listed():

@@ -165,13 +165,12 @@ def test_the_guard_and_a_repository_that_is_away(a, tmp_path):
 
 
 @pytest.mark.parametrize("loss", ["an older log", "no log"])
-def test_the_guard_fences_a_spool_that_has_lost_jobs(a, repo, loss):
+def test_the_guard_refuses_a_spool_that_has_lost_jobs(a, repo, loss):
     log = (a / "job_queue.log").read_bytes()
     append(a, transaction(f"103 1.0 Step {time.time()}"))
     run("backup", a, repo)
     (a / "job_queue.log").write_bytes(log if loss == "an older log" else b"")
-    assert guard(a, repo) == 3
-    assert b"999" in (a / "spool_version").read_bytes()
+    assert (guard(a, repo), is_fenced(a)) == (3, loss == "an older log")
 
 
 def test_a_dry_run_of_the_guard_neither_promotes_nor_fences_nor_executes(a, b, repo):

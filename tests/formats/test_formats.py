@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -17,11 +18,12 @@ from pathlib import Path
 import pytest
 
 import jobqueue_replay
+from jobqueue.repository_links import Link, links_in
 from jobqueue.zstd import zstd
 from tests.support import cli
 from tests.support.cli import document, run
 from tests.support.postgres import PROGRAMS
-from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROTATED, append, transaction, tree
+from tests.support.spools import BEFORE_ACCIDENT, BUSY, ROTATED, append, sandbox, transaction, tree
 
 
 def having(name):
@@ -109,3 +111,21 @@ def test_postgres(stored, url):
     for command in ("q", "history"):
         assert document(command, url, "--name", "ap1") == document(command, ROTATED)
     assert document("sql", url, "select count(*) as n from events where event = 'removed'") == [{"n": 7}]
+
+
+def test_a_sparse_file_an_amended_listing_a_transfer_and_the_gate(tmp_path):
+    """Of four spooled jobs, the last was split off. The schedd then crashed, with the gate in force."""
+    stored = Path(__file__).parent / "4"
+    repository = shutil.copytree(stored / "gated-repository", tmp_path / "repository")
+    assert document("backups", "verify", repository)["jobs"] == 3
+    earlier = document("restore", repository, tmp_path / "earlier", "--at", "1:6288", "--dry-run", code=1)
+    assert "4.0" in earlier["held"]
+    report = document("restore", repository, tmp_path / "from-repository", code=1)
+    assert (report["held"], report["lost"]) == ([], ["77.0"])
+    run("restore", stored / "sparse.tar.zst", tmp_path / "from-snapshot", "--keep-source")
+    for spool in tmp_path.glob("from-*"):
+        with (sandbox(spool, 1) / "image").open("rb") as file:
+            assert (os.pread(file.fileno(), 5, 1 << 29), file.seek(0, os.SEEK_END)) == (b"data\0", 1 << 30)
+        parts = tree(sandbox(spool, 2))
+        assert (len(parts), parts["part7"], "part8" in parts) == (10, b"changed", False)
+    assert links_in(stored) == [Link("/srv/backup")]

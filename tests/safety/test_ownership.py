@@ -72,7 +72,6 @@ def test_a_second_attempt_passes_its_own_fence(use, kind):
         (ONE_TIMELINE, LogFacts("log", FIRST), None),
         (ONE_TIMELINE, LogFacts("log", FIRST, continues=None), None),
         (ONE_TIMELINE, LogFacts("log", FIRST.model_copy(update={"host": "renamed"})), None),
-        (ONE_TIMELINE, None, Kind.MANUAL),
         (ONE_TIMELINE, LogFacts("log", FIRST, is_same_queue=False), Kind.MANUAL),
         (ONE_TIMELINE, LogFacts("log", FIRST, continues=False), Kind.MANUAL),
         (ONE_TIMELINE, LogFacts("log", RESTORED, 4), Kind.MANUAL),
@@ -86,6 +85,11 @@ def test_a_second_attempt_passes_its_own_fence(use, kind):
 def test_a_start_beside_a_repository(repository, log, fence):
     refusal = ownership.why_not(Use.START, replace(SPOOL, repository=repository, log=log))
     assert (refusal and refusal.fence.kind) == fence
+
+
+def test_a_spool_without_a_log_does_not_start_and_gets_no_fence_that_would_hinder_its_restore():
+    refusal = ownership.why_not(Use.START, replace(SPOOL, repository=ONE_TIMELINE, log=None))
+    assert (refusal.code, hasattr(refusal, "fence")) == ("missing-log", False)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.pool import Pool, prefix_of
+from tests.support.protected import Host, ProtectedSite
 from tests.support.site import Site
 
 
@@ -47,6 +48,21 @@ def two(new_pool, held):
         b.takes_over_from(a)
         a.takes_over_from(b)
         a.start()
+        return site, a, b
+
+    return make
+
+
+@pytest.fixture
+def pair(new_pool, held):
+    """Two access points, of which neither is started or protected yet."""
+
+    def make(old=25, new=25, *knobs):
+        site = ProtectedSite(new_pool(old), held)
+        a = Host(site, new_pool(old), *knobs)
+        b = Host(site, new_pool(new), "SCHEDD_NAME = ap2@example.org", *knobs)
+        b.relocation = [f"--map-path={a.pool.home}={b.pool.home}"]
+        a.relocation = [f"--map-path={b.pool.home}={a.pool.home}"]
         return site, a, b
 
     return make

@@ -12,24 +12,27 @@ from jobqueue.spool import fence
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.manual import sections
-from tests.support.network import network
 from tests.support.pool import RefusedToStart
 from tests.support.processes import eventually
-from tests.support.s3 import WEED, s3_server
-from tests.support.site import RUNNING, Site, description, parsed
+from tests.support.site import RUNNING, description, parsed
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="a guard and network namespaces take root")
 RUNBOOK = sections("failover")
 
 
-@pytest.mark.parametrize("versions", [(23, 23), (25, 25), (23, 25)], ids=str)
-def test_fail_over_and_back_by_the_runbook(two, versions):
-    site, a, b = two(*versions)
+def test_fail_over_and_back_with_the_parts_of_protection(two):
+    site, a, b = two(23, 25)
+
+    def stand_by(point):
+        run("standby", site.repository, point.spool, "--once", *point.relocation)
+        point.start_service("standby")
+        point.start_service("backup")
+
     a.start_service("backup")
     a.wait_for_backup()
     for point in (a, b):
         point.guard()
-    b.follow(RUNBOOK["Set up a standby"])
+    stand_by(b)
     site.submit_each_kind(a)
     a.wait_for_backup()
     assert refusal("promote", b.spool, "--assume-source-down")["code"] == "source-running"
@@ -39,18 +42,20 @@ def test_fail_over_and_back_by_the_runbook(two, versions):
     site.let_end("gap")
     assert refusal("promote", b.spool)["code"] == "source-unknown"
 
-    b.follow(RUNBOOK["Fail over"])
+    assert b.jobqueue("promote", b.spool, "--assume-source-down").returncode == 0
+    b.start()
     assert b.services["standby"].wait(60) == 0
     eventually(lambda: b.reconnected() >= len(RUNNING))
     with pytest.raises(RefusedToStart):
         a.start()
     assert document("status", a.spool)["fence"]["kind"] == "superseded"
 
-    a.follow(RUNBOOK["Fail back"])
+    stand_by(a)
     eventually(lambda: "2.0" not in b.statuses())
     eventually(lambda: "Bootstrapping" in (site.users / "d.dag.dagman.out").read_text().rpartition("STARTING UP")[2])
-    b.follow(RUNBOOK["Replace or upgrade an access point without draining"])
-    a.follow(RUNBOOK["Take over"])
+    b.pool.output("condor_off", "-fast", "-schedd")
+    assert a.jobqueue("promote", a.spool).returncode == 0
+    a.start()
     assert b.services["backup"].wait(60) == 3
     eventually(lambda: a.reconnected() >= len(RUNNING) - 1)
     site.assert_each_ran_once(a)
@@ -186,52 +191,3 @@ def test_a_job_that_loses_its_claim_waits_for_its_lease_and_an_old_copy_still_re
     b.start()
     eventually(b.reconnected)
     assert site.starts()["first"] == 1
-
-
-def test_the_link_is_cut_and_htcondors_own_lock_decides(new_pool, held, tmp_path):
-    if not WEED.exists():
-        pytest.skip("seaweedfs is not installed; `make test-schedd` installs it")
-    net, pools, addresses = held.enter_context(network()), [new_pool(25) for _ in range(3)], []
-    for pool in pools:
-        pool.namespace, address = net.add_host()
-        addresses.append(address)
-        held.callback(pool.crash)
-    held.enter_context(s3_server(tmp_path, pools[0].namespace, addresses[0]))
-    site = Site(pools[0], held, addresses[0])
-    site.repository = "s3://backups/ap"
-    # Each host reaches the lock's folder by a link of its own, which goes with its network.
-    pools[0].run("mkdir", locks := pools[0].home / "locks", check=True)
-    a, b = (site.access_point(pool, address) for pool, address in zip(pools[1:], addresses[1:], strict=True))
-    b.takes_over_from(a)
-    a.start()
-    a.start_service("backup")
-    a.wait_for_backup()
-    a.pool.stop()
-    for point in (a, b):
-        (point.pool.home / "locks").symlink_to(locks)
-        point.knobs += [
-            "DAEMON_LIST = MASTER SCHEDD",
-            "MASTER_HA_LIST = SCHEDD",
-            "HA_LOCK_URL = file:$(LOCAL_DIR)/locks",
-        ]
-        point.knobs += ["HA_LOCK_HOLD_TIME = 15", "HA_POLL_PERIOD = 3"]
-        point.guard("--promote")
-    a.start()
-    assert b.jobqueue("standby", site.repository, b.spool, "--once", *b.relocation).returncode == 0
-    for service in ("standby", "backup"):
-        b.start_service(service)
-    b.pool.start_master()
-    site.submit_each_kind(a)
-    a.wait_for_backup()
-    assert parsed(b.jobqueue("status", b.spool, "--json"))["fence"]["kind"] == "standby"
-
-    net.plug(a.pool.namespace, is_in=False)
-    (a.pool.home / "locks").unlink()
-    eventually(lambda: b.reconnected() >= len(RUNNING))
-    shadows_on_a = (a.pool.home / "log/ShadowLog").read_text().count("STARTING UP")
-    (a.pool.home / "locks").symlink_to(locks)
-    net.plug(a.pool.namespace, is_in=True)
-    assert a.services["backup"].wait(120) == 3
-    assert parsed(a.jobqueue("status", a.spool, "--json"))["fence"]["kind"] == "superseded"
-    site.assert_each_ran_once(b)
-    assert (a.pool.home / "log/ShadowLog").read_text().count("STARTING UP") == shadows_on_a

@@ -109,8 +109,10 @@ def test_undo_condor_rm(admin):
     assert admin.statuses() == before
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="a protected master takes root")
 def test_backup(admin):
     evidence, back_up, restore, go_back = sections("backup").values()
+    admin.pool.master_is_root = True
     admin.start()
     admin.pool.submit(STAYS_IDLE.format(1))
     admin.variables["TIME"] = time.time()
@@ -119,9 +121,11 @@ def test_backup(admin):
     admin.pool.crash()
     admin.follow(evidence)
     admin.lose_the_disks()
-    admin.start()
+    admin.pool.configure(*admin.knobs)
+    admin.pool.start_master()
+    eventually(lambda: "Restore that" in (admin.pool.home / "log/JobQueueLog").read_text())
     admin.follow(restore + go_back)
-    assert admin.statuses() == {"1.0": 5, "2.0": 5}  # they have no event logs
+    assert admin.statuses() == {"1.0": 1, "2.0": 1}  # they have no event logs, but the gate speaks for them
     assert list(cli.ads(admin.home / "earlier-spool")) == ["1.0"]
 
 

@@ -1,18 +1,35 @@
-"""Hosts in network namespaces of their own, joined by a bridge in the first. Nothing there can reach anything else."""
+"""Hosts with their own names, processes and network, joined by a bridge in the first. They reach nothing else.
+
+They share this machine's files.
+"""
 
 import contextlib
+import ctypes
+import fcntl
+import os
 import secrets
+import signal
 import subprocess
 
+from tests.support.processes import descendants, eventually, name_of
 
-def inside(namespace):
-    return ["nsenter", f"--net=/run/netns/{namespace}"] if namespace else []
+# A master that is root must not tune this machine's kernel, or make cgroups.
+_CONTAINED = "mount --bind -o ro /proc/sys /proc/sys && mount -t tmpfs -o ro none /sys/fs/cgroup"
+_INITS = {}  # each host's first process, by its network namespace
+
+
+def inside(namespace, *options, cwd="/"):
+    """The start of a command line that runs on that host. ``options`` are those of nsenter."""
+    if not namespace:
+        return []
+    others = [f"--target={_INITS[namespace]}", "--mount", "--pid", "--uts"]
+    return ["nsenter", f"--net=/run/netns/{namespace}", *others, *options, "env", f"--chdir={cwd}"]
 
 
 class Network:
     def __init__(self):
         self._name = f"jobqueue-{secrets.token_hex(3)}"
-        self.namespaces = []
+        self.namespaces, self._running = [], {}
 
     def add_host(self):
         """Returns its namespace and its address."""
@@ -27,6 +44,7 @@ class Network:
             self._ip(hub, f"link add port{number} master eth0 up type veth peer name eth0 netns {name}")
         for command in ("link set lo up", f"address add {address}/24 dev eth0", "link set eth0 up"):
             self._ip(name, command)
+        self.power_on(name)
         return name, address
 
     def plug(self, namespace, *, is_in):
@@ -34,15 +52,43 @@ class Network:
         port = f"port{self.namespaces.index(namespace) + 1}"
         self._ip(self.namespaces[0], f"link set {port} {'master eth0' if is_in else 'nomaster'}")
 
+    @contextlib.contextmanager
+    def entered(self, namespace):
+        """Meanwhile this thread is on that host's network. Threads that it starts stay there."""
+        setns = ctypes.CDLL(None).setns
+        with open("/proc/thread-self/ns/net") as own, open(f"/run/netns/{namespace}") as other:
+            assert setns(other.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                setns(own.fileno(), 0)
+
+    def power_on(self, namespace):
+        name = f"host{self.namespaces.index(namespace) + 1}"
+        init = f"hostname {name} && {_CONTAINED} && while :; do sleep 1000 & wait; done"
+        command = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--uts", "bash", "-c", init]
+        self._running[namespace] = process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        eventually(lambda: "sleep" in map(name_of, descendants(process.pid)))
+        _INITS[namespace] = descendants(process.pid)[0]
+
+    def power_off(self, namespace):
+        if process := self._running.pop(namespace, None):
+            os.kill(_INITS.pop(namespace), signal.SIGKILL)
+            process.wait()
+
     def _ip(self, namespace, command):
         subprocess.run(["ip", "-netns", namespace, *command.split()], check=True)
 
 
 @contextlib.contextmanager
 def network():
-    made = Network()
-    try:
-        yield made
-    finally:
-        for name in made.namespaces:
-            subprocess.run(["ip", "netns", "delete", name], check=True)
+    """One at a time on a machine. Tests that use one are in the group "site", so that no worker waits here."""
+    with open("/run/jobqueue-site.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        made = Network()
+        try:
+            yield made
+        finally:
+            for name in made.namespaces:
+                made.power_off(name)
+                subprocess.run(["ip", "netns", "delete", name], check=True)

@@ -49,6 +49,7 @@ SENDMAIL = /bin/true
 PREEN =
 USE_SHARED_PORT = false
 USE_PROCD = false
+ENABLE_KERNEL_TUNING = false
 BASE_CGROUP =
 CREATE_CGROUP_WITHOUT_ROOT = false
 STARTD_DETECT_GPUS =
@@ -64,7 +65,8 @@ ALLOW_WRITE = *
 ALLOW_DAEMON = *
 ALLOW_NEGOTIATOR = *
 ALLOW_ADMINISTRATOR = *
-QUEUE_SUPER_USERS = root condor {user}
+CONDOR_IDS = {user.pw_uid}.{user.pw_gid}
+QUEUE_SUPER_USERS = root condor {user.pw_name}
 NUM_CPUS = 4
 MEMORY = 8192
 START = true
@@ -130,11 +132,7 @@ class Pool:
         return {"env": env, "cwd": self.work, **identity}
 
     def _inside(self):
-        return (
-            [*inside(self.namespace), "-S", str(self.user.pw_uid), "-G", str(self.user.pw_gid)]
-            if self.namespace
-            else []
-        )
+        return inside(self.namespace, f"--setuid={self.user.pw_uid}", f"--setgid={self.user.pw_gid}", cwd=self.work)
 
     def run(self, *command, **options):
         return subprocess.run([*self._inside(), *command], **self._options(), **options)
@@ -171,7 +169,7 @@ class Pool:
     def configure(self, *knobs):
         self.spool.mkdir(exist_ok=True)
         self._hand_over(self.spool)
-        base = CONFIG.format(prefix=self.prefix, home=self.home, port=free_port(), user=self.user.pw_name)
+        base = CONFIG.format(prefix=self.prefix, home=self.home, port=free_port(), user=self.user)
         (self.home / "config").write_text(base + "".join(f"{knob}\n" for knob in knobs))
 
     def start_master(self):
@@ -179,7 +177,6 @@ class Pool:
         prefix, options = self._inside(), self._options()
         if self.master_is_root:
             prefix, options = inside(self.namespace), {"env": options["env"], "cwd": self.work}
-            options["env"]["CONDOR_IDS"] = f"{self.user.pw_uid}.{self.user.pw_gid}"
         self.master = subprocess.Popen([*prefix, "condor_master", "-f"], start_new_session=True, **quiet, **options)
 
     def start(self, *knobs, timeout=60):
@@ -223,7 +220,8 @@ class Pool:
     def stop(self):
         processes = self.processes()
         if self.master and self.master.poll() is None:
-            self.master.send_signal(signal.SIGQUIT)
+            # On a host of its own, it is a child of nsenter.
+            os.kill(descendants(self.master.pid)[0] if self.namespace else self.master.pid, signal.SIGQUIT)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.master.wait(60)
         self._kill(list(filter(alive, processes)))

@@ -24,6 +24,11 @@ def descendants(pid):
     return [one for child in children for one in (child, *descendants(child))]
 
 
+def name_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
 def started_with(setting):
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):

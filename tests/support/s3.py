@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -10,7 +12,7 @@ from s3fs import S3FileSystem
 
 from tests.support.network import inside
 from tests.support.pool import TOOLS
-from tests.support.processes import eventually, free_port
+from tests.support.processes import descendants, eventually, free_port
 
 WEED = TOOLS / "seaweedfs/bin/weed"
 # After its first write, the server stalls for 15 s before it makes the rest of its volumes.
@@ -34,7 +36,7 @@ def s3_server(home, namespace=None, address="127.0.0.1"):
     )
     ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
     command = [
-        *inside(namespace),
+        *inside(namespace, cwd=home),
         WEED,
         "server",
         f"-dir={home}",
@@ -78,4 +80,6 @@ def s3_server(home, namespace=None, address="127.0.0.1"):
             eventually(bucket_is_made)
             yield process
         finally:
-            process.kill()
+            for pid in (*descendants(process.pid), process.pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)

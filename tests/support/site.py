@@ -90,28 +90,28 @@ class AccessPoint:
             "backup": ["backup", self.spool, self.site.repository, "--follow"],
             "standby": ["standby", self.site.repository, self.spool, *self.relocation],
         }[name]
-        command = [*inside(self.pool.namespace), cli.JOBQUEUE, *map(str, words)]
-        self.services[name] = process = subprocess.Popen(command, env=self.environment())
+        self.services[name] = process = subprocess.Popen([cli.JOBQUEUE, *map(str, words)], env=self.environment())
         self.site.held.callback(process.wait)
         self.site.held.callback(process.kill)
         return process
 
     def follow(self, steps, **variables):
-        """Of a runbook."""
+        """Of a runbook. Returns what jobqueue has printed."""
+        printed = []
         for step in steps:
             if step.command == "systemctl start condor":
-                self.pool.stop()
                 self.start()
             elif step.command == "systemctl stop condor":
                 self.pool.stop()
-            elif step.command.startswith("systemctl start jobqueue-"):
-                self.start_service(step.command.rpartition("-")[2])
             elif step.command.startswith("condor_"):
                 self.pool.output("sh", "-c", step.command)
             else:
                 environment = self.environment() | {name: str(value) for name, value in variables.items()}
-                done = subprocess.run(step.command, shell=True, env=environment, capture_output=True, text=True)
+                command = [*inside(self.pool.namespace), "sh", "-c", step.command]
+                done = subprocess.run(command, env=environment, capture_output=True, text=True)
                 assert done.returncode == step.exit_code, (step, done.stdout, done.stderr)
+                printed.append(done.stdout)
+        return "".join(printed)
 
     def lose(self):
         """As in a power cut."""

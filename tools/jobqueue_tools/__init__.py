@@ -9,13 +9,15 @@ if TYPE_CHECKING:
     from jobqueue_tools.checking.check import check
     from jobqueue_tools.placement.relocation import Relocation
     from jobqueue_tools.protection.fencing import fence, unfence
+    from jobqueue_tools.protection.promoting import promote
+    from jobqueue_tools.protection.protect import protect, unprotect
     from jobqueue_tools.protection.standby import standby
+    from jobqueue_tools.protection.switchover import switchover
     from jobqueue_tools.repairing.repair import repair
     from jobqueue_tools.reviewing.review import review
     from jobqueue_tools.shutdown.verdict import shutdown_check
     from jobqueue_tools.transfer.merge import merge, split
     from jobqueue_tools.transfer.migrate import migrate
-    from jobqueue_tools.transfer.promote import promote
     from jobqueue_tools.transfer.restore import restore
     from jobqueue_tools.undeleting.undelete import undelete
 
@@ -27,6 +29,7 @@ __all__ = [
     "merge",
     "migrate",
     "promote",
+    "protect",
     "repair",
     "restore",
     "review",
@@ -34,8 +37,10 @@ __all__ = [
     "snapshot",
     "split",
     "standby",
+    "switchover",
     "undelete",
     "unfence",
+    "unprotect",
 ]
 
 # No folder here is named like a public function: importing the folder would put it in the function's place.
@@ -46,7 +51,10 @@ _HOMES = {
     "fence": "protection.fencing",
     "merge": "transfer.merge",
     "migrate": "transfer.migrate",
-    "promote": "transfer.promote",
+    "promote": "protection.promoting",
+    "protect": "protection.protect",
+    "switchover": "protection.switchover",
+    "unprotect": "protection.protect",
     "repair": "repairing.repair",
     "restore": "transfer.restore",
     "review": "reviewing.review",

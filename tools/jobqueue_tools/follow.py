@@ -75,3 +75,15 @@ class Follower(ABC):
 
     def has_recovered(self) -> None:
         log.info("caught up again")
+
+
+class Patient(Follower):
+    """It waits out any trouble, since nobody would start it again when that has been mended."""
+
+    longest_retry = 2.0
+
+    def recover(self, error: JobQueueError) -> None:
+        pass
+
+    def has_recovered(self) -> None:
+        pass

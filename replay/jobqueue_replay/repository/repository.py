@@ -9,12 +9,13 @@ from pydantic import BaseModel
 
 from jobqueue.errors import InUseError, RefusedError, UnreadableError
 from jobqueue.spool.liveness import Activity
-from jobqueue_replay.archive.encryption import AGE_MAGIC, chosen_key, require_fit
+from jobqueue_replay import protected
+from jobqueue_replay.archive.encryption import AGE_MAGIC, SecretKey, chosen_key, require_fit
 from jobqueue_replay.documents import parse_versioned, serialized
 from jobqueue_replay.repository import REPOSITORY_MARKER, TIMELINES, transfers, version1
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.lock import RepositoryLock, lock_of_timeline
-from jobqueue_replay.repository.storage import Storage, Unchanged, storage_at
+from jobqueue_replay.repository.storage import Storage, Unchanged, absolute_location, storage_at
 from jobqueue_replay.repository.timeline import (
     HEAD,
     OWNER,
@@ -41,7 +42,13 @@ class Repository:
         self.marker_fault: UnreadableError | None = None
         self.last_timeline: int | None = None  # if the user has named one
         self.vault = Vault(storage, chosen_key())
-        require_fit(self.vault.key, f"the repository {self.location}", is_encrypted=self._read_marker(marker))
+        is_encrypted = self._read_marker(marker)
+        protection = (
+            protected.with_repository(absolute_location(self.location)) if is_encrypted and not self.vault.key else None
+        )
+        if protection and protection.key_file:
+            self.vault = Vault(storage, SecretKey(protection.key_file))
+        require_fit(self.vault.key, f"the repository {self.location}", is_encrypted=is_encrypted)
 
     @classmethod
     def open(cls, location: str, *, dry_run: bool = False) -> Self:

@@ -6,12 +6,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jobqueue import disk
 from jobqueue.errors import InUseError, JobQueueError, RefusedError, UnreadableError
 from jobqueue.threads import in_order
+from jobqueue_replay import protected
 from jobqueue_replay.repository import REPOSITORY_MARKER
 
 _ABANDONED_SECONDS = 24 * 3600
@@ -184,6 +186,7 @@ class Remote(Storage):
         self._is_s3 = location.startswith("s3://")
         # Without max_concurrency, s3fs asks for each object's size before it reads it.
         options = {"config_kwargs": _S3_CLIENT, "max_concurrency": 1} if self._is_s3 else {}
+        _use_this_hosts_keys(location)
         try:
             import fsspec
 
@@ -271,6 +274,12 @@ class Unchanged(Storage):
 
     def delete(self, name: str) -> None:
         pass
+
+
+@cache
+def _use_this_hosts_keys(location: str) -> None:
+    if (protection := protected.with_repository(location)) and protection.s3_keys:
+        protected.use_s3_keys(protection.s3_keys)
 
 
 def storage_at(location: str) -> Storage:

@@ -21,6 +21,7 @@ from jobqueue_replay.repository.chain import DROPPED, END, Chain
 from jobqueue_replay.repository.vault import BadPieceError, Vault
 
 OWNER, HEAD = ".claim", ".head"
+_MOST_SPANS = 20
 _IN_TIMELINE = re.compile(r"(\d{10})(\.end|\.dropped)?")
 
 
@@ -83,6 +84,14 @@ class Owner(BaseModel):
         return Position(self.birth, 0, 0, self.queue)
 
 
+class GateSpan(BaseModel):
+    """A stretch of a timeline in which no job of these universes started before the repository had its claim."""
+
+    since: tuple[int, int]
+    until: tuple[int, int] | None = None
+    universes: list[int]
+
+
 class Head(BaseModel):
     """The writer's heartbeat. It repeats the owner, so that either can be lost."""
 
@@ -104,10 +113,28 @@ class Head(BaseModel):
     address: str | None = None  # at which the schedd last listened
     is_final: bool = False  # the schedd has stopped, and its log and files have been saved since
     is_known_to_spool: bool = False  # which then clears ``is_final`` when it is unfenced or edited
+    gate: list[GateSpan] = []  # the latest ones
+    has_agent: bool = False  # which has seen that the schedd starts only through the guard
+
+    @property
+    def gated(self) -> list[int]:
+        """The universes for which the gate is in force."""
+        return self.gate[-1].universes if self.gate and not self.gate[-1].until else []
+
+    def set_gated(self, universes: list[int]) -> None:
+        """From its position on."""
+        if universes != self.gated and self.position:
+            if self.gated:
+                self.gate[-1].until = self.position
+            opened = [GateSpan(since=self.position, universes=universes)] if universes else []
+            self.gate = [*self.gate, *opened][-_MOST_SPANS:]
 
     @property
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat(self.beat, self.schedd, self.is_final and not self.trouble, self.is_known_to_spool)
+        is_final = self.is_final and not self.trouble
+        return Heartbeat(
+            self.beat, self.schedd, is_final, self.is_known_to_spool, self.has_agent and self.is_known_to_spool
+        )
 
 
 class Timeline:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 
 from jobqueue.disk import write_errors
 from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, UnreadableError
@@ -19,6 +20,7 @@ from jobqueue_replay.heartbeat import RESCAN_SECONDS
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
+from jobqueue_tools.backups.gate import Gate, now
 from jobqueue_tools.backups.lineage import WentBackError
 from jobqueue_tools.backups.log_shipping import NewCopyError
 from jobqueue_tools.backups.shipping import Shipper
@@ -31,6 +33,7 @@ PAUSE_SECONDS = 0.2  # between pieces, so that a busy schedd does not make thous
 CONSOLIDATE_SECONDS = 20.0
 # After a signal: how long files may still be sent, and when the process ends whatever is under way.
 _LAST_FILES_SECONDS, _STOP_SECONDS = 2.0, 3.5
+_PAUSE_AMID_STARTS, _STARTING_SECONDS = 0.015, 3.0
 _PASSING = (RepositoryUnavailableError, DamagedLogError, UnreadableError)
 
 
@@ -46,13 +49,15 @@ def follow(
     supersede: bool = False,
     stop_schedd: bool = True,
     stop: threading.Event | None = None,
+    gate: Gate | None = None,
 ) -> None:
     """Go on through a repository that is away, and a log that is missing or damaged, until that is mended."""
-    backup = _Backup(spool, partial(Shipper, spool, location, include=include, following=True), supersede, stop)
+    backup = _Backup(spool, partial(Shipper, spool, location, include=include, following=True), supersede, gate)
     work = started(backup.run)
     try:
         while not wait([work], PAUSE_SECONDS).done:  # a signal that another thread gets does not end a wait
-            pass
+            if stop and stop.is_set():
+                backup.stop.set()
         work.result()
     except ShutOutError as error:
         raise RefusedError(f"{error}\n{_step_down(spool, error, stop_schedd)}", code=error.code) from None
@@ -90,11 +95,10 @@ def _step_down(spool: Spool, error: ShutOutError, stop_schedd: bool) -> str:
 class _Backup(Follower):
     """Each step lasts as long as what it knows of the spool and the repository holds."""
 
-    def __init__(
-        self, spool: Spool, start: Callable[..., Shipper], supersede: bool, stop: threading.Event | None
-    ) -> None:
-        super().__init__(stop)
+    def __init__(self, spool: Spool, start: Callable[..., Shipper], supersede: bool, gate: Gate | None) -> None:
+        super().__init__()
         self._spool, self._start, self._supersede, self._has_started = spool, start, supersede, False
+        self._gate = gate
 
     def wakeups(self) -> Iterator[None]:
         if self._spool.is_standby:
@@ -109,7 +113,12 @@ class _Backup(Follower):
             with self._start(supersede=self._supersede and not self._has_started) as shipper:
                 self._has_started = True
                 self.troubles.clear(self)
-                _Log(self._spool, shipper, self.stop).run_with_files()
+                sending = (
+                    _GatedLog(self._spool, shipper, self.stop, self._gate)
+                    if self._gate
+                    else _Log(self._spool, shipper, self.stop)
+                )
+                sending.run_with_files()
         except NewCopyError:
             pass
         except WentBackError as error:
@@ -158,11 +167,17 @@ class _Log(_Shipping):
             consolidation.stop.set()
             self._files.end_within(_LAST_FILES_SECONDS if self.stop.is_set() else 0)
             wait(self._others[:1])
+        self._sign_off()
+
+    def _sign_off(self) -> None:
         self.shipper.writer.head.following = False
         self.shipper.writer.beat()
 
+    def _changes(self) -> Iterator[None]:
+        return wakeups(self.spool.log, self.stop)
+
     def wakeups(self) -> Iterator[None]:
-        for _ in wakeups(self.spool.log, self.stop):
+        for _ in self._changes():
             for ended in (other for other in self._others if other.done()):
                 ended.result()
             yield
@@ -178,6 +193,31 @@ class _Log(_Shipping):
         self._files.follow_up(chain, None if writer.awaits_last_files else clusters)
         while self.shipper.warnings:
             log.warning("%s", self.shipper.warnings.pop(0))
+
+
+class _GatedLog(_Log):
+    """Jobs wait for it, so it sends a claim at once, and looks often while more may come."""
+
+    def __init__(self, spool: Spool, shipper: Shipper, stop: threading.Event, gate: Gate) -> None:
+        super().__init__(spool, shipper, stop)
+        self._gate, self._sent, self._claimed = gate, 0.0, 0.0
+
+    def _changes(self) -> Iterator[None]:
+        return repeat(None)
+
+    def step(self) -> None:
+        moment, began = now(), time.monotonic()
+        if self._gate.is_on and self.shipper.log.has_unsent_claims():
+            self._claimed = began
+        if self._claimed == began or began - self._sent >= PAUSE_SECONDS or self.stop.is_set():
+            super().step()
+            self._sent = began
+        self._gate.open_up_to(moment, self.shipper.writer)
+        self.pause = _PAUSE_AMID_STARTS if began - self._claimed < _STARTING_SECONDS else PAUSE_SECONDS / 2
+
+    def _sign_off(self) -> None:
+        self._gate.leave(self.shipper.writer.head)
+        super()._sign_off()
 
 
 class _Files(_Shipping):

@@ -13,6 +13,7 @@ from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.repository.stream import Notes
 from jobqueue_replay.sources.tailer import Bookmark, LiveTailer, Tail
+from jobqueue_tools.backups.history_tail import HistoryTail
 from jobqueue_tools.backups.writer import TimelineWriter
 from jobqueue_tools.safety import ownership
 
@@ -31,7 +32,15 @@ class NewCopyError(RefusedError):
 
 
 class LogShipper:
-    def __init__(self, spool: Spool, writer: TimelineWriter, tailer: LiveTailer, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        writer: TimelineWriter,
+        tailer: LiveTailer,
+        history: HistoryTail,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._history = history
         self._spool, self._writer, self._tailer, self._warn = spool, writer, tailer, warn
         self._proven: Tail | None = None  # the tail that is known to stand at its chain's end
         self._looked = 0.0
@@ -55,6 +64,14 @@ class LogShipper:
             self._writer.beat()
         clusters, self._clusters, self._looked = self._clusters, set(), seen
         return chain, clusters
+
+    def has_unsent_claims(self) -> bool:
+        """May a job be waiting at the gate for something that has not been sent?"""
+        self._tailer.look_again()
+        tail = self._tailer.tail
+        if tail is not self._proven or not self._tailer.is_at_newest:
+            return True
+        return any(b" ClaimId " in block for block in tail.log.blocks(tail.offset, tail.log.size))
 
     def _ship_logs(self, seen: float) -> Chain:
         current, owner = self._tailer.newest_log, self._writer.timeline.owner
@@ -131,7 +148,11 @@ class LogShipper:
         start, end = chain.end, tail.offset
         if end > start:
             notes = Notes(seen=seen, checksum=tail.bookmark.checksum, times=[(start, end, seen)] if is_watched else [])
+            # A schedd writes a job's record before the commit. Nobody looks for any in a chain's first piece.
+            finished = self._history.gained() if start else b""
+            notes.finished = [(end, finished.decode("latin-1"))] if finished else []
             chain.stock.log.put(start, end, tail.log.chunks(start, end), notes)
+            self._history.sent(finished)
             chain.record(log=end, checksum=notes.checksum, seen=seen, closed=False)
             self.sent_bytes += end - start
 

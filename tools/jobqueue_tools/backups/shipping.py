@@ -15,7 +15,7 @@ from jobqueue.repository_links import Link
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
-from jobqueue_replay.archive.files import origin_of, paths_to_include
+from jobqueue_replay.archive.files import credential_folders, origin_of, paths_to_include
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.repository import Repository
@@ -24,6 +24,7 @@ from jobqueue_replay.sources.spool import SpoolSource
 from jobqueue_replay.sources.tailer import LiveTailer
 from jobqueue_tools.backups import consolidation, lineage
 from jobqueue_tools.backups.file_shipping import FileShipper
+from jobqueue_tools.backups.history_tail import HistoryTail
 from jobqueue_tools.backups.log_shipping import LogShipper
 from jobqueue_tools.backups.watching.beside_follower import saved_by_follower
 from jobqueue_tools.backups.writer import TimelineWriter
@@ -94,21 +95,25 @@ class Shipper:
         following: bool = False,
         dry_run: bool = False,
     ) -> None:
-        included, self._dry_run = paths_to_include(include), dry_run
-        _require_apart(location, spool, included)
+        included, credentials, self._dry_run = paths_to_include(include), credential_folders(spool), dry_run
+        _require_apart(location, spool, [*included, *credentials])
         self.warnings = spool.notices
         ownership.require(Use.BACK_UP, facts_of(spool), Overrides(supersede=supersede))  # before a repository is made
         with ExitStack() as held:
             source = held.enter_context(SpoolSource(spool))
             require_log(log := source.current)
             repository = Repository.open_or_create(location, dry_run=dry_run)
+            if directory_of(location) or repository.vault.key:  # users' tokens go to no other server in the clear
+                included = paths_to_include([*included, *credentials])
             origin = origin_of(spool, log.status, included)
             timeline, warning = lineage.timeline_for(repository, source, spool, origin, supersede=supersede)
             self.warnings += filter(None, [warning])
             is_known = not dry_run and _linked(spool, location, self.warnings)
             self.writer = TimelineWriter(spool, repository, timeline, dry_run=dry_run)
             held.enter_context(self.writer.in_charge(following=following, is_known_to_spool=is_known))
-            self.log = LogShipper(spool, self.writer, held.enter_context(LiveTailer(source)), self.warnings.append)
+            tailer, history = held.enter_context(LiveTailer(source)), HistoryTail(spool.history if following else None)
+            held.callback(history.close)
+            self.log = LogShipper(spool, self.writer, tailer, history, self.warnings.append)
             self.files = FileShipper(spool, self.writer, included, log.status)
             held.callback(self.files.close)
             self._held = held.pop_all()

@@ -35,8 +35,10 @@ class TimelineWriter:
             if not self._dry_run:
                 self._take_stock()
             self.head.following, self.head.trouble, self.head.is_known_to_spool = following, None, is_known_to_spool
+            had_agent, self.head.has_agent = self.head.has_agent or self.head.gated, False
+            self.head.set_gated([])  # only an agent that has seen them in force can vouch for the guard and the gate
             self.newest = max(self.timeline.chains, default=0)
-            if self.look_at_schedd() or not self.timeline.head:
+            if self.look_at_schedd() or had_agent or not self.timeline.head:
                 self.beat()
             yield
 
@@ -49,9 +51,7 @@ class TimelineWriter:
 
     def beat(self) -> None:
         with self._beating:
-            if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
-                later = timeline_facts(self.repository.read_timeline(last))
-                raise ownership.superseded(self.repository.location, later)
+            self.require_last_timeline()
             self._require_last_beat()
             self.look_at_schedd()
             head, since = self.head, self._stopped_since
@@ -59,6 +59,10 @@ class TimelineWriter:
             self.repository.vault.put_document(self.timeline.folder + HEAD, head)
             if not self._dry_run:
                 self._stored_beat = head.beat
+
+    def require_last_timeline(self) -> None:
+        if (last := max(numbers_in(self.repository.vault), default=0)) > self.timeline.number:
+            raise ownership.superseded(self.repository.location, timeline_facts(self.repository.read_timeline(last)))
 
     def _require_last_beat(self) -> None:
         with suppress(BadPieceError):  # the next one mends that

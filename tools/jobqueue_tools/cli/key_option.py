@@ -28,6 +28,8 @@ _WITHOUT = (
     "split",
     "fence",
     "unfence",
+    "switchover",
+    "agent",
 )
 
 

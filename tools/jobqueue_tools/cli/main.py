@@ -12,20 +12,20 @@ import typer
 from typer.core import TyperGroup
 
 import jobqueue
-from jobqueue_tools.cli import key_option, output, schedd_options
+from jobqueue_tools.cli import key_option, output, protected_defaults, schedd_options
 from jobqueue_tools.cli.groups import with_flags
 
 # What the user wants to do, and for that each module with its commands.
 PURPOSES = {
     "Look at jobs": {
-        "status": ["schedds", "status"],
-        "listing": ["q"],
-        "finished": ["history"],
-        "events": ["log", "diff", "watch"],
+        "reading.status": ["schedds", "status"],
+        "reading.listing": ["q"],
+        "reading.finished": ["history"],
+        "reading.events": ["log", "diff", "watch"],
     },
     "Sum up one access point, or many": {
-        "reports": ["stats", "usage", "fleet", "report"],
-        "indexing": ["index", "sql"],
+        "reading.reports": ["stats", "usage", "fleet", "report"],
+        "reading.indexing": ["index", "sql"],
     },
     "Stop a schedd safely, and mend its queue": {
         "shutdown": ["shutdown-check"],
@@ -39,7 +39,10 @@ PURPOSES = {
         "restoring": ["snapshot", "restore", "migrate", "receive"],
         "merging": ["merge", "split"],
     },
-    "Fail over to another host": {"failover": ["standby", "promote", "guard", "fence", "unfence"]},
+    "Protect a host, and fail over to another": {
+        "protecting": ["protect", "switchover", "agent"],
+        "failover": ["standby", "promote", "guard", "fence", "unfence"],
+    },
 }
 GROUPS = {module: names for modules in PURPOSES.values() for module, names in modules.items()}
 HIDDEN = ("receive",)
@@ -96,11 +99,11 @@ def build_app(only: str | None = None) -> typer.Typer:
             elif schedd_options.takes_a_spool(command):
                 parser = getattr(module, "Command", schedd_options.Command)
                 command = key_option.added_to(schedd_options.added_to(with_flags(command)))
-                app.command(name, cls=parser)(output.guarded(command))
+                app.command(name, cls=parser)(output.guarded(protected_defaults.added_to(command)))
             else:
                 # A query can start with a comment, which looks like a flag.
                 app.command(name, context_settings={"ignore_unknown_options": name == "sql"})(
-                    output.guarded(key_option.added_to(command))
+                    output.guarded(key_option.added_to(with_flags(command)))
                 )
     return app
 

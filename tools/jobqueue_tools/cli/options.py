@@ -188,12 +188,12 @@ def source_and_names(first: StrPath | None, names: list[str] | None) -> tuple[St
     """The source may be left out, so the first word may be a cluster, a job or an owner."""
     if not isinstance(first, str) and (paths := [name for name in names or () if "/" in name]):
         raise InvalidValueError(f"--schedd stands for the source, so {paths[0]} cannot go with it")
-    if not isinstance(first, str) or _is_a_source(first):
+    if not isinstance(first, str) or is_a_source(first):
         return first, names or []
     return None, [first, *(names or ())]
 
 
-def _is_a_source(word: str) -> bool:
+def is_a_source(word: str) -> bool:
     """A spool's own folders are numbers too. With no schedd here, a misspelt source should be called missing."""
     if "/" in word or word.startswith(LOG_NAME) or word.endswith(_FILE_ENDINGS) or os.path.isfile(word):
         return True

@@ -64,8 +64,21 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
             )
         if report.lives_at and not failed:
             output.say(fenced_copy(report.destination, report.lives_at))
-        if report.has_held or report.lost:
+        reconnected = getattr(report, "reconnected", None)
+        if reconnected is not None:
+            _render_reconnects(report, reconnected)
+        if report.has_held or report.lost or (reconnected is not None and reconnected != report.reconnecting):
             output.say(output.see_review(report.destination))
+
+
+def _render_reconnects(report: "RestoreReport", reconnected: list[str]) -> None:
+    pause, done = format_duration(getattr(report, "pause_s", 0)), set(reconnected)
+    output.say(f"The schedd answers, after a pause of {pause}.")
+    output.say(f"{len(reconnected):,} of {len(report.reconnecting):,} running jobs reconnected.")
+    if others := [job for job in report.reconnecting if job not in done]:
+        output.say(
+            f"These have not, and are held unless it is proved that they did not finish: {some_of(others)}", rest="  "
+        )
 
 
 def fenced_copy(spool: str, lives_at: str) -> str:

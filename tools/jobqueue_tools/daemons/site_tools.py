@@ -4,6 +4,7 @@ import os
 import pwd
 import shutil
 import subprocess
+from collections.abc import Mapping
 
 from jobqueue.as_owner import owner_named, process_identity
 from jobqueue.errors import RefusedError
@@ -20,19 +21,23 @@ class ToolError(Exception):
 
 class SiteTools:
     def __init__(self, spool: Spool) -> None:
-        self._folder, self._log = spool.settings.text("BIN"), spool.log
+        self._folder = (
+            ":".join(filter(None, map(spool.settings.text, ("BIN", "SBIN")))) if spool.settings.text("BIN") else None
+        )
+        self._log = spool.log
         if not shutil.which("condor_submit", path=self._folder):
             raise RefusedError(f"condor_submit is not in {self._folder or 'the PATH'}", code="missing-tool")
         self._environment = {"PATH": os.defpath, "_CONDOR_SCHEDD_ADDRESS_FILE": os.path.abspath(spool.address_file)}
-        if file := host.configuration_file_of(spool) or os.environ.get("CONDOR_CONFIG"):
-            self._environment["CONDOR_CONFIG"] = file
+        self.configuration = host.configuration_file_of(spool) or os.environ.get("CONDOR_CONFIG")
+        if self.configuration:
+            self._environment["CONDOR_CONFIG"] = self.configuration
 
     def run(self, words: list[str]) -> str:
         """Run a tool as a queue superuser. Root acts as the schedd's own account, which is one on every host."""
         account = self._log.owner() if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
         return self.run_as(account, words, b"")
 
-    def run_as(self, owner: str | None, words: list[str], given: bytes) -> str:
+    def run_as(self, owner: str | None, words: list[str], given: bytes, variables: Mapping[str, str] = {}) -> str:
         try:
             identity = process_identity(account := owner_named(owner))
         except PermissionError as error:
@@ -44,7 +49,7 @@ class SiteTools:
                 capture_output=True,
                 timeout=_PATIENCE_SECONDS,
                 cwd="/",
-                env=self._environment | {"HOME": account.home, "USER": account.name},
+                env=self._environment | {"HOME": account.home, "USER": account.name, **variables},
                 **identity,
             )
         except (OSError, subprocess.TimeoutExpired) as error:

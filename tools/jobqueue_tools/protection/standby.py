@@ -1,5 +1,6 @@
 """``standby``: keep a fenced spool in sync with a repository."""
 
+import json
 import logging
 import os
 import threading
@@ -14,6 +15,7 @@ from jobqueue.errors import DamagedLogError, InvalidValueError, JobQueueError, R
 from jobqueue.repository_links import Link
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.lock import locked
+from jobqueue.spool.settings import Configured
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_replay.repository.repository import Repository
@@ -24,7 +26,7 @@ from jobqueue_tools.mirroring.mirror import Mirror
 from jobqueue_tools.mirroring.record import Diverged, Record, read_record, record_file, write_record
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.placement.relocation import Relocation
-from jobqueue_tools.protection.standby_setup import become_standby, plan_standby
+from jobqueue_tools.protection.standby_setup import become_standby, plan_standby, relocation_for
 
 _PASSING = (RepositoryUnavailableError, UnreadableError, DamagedLogError, WriteError)
 _LASTING = ("missing-key", "wrong-key", "bad-key", "not-encrypted", "missing-extra", "newer-format")
@@ -73,6 +75,17 @@ def standby(
         else:
             runner.run()
     return runner.report
+
+
+def stand_by_for(
+    repository: str, spool: Spool, given: str | None, *, once: bool, stop: threading.Event | None = None
+) -> StandbyReport:
+    """On a protected host. ``given`` is the administrator's part of the relocation, as JSON."""
+    origin = Repository.open(repository).current.owner.origin
+    relocation = relocation_for(origin, spool, Relocation(**json.loads(given or "{}")))
+    return standby(
+        repository, Configured(spool.directory, spool.settings.knobs), relocation=relocation, once=once, stop=stop
+    )
 
 
 class _Standby(Follower):

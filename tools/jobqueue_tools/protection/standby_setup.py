@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from jobqueue import disk
-from jobqueue.errors import JobQueueError
+from jobqueue.errors import JobQueueError, RefusedError
 from jobqueue.log import identity, keys
 from jobqueue.log.file import LogFile
 from jobqueue.model import cluster_counter, codes
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.spool import fence
+from jobqueue.repository_links import file_of, links_in
+from jobqueue.spool import fence, layout
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
@@ -19,8 +21,10 @@ from jobqueue.spool.liveness import require_stopped, schedds_on, sees_every_sche
 from jobqueue.spool.lock import locked
 from jobqueue.store.recovery import ensure_version_file
 from jobqueue_replay.archive.later_changes import unfinished
+from jobqueue_replay.archive.manifest import OUTSIDE, Origin
+from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.repository import Repository
-from jobqueue_replay.repository.timeline import Copy
+from jobqueue_replay.repository.timeline import Copy, Timeline
 from jobqueue_replay.salvage.reader import Salvage
 from jobqueue_tools.mirroring.record import Diverged, Record, record_file, write_record
 from jobqueue_tools.placement.destination import Destination
@@ -35,6 +39,11 @@ from jobqueue_tools.staging import dated
 def plan_standby(repository: Repository, destination: Destination, relocation: Relocation) -> Record:
     """It changes nothing."""
     spool, owner = destination.spool, repository.current.owner
+    if (last := repository.timelines[-1].owner).began_with == "merge" and not spool.is_standby and spool.fence:
+        raise RefusedError(
+            f"this queue's jobs have been merged into {last.writer}, so there is none to stand by for",
+            code="superseded",
+        )
     record = Record(
         repository=repository.location,
         relocation=relocation,
@@ -78,6 +87,45 @@ def become_standby(destination: Destination, record: Record) -> None:
         write_record(spool, record)
 
 
+def leave_standby(spool: Spool) -> Path:
+    """Give the spool an empty queue of its own. Returns the folder to which the copy has gone."""
+    with locked(spool.lock_file, wait=True):
+        aside = Spool.at(spool.directory).unused_beside_log(dated("replaced"))
+        histories = layout.HISTORY_KNOBS.values()
+        copied = [
+            spool.directory / name
+            for name in os.listdir(spool.directory)
+            if name.isdigit() or name.startswith((OUTSIDE, *layout.REVIEW_PREFIXES, *histories))
+        ]
+        links = [file_of(spool.directory, link.location) for link in links_in(spool.directory)]
+        for path in filter(os.path.lexists, (record_file(spool), spool.log, *links, *copied)):
+            disk.ensure_directory(folder := path.parent / aside.name, 0o700)
+            disk.rename(path, folder / path.name)
+        ensure_version_file(spool)
+        fence.lift(spool.version_file)
+    return aside
+
+
+def relocation_for(origin: Origin, spool: Spool, given: Relocation) -> Relocation:
+    """What differs between the primary's configuration and this one's, unless the administrator has said otherwise."""
+
+    def differing(knob: str) -> tuple[str, str] | tuple[None, None]:
+        old, new = origin.settings.get(knob), spool.settings.text(knob)
+        return (old, new) if old and new and old != new else (None, None)
+
+    # A DAG's ad names DAGMan's program, and the schedd's files.
+    paths = map(differing, ("BIN", "SCHEDD_ADDRESS_FILE", "SCHEDD_DAEMON_AD_FILE"))
+    mapped = {old: new for old, new in paths if old and new and not old.startswith(f"{origin.path}/")}
+    old_domain, domain = (given.old_uid_domain, given.uid_domain) if given.uid_domain else differing("UID_DOMAIN")
+    return replace(
+        given,
+        old_uid_domain=old_domain,
+        uid_domain=domain,
+        filesystem_domain=given.filesystem_domain or differing("FILESYSTEM_DOMAIN")[1],
+        map_paths={**mapped, **given.map_paths},
+    )
+
+
 def _require_no_schedd(spool: Spool) -> None:
     """A master may run, since it gets no schedd past the fence. And a former primary has usually crashed."""
     if schedds_on(spool) or not sees_every_schedd():
@@ -93,7 +141,11 @@ def _log_of_queue(spool: Spool, record: Record) -> LogFile | None:
 
 def _diverged(repository: Repository, spool: Spool, log: LogFile, folder: str) -> Diverged:
     try:
-        theirs, own = _state_at_fork(repository, Copy.of(spool, log)), Salvage(log).read().state
+        copy = Copy.of(spool, log)
+        timeline, generation, offset = _fork_of(repository, copy)
+        if timeline.owner.writer.mark == copy.mark and (generation, offset) == (log.generation, log.size):
+            return Diverged(folder=folder)
+        theirs, own = _state_at(timeline.chains[generation], offset), Salvage(log).read().state
     except JobQueueError as error:
         return Diverged(folder=folder, error=str(error))
     counter = cluster_counter.stored(theirs)
@@ -111,7 +163,7 @@ def _diverged(repository: Repository, spool: Spool, log: LogFile, folder: str) -
     )
 
 
-def _state_at_fork(repository: Repository, copy: Copy) -> State:
+def _fork_of(repository: Repository, copy: Copy) -> tuple[Timeline, int, int | None]:
     """The last of this copy's queue that its successor got. If that is not kept, the queue as it is now."""
     timelines = repository.timelines
     own = next((one for one in reversed(timelines) if copy.mark == one.owner.writer.mark and one.chains), None)
@@ -120,7 +172,11 @@ def _state_at_fork(repository: Repository, copy: Copy) -> State:
     for fork in filter(None, (one.owner.forked_from for one in timelines)):
         if own and fork[0] == own.number and fork[1] in own.chains:
             generation, offset = fork[1:]
-    opened = timeline.chains[generation].open_log()
+    return timeline, generation, offset
+
+
+def _state_at(chain: Chain, offset: int | None) -> State:
+    opened = chain.open_log()
     with opened.log as log:
         if opened.fault:
             raise opened.fault

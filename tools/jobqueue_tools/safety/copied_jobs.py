@@ -5,9 +5,10 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from jobqueue.log import keys
+from jobqueue.classad.values import UNDEFINED
+from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds, review
+from jobqueue.model import codes, kinds, lifecycle, review
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -26,6 +27,18 @@ class Dag(NamedTuple):
     nodes: list[Key]
     named_logs: set[str]  # by its nodes
     has_begun: bool
+
+
+def take_claimed_as_running(state: State) -> None:
+    """A schedd commits the claim of a job that it starts at once, and its status up to seconds later."""
+    for job in _idle_with_claims(state):
+        if job.raw("StartdIpAddr") and job.integer("LastJobLeaseRenewal") and not kinds.is_parallel(job):
+            state.apply(records.changes(job.key, lifecycle.take_as_running(job)))
+
+
+def _idle_with_claims(state: State) -> list[Ad]:
+    jobs = map(state.job, keys.jobs_among(state.keys_mentioning(b"ClaimId ")))
+    return [job for job in jobs if job.status == codes.IDLE and job.raw("ClaimId") not in (None, UNDEFINED)]
 
 
 class CopiedJobs:
@@ -57,6 +70,10 @@ class CopiedJobs:
     @cached_property
     def running(self) -> JobTable:
         return kinds.with_process_here(self.everyone)
+
+    @cached_property
+    def claimed(self) -> set[Key]:
+        return {job.key for job in _idle_with_claims(self.state)}
 
     @cached_property
     def event_logs(self) -> dict[str, Writers]:

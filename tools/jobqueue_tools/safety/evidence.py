@@ -49,6 +49,11 @@ class Since(StrEnum):
     UNWATCHED = auto()  # it stopped. The copy is taken as the latest, unless some evidence shows that the queue went on
     RECORDED = auto()  # it went on, and its own history tells all of that
     UNKNOWN = auto()
+    AT_WORK = auto()  # it still runs, and will stop in good order. So only what the destination lacks is of interest
+
+    @property
+    def may_hold_news(self) -> bool:
+        return self not in (Since.NOT_ASKED, Since.NOTHING, Since.AT_WORK)
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Standing:
     moved: dict[int, str] = field(default_factory=dict)
     left_behind: list[int] = field(default_factory=list)
     repositories: list[Link] = field(default_factory=list)
+    gated: list[int] = field(default_factory=list)  # the universes for which the start gate was in force to the end
     lost_earlier: dict[str, str | None] = field(default_factory=dict)  # of which only the source's own files tell
 
 
@@ -85,6 +91,8 @@ class Evidence:
     factories_advanced: Set[int] = frozenset()
     next_cluster: int = 0
     last_generation: int = 0
+    # From the repository: no job of these universes has started without its claim being in the copy.
+    gated: Set[int] = frozenset()
     # From users' event logs, by their paths. One that could not be read is not here.
     logs: Mapping[str, EventLog] = field(default_factory=dict)
     dag_files: Mapping[Key, DagFiles] = field(default_factory=dict)  # by their managers
@@ -94,6 +102,7 @@ class Evidence:
     version: Version | None = None
     absent_dag_folders: Set[str] = frozenset()  # a spooled DAG's is among them, since that has yet to be placed
     absent_iwds: Set[str] = frozenset()  # of running jobs, outside the copy
+    lacking_credentials: Mapping[Key, str] = field(default_factory=dict)  # waiting jobs, each with the path of one
     carried: Set[str] = frozenset()  # the paths that the copy has
     missing: Sequence[Missing] = ()
     warnings: Sequence[str] = ()
@@ -126,9 +135,9 @@ def gather(
         warnings += learn_from_destination(
             later, jobs.state, replace(destination, settings=settings or destination.settings)
         )
-    elif purpose is Purpose.PROMOTE:
+    elif purpose is Purpose.PROMOTE and since is not Since.AT_WORK:
         learn_from_history(later, jobs.state, destination.open_history("HISTORY"))
-    may_have_gone_on = since not in (Since.NOT_ASKED, Since.NOTHING)
+    may_have_gone_on = since.may_hold_news
     try:
         slots = witnesses.read_slots(pool.collector) if pool and may_have_gone_on else []
     except UnreadableError as error:
@@ -141,7 +150,15 @@ def gather(
     absent = absent_among(dag_folders, directories=True)
     named = {dag.manager.key: min(dag.named_logs) for dag in dags if dag.named_logs}
     known = Settings({**later.origin.settings, **destination.settings.knobs})
-    dag_files = files_of([dag.manager for dag in dags], JobAccounts(jobs.state), known, named)
+    ran_with = Settings({**destination.settings.knobs, **later.origin.settings})
+    dag_files = files_of(
+        [dag.manager for dag in dags],
+        JobAccounts(jobs.state),
+        known,
+        named,
+        earlier=ran_with,
+        gets_new_id=purpose is Purpose.MERGE,
+    )
 
     # A file's time may come from any clock, so every log is read.
     to_read = {path: log.account for path, log in jobs.event_logs.items()} if may_have_gone_on else {}
@@ -158,6 +175,7 @@ def gather(
         started=set(map(keys.of_job, later.started_since)),
         submitted={keys.of_job(job): owner for job, owner in later.submitted_since.items()},
         moved=standing.moved,
+        gated=set(standing.gated),
         left_behind=set(standing.left_behind),
         lost_earlier={keys.of_job(job): owner for job, owner in standing.lost_earlier.items()},
         factories_advanced=set(later.factories_advanced),

@@ -44,15 +44,18 @@ def find(jobs: CopiedJobs, evidence: Evidence) -> Findings:
     found.started = {key: "the queue's later log has its start" for key in evidence.started if key in jobs.state}
     if evidence.since is not Since.NOT_ASKED:  # or the queue lives on elsewhere, and has them
         found.lost = {key: owner for key, owner in evidence.submitted.items() if key not in jobs.state}
-    if evidence.since not in (Since.NOT_ASKED, Since.NOTHING):
+    if evidence.since.may_hold_news:
         _judge_by_event_logs(jobs, evidence, found)
         _drop_what_is_no_news(jobs, evidence, found)
         _judge_by_slots(jobs, evidence, later, found)
         # A DAG's manager starts again after any outage, so its nodes decide.
         for dag in dags.going_on(jobs, evidence):
             found.started.pop(dag.manager.key, None)
+        made_again = gated_factories(jobs.state, evidence)
         for path, account in _logs_that_may_name_lost_jobs(jobs, evidence, found).items():
-            found.lost |= dict.fromkeys(later.submitted_in(evidence.logs[path], evidence.copied_at), account)
+            for key in later.submitted_in(log := evidence.logs[path], evidence.copied_at):
+                if keys.cluster_number(key) not in made_again or log.jobs[key].last != "submitted":
+                    found.lost[key] = account
     elsewhere = evidence.left_behind | evidence.moved.keys()
     found.lost = {key: owner for key, owner in found.lost.items() if keys.cluster_number(key) not in elsewhere}
     if evidence.since is not Since.NOT_ASKED:
@@ -62,7 +65,8 @@ def find(jobs: CopiedJobs, evidence: Evidence) -> Findings:
                 found.stayed.discard(dag.manager.key)
             if reason := dags.why_it_cannot_go_on(dag, jobs.state, evidence, moved_on):
                 found.dags[dag.manager.key] = reason
-    found.dags = dags.without_locks(jobs, evidence) | dags.too_new_for_destination(jobs, evidence) | found.dags
+    for faults in (dags.too_new_for_destination, dags.without_their_logs, dags.without_locks):
+        found.dags = faults(jobs, evidence) | found.dags
     return found
 
 
@@ -105,11 +109,13 @@ def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, found: Findings) 
             by_kind[one][key] = f"see its event log, {path}"
         elif one is Shown.STAYED:
             found.stayed.add(key)
-    # A schedd commits the claim of a job that it starts at once, and its status up to seconds later.
-    claimed = jobs.state.keys_mentioning(b"ClaimId ") if found.stayed else ()
-    found.stayed -= {
-        key for key in claimed if key in known and known[key].status == codes.IDLE and jobs.state.value(key, "ClaimId")
-    }
+    found.stayed -= jobs.claimed if found.stayed else set()
+
+
+def gated_factories(state: State, evidence: Evidence) -> set[int]:
+    """No job that one of these has made since can have started, so it can make them again."""
+    unfinished = unfinished_factories(state) if evidence.gated else ()
+    return {factory.cluster for factory in unfinished if factory.ad.integer("JobUniverse") in evidence.gated}
 
 
 def _logs_that_may_name_lost_jobs(jobs: CopiedJobs, evidence: Evidence, found: Findings) -> dict[str, str | None]:

@@ -28,7 +28,7 @@ from jobqueue_tools.naming import naming
 from jobqueue_tools.safety import dags
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
 from jobqueue_tools.safety.evidence import Evidence, Purpose, Since
-from jobqueue_tools.safety.findings import Findings, find
+from jobqueue_tools.safety.findings import Findings, find, gated_factories
 from jobqueue_tools.safety.missing_files import Lacks, lacks_of
 
 _LEASE_TO_RECONNECT_SECONDS = 600
@@ -38,6 +38,7 @@ _STARTED = "this job started after the moment restored, and that run may still b
 _HELD = "this job was put on hold after the moment restored"
 UNVERIFIED = "nothing tells whether this job ran after the moment restored"
 _NO_IWD = "this job was running, and its Iwd is not on this host"
+_NO_CREDENTIAL = "this job needs a stored credential that the copy lacks, so its owner must store it again: "
 _NODES_RUN_ON = "this parallel job has lost its claims, and its nodes may run on until their leases end"
 _OTHER_NODE = "another node of this parallel job is held"
 _WENT_ON = "it went on after the moment restored, or may have, and would make some jobs again"
@@ -95,7 +96,7 @@ class Outcomes:
 def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     found = find(jobs, evidence)
     has_window = evidence.since is Since.UNKNOWN or (evidence.since is Since.UNWATCHED and found.has_gone_on)
-    unverified = _unverified(jobs, found) if has_window else set()
+    unverified = _unverified(jobs, found) - _kept_by_the_gate(jobs, evidence) if has_window else set()
     exposed = exposed_jobs(jobs.running, evidence.now, margin=0)
     leases = {job.key: job.tolerates for job in exposed if job.stake is Stake.LEASED and rules.keeps_claims}
     without_iwd = _without_iwd(jobs, leases, evidence) if rules.is_here else set()
@@ -109,6 +110,7 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     no_iwd = set() if rules.purpose is Purpose.MOVE else without_iwd & able_to_reconnect
     held = {  # of two causes, the later one here is given
         **dict.fromkeys(() if rules.keeps_claims else parallel, Hold(Why.PARALLEL, _NODES_RUN_ON)),
+        **{key: Hold(Why.MISSING_FILES, _NO_CREDENTIAL + path) for key, path in evidence.lacking_credentials.items()},
         **dict.fromkeys(doubted - able_to_reconnect, Hold(Why.UNVERIFIED, UNVERIFIED)),
         **dict.fromkeys(no_iwd, Hold(Why.MISSING_FILES, _NO_IWD)),
         **_shown_to_have_moved_on(jobs, evidence, found, rules),
@@ -163,6 +165,14 @@ def _unverified(jobs: CopiedJobs, found: Findings) -> set[Key]:
     return set(jobs.able_to_run.keys).difference(found.stayed, found.finished, found.started, found.held, elsewhere)
 
 
+def _kept_by_the_gate(jobs: CopiedJobs, evidence: Evidence) -> set[Key]:
+    if not evidence.gated:
+        return set()
+    table, claimed = jobs.able_to_run, set(jobs.running.keys) | jobs.claimed
+    universes = zip(table.keys, *table.integers("JobUniverse"), strict=True)
+    return {key for key, universe in universes if universe in evidence.gated and key not in claimed}
+
+
 def _shown_to_have_moved_on(jobs: CopiedJobs, evidence: Evidence, found: Findings, rules: Rules) -> dict[Key, Hold]:
     """Of two causes, the later one here is given."""
     held = {key: Hold(Why.DAG, f"this DAG cannot go on by itself: {reason}") for key, reason in found.dags.items()}
@@ -197,7 +207,7 @@ def _paused_factories(
     )
     if unverified is not None:
         # A factory makes a job when another starts or leaves, so only its jobs in the copy show that it has been quiet.
-        making = {one.cluster for one in active if one.is_making_jobs}
+        making = {one.cluster for one in active if one.is_making_jobs} - gated_factories(jobs.state, evidence)
         went_on |= set() if rules.rerun_finished else making & keys.cluster_numbers([*found.started, *found.finished])
         quiet = keys.cluster_numbers(jobs.everyone.keys) - keys.cluster_numbers(unverified)
         went_on |= making - quiet if rules.hold_unverified else set()

@@ -112,16 +112,17 @@ def _why_not_start(facts: Facts, overrides: Overrides) -> JobQueueError | None:
             f"{facts.unreachable}. So it is not known whether another spool has taken over; "
             f"{argument('allow_unreachable', True)} starts the schedd all the same"
         )
-    if facts.repository and (fence := _fence_due(facts.log, facts.repository)):
+    if facts.repository and not facts.log:  # a fence would be in the way of the restore
+        message = f"{facts.directory} has no log, and {facts.repository.location} has a queue. Restore that"
+        return RefusedError(message, code="missing-log")
+    if facts.repository and facts.log and (fence := _fence_due(facts.log, facts.repository)):
         return ShutOutError(str(fence.refusal(facts.directory)), "fenced", fence)
     return None
 
 
-def _fence_due(log: LogFacts | None, repository: RepositoryFacts) -> Fence | None:
+def _fence_due(log: LogFacts, repository: RepositoryFacts) -> Fence | None:
     """A spool that does not have the repository's last timeline must be fenced."""
     last, location = repository.timelines[-1], repository.location
-    if not log:
-        return Fence(Kind.MANUAL, f"it has no log, and {location} has a queue. Restore that")
     if not log.is_same_queue:
         return Fence(Kind.MANUAL, f"it holds another queue than {location}")
     is_unknown = all(log.copy.mark != timeline.writer.mark for timeline in repository.timelines)
@@ -268,7 +269,11 @@ def beat_of(repository: RepositoryFacts) -> float:
 
 def must_watch_longer(repository: RepositoryFacts, watch: Watch) -> bool:
     """A heartbeat may be the last one, so only the next, or the silence, tells whether its writer lives."""
-    if not (heartbeat := repository.heartbeat) or not repository.backed_up_by:
+    if (
+        not (heartbeat := repository.heartbeat)
+        or not repository.backed_up_by
+        or (heartbeat.is_final and heartbeat.is_guarded)
+    ):
         return False
     if not watch.has_beaten and not (repository.is_backed_up_from_here and heartbeat.schedd is not Activity.RUNNING):
         return watch.silence < SILENCE_SECONDS
@@ -288,6 +293,8 @@ def as_heard(repository: RepositoryFacts, watch: Watch, end: tuple[int, int] | N
         life = Life.RUNNING if is_running else Life.STOPPED if is_final else Life.HOST_UP
     elif heartbeat and is_final and heartbeat.schedd is Activity.FENCED and heartbeat.is_known_to_spool:
         life = Life.FENCED
+    elif heartbeat and is_final and heartbeat.is_guarded:
+        life = Life.STOPPED
     is_vouched_for = life in (Life.STOPPED, Life.FENCED)
     is_unchanged = (is_vouched_for or None) if is_final and repository.position == end else False
     return Other(str(last.writer), life, is_unchanged=is_unchanged, is_vouched_for=is_vouched_for)
@@ -406,6 +413,27 @@ _BY_THE_OTHER_COPIES: dict[Use, Callable[[Facts, Overrides], JobQueueError | Non
     Use.UNFENCE: _without_the_repository,
     Use.TAKE_BACK: _why_not_take_back,
 }
+
+
+class Role(Enum):
+    PRIMARY = auto()
+    STANDBY = auto()
+
+
+def role_of(facts: Facts, place: str) -> Role | JobQueueError:
+    """What a protected host is, or why it can be neither. ``place`` is its spool's name, HOST:PATH."""
+    if facts.fence and facts.fence.kind in (Kind.STANDBY, Kind.SUPERSEDED):
+        return Role.STANDBY
+    if facts.fence:  # behind an administrator's own fence, the backup goes on, and records it
+        return (
+            Role.PRIMARY if facts.fence.kind is Kind.MANUAL and facts.has_log else facts.fence.refusal(facts.directory)
+        )
+    if facts.unreachable:
+        return facts.unreachable
+    if facts.log and facts.log.is_same_queue:
+        return Role.PRIMARY  # if it is superseded, its follower finds that, and fences it
+    was_primary = facts.repository and str(facts.repository.timelines[-1].writer) == place
+    return (was_primary and _why_not_start(facts, _NONE)) or Role.STANDBY
 
 
 # What else follows from a fence

@@ -10,11 +10,11 @@ from jobqueue.model.state import State
 from jobqueue.text import counted, some_of
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_tools.placement.destination import Destination
-from jobqueue_tools.placement.needs import needs_of
+from jobqueue_tools.placement.needs import lacking_credentials, needs_of
 from jobqueue_tools.placement.routing import entries_by_root
 from jobqueue_tools.safety import holds
-from jobqueue_tools.safety.copied_jobs import CopiedJobs
-from jobqueue_tools.safety.evidence import Pool, Standing, gather
+from jobqueue_tools.safety.copied_jobs import CopiedJobs, take_claimed_as_running
+from jobqueue_tools.safety.evidence import Pool, Since, Standing, gather
 from jobqueue_tools.safety.id_gap import after_gap
 from jobqueue_tools.safety.outcomes import Rules, judge
 from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition, run_check
@@ -27,6 +27,8 @@ def plan_jobs(
     image: SpoolImage, standing: Standing, queue: State, placement: Placement, destination: Destination, order: Order
 ) -> Plan:
     """Ask what becomes of each job. ``queue`` is the planner's own copy of the image's state, with the new paths."""
+    if standing.since is Since.UNKNOWN:
+        take_claimed_as_running(queue)
     origin, arrival, jobs = image.manifest.origin, order.arrival, CopiedJobs(queue)
     rules = Rules(
         order.purpose,
@@ -47,9 +49,13 @@ def plan_jobs(
         pool=Pool(collector, is_required=bool(order.inquiry.pool) and not order.is_automatic) if collector else None,
         reconnects_here=rules.keeps_claims and rules.is_here,
     )
+    brought = {f"{root}/{entry.path}" for root, entry in placement.targets.values()}
+    if rules.is_here and standing.since is not Since.NOT_ASKED:
+        evidence = replace(
+            evidence, lacking_credentials=lacking_credentials(queue, destination.spool.settings, brought)
+        )
     outcomes = judge(jobs, evidence, rules)
     del jobs  # its columns are as large as those that come next
-    brought = {f"{root}/{entry.path}" for root, entry in placement.targets.values()}
     needs = needs_of(queue, destination.settings_with(origin), placement.spool, brought)
     warnings = [*image.warnings, *placement.warnings, *evidence.warnings, *outcomes.warnings]
     warnings += holds.apply_outcomes(queue, outcomes, allow_overlap=arrival.allow_overlap)

@@ -1,4 +1,4 @@
-"""``promote``: make a standby the primary."""
+"""The transfer that makes a standby the primary."""
 
 from jobqueue.disk import write_errors
 from jobqueue.errors import RefusedError
@@ -7,7 +7,6 @@ from jobqueue.spool.lock import locked
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_tools.mirroring.mirror import Mirror
 from jobqueue_tools.mirroring.record import Record, read_record
-from jobqueue_tools.option_groups import with_keywords
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.safety.evidence import Purpose
 from jobqueue_tools.safety.ownership import Overrides
@@ -17,24 +16,6 @@ from jobqueue_tools.transfer.options import Arrival, Inquiry
 from jobqueue_tools.transfer.pipeline import transfer
 from jobqueue_tools.transfer.plan import Order
 from jobqueue_tools.transfer.report import PromoteReport
-
-
-@with_keywords
-def promote(
-    spool: StrPath,
-    *,
-    assume_source_down: bool = False,
-    inquiry: Inquiry,
-    id_gap: int | None = None,
-    allow_unreachable: bool = False,
-    key_file: StrPath | None = None,
-    log: StrPath | None = None,
-    dry_run: bool = False,
-) -> PromoteReport:
-    """Safe beside the running ``standby``, which then ends. Even a dry run catches the standby up."""
-    overrides = Overrides(assume_source_down=assume_source_down, allow_unreachable=allow_unreachable)
-    with using_key(key_file):
-        return promote_with(spool, log, overrides, inquiry, id_gap, dry_run=dry_run)
 
 
 def promote_with(
@@ -56,6 +37,16 @@ def promote_with(
         with locked(place.spool.lock_file, wait=True):
             mirror = Mirror(place.spool, _record_of(place.spool))
             return transfer(Standby(mirror, succession), Promotion(place, order, mirror.record, succession), order)
+
+
+def foresee_promotion(spool: Spool) -> PromoteReport:
+    """What a promotion would do if the primary stopped in good order now. That may be running."""
+    place = Destination(spool.directory, spool.log, assume_stopped=False)
+    record = _record_of(place.spool)
+    order = Order(Purpose.PROMOTE, Arrival(record.relocation), dry_run=True)
+    with using_key(record.key_file), write_errors(place.path), locked(place.spool.lock_file, wait=True):
+        source = Standby(mirror := Mirror(place.spool, _record_of(place.spool)), None)
+        return transfer(source, Promotion(place, order, mirror.record, None), order)
 
 
 def _record_of(spool: Spool) -> Record:

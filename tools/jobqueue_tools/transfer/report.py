@@ -104,10 +104,14 @@ class PromoteReport(RestoreReport):
     timeline: int | None = None  # the one that this spool now has
     report_file: str | None = None
     unfinished: str | None = None  # what failed after the fence was lifted
+    # On a protected host.
+    reconnected: list[str] | None = None
+    pause_s: float | None = None  # from the old schedd's last sign of life to the new one's first answer
 
     @property
     def needs_review(self) -> bool:
-        return super().needs_review or bool(self.unfinished)
+        has_lost_touch = self.reconnected is not None and len(self.reconnected) < len(self.reconnecting)
+        return super().needs_review or bool(self.unfinished) or has_lost_touch
 
 
 class MergeReport(RestoreReport):

@@ -13,7 +13,7 @@ from pathlib import Path
 from jobqueue import disk
 from jobqueue.classad import values
 from jobqueue.disk import write_errors
-from jobqueue.errors import JobQueueError
+from jobqueue.errors import InUseError, JobQueueError
 from jobqueue.log import identity, keys
 from jobqueue.log.identity import Identity
 from jobqueue.repository_links import Link, links_in
@@ -24,6 +24,7 @@ from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_spool
 from jobqueue_replay.archive.manifest import Manifest
 from jobqueue_replay.repository import transfers
+from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.timeline import Copy, Owner
 from jobqueue_replay.repository.transfers import Transfer
 from jobqueue_replay.sources.repository import RepositorySource
@@ -61,6 +62,12 @@ def descent_of(source: Source, image: SpoolImage) -> Descent:
     return replace(descent, successors=later)
 
 
+def _end_of(repository: Repository, timeline: int) -> tuple[int, int] | None:
+    """As it is now."""
+    chains = repository.read_timeline(timeline).chains
+    return (max(chains), chains[max(chains)].end) if chains else None
+
+
 class Succession:
     def __init__(
         self,
@@ -96,6 +103,7 @@ class Succession:
         self.shut_out: list[str] = []
         self.timeline = first.facts.timelines[-1].number if first else None
         self._is_handed_over = False
+        self._gate: tuple[Reached, int, tuple[int, int]] | None = None  # the timeline that proves it, and its end
         self._undo: list[Callable[[], None]] = []
 
     def _read_records(self, spools: Iterable[Spool]) -> list[Transfer]:
@@ -131,10 +139,28 @@ class Succession:
             mark=mark,
             is_old_copy=not (is_unchanged or self._source),
             moved=moved,
+            gated=self._gated(image, mark) if since is Since.UNKNOWN else [],
             repositories=list(
                 dict.fromkeys([*self._descent.repositories, *(one.link for one in self._found.repositories)])
             ),
         )
+
+    def _gated(self, image: SpoolImage, mark: str) -> list[int]:
+        """The gate proves something only of a copy that has all of its timeline, after which no other has begun."""
+        end = self._descent.end or (image.manifest.position.generation, image.manifest.position.offset)
+        for reached in () if self._source or image.reached else self._found.repositories:
+            others = (one for one in reversed(reached.repository.all_timelines) if one.owner.writer.mark != mark)
+            last = next(others, None)
+            if last and last.head and last.head.gated and end == _end_of(reached.repository, last.number):
+                self._gate = reached, last.number, end
+                return last.head.gated
+        return []
+
+    def _require_nothing_passed(self) -> None:
+        """An agent looks for a later timeline after it has sent a claim. So of the two, one sees the other."""
+        if self._gate and _end_of(self._gate[0].repository, self._gate[1]) != self._gate[2]:
+            message = "the old primary has just sent more to the repository, and may have started a job. Run this again"
+            raise InUseError(message, code="source-running")
 
     def informed(self, image: SpoolImage) -> SpoolImage:
         """The image, with what the other copies and the repositories know of the queue's later life."""
@@ -170,6 +196,7 @@ class Succession:
             is_in_place = str(last.writer) == str(writer) and not (reached.facts.is_unused or is_promotion)
             if not (is_its_own or is_in_place):
                 self._start_timeline(reached, writer, manifest, "promotion" if is_promotion else "transfer", more)
+        self._require_nothing_passed()
         if self._file and self._descent.end:
             receipt = Transfer(
                 kind="moved",
@@ -194,6 +221,7 @@ class Succession:
                 reached.repository.record(record)
             if shuts_out:
                 self._start_timeline(reached, Copy(mark="", host=host, path=path, inode=0), manifest, "merge", {})
+        self._require_nothing_passed()
         for spool in self._holders if shuts_out else ():
             self._note_beside(spool.log, record)
         if self._file:

@@ -10,7 +10,7 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.spool.host import locate
 from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_replay.times import format_duration, iso
-from jobqueue_tools.cli import key_option, messages, options, output, transfer_output
+from jobqueue_tools.cli import key_option, messages, options, output, protected_defaults, transfer_output
 from jobqueue_tools.cli.options import at_most_one
 
 backups = typer.Typer(no_args_is_help=True, help="Watch, list, verify or prune a backup repository.")
@@ -78,6 +78,7 @@ def backup(
 
 @backups.command()
 @output.guarded
+@protected_defaults.added_to
 @key_option.added_to
 def status(
     repository: options.Repo,
@@ -112,6 +113,7 @@ def status(
 
 @backups.command("list")
 @output.guarded
+@protected_defaults.added_to
 @key_option.added_to
 def list_spans(repository: options.Repo, as_json: options.Json = False, log_timezone: options.Zone = None) -> None:
     """Show the spans that can be restored.
@@ -151,6 +153,7 @@ def list_spans(repository: options.Repo, as_json: options.Json = False, log_time
 
 @backups.command()
 @output.guarded
+@protected_defaults.added_to
 @key_option.added_to
 def verify(repository: options.Repo, as_json: options.Json = False) -> None:
     """Check every digest, and do a trial restore.
@@ -177,6 +180,7 @@ def verify(repository: options.Repo, as_json: options.Json = False) -> None:
 
 @backups.command()
 @output.guarded
+@protected_defaults.added_to
 @key_option.added_to
 def prune(
     repository: options.Repo,

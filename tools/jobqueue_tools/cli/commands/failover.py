@@ -145,14 +145,14 @@ def promote(
 ) -> None:
     """Make a standby the primary. Running jobs keep their claims.
 
-    Exits 1 if it is done, and jobs were held for review or lost, or files are missing. Even a dry run catches the
-    standby up.
+    It has a running master start the schedd, and on a protected host waits for the jobs to reconnect. Exits 1 if it is
+    done, and jobs were held for review or lost, or files are missing. Even a dry run catches the standby up.
 
     \b
     Example:
-      jobqueue promote /var/lib/condor/spool --assume-source-down --pool cm.example.org
+      jobqueue promote --assume-source-down
     """
-    from jobqueue_tools.transfer.promote import promote
+    from jobqueue_tools.protection.promoting import promote
 
     report = promote(
         spool,

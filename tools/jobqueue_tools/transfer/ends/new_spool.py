@@ -107,7 +107,12 @@ class NewSpool(LocalEnd[Plan, RestoreReport]):
             meant = digest_of(plan.placement.rewrite(entry, content, changes))
             root, placed = plan.placement.targets.get(entry.path, (None, entry))
             # A copy of a source that was kept has its fence in that file.
-            if plan.already_there and root and entry.path != VERSION_NAME and not holds(root / placed.path, meant):
+            if (
+                plan.already_there
+                and root
+                and entry.path != VERSION_NAME
+                and not holds(root / placed.path, meant, entry.holes)
+            ):
                 message = f"{root} holds this queue, but its {placed.path} is missing or differs"
                 raise RefusedError(f"{message}. Choose a new or empty directory", code="destination-not-empty")
         return after_reading(plan, files, changes)

@@ -52,7 +52,8 @@ class PromotionPlan(Plan):
 class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
     report_kind = PromoteReport
 
-    def __init__(self, place: Destination, order: Order, record: Record, succession: Succession) -> None:
+    def __init__(self, place: Destination, order: Order, record: Record, succession: Succession | None) -> None:
+        """Without a succession, it can only plan."""
         super().__init__(place, order)
         self._record, self._succession, self._root = record, succession, os.path.realpath(place.path)
 
@@ -89,8 +90,9 @@ class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
         }
 
     def publish(self, plan: PromotionPlan, staged: Staged) -> PromoteReport:
+        assert self._succession
         spool = self.place.spool
-        self._shut_primary_out(plan)
+        self._shut_primary_out(plan, self._succession)
         name = f"{layout.LOG_NAME}.{dated('replaced')}"
         for path, root in plan.leftovers.items():
             disk.ensure_directory((aside := root / name / path.relative_to(root)).parent, 0o700)
@@ -120,10 +122,10 @@ class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
             self._remove_own_copies(plan.placement.targets)
         return report
 
-    def _shut_primary_out(self, plan: PromotionPlan) -> None:
+    def _shut_primary_out(self, plan: PromotionPlan, succession: Succession) -> None:
         record, spool = self._record, self.place.spool
         with LogFile.open(spool.log) as log:
-            self._succession.hand_queue_to(
+            succession.hand_queue_to(
                 Copy.of(spool, log),
                 plan.manifest.model_copy(update={"origin": origin_of(spool, log.status)}),
                 is_promotion=True,

@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jobqueue import disk
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys
 from jobqueue.model import cluster_counter
 from jobqueue.repository_links import Link
+from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.lock import locked
@@ -24,7 +26,7 @@ from jobqueue_tools.mirroring.mirror import Mirror
 from jobqueue_tools.mirroring.record import Record, read_record, write_record
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.safety import ownership
-from jobqueue_tools.safety.evidence import Standing
+from jobqueue_tools.safety.evidence import Since, Standing
 from jobqueue_tools.safety.other_copies import Descent, name_of_spool
 from jobqueue_tools.safety.ownership import Overrides, Use
 from jobqueue_tools.safety.repository_facts import is_unreachable, repository_facts
@@ -66,14 +68,16 @@ def _note_sighting(spool: Spool, beat: float) -> None:
 
 
 class Standby(SourceEnd):
-    """Making one catches it up. The caller holds its lock."""
+    """Making one catches it up. The caller holds its lock. Without a succession, the primary is still at work."""
 
-    def __init__(self, mirror: Mirror, succession: Succession) -> None:
+    def __init__(self, mirror: Mirror, succession: Succession | None) -> None:
         self._mirror, self._record, self._succession = mirror, mirror.record, succession
         self.repository: Repository | None = None
-        if known := succession.facts.repository:
+        self._watched = succession.facts.repository if succession else None
+        if self._watched or not succession:
             began, self.repository = time.time(), mirror.open_repository()
-            ownership.require_as_watched(known, repository_facts(self.repository))
+            if self._watched:
+                ownership.require_as_watched(self._watched, repository_facts(self.repository))
             mirror.catch_up(self.repository, began)
         if not mirror.log.is_loaded or not self._record.caught_up_at:
             message = f"{mirror.spool.directory} has never been in sync with its repository"
@@ -81,10 +85,12 @@ class Standby(SourceEnd):
 
     def read(self) -> tuple[SpoolImage, Standing]:
         image = self._image()
+        if not self._succession:
+            return image, Standing(Since.AT_WORK, mark=self._record.mark)
         return self._succession.informed(image), self._succession.standing(image, self._record.mark)
 
     def added_to(self, report: Report) -> Report:
-        return report.model_copy(update={"shut_out": self._succession.shut_out})
+        return report.model_copy(update={"shut_out": self._succession.shut_out if self._succession else []})
 
     def _image(self) -> SpoolImage:
         record, state, saved = self._record, self._mirror.log.state, self._mirror.files.saved
@@ -94,6 +100,7 @@ class Standby(SourceEnd):
                 listed[place] = Entry(path=place, kind="directory", mode=0o700, owner="", group="", modified=0)
         missing = list(record.missing)
         if self.repository:
+            listed |= self._complete_history(self.repository)
             end = (record.generation, record.offset)
             missing += saved_files.out_of_date(self.repository.history(), saved, end)
         manifest = Manifest(
@@ -102,7 +109,7 @@ class Standby(SourceEnd):
             jobs=len(state.job_keys()),
             origin=saved.origin or record.origin,
             last_generation=record.generation,
-            stopped=bool((known := self._succession.facts.repository) and known.heartbeat and known.heartbeat.is_final),
+            stopped=bool((known := self._watched) and known.heartbeat and known.heartbeat.is_final),
             next_cluster=cluster_counter.stored(state),
             entries=list(with_parents(listed, Entry).values()),
         )
@@ -111,6 +118,21 @@ class Standby(SourceEnd):
         warnings = list(filter(None, [*record.warnings, record.trouble if self.repository else _NO_TIMELINE]))
         contents = ((entry, self._content(entry)) for entry in manifest.entries if entry.kind == "file")
         return SpoolImage(manifest, state, contents, missing, None, warnings)
+
+    def _complete_history(self, repository: Repository) -> dict[str, Entry]:
+        """Add the records that came with the last commits. Returns the file's entry, if it has changed."""
+        saved, directory = self._mirror.files.saved, self._mirror.spool.directory
+        path = directory / (name := (saved.origin or self._record.origin).history_entry())
+        records = saved_files.unsaved_history(
+            repository.history(), saved, lambda: b"".join(file.read_bytes() for file in layout.with_rotated(path))
+        )
+        if records and not os.path.lexists(path):
+            disk.ensure_directory(path.parent, 0o700)
+            disk.write_file(path, [], disk.Access.inside(directory, 0o644))
+        if records:
+            disk.append(path, records)
+        entry = reading.entry_of(name, path.lstat(), "") if path.is_file() else None
+        return {name: entry} if entry else {}
 
     def _content(self, entry: Entry) -> Iterator[bytes]:
         path = f"{os.path.realpath(self._mirror.spool.directory)}/{entry.path}"

@@ -1,0 +1,273 @@
+"""Protected hosts, held against a ledger in which the jobs write each start."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support import cli
+from tests.support.manual import sections
+from tests.support.network import inside
+from tests.support.processes import descendants, eventually
+from tests.support.s3 import WEED
+from tests.support.site import RUNNING, description, parsed
+
+pytestmark = [pytest.mark.skipif(os.geteuid() != 0, reason="a site takes root"), pytest.mark.xdist_group("site")]
+RUNBOOK = sections("failover")
+SLOTS = 12
+
+
+def need_s3():
+    if not WEED.exists():
+        pytest.skip("seaweedfs is not installed; `make test-schedd` installs it")
+
+
+def error_of(done):
+    assert done.returncode == 3, (done.stdout, done.stderr)
+    return parsed(done)["error"]
+
+
+def wait_for_dagman(site, starts):
+    eventually(lambda: (site.users / "d.dag.dagman.out").read_text().count("Registering condor_event_timer") == starts)
+
+
+def assert_none_ran_twice_or_is_lost(site, point, jobs):
+    """Once those that can have ended, each has run or waits for review. Returns the latter."""
+    eventually(lambda: {status for job, status in point.statuses().items() if job in jobs} <= {5}, 240)
+    waiting = {one["job"] for one in parsed(point.jobqueue("review", "--json"))["jobs"]}
+    assert set(site.short().values()) == {1}
+    assert site.short("ends").keys() | waiting >= set(jobs)
+    return waiting
+
+
+@pytest.mark.parametrize(("old", "new", "storage"), [(23, 23, "folder"), (25, 25, "s3"), (23, 25, "folder")])
+def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, storage):
+    site, a, b = pair(old, new)
+    if storage == "s3":
+        need_s3()
+        site.use_s3(tmp_path)
+    a.start()
+    b.start()
+    site.submit_each_kind(a)
+    schedd = a.named("condor_schedd")
+    a.follow(RUNBOOK["On the primary"])
+    b.follow(RUNBOOK["On the standby"])
+    assert (a.named("condor_schedd"), b.named("condor_schedd")) == (schedd, [])
+    assert error_of(b.jobqueue("promote", "--assume-source-down", "--json"))["code"] == "source-running"
+
+    jobs = a.submit_short_jobs(60)
+    site.wait_for_short_jobs(12)
+    a.stall_agent()
+    time.sleep(4)
+    a.cut_power()
+    site.let_end("gap")
+    done = b.jobqueue("promote", "--assume-source-down", "--json")
+    report = parsed(done)
+    assert done.returncode in (0, 1), (done.stdout, done.stderr)
+    assert len(set(report["reconnected"]) - set(jobs)) == len(RUNNING)
+    assert len(assert_none_ran_twice_or_is_lost(site, b, jobs)) <= SLOTS - len(RUNNING)
+
+    a.boot()
+    eventually(a.is_standby)
+    assert not a.named("condor_schedd")
+    wait_for_dagman(site, starts=2)
+    eventually(lambda: "2.0" not in b.statuses())
+    assert "4 of 4 running jobs reconnected" in a.follow(RUNBOOK["Swap the roles"])
+    eventually(b.is_standby)
+    assert a.jobqueue("review", "--all", "--finished").returncode == 0
+    site.assert_each_ran_once(a)
+    assert set(site.short().values()) == {1}
+
+    for point in (b, a):
+        point.follow(RUNBOOK["Take the protection away"])
+        eventually(point.answers)
+        assert (list(point.config_dir.parent.rglob("*")), point.named("jobqueue")) == ([point.config_dir], [])
+    assert b.statuses() == {}
+
+
+@pytest.mark.parametrize("version", [23, 25])
+def test_htcondors_own_lock_decides(pair, version):
+    site, a, b = pair(version, version, "HA_SCHEDD_LOCK_HOLD_TIME = 15", "HA_SCHEDD_POLL_PERIOD = 3")
+    # Each host reaches what they share by a mount of its own, which goes with its network.
+    shared, link = Path(site.repository).parent, site.manager.home / "shared"
+    site.manager.run("mkdir", shared / "locks", link, check=True)
+    site.repository = f"{link}/ap"
+
+    def mount(point, *words):
+        subprocess.run([*inside(point.pool.namespace), *words, link], check=True)
+
+    for point in (a, b):
+        mount(point, "mount", "--bind", shared)
+        point.start()
+    site.submit_each_kind(a)
+    a.protect("--automatic", link / "locks", *a.relocation)
+    eventually(lambda: a.reconnected() >= len(RUNNING))
+    wait_for_dagman(site, starts=2)
+    b.protect("--standby", "--automatic", link / "locks", *b.relocation)
+    jobs = a.submit_short_jobs(40)
+    site.wait_for_short_jobs(10)
+    assert not b.named("condor_schedd")
+
+    site.network.plug(a.pool.namespace, is_in=False)
+    mount(a, "umount", "--lazy")
+    eventually(lambda: b.reconnected() >= len(RUNNING))
+    mount(a, "mount", "--bind", shared)
+    site.network.plug(a.pool.namespace, is_in=True)
+    eventually(a.is_standby)
+    assert not a.named("condor_schedd")
+    assert_none_ran_twice_or_is_lost(site, b, jobs)
+
+    wait_for_dagman(site, starts=3)
+    assert "5 of 5 running jobs reconnected" in a.follow(RUNBOOK["Swap the roles"])
+    eventually(b.is_standby)
+    assert a.jobqueue("review", "--all", "--finished").returncode == 0
+    site.assert_each_ran_once(a)
+    assert set(site.short().values()) == {1}
+
+
+@pytest.mark.parametrize("version", [23, 25])
+def test_while_the_repository_is_away_jobs_and_the_schedd_wait(pair, version):
+    site, a, _ = pair(version, version)
+    a.start()
+    a.protect()
+    a.pool.submit(description("running"))
+    site.wait_until_running("running")
+    away = Path(site.repository).rename(site.manager.home / "away")
+    jobs = a.submit_short_jobs(3, extra="log = short.log")
+    eventually(lambda: len(a.named("gate")) == 3)
+    time.sleep(3)
+    assert (site.short(), set(a.statuses().values())) == ({}, {2})
+    assert parsed(a.jobqueue("shutdown-check", "--downtime", "5m", "--json"))["verdict"] != "safe"
+    away.rename(site.repository)
+    eventually(lambda: site.short("ends") == Counter(jobs))
+    eventually(lambda: len(a.statuses()) == 1)
+    assert a.pool.output("condor_history", "-af", "NumShadowStarts", "NumHolds") == "1 undefined\n" * 3
+    assert "007 (" not in (site.users / "short.log").read_text()
+
+    a.cut_power()
+    Path(site.repository).rename(away)
+    a.boot()
+    eventually(lambda: "guard:" in a.said())
+    assert not a.named("condor_schedd")
+    away.rename(site.repository)
+    eventually(a.reconnected, 60)
+    site.let_end()
+    eventually(lambda: not a.statuses())
+    assert site.starts() == Counter(["running"])
+
+
+def test_a_sites_own_hooks_schedd_and_daemons_stay(pair):
+    site, a, _ = pair()
+    (own := a.pool.home / "etc/own").mkdir()
+    scripts = {
+        "hook": f'echo "$1 $(sed -n "s/^ProcId = //p")" >> {site.users}/hooked',
+        "schedd": f'touch {own}/wrapped; exec {a.pool.prefix}/usr/sbin/condor_schedd "$@"',
+        "daemon": "trap '' HUP; exec sleep 1000",
+    }
+    for name, line in scripts.items():
+        (own / name).write_text(f"#!/bin/sh\n{line}\n")
+        (own / name).chmod(0o755)
+    knobs = [f"SCHEDD = {own}/schedd", f"OWN = {own}/daemon", "DAEMON_LIST = $(DAEMON_LIST) OWN"]
+    for keyword in ("USUAL", "ASKED"):
+        hook = f"{keyword}_HOOK_SHADOW_PREPARE_JOB"
+        knobs += [f"{hook} = {own}/hook", f"{hook}_ARGS = {keyword.lower()}"]
+    (a.config_dir / "50-site").write_text("\n".join([*knobs, "SHADOW_DEFAULT_JOB_HOOK_KEYWORD = USUAL", ""]))
+    a.start()
+    processes = a.named("condor_schedd"), a.named("sleep")
+
+    assert len(a.protect()["files"]) == 4
+    assert (a.protect()["files"], (a.named("condor_schedd"), a.named("sleep"))) == ([], processes)
+    a.submit_short_jobs(1)
+    a.submit_short_jobs(1, extra='+HookKeyword = "asked"')
+    eventually(lambda: site.short("ends").total() == 2)
+    assert sorted((site.users / "hooked").read_text().splitlines()) == ["asked 0", "usual 0"]
+    (own / "wrapped").unlink()
+    a.pool.stop()
+    assert parsed(a.jobqueue("backups", "status", "--json"))["running"] is False
+    a.start()
+    assert (own / "wrapped").exists()
+
+
+def test_what_cannot_be_protected_is_left_as_it_was(pair):
+    site, a, b = pair()
+    for point in (a, b):
+        point.start()
+        point.pool.submit(description("never", "hold = true"))
+    schedds = a.named("condor_schedd"), b.named("condor_schedd")
+
+    def refusal(point, *words):
+        before = sorted(point.config_dir.parent.rglob("*"))
+        code = error_of(point.jobqueue("protect", *words, "--json"))["code"]
+        assert sorted(point.config_dir.parent.rglob("*")) == before
+        return code
+
+    assert refusal(b, site.repository, "--standby") == "missing-repository"
+    assert a.jobqueue("protect", "s3://backups/ap").returncode == 2
+    (later := a.config_dir / "zzz-site").write_text("SHADOW_JOB_HOOK_KEYWORD = OTHER\n")
+    assert refusal(a, site.repository) == "bad-configuration"
+    later.unlink()
+    a.protect()
+    assert refusal(b, site.repository, "--standby") == "destination-not-empty"
+    assert refusal(b, site.repository) == "other-queue"
+    assert (a.named("condor_schedd"), b.named("condor_schedd")) == schedds
+
+
+def test_a_switchover_that_fails_leaves_the_primary_at_work(pair):
+    site, a, b = pair()
+    a.start()
+    a.protect()
+    assert b.jobqueue("protect", site.repository, "--standby").returncode == 1  # HTCondor is stopped
+    b.pool.start_master()
+    eventually(b.is_standby)
+    a.pool.submit(description("leased"))
+    local = a.pool.submit(description("local", "universe = local\nshould_transfer_files = NO"))
+    site.wait_until_running("leased", "local")
+    schedd = a.named("condor_schedd")
+    assert f"{local}.0" in error_of(b.jobqueue("switchover", "--json"))["message"]
+    site.let_end("local")
+    eventually(lambda: b.jobqueue("switchover", "--dry-run").returncode == 0)
+    jobs = a.submit_short_jobs(40, 0)
+    while site.short().total() < len(jobs):  # the standby always trails a little, which is no lack
+        assert b.jobqueue("switchover", "--dry-run").stderr == ""
+    eventually(lambda: len(a.statuses()) == 1)
+    assert a.named("condor_schedd") == schedd
+
+    command = [*inside(b.pool.namespace), cli.JOBQUEUE, "switchover"]
+    with subprocess.Popen(command, env=b.environment()) as process:
+        eventually(lambda: "for a switchover" in a.said())
+        os.kill(descendants(process.pid)[0], signal.SIGTERM)
+    eventually(a.reconnected, 60)
+    assert b.is_standby()
+    site.let_end()
+    eventually(lambda: not a.statuses())
+    assert site.starts() == Counter(["leased", "local"])
+
+
+@pytest.mark.parametrize("has_gate", [True, False])
+def test_only_the_gate_proves_that_a_job_has_not_started(pair, has_gate):
+    site, a, _ = pair(25, 25, f"JOBQUEUE_GATE = {has_gate}", "JOBQUEUE_INDEX = $(LOG)/index.db")
+    a.start()
+    assert a.protect()["has_gate"] == has_gate
+    (job,) = a.submit_short_jobs(1, extra="requirements = MY.May =?= true")
+    count = ["sql", a.pool.home / "log/index.db", "select count(*) as n from jobs", "--json"]
+    eventually(lambda: parsed(a.jobqueue(*count)) == [{"n": 1}])
+    a.wait_for_backup()
+    a.stall_agent()
+    a.pool.output("condor_qedit", job, "May", "true")
+    eventually(lambda: a.named("gate") if has_gate else site.short())
+    a.cut_power()
+    shutil.rmtree(a.spool)
+    a.pool.configure(*a.knobs)
+    a.boot()
+    eventually(lambda: "Restore that" in a.said())
+    a.pool.stop()
+    assert parsed(a.jobqueue("restore", "--json"))["held"] == [job] * (not has_gate)
+    a.start()
+    a.pool.output("condor_qedit", job, "May", "true")
+    eventually(lambda: a.statuses() == ({} if has_gate else {job: 5}))
+    assert site.short() == {job: 1}

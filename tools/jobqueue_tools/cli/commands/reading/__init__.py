@@ -1,0 +1,1 @@
+"""The commands that look at queues, and sum them up."""
