@@ -118,10 +118,11 @@ def test_a_sparse_file_an_amended_listing_a_transfer_and_the_gate(tmp_path):
     stored = Path(__file__).parent / "4"
     repository = shutil.copytree(stored / "gated-repository", tmp_path / "repository")
     assert document("backups", "verify", repository)["jobs"] == 3
-    earlier = document("restore", repository, tmp_path / "earlier", "--at", "1:6288", "--dry-run", code=1)
+    restore = ["restore", repository, "--allow-unreachable"]  # it was recorded at another path
+    earlier = document(*restore, tmp_path / "earlier", "--at", "1:6288", "--dry-run", code=1)
     assert "4.0" in earlier["held"]
-    report = document("restore", repository, tmp_path / "from-repository", code=1)
-    assert (report["held"], report["lost"]) == ([], ["77.0"])
+    assert document(*restore, tmp_path / "from-repository")["held"] == []
+    assert document("review", tmp_path / "from-repository", code=None)["lost_owners"] == {"77.0": "genomics"}
     run("restore", stored / "sparse.tar.zst", tmp_path / "from-snapshot", "--keep-source")
     for spool in tmp_path.glob("from-*"):
         with (sandbox(spool, 1) / "image").open("rb") as file:
