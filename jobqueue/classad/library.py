@@ -1,17 +1,18 @@
-"""``classad2``, set up as HTCondor's daemons and tools have it. Import this late: it costs 35 ms."""
+"""``classad2``, set up as HTCondor's daemons and tools have it. Import this late: it costs 35 ms.
 
+Left to itself it would import ``htcondor2`` for that, which reads this host's configuration, and waits for minutes if
+DNS is down.
+"""
+
+import ctypes
 import sys
 from types import ModuleType
 
 import classad2
 
 
-def _parse_a_first_ad() -> None:
-    """Only then does the library learn MY, CurrentTime and functions such as stringListMember.
-
-    For that it imports ``htcondor2``, only to find itself there, once. The real one would read this host's
-    configuration, and wait for minutes if DNS is down.
-    """
+def _make_a_first_ad() -> None:
+    """The library looks its own class up through ``htcondor2``, once."""
     stand_in = ModuleType("htcondor2")
     vars(stand_in)["classad"] = classad2
     sys.modules.setdefault("htcondor2", stand_in)
@@ -22,6 +23,8 @@ def _parse_a_first_ad() -> None:
             del sys.modules["htcondor2"]
 
 
-_parse_a_first_ad()
+_make_a_first_ad()
+# ClassAdReconfig() teaches it MY, CurrentTime and functions such as stringListMember.
+ctypes.CDLL(classad2.classad2_impl.__file__)._Z15ClassAdReconfigv()
 
 __all__ = ["classad2"]
