@@ -12,6 +12,8 @@ from jobqueue.errors import RefusedError, UnreadableError
 from jobqueue.spool import configuration
 from jobqueue.spool.layout import Spool
 
+BOOT_FILE, CLOCK_FILE = "/proc/sys/kernel/random/boot_id", "/proc/uptime"
+_SHUT_SECONDS = 10
 _SETTING = re.compile(r"(?m)^\s*(?:export\s+)?((?:AWS|FSSPEC)_\w+)\s*=(.*)")
 
 
@@ -57,6 +59,20 @@ def gate_file(spool: Spool) -> Path:
     return Path(spool.settings.knobs["RUN"], "jobqueue-gate")
 
 
+def uptime() -> int:
+    """In hundredths of a second, by the clock that the gate's hook reads."""
+    return int(Path(CLOCK_FILE).read_text().split()[0].replace(".", ""))
+
+
+def shut_gate_warning(spool: Spool | None) -> str | None:
+    if not (spool and Protection.of(spool) and spool.address) or spool.fence:
+        return None
+    with suppress(OSError, ValueError, IndexError):
+        if int(gate_file(spool).read_text().split()[1]) > uptime() - 100 * _SHUT_SECONDS:
+            return None
+    return "the gate is shut, so no job starts, though some may count as running. `jobqueue doctor` tells why"
+
+
 def waiting_file(spool: Spool) -> Path:
     """While it is there, the schedd is down by our doing, and the agent starts it as soon as it may."""
     return Path(spool.settings.knobs["RUN"], "jobqueue-schedd-waits")
@@ -65,6 +81,11 @@ def waiting_file(spool: Spool) -> Path:
 def note_waiting(spool: Spool) -> None:
     with disk.write_errors(file := waiting_file(spool)):
         disk.publish(file, [], disk.Access(0o644))
+
+
+def verified_file(spool: Spool) -> Path:
+    """Its time is that of the agent's last daily check. It is empty unless that has found damage."""
+    return spool.beside_log("verified")
 
 
 def log_file(spool: Spool) -> Path:

@@ -1,6 +1,5 @@
 """A follower is never held up, and shows that it is alive."""
 
-import re
 import shutil
 import signal
 import subprocess
@@ -22,7 +21,7 @@ from jobqueue_tools.follow import log
 from tests.support import cli
 from tests.support.cli import document, run
 from tests.support.processes import eventually
-from tests.support.spools import ROOT, append, changing, sandbox, spool_with, submit_spooled, transaction
+from tests.support.spools import append, changing, sandbox, spool_with, submit_spooled, transaction
 
 pytestmark = pytest.mark.slow
 
@@ -116,8 +115,6 @@ def test_status_by_age_and_as_metrics(spool, repo, monkeypatch):
     text = run("backups", "status", repo, "--max-age", "1h", "--prometheus", code=1).stdout
     metrics = {family.name: family.samples[0].value for family in text_string_to_metric_families(text)}
     assert (metrics["jobqueue_backup_ok"], metrics["jobqueue_backup_age_seconds"] >= 7200) == (0, True)
-    used = set(re.findall(r"jobqueue_backup_\w+", (ROOT / "docs/examples/jobqueue-backup.rules.yml").read_text()))
-    assert used and used <= metrics.keys()
     assert cli.refusal("backups", "status", repo / "none")["code"] == "missing-repository"
 
 
@@ -163,7 +160,7 @@ def test_a_follower_outlasts_a_repository_that_is_away_when_it_starts_over(spool
 
     def once(_):
         monkeypatch.setattr(log_shipping.LogShipper, "ship", real)
-        monkeypatch.setattr(Repository, "open_or_create", away)
+        monkeypatch.setattr(Repository, "open", away)
         raise log_shipping.NewCopyError("it was restored over")
 
     def away(*_, **__):

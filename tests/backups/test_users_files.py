@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+from jobqueue import Configured
 from jobqueue.spool.layout import Spool
+from jobqueue_tools import migrate
 from jobqueue_tools.backups.shipping import Shipper
 from tests.support import cli
 from tests.support.cli import document, run
@@ -37,7 +39,9 @@ def by_standby(spool, repo, new, *flags):
 
 
 def by_migrate(spool, _, new, *flags):
-    return document("migrate", spool, new, "--allow-missing-accounts", *flags, code=None)
+    """On the command line, a knob is only the source's."""
+    knobs = dict(flag.removeprefix("--knob=").split("=") for flag in flags)
+    return migrate(Configured(spool, knobs), Configured(new, knobs), allow_missing_accounts=True).model_dump()
 
 
 EACH_WAY = pytest.mark.parametrize("move", [by_snapshot, by_backup, by_standby, by_migrate])

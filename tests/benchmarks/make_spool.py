@@ -31,6 +31,7 @@ class Traffic:
     def __init__(self, out: TextIO, seed: int, sizes: tuple[int, ...] = (1, 1, 10, 50, 100, 500)) -> None:
         self.out, self.random, self.sizes = out, random.Random(seed), sizes
         self.now, self.next_cluster = 1_790_000_000.0, 1
+        self.owners: int | None = None  # who take turns. Otherwise a few have most of the jobs
         self.status: dict[str, int] = {}
         self.owner: dict[str, str] = {}
         self.left: Counter[str] = Counter()
@@ -49,7 +50,8 @@ class Traffic:
     def cluster(self, size: int) -> str:
         number, now = self.next_cluster, int(self.now)
         self.next_cluster += 1
-        owner = f"group{int(self.random.paretovariate(1.2)) % 40:02}"
+        group = self.next_cluster % self.owners if self.owners else int(self.random.paretovariate(1.2)) % 40
+        owner = f"group{group:02}"
         self.owner[str(number)], self.left[str(number)] = owner, size
         records = [
             f"101 0{number}.-1 Job Machine\n",
@@ -175,10 +177,11 @@ class Traffic:
         }
 
 
-def make_spool(spool: Path, jobs: int, seed: int = 1) -> dict[str, int]:
+def make_spool(spool: Path, jobs: int, seed: int = 1, owners: int | None = None) -> dict[str, int]:
     spool.mkdir(parents=True, exist_ok=True)
     with (spool / "job_queue.log").open("w") as out:
         traffic = Traffic(out, seed)
+        traffic.owners = owners
         traffic.write(jobs)
     (spool / "spool_version").write_text("minimum compatible spool version 1\ncurrent spool version 1\n")
     return traffic.truth()

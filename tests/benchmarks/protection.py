@@ -7,29 +7,20 @@ import os
 import shutil
 import statistics
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from jobqueue_tools.readiness.in_repository import REPORT_SECONDS
 from tests.benchmarks.backups import DELAY, delay_requests_to
 from tests.benchmarks.make_spool import make_spool
 from tests.benchmarks.measuring import as_installed, peak_megabytes
-from tests.support.pool import Pool
 from tests.support.processes import eventually
-from tests.support.protected import Host, ProtectedSite
+from tests.support.protected import protected_site
 from tests.support.site import parsed
 
 SLOTS, JOB_SECONDS, WINDOW_SECONDS, QUIET_SECONDS, ROUNDS = 16, 2, 30, 60, 3
+OWNERS = 200
 INERT = ("MAX_JOBS_RUNNING = 0", "SCHEDD_INTERVAL = 300", "PERIODIC_EXPR_INTERVAL = 0")
-
-
-@contextmanager
-def hosts(count, *knobs):
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ExitStack() as held:
-        (home := Path(folder)).chmod(0o755)
-        site = ProtectedSite(Pool(25, home / "manager"), held, f"NUM_CPUS = {SLOTS}")
-        yield home, site, [Host(site, Pool(25, home / f"ap{number}"), *knobs) for number in range(count)]
 
 
 def jobs_a_second(site):
@@ -40,7 +31,8 @@ def jobs_a_second(site):
 
 
 def throughput(storage):
-    with hosts(1) as (home, site, (point,)):
+    with protected_site(25, f"NUM_CPUS = {SLOTS}") as (site, add_host):
+        home, point = site.manager.home, add_host()
         if storage == "S3":
             (home / "s3").mkdir()
             site.use_s3(home / "s3")
@@ -77,20 +69,33 @@ def restart_seconds(point):
     return time.monotonic() - began
 
 
+def doctor_seconds(point):
+    began = time.monotonic()
+    assert len(parsed(point.jobqueue("doctor", "--json"))["checks"]) > 10
+    return time.monotonic() - began
+
+
 def large_queue(jobs):
-    with hosts(2, *INERT) as (_, _, (a, b)):
+    with protected_site(25) as (_, add_host):
+        a, b = add_host(*INERT), add_host(*INERT)
+        accounts = (f"group{number:02}:x:{5000 + number}:100::/:/bin/sh\n" for number in range(OWNERS))
+        (passwd := a.pool.home / "passwd").write_text(Path("/etc/passwd").read_text() + "".join(accounts))
+        for point in (a, b):
+            point.shell(f"mount --bind {passwd} /etc/passwd")
         shutil.rmtree(a.spool)
-        make_spool(a.spool, jobs)
+        make_spool(a.spool, jobs, owners=OWNERS)
         a.pool.start(*a.knobs, timeout=600)
         restart = statistics.median(restart_seconds(a) for _ in range(ROUNDS))
         b.start()
         a.protect()
         b.protect("--standby")
-        time.sleep(15)
+        time.sleep(QUIET_SECONDS)  # past the agents' first examinations, which are counted apart
         agents = [pid for point in (a, b) for pid in point.named("jobqueue")]
         before = list(map(processor_seconds, agents))
         time.sleep(QUIET_SECONDS)
         shares = [(processor_seconds(pid) - was) / QUIET_SECONDS for pid, was in zip(agents, before, strict=True)]
+        examinations = [statistics.median(doctor_seconds(point) for _ in range(ROUNDS)) for point in (a, b)]
+        shares = [share + seconds / REPORT_SECONDS for share, seconds in zip(shares, examinations, strict=True)]
         pauses = []
         for _ in range(ROUNDS):
             eventually(b.is_standby, 600)
@@ -103,6 +108,7 @@ def large_queue(jobs):
     pause = statistics.median(pauses)
     print(f"With {jobs:,} jobs, a switchover pauses for {pause:.1f} s, and a restart for {restart:.1f} s:")
     print(f"{pause / restart:.2f} times. The agent takes at most {agent:.0f} MB, and the schedd {schedd:.0f} MB.")
+    print("`doctor` takes {:.1f} s on the primary, and {:.1f} s on the standby.".format(*examinations))
     print(f"On a quiet queue it takes {shares[0]:.1%} of a core on the primary, and {shares[1]:.1%} on the standby.\n")
 
 

@@ -6,13 +6,17 @@ from contextlib import contextmanager
 
 import pytest
 
+from jobqueue import JobQueueError
 from jobqueue.model import codes
 from jobqueue.spool.layout import Spool
-from jobqueue_tools.backups import gate as gate_module
-from jobqueue_tools.backups.gate import Gate
+from jobqueue_replay.protected import uptime
+from jobqueue_replay.repository.repository import Repository
+from jobqueue_tools.backups.following import follow
+from jobqueue_tools.backups.gate import FOR_EVER, Gate
 from jobqueue_tools.backups.shipping import Shipper
 from jobqueue_tools.protection import drop_in
 from jobqueue_tools.safety.ownership import ShutOutError
+from jobqueue_tools.transfer.promote import foresee_promotion
 from tests.support import cli
 from tests.support.access_point import ON_A_SLOT, event, schedd_on
 from tests.support.cli import document, run
@@ -39,7 +43,7 @@ def gated(spool, repo):
     with Shipper(Spool.at(spool), str(repo), following=True) as shipper:
 
         def step():
-            moment = gate_module.now()
+            moment = uptime()
             shipper.ship()
             gate.open_up_to(moment, shipper.writer)
 
@@ -115,10 +119,56 @@ def test_the_hook_waits_for_a_round_that_began_after_it(primary, repo, tmp_path,
     with gated(primary, repo) as step:
         if left_over is not None:
             file.write_text(left_over)
-        with subprocess.Popen(["sh", hook]) as waiting:
+        with subprocess.Popen(["sh", hook], stdin=subprocess.DEVNULL) as waiting:
             with pytest.raises(subprocess.TimeoutExpired):
                 waiting.wait(0.3)
-            file.write_text("")
+            file.unlink()
             while waiting.poll() is None:
                 step()
     assert waiting.returncode == 0
+
+
+def test_the_hook_refuses_before_a_jobs_allowed_duration_is_used_up(tmp_path):
+    script, ad = drop_in.gate_script(tmp_path / "shut"), "AllowedJobDuration = 2\n"
+    done = subprocess.run(["sh", "-c", script], input=ad, capture_output=True, text=True, check=True)
+    assert "HookStatusCode = 300" in done.stdout
+
+
+def test_an_agent_makes_no_repository_where_one_has_been_unmounted(primary, repo):
+    with pytest.raises(JobQueueError, match="no backup repository"):
+        follow(Spool.at(primary), str(repo), gate=Gate(primary.with_name("gate"), is_on=True))
+    assert not repo.exists()
+
+
+def test_what_a_former_primarys_factory_made_does_not_pause_it_on_the_way_back(primary, repo, tmp_path):
+    (digest := primary / "1/condor_submit.1.digest").parent.mkdir()
+    digest.write_text("Queue 9\n")
+    append(primary, transaction(f'103 01.-1 JobMaterializeDigestFile "{digest}"', "103 01.-1 TotalSubmitProcs 9"))
+    with gated(primary, repo):
+        pass
+    append(primary, transaction("101 1.1 Job Machine", "103 1.1 ProcId 1", "103 1.1 JobStatus 1"))
+    run("standby", repo, second := tmp_path / "second", "--once")
+    assert document("promote", second, "--assume-source-down", code=1)["paused_factories"] == []
+    run("fence", second)
+    run("backup", second, repo)
+    assert document("standby", repo, primary, "--once", code=1)["diverged"]["submitted"] == ["1.1"]
+    assert document("promote", primary)["paused_factories"] == []
+
+
+def test_a_job_that_waits_for_review_already_stands_in_no_switchovers_way(a, repo, tmp_path):
+    run("restore", repo, second := tmp_path / "second", "--no-files", code=1)
+    run("backup", second, repo, code=1)
+    run("standby", repo, third := tmp_path / "third", "--once", code=None)
+    outcomes = foresee_promotion(Spool.at(third)).outcomes
+    assert (outcomes.all_held, list(outcomes.lacks.files)) == (set(), [])
+    assert document("promote", third, "--assume-source-down", code=1)["held"] == ["1.0", "2.0", "3.0"]
+
+
+def test_one_that_is_turned_off_stays_shut_until_the_repository_knows(primary, repo, tmp_path):
+    with gated(primary, repo):
+        before = (file := tmp_path / "gate").read_text()
+    gate = Gate(file, is_on=False)
+    assert file.read_text() == before
+    with Shipper(Spool.at(primary), str(repo), following=True) as shipper:
+        gate.open_up_to(uptime(), shipper.writer)
+    assert (file.read_text().split()[1], Repository.open(str(repo)).current.head.gated) == (str(FOR_EVER), [])

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import jobqueue
+from jobqueue.spool.layout import Spool
+from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.safety import ownership
 from tests.support import cli
 from tests.support.cli import JOBQUEUE, document, refusal, run
@@ -170,7 +172,7 @@ def test_the_guard_refuses_a_spool_that_has_lost_jobs(a, repo, loss):
     append(a, transaction(f"103 1.0 Step {time.time()}"))
     run("backup", a, repo)
     (a / "job_queue.log").write_bytes(log if loss == "an older log" else b"")
-    assert (guard(a, repo), is_fenced(a)) == (3, loss == "an older log")
+    assert (guard(a, repo), bool(Spool.at(a).fence)) == (3, loss == "an older log")
 
 
 def test_a_dry_run_of_the_guard_neither_promotes_nor_fences_nor_executes(a, b, repo):
@@ -213,3 +215,11 @@ def test_nothing_in_the_file_of_keys_reaches_the_schedd_through_the_manuals_scri
     assert found.keys() - {"PWD", "SHLVL", "_"} == {"PATH", "CONDOR_PARENT_ID"}
     run("fence", a)
     assert subprocess.run(["sh", "-c", script], capture_output=True).returncode == 3
+
+
+def test_a_clock_that_was_set_back_does_not_lengthen_the_watch(a, b, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now - 600)
+    run("standby", read_record(Spool.at(b)).repository, b, "--once")
+    record = read_record(Spool.at(b))
+    assert (record.heard_at, record.caught_up_at) == (now - 600, now - 600)

@@ -14,7 +14,18 @@ from jobqueue_tools.mirroring import log_mirror, units
 from tests.support import cli
 from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
-from tests.support.spools import JOB, append, changing, finish, sandbox, submit_spooled, transaction, tree
+from tests.support.spools import (
+    CLEAN,
+    JOB,
+    append,
+    changing,
+    finish,
+    sandbox,
+    spool_with,
+    submit_spooled,
+    transaction,
+    tree,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -298,3 +309,9 @@ def test_an_administrators_own_copy_of_history_is_left_alone(b, repo):
     (b / "history.bak").write_text("mine")
     run("standby", repo, b, "--once")
     assert (b / "history.bak").read_text() == "mine"
+
+
+def test_a_schedd_that_was_born_in_the_same_second_is_no_former_primary(clean, repo, tmp_path):
+    run("backup", clean, repo)
+    twin = spool_with(tmp_path / "twin", CLEAN.replace(b"physics1", b"genomics"))
+    assert refusal("standby", repo, twin, "--once")["code"] == "destination-not-empty"

@@ -65,7 +65,7 @@ def test_two_schedds_of_which_one_has_its_log_elsewhere(pool, ledger, monkeypatc
     for name, extra in (("leased", ""), ("local", "universe = local")):
         pool.submit(job(name, extra), "-name", "two@example.org")
     eventually(lambda: ledger() == ["leased", "local"])
-    report = eventually(lambda: (found := verdict("--downtime", "10m"))["survive"] and found)
+    report = eventually(lambda: (found := verdict("--downtime", "10m", "--schedd-only"))["survive"] and found)
     assert [(one["verdict"], one["log"]) for one in report["schedds"]] == [
         ("safe", str(pool.log)),
         ("unsafe", str(pool.home / "fast/queue.log")),
@@ -110,7 +110,7 @@ def test_a_job_router(pool, ledger):
     )
     pool.start(f"{WITH_SLOTS} JOB_ROUTER", *router, *QUICK)
     pool.submit(job("routed", "+WantRoute = true\nrequirements = false"))
-    report = eventually(lambda: len((found := verdict("--downtime", "10m"))["survive"]) == 2 and found)
+    report = eventually(lambda: len((found := verdict("--downtime", "10m", "--schedd-only"))["survive"]) == 2 and found)
     assert (report["verdict"], cli.ads(pool.spool)["1.0"]["Managed"]) == ("safe", "External")
     assert [risk["job"] for risk in verdict()["at_risk"]] == ["2.0"]
     restart(pool, "JOB_ROUTER", "SCHEDD")

@@ -15,7 +15,6 @@ ON_THE_ACCESS_POINT = "requirements = TARGET.IsAccessPoint =?= true"
 ELSEWHERE = "requirements = TARGET.IsAccessPoint =!= true"
 
 
-@pytest.mark.xdist_group("site")
 @pytest.mark.parametrize("version", [23, 25])
 def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, version):
     net, pools, addresses = held.enter_context(network()), [new_pool(version) for _ in range(2)], []
@@ -155,7 +154,7 @@ def test_a_live_undelete_keeps_a_checkpoint_and_transforms_nothing_twice(two, ve
         "RENAME Plan Wish",
         "@end",
     ]
-    site, point, _ = two(version, version, *transform)
+    site, point, _ = two(version, version, *transform, "SHADOW_QUEUE_UPDATE_INTERVAL = 2")
     site.manager.write(
         "steps.sh",
         f"#!/bin/sh\n[ -e state ] && exec {site.users}/job.sh resumed\n"

@@ -5,7 +5,6 @@ They share this machine's files.
 
 import contextlib
 import ctypes
-import fcntl
 import os
 import secrets
 import signal
@@ -15,6 +14,7 @@ from tests.support.processes import descendants, eventually, name_of
 
 # A master that is root must not tune this machine's kernel, or make cgroups.
 _CONTAINED = "mount --bind -o ro /proc/sys /proc/sys && mount -t tmpfs -o ro none /sys/fs/cgroup"
+_NEW_BOOT = "cd /proc/sys/kernel/random && id=$(mktemp) && install uuid $id && mount --bind $id boot_id && rm $id"
 _INITS = {}  # each host's first process, by its network namespace
 
 
@@ -65,7 +65,7 @@ class Network:
 
     def power_on(self, namespace):
         name = f"host{self.namespaces.index(namespace) + 1}"
-        init = f"hostname {name} && {_CONTAINED} && while :; do sleep 1000 & wait; done"
+        init = f"hostname {name} && {_CONTAINED} && {_NEW_BOOT} && while :; do sleep 1000 & wait; done"
         command = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--uts", "bash", "-c", init]
         self._running[namespace] = process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         eventually(lambda: "sleep" in map(name_of, descendants(process.pid)))
@@ -82,13 +82,10 @@ class Network:
 
 @contextlib.contextmanager
 def network():
-    """One at a time on a machine. Tests that use one are in the group "site", so that no worker waits here."""
-    with open("/run/jobqueue-site.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        made = Network()
-        try:
-            yield made
-        finally:
-            for name in made.namespaces:
-                made.power_off(name)
-                subprocess.run(["ip", "netns", "delete", name], check=True)
+    made = Network()
+    try:
+        yield made
+    finally:
+        for name in made.namespaces:
+            made.power_off(name)
+            subprocess.run(["ip", "netns", "delete", name], check=True)

@@ -111,7 +111,7 @@ class Pool:
         for tool in self.prefix.glob("usr/bin/condor_*"):
             (self.home / "bin" / tool.name).symlink_to(tool)
         self.work = self.home / "work"
-        self.namespace, self.master_is_root = None, False
+        self.namespace, self.master_is_root, self.variables = None, False, {}
         self._hand_over(self.home)
 
     def _hand_over(self, path):
@@ -126,6 +126,7 @@ class Pool:
             "PATH": f"{self.prefix}/usr/sbin:{self.home}/bin:/usr/bin:/bin",
             "HOME": str(self.home),
             "TZ": "UTC",
+            **self.variables,
         }
         is_root = os.geteuid() == 0 and not self.namespace
         identity = {"user": self.user.pw_uid, "group": self.user.pw_gid} if is_root else {}

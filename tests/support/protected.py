@@ -1,10 +1,17 @@
 """A site whose access points are hosts of their own, with masters that are root, as ``protect`` finds them."""
 
+import fcntl
+import itertools
 import os
 import signal
+import subprocess
+import tempfile
 from collections import Counter
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from tests.support.network import network
+from tests.support.network import inside, network
+from tests.support.pool import Pool
 from tests.support.processes import eventually, name_of
 from tests.support.s3 import s3_server
 from tests.support.site import ACCESS_POINT, AccessPoint, Site, description, parsed
@@ -27,7 +34,19 @@ class Host(AccessPoint):
     def environment(self):
         """An administrator's shell has no keys."""
         own = {name: value for name, value in super().environment().items() if not name.startswith("AWS_")}
-        return own | {"KEYS": " ".join(self.site.keys), "AWS_EC2_METADATA_DISABLED": "true"}
+        return own | self.pool.variables | {"KEYS": " ".join(self.site.keys), "AWS_EC2_METADATA_DISABLED": "true"}
+
+    def shell(self, command):
+        """As root on this host, with HTCondor's tools."""
+        own = self.environment()
+        own |= {
+            "CONDOR_CONFIG": own["JOBQUEUE_CONFIGS"],
+            "PATH": f"{own['PATH']}:/usr/sbin:{self.pool.home}/bin:{self.pool.prefix}/usr/sbin",
+        }
+        done = subprocess.run(
+            [*inside(self.pool.namespace), "sh", "-ec", command], env=own, capture_output=True, text=True
+        )
+        assert done.returncode == 0, (command, done.stdout, done.stderr)
 
     def protect(self, *flags):
         done = self.jobqueue("protect", self.site.repository, *self.site.keys, *flags, "--json")
@@ -73,6 +92,9 @@ class Host(AccessPoint):
 
 class ProtectedSite(Site):
     def __init__(self, manager, held, *knobs):
+        # One at a time on a machine. Their tests are in the group "site", so that no worker waits here.
+        held.callback(os.close, lock := os.open("/run/jobqueue-site.lock", os.O_CREAT | os.O_WRONLY, 0o600))
+        fcntl.flock(lock, fcntl.LOCK_EX)
         self.network, self.keys = held.enter_context(network()), []
         manager.namespace, self.address = self.network.add_host()
         held.callback(manager.crash)
@@ -80,6 +102,12 @@ class ProtectedSite(Site):
         manager.write("short.sh", SHORT_JOB.format(users=self.users))
         for name in ("short-starts", "short-ends"):
             manager.write(name, "")
+
+    def use_small_disk(self):
+        """For the repository. Call it before there are hosts, so that each has the mount."""
+        self.disk = Path(self.repository).parent
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400M", "none", self.disk], check=True)
+        self.held.callback(subprocess.run, ["umount", "--lazy", self.disk], check=True)
 
     def use_s3(self, home):
         self.held.enter_context(s3_server(home, self.manager.namespace, self.address))
@@ -101,3 +129,12 @@ class ProtectedSite(Site):
         """That many more."""
         before = self.short().total()
         eventually(lambda: self.short().total() >= before + count)
+
+
+@contextmanager
+def protected_site(version, *knobs):
+    """For those that outlive a test's fixtures. Yields the site, and a function that adds a host."""
+    with tempfile.TemporaryDirectory(prefix="pools-") as folder, ExitStack() as held:
+        (home := Path(folder)).chmod(0o755)
+        site, numbers = ProtectedSite(Pool(version, home / "0"), held, *knobs), itertools.count(1)
+        yield site, lambda *own: Host(site, Pool(version, home / str(next(numbers))), *own)

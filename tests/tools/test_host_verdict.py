@@ -1,5 +1,6 @@
 """The verdict and ``check``, where the host matters and not only its schedd's log."""
 
+import getpass
 import time
 
 import pytest
@@ -52,7 +53,7 @@ def test_a_dag_with_a_running_script(clean, script):
 
 
 def test_a_dag_that_would_start_over(configure, clean, tmp_path):
-    make(clean, *DAG, f'Iwd "{tmp_path}"', "DAG_JobsSubmitted 2")
+    make(clean, *DAG, f'Iwd "{tmp_path}"', f'Owner "{getpass.getuser()}"', "DAG_JobsSubmitted 2")
     configure()
     assert at_risk() == ["1.0"]
     (tmp_path / "d.dag.lock").touch()

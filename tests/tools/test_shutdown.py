@@ -67,7 +67,9 @@ def test_the_lease_has_a_margin(clean, downtime, expected):
     ],
 )
 def test_what_does_not_survive_even_no_outage(clean, spoiler):
-    assert at_risk(verdict(with_job(clean, *LEASED, spoiler), "--downtime", "0s", "--now", NOW)) == ["1.0"]
+    assert at_risk(
+        verdict(with_job(clean, *LEASED, 'RemoteHost "slot1@node1"', spoiler), "--downtime", "0s", "--now", NOW)
+    ) == ["1.0"]
 
 
 def test_a_renewal_in_the_future_does_not_lengthen_the_lease(clean):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jobqueue_tools.protection.protect import protect, unprotect
     from jobqueue_tools.protection.standby import standby
     from jobqueue_tools.protection.switchover import switchover
+    from jobqueue_tools.readiness.doctor import access_points, doctor
     from jobqueue_tools.repairing.repair import repair
     from jobqueue_tools.reviewing.review import review
     from jobqueue_tools.shutdown.verdict import shutdown_check
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Relocation",
+    "access_points",
     "backup",
     "check",
+    "doctor",
     "fence",
     "merge",
     "migrate",
@@ -48,6 +51,8 @@ _HOMES = {
     "Relocation": "placement.relocation",
     "backup": "backups.shipping",
     "check": "checking.check",
+    "access_points": "readiness.doctor",
+    "doctor": "readiness.doctor",
     "fence": "protection.fencing",
     "merge": "transfer.merge",
     "migrate": "transfer.migrate",

@@ -16,9 +16,10 @@ from jobqueue.threads import started
 from jobqueue_replay import protected
 from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.protected import Protection
-from jobqueue_tools.agent.chores import Chores
+from jobqueue_tools.agent.chores import Indexing, Reporting, Verifying
 from jobqueue_tools.agent.lookout import Lookout
 from jobqueue_tools.agent.role import Role
+from jobqueue_tools.agent.signing import Signing
 from jobqueue_tools.agent.waker import Waker
 from jobqueue_tools.backups.gate import Gate
 from jobqueue_tools.daemons.master import Master
@@ -52,7 +53,8 @@ class _Agent:
         self._parts = [
             Role(protection, gate, self._stop),
             Lookout(protection, master, gate, self._stop),
-            Chores(protection, gate, self._stop),
+            Signing(protection, self._stop),
+            *(chore(protection, gate, self._stop) for chore in (Indexing, Verifying, Reporting)),
             self._waker,
         ]
         self._schedd_seen: float | None = None

@@ -1,8 +1,9 @@
-"""What a primary's agent runs beside its follower. Each is a process of its own, which gives its memory back."""
+"""What an agent runs beside its role. Each is a process of its own, which gives its memory back."""
 
 import subprocess
 import threading
 import time
+from abc import abstractmethod
 
 from jobqueue import disk
 from jobqueue.disk import write_errors
@@ -11,67 +12,70 @@ from jobqueue_replay.protected import Protection
 from jobqueue_tools.backups.gate import Gate
 from jobqueue_tools.follow import Patient, log
 from jobqueue_tools.protection.drop_in import program
+from jobqueue_tools.readiness.in_repository import REPORT_SECONDS
 
-_DAY, _FIRST_AFTER_SECONDS, _INDEX_AGAIN_SECONDS = 86400, 600, 60
+_DAY, _FIRST_CHECK_SECONDS, _FIRST_REPORT_SECONDS, _INDEX_AGAIN_SECONDS = 86400, 600, 45, 60
 
 
-class Chores(Patient):
-    pause = 1.0
+class _Chore(Patient):
+    pause, first_after = 1.0, 0
 
     def __init__(self, protection: Protection, gate: Gate, stop: threading.Event) -> None:
         super().__init__(stop)
-        self._protection, self._gate = protection, gate
-        self._stamp = protection.spool.beside_log("verified")
-        self._index: subprocess.Popen[bytes] | None = None
-        self._daily: subprocess.Popen[bytes] | None = None
-        self._to_do: list[list[str]] = []
-        self._index_due, self._began = 0.0, time.monotonic()
+        self.protection, self._gate = protection, gate
+        self.due = time.monotonic() + self.first_after
 
-    def run(self) -> None:
-        try:
-            super().run()
-        finally:
-            self._end_all()
+    @property
+    def is_primary(self) -> bool:
+        return self._gate.head is not None
 
     def step(self) -> None:
-        if not self._gate.head:
-            self._end_all()
+        if time.monotonic() >= self.due:
+            self.work()
+
+    @abstractmethod
+    def work(self) -> None: ...
+
+    def command(self, *words: str, is_quiet: bool = False) -> int | None:
+        """Returns its exit code, unless the agent ends first."""
+        with write_errors(file := protected.log_file(self.protection.spool)), file.open("ab") as output:
+            printed = subprocess.DEVNULL if is_quiet else output
+            process = subprocess.Popen(
+                ["nice", program(), *words], stdin=subprocess.DEVNULL, stdout=printed, stderr=output
+            )
+        with process:
+            while process.poll() is None:
+                if self.stop.wait(0.2):
+                    process.terminate()
+                    return None
+        return process.returncode
+
+
+class Indexing(_Chore):
+    def work(self) -> None:
+        if self.is_primary and self.protection.index:
+            self.due = time.monotonic() + _INDEX_AGAIN_SECONDS
+            self.command("index", str(self.protection.spool.directory), self.protection.index, "--follow")
+
+
+class Verifying(_Chore):
+    first_after = _FIRST_CHECK_SECONDS
+
+    def work(self) -> None:
+        stamp, repository = protected.verified_file(self.protection.spool), self.protection.repository
+        if not self.is_primary or (stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < _DAY):
             return
-        protection = self._protection
-        if (
-            protection.index
-            and time.monotonic() >= self._index_due
-            and not (self._index and self._index.poll() is None)
-        ):
-            self._index = self._start(["index", str(protection.spool.directory), protection.index, "--follow"])
-            self._index_due = time.monotonic() + _INDEX_AGAIN_SECONDS
-        if self._daily and (code := self._daily.poll()) is not None:
-            self._daily = None
-            if code:
-                log.warning("that ended with exit %d", code)
-        if not self._daily and not self._to_do and self._is_due():
-            with write_errors(self._stamp):
-                disk.publish(self._stamp, [], disk.Access.inside(self._stamp.parent))
-            repository = protection.repository
-            self._to_do = [
-                ["backups", "verify", repository],
-                ["backups", "prune", repository, "--older-than", protection.keep],
-            ]
-        if not self._daily and self._to_do:
-            log.info("running jobqueue %s", " ".join(self._to_do[0]))
-            self._daily = self._start(self._to_do.pop(0))
+        self.due = time.monotonic() + _FIRST_CHECK_SECONDS
+        log.info("verifying and pruning %s", repository)
+        if (code := self.command("backups", "verify", repository)) in (0, 1):  # otherwise it could not tell
+            with write_errors(stamp):
+                disk.publish(stamp, [b"damaged\n"] * (code == 1), disk.Access.inside(stamp.parent))
+            self.command("backups", "prune", repository, "--older-than", self.protection.keep)
 
-    def _is_due(self) -> bool:
-        if not self._stamp.exists():
-            return time.monotonic() - self._began > _FIRST_AFTER_SECONDS
-        return abs(time.time() - self._stamp.stat().st_mtime) > _DAY
 
-    def _start(self, words: list[str]) -> subprocess.Popen[bytes]:
-        with write_errors(file := protected.log_file(self._protection.spool)), file.open("ab") as output:
-            return subprocess.Popen(["nice", program(), *words], stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+class Reporting(_Chore):
+    first_after = _FIRST_REPORT_SECONDS
 
-    def _end_all(self) -> None:
-        for process in filter(None, (self._index, self._daily)):
-            process.terminate()
-            process.wait()
-        self._index, self._daily, self._to_do = None, None, []
+    def work(self) -> None:
+        self.due = time.monotonic() + REPORT_SECONDS
+        self.command("doctor", is_quiet=True)

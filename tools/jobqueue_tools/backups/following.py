@@ -17,10 +17,11 @@ from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import Activity, activity_on, schedds_on
 from jobqueue.threads import started
 from jobqueue_replay.heartbeat import RESCAN_SECONDS
+from jobqueue_replay.protected import uptime
 from jobqueue_replay.repository.chain import Chain
 from jobqueue_replay.repository.storage import RepositoryUnavailableError
 from jobqueue_replay.sources.wakeups import wakeups
-from jobqueue_tools.backups.gate import Gate, now
+from jobqueue_tools.backups.gate import Gate
 from jobqueue_tools.backups.lineage import WentBackError
 from jobqueue_tools.backups.log_shipping import NewCopyError
 from jobqueue_tools.backups.shipping import Shipper
@@ -109,8 +110,10 @@ class _Backup(Follower):
             yield
 
     def step(self) -> None:
+        # A repository that was there and is not may be unmounted. A new one in its place would vouch for nothing.
+        is_first = not self._has_started
         try:
-            with self._start(supersede=self._supersede and not self._has_started) as shipper:
+            with self._start(supersede=self._supersede and is_first, may_create=is_first and not self._gate) as shipper:
                 self._has_started = True
                 self.troubles.clear(self)
                 sending = (
@@ -206,7 +209,7 @@ class _GatedLog(_Log):
         return repeat(None)
 
     def step(self) -> None:
-        moment, began = now(), time.monotonic()
+        moment, began = uptime(), time.monotonic()
         if self._gate.is_on and self.shipper.log.has_unsent_claims():
             self._claimed = began
         if self._claimed == began or began - self._sent >= PAUSE_SECONDS or self.stop.is_set():

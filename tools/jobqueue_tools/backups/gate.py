@@ -6,18 +6,12 @@ The hook only reads a file, so no user can stall or deceive the gate for others.
 import os
 from pathlib import Path
 
-from jobqueue import disk
 from jobqueue.disk import write_errors
+from jobqueue_replay.protected import BOOT_FILE
 from jobqueue_replay.repository.timeline import Head
 from jobqueue_tools.backups.writer import TimelineWriter
 
-BOOT_FILE, CLOCK_FILE = "/proc/sys/kernel/random/boot_id", "/proc/uptime"
 FOR_EVER = 10**15 - 1
-
-
-def now() -> int:
-    """In hundredths of a second since the boot, by the clock that the hook reads."""
-    return int(Path(CLOCK_FILE).read_text().split()[0].replace(".", ""))
 
 
 class Gate:
@@ -28,8 +22,11 @@ class Gate:
         self.is_guarded = False
         self.head: Head | None = None  # while it is followed
         self._checked: object = None
-        with write_errors(file):
-            disk.publish(file, [self._line(0 if is_on else FOR_EVER)], disk.Access(0o644))
+        if is_on:  # one that has just been turned off opens only when the repository vouches for it no more
+            self._write(0)
+
+    def open_for_good(self) -> None:
+        self._write(FOR_EVER)
 
     def open_up_to(self, moment: int, writer: TimelineWriter) -> None:
         """Every claim that was committed before that moment has been sent."""
@@ -41,8 +38,7 @@ class Gate:
             head.set_gated(self.universes)
             head.has_agent = self.is_guarded
             writer.beat()
-        if self.is_on:
-            self._write(moment)
+        self._write(moment if self.is_on else FOR_EVER)
 
     def leave(self, head: Head) -> None:
         """Nobody will see whether the hook stays in force."""
@@ -52,8 +48,9 @@ class Gate:
     def _write(self, moment: int) -> None:
         """In place. A reader that gets the digits of two lines reads an earlier moment, never a later one."""
         with write_errors(self._file):
-            descriptor = os.open(self._file, os.O_WRONLY | os.O_NOFOLLOW)
+            descriptor = os.open(self._file, os.O_WRONLY | os.O_NOFOLLOW | os.O_CREAT, 0o644)
             try:
+                os.fchmod(descriptor, 0o644)  # whatever the umask
                 os.pwrite(descriptor, self._line(moment), 0)
             finally:
                 os.close(descriptor)

@@ -93,6 +93,7 @@ class Shipper:
         include: Iterable[StrPath] = (),
         supersede: bool = False,
         following: bool = False,
+        may_create: bool = True,
         dry_run: bool = False,
     ) -> None:
         included, credentials, self._dry_run = paths_to_include(include), credential_folders(spool), dry_run
@@ -102,7 +103,7 @@ class Shipper:
         with ExitStack() as held:
             source = held.enter_context(SpoolSource(spool))
             require_log(log := source.current)
-            repository = Repository.open_or_create(location, dry_run=dry_run)
+            repository = (Repository.open_or_create if may_create else Repository.open)(location, dry_run=dry_run)
             if directory_of(location) or repository.vault.key:  # users' tokens go to no other server in the clear
                 included = paths_to_include([*included, *credentials])
             origin = origin_of(spool, log.status, included)

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 import jobqueue
-from jobqueue_tools.cli import key_option, output, protected_defaults, schedd_options
+from jobqueue_tools.cli import key_option, offline_changes, output, protected_defaults, schedd_options
 from jobqueue_tools.cli.groups import with_flags
 
 # What the user wants to do, and for that each module with its commands.
@@ -41,6 +41,7 @@ PURPOSES = {
     },
     "Protect a host, and fail over to another": {
         "protecting": ["protect", "switchover", "agent"],
+        "readiness": ["doctor"],
         "failover": ["standby", "promote", "guard", "fence", "unfence"],
     },
 }
@@ -99,7 +100,9 @@ def build_app(only: str | None = None) -> typer.Typer:
             elif schedd_options.takes_a_spool(command):
                 parser = getattr(module, "Command", schedd_options.Command)
                 command = key_option.added_to(schedd_options.added_to(with_flags(command)))
-                app.command(name, cls=parser)(output.guarded(protected_defaults.added_to(command)))
+                app.command(name, cls=parser)(
+                    output.guarded(protected_defaults.added_to(offline_changes.added_to(command)))
+                )
             else:
                 # A query can start with a comment, which looks like a flag.
                 app.command(name, context_settings={"ignore_unknown_options": name == "sql"})(

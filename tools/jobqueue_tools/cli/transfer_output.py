@@ -67,7 +67,7 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
         reconnected = getattr(report, "reconnected", None)
         if reconnected is not None:
             _render_reconnects(report, reconnected)
-        if report.has_held or report.lost or (reconnected is not None and reconnected != report.reconnecting):
+        if report.has_held or report.lost or getattr(report, "out_of_touch", None):
             output.say(output.see_review(report.destination))
 
 
@@ -75,10 +75,11 @@ def _render_reconnects(report: "RestoreReport", reconnected: list[str]) -> None:
     pause, done = format_duration(getattr(report, "pause_s", 0)), set(reconnected)
     output.say(f"The schedd answers, after a pause of {pause}.")
     output.say(f"{len(reconnected):,} of {len(report.reconnecting):,} running jobs reconnected.")
+    if held := getattr(report, "out_of_touch", []):
+        output.say(f"These have not, and wait for review unless they still do: {some_of(held)}", rest="  ")
+    done.update(held)
     if others := [job for job in report.reconnecting if job not in done]:
-        output.say(
-            f"These have not, and are held unless it is proved that they did not finish: {some_of(others)}", rest="  "
-        )
+        output.say(f"These had yet to begin, or start again as after any restart: {some_of(others)}", rest="  ")
 
 
 def fenced_copy(spool: str, lives_at: str) -> str:

@@ -12,7 +12,7 @@ from jobqueue.errors import RefusedError
 from jobqueue.spool import configuration, processes
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import schedds_on
-from jobqueue_tools.daemons.site_tools import SiteTools, ToolError
+from jobqueue_tools.daemons.site_tools import PATIENCE_SECONDS, SiteTools, ToolError
 from jobqueue_tools.waiting import comes_true
 
 _BETWEEN = "\x1f"
@@ -66,6 +66,18 @@ class Master:
     def knobs_like(self, pattern: str, variables: Mapping[str, str] = {}) -> list[str]:
         return re.findall(r"(?m)^([\w.]+) =", self._run("condor_config_val", "-dump", pattern, variables=variables))
 
+    def running_value(self, knob: str) -> str:
+        """As the master has it, which may not have read the disk since."""
+        return self._run("condor_config_val", "-master", knob).strip()
+
+    def ping_collector(self, seconds: int) -> None:
+        """With the master's own account and tokens, for the right that a schedd needs."""
+        self._run("condor_ping", "-type", "collector", "ADVERTISE_SCHEDD", seconds=seconds)
+
+    def agents(self) -> list[int]:
+        master = self.pid
+        return [pid for pid in processes.named("jobqueue") if master and processes.parent_of(pid) == master]
+
     def shadows(self) -> list[int]:
         schedds = set(schedds_on(self.spool))
         return [pid for pid in processes.named("condor_shadow") if processes.parent_of(pid) in schedds]
@@ -79,8 +91,8 @@ class Master:
                 os.kill(pid, signal.SIGHUP)
             time.sleep(1 / _SHADOWS_A_SECOND)
 
-    def _run(self, *words: str, variables: Mapping[str, str] = {}) -> str:
+    def _run(self, *words: str, variables: Mapping[str, str] = {}, seconds: int = PATIENCE_SECONDS) -> str:
         try:
-            return self._tools.run_as(pwd.getpwuid(os.geteuid()).pw_name, list(words), b"", variables)
+            return self._tools.run_as(pwd.getpwuid(os.geteuid()).pw_name, list(words), b"", variables, seconds)
         except ToolError as error:
             raise RefusedError(str(error), code="tool-failed") from None

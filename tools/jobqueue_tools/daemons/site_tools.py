@@ -12,7 +12,7 @@ from jobqueue.spool import host
 from jobqueue.spool.layout import Spool
 from jobqueue.text import to_text
 
-_PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 600
 
 
 class ToolError(Exception):
@@ -37,7 +37,14 @@ class SiteTools:
         account = self._log.owner() if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
         return self.run_as(account, words, b"")
 
-    def run_as(self, owner: str | None, words: list[str], given: bytes, variables: Mapping[str, str] = {}) -> str:
+    def run_as(
+        self,
+        owner: str | None,
+        words: list[str],
+        given: bytes,
+        variables: Mapping[str, str] = {},
+        seconds: int = PATIENCE_SECONDS,
+    ) -> str:
         try:
             identity = process_identity(account := owner_named(owner))
         except PermissionError as error:
@@ -47,7 +54,7 @@ class SiteTools:
                 [shutil.which(words[0], path=self._folder) or words[0], *words[1:]],
                 input=given,
                 capture_output=True,
-                timeout=_PATIENCE_SECONDS,
+                timeout=seconds,
                 cwd="/",
                 env=self._environment | {"HOME": account.home, "USER": account.name, **variables},
                 **identity,

@@ -16,6 +16,7 @@ from jobqueue.store import recovery
 from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions
 from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.store import Store, has_long_line, raw_transaction, require_current
+from jobqueue_replay.protected import Protection
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import Use
@@ -69,10 +70,12 @@ def would_be_refused(spool: Spool, *, assume_stopped: bool) -> list[str]:
 
 
 def tell_of_an_edit(spool: Spool) -> None:
-    """Its repositories take a fenced spool to be as they last saw it. An edit does not wait for one that is away."""
-    if spool.fence and links_in(spool.directory):
-        from jobqueue_tools.safety.telling import tell_repositories  # it is slow to import
+    """Repositories take a fenced or protected spool to be as they last saw it. No edit waits for one that is away."""
+    if (spool.fence or (protection := Protection.of(spool))) and links_in(spool.directory):
+        from jobqueue_tools.safety.telling import require_not_superseded, tell_repositories  # they are slow to import
 
+        if not spool.fence and protection:
+            require_not_superseded(spool, protection.repository)
         tell_repositories(spool, lambda repository: repository.clear_clean_stop())
 
 

@@ -57,7 +57,7 @@ class Mirror:
             self._catch_log_up(self.open_repository())
 
     def _store(self) -> None:
-        is_due = self.record.caught_up_at - self.stored.caught_up_at >= _RECORD_SECONDS
+        is_due = abs(self.record.caught_up_at - self.stored.caught_up_at) >= _RECORD_SECONDS
         if is_due or self.record.model_copy(update={"caught_up_at": self.stored.caught_up_at}) != self.stored:
             write_record(self.spool, self.record)
             self.stored = self.record.model_copy(deep=True)

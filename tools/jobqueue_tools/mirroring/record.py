@@ -74,7 +74,7 @@ class Record(BaseModel):
     warnings: list[str] = []
 
     def hear(self, beat: float) -> None:
-        if beat != self.beat or not self.heard_at:
+        if beat != self.beat or not 0 < self.heard_at <= time.time():  # the clock may have been set back
             self.beat, self.heard_at = beat, time.time()
 
     def lag(self) -> dict[str, object]:

@@ -3,8 +3,10 @@
 import os
 import re
 import shlex
+import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,15 +14,15 @@ from typing import NamedTuple
 from jobqueue.errors import InvalidValueError, RefusedError
 from jobqueue.spool.layout import Spool
 from jobqueue_replay import protected
-from jobqueue_tools.backups.gate import BOOT_FILE, CLOCK_FILE
+from jobqueue_replay.protected import BOOT_FILE, CLOCK_FILE
 from jobqueue_tools.daemons.master import Master
 
 AGENT, KEYWORD, HOOK = "JOBQUEUE_AGENT", "JOBQUEUE", "_HOOK_SHADOW_PREPARE_JOB"
 _NAME = "zz-jobqueue.conf"  # it sorts last, since it builds on the others
-_WITHOUT_US = {"JOBQUEUE_DROP_IN": "false"}
+WITHOUT_US = {"JOBQUEUE_DROP_IN": "false"}
 _DEFAULTS = {"JOBQUEUE_GATE": "true", "JOBQUEUE_KEEP": "7d", "JOBQUEUE_INDEX": ""}
 _WRITTEN = "Written by `jobqueue protect`, and taken away by `jobqueue protect --off`."
-_A_YEAR = 365 * 86400
+_A_YEAR, _LONG_WAIT_SECONDS = 365 * 86400, 5
 
 _GUARD = """#!/bin/sh
 # {written}
@@ -42,17 +44,30 @@ _GATE = """#!/bin/sh
 # {written}
 # A shadow runs this as the job's owner. It ends once the repository has every claim from before its start.
 read -r boot < {boot}
-read -r clock _ < {clock}
-came=${{clock%.*}}${{clock#*.}} tries=0
-until {{ read -r of open_up_to < {gate} && [ "$of" = "$boot" ] && [ "$open_up_to" -gt "$came" ]; }} 2> /dev/null; do
-  read -r _ _ _ parent _ < /proc/$$/stat
-  [ "$parent" = "$PPID" ] || exit 1  # its shadow has gone
-  tries=$((tries + 1))
-  if [ $tries -lt 100 ]; then /bin/sleep 0.02; else /bin/sleep 1; fi
-done
+tick() {{ read -r clock _ < {clock}; now=${{clock%.*}}${{clock#*.}}; }}
+refuse() {{ printf 'HookStatusCode = 300\\nHookStatusMessage = "the job queue had no backup"\\n'; exit 0; }}
+pass() {{
+  tick; came=$now
+  until {{ read -r of open_up_to < {gate} && [ "$of" = "$boot" ] && [ "$open_up_to" -gt "$came" ]; }} 2> /dev/null; do
+    read -r _ _ _ parent _ < /proc/$$/stat
+    [ "$parent" = "$PPID" ] || exit 1  # its shadow has gone
+    if [ $((now - came)) -lt 100 ]; then /bin/sleep 0.02; tick; continue; fi
+    # The wait counts against this limit, past which the job would be held.
+    [ -n "${{ad+read}}" ] || {{
+      ad=$(cat); limit=$(printf '%s\\n' "$ad" | sed -n 's/^AllowedJobDuration = \\([1-9][0-9]\\{{0,9\\}}\\)$/\\1/Ip')
+    }}
+    [ -z "$limit" ] || [ $((now - came)) -lt $((limit * 50)) ] || refuse
+    /bin/sleep 0.5; tick
+  done
+}}
+unset ad limit
+pass
+# A shadow that has waited long has a wrong time for the job's start, and may have missed a vacate. So the job gets a
+# new one, unless the gate is slow every time.
+if [ $((now - came)) -gt {long_wait} ]; then pass; [ $((now - came)) -gt {long_wait} ] || refuse; fi
 """
 _SITES_HOOKS = """# The site's own hooks, chosen as the shadow would choose them.
-ad=$(cat)
+[ -n "${{ad+read}}" ] || ad=$(cat)
 case $(printf '%s\\n' "$ad" | sed -n 's/^HookKeyword = "\\(.*\\)"$/\\1/Ip' | tr a-z A-Z) in
 {cases}
   *) exit 0 ;;
@@ -88,13 +103,13 @@ def places(master: Master) -> tuple[Path, Path]:
     return Path(folders[-1], _NAME), Path(folders[-1]).parent / "jobqueue"
 
 
-def files_for(choices: Choices, spool: Spool, master: Master) -> dict[Path, File]:
+def files_for(choices: Choices, spool: Spool, master: Master, jobqueue: str) -> dict[Path, File]:
     """The drop-in file comes last."""
     (drop_in, scripts), quote = places(master), shlex.quote
-    site = master.values("MASTER", ["SCHEDD", "SCHEDD_WATCH_FILE"], _WITHOUT_US)
+    site = master.values("MASTER", ["SCHEDD", "SCHEDD_WATCH_FILE"], WITHOUT_US)
     words = {
         "written": _WRITTEN,
-        "jobqueue": f"JOBQUEUE_CONFIGS={quote(master.configuration)} {quote(program())}",
+        "jobqueue": f"JOBQUEUE_CONFIGS={quote(master.configuration)} {quote(jobqueue)}",
         "log": quote(str(protected.log_file(spool))),
     }
     arguments = [str(spool.directory), choices.repository, *(["--promote"] if choices.lock_folder else [])]
@@ -110,8 +125,29 @@ def files_for(choices: Choices, spool: Spool, master: Master) -> dict[Path, File
     }
 
 
+def outdated(files: Mapping[Path, File]) -> dict[Path, File]:
+    def is_current(path: Path, file: File) -> bool:
+        return path.exists() and (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == file
+
+    return {path: file for path, file in files.items() if not is_current(path, file)}
+
+
+def program_in(scripts: Path) -> str:
+    """The one that the scripts call, if that is there."""
+    with suppress(OSError, ValueError, IndexError):
+        if os.access(called := shlex.split((scripts / "agent").read_text(), comments=True)[-2], os.X_OK):
+            return called
+    return program()
+
+
 def gate_script(gate_file: Path) -> str:
-    return _GATE.format(written=_WRITTEN, boot=BOOT_FILE, clock=CLOCK_FILE, gate=shlex.quote(str(gate_file)))
+    return _GATE.format(
+        written=_WRITTEN,
+        boot=BOOT_FILE,
+        clock=CLOCK_FILE,
+        long_wait=100 * _LONG_WAIT_SECONDS,
+        gate=shlex.quote(str(gate_file)),
+    )
 
 
 def program() -> str:
@@ -150,10 +186,10 @@ def _lines(choices: Choices, scripts: Path, site: dict[str, str], earlier: str) 
 def _sites_hooks(master: Master) -> str:
     """Our keyword takes the place of the site's, and of any that a job names."""
     keywords = {
-        name.upper().rpartition(".")[2].removesuffix(HOOK) for name in master.knobs_like(f"{HOOK}$", _WITHOUT_US)
+        name.upper().rpartition(".")[2].removesuffix(HOOK) for name in master.knobs_like(f"{HOOK}$", WITHOUT_US)
     }
     knobs = [f"{keyword}{HOOK}{end}" for keyword in keywords for end in ("", "_ARGS", "_TIMEOUT")]
-    site = master.values("SHADOW", ["SHADOW_JOB_HOOK_KEYWORD", "SHADOW_DEFAULT_JOB_HOOK_KEYWORD", *knobs], _WITHOUT_US)
+    site = master.values("SHADOW", ["SHADOW_JOB_HOOK_KEYWORD", "SHADOW_DEFAULT_JOB_HOOK_KEYWORD", *knobs], WITHOUT_US)
     commands = {
         keyword: shlex.join(
             [site[f"{keyword}{HOOK}_TIMEOUT"] or "120", path, *shlex.split(site[f"{keyword}{HOOK}_ARGS"])]

@@ -3,11 +3,9 @@
 import os
 import stat
 from contextlib import suppress
-from dataclasses import replace
 
 from jobqueue.arguments import argument
 from jobqueue.errors import InUseError, InvalidValueError, JobQueueError, RefusedError
-from jobqueue.log.file import LogFile
 from jobqueue.spool import host, processes
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Configured
@@ -17,16 +15,18 @@ from jobqueue_replay.archive.encryption import chosen_key
 from jobqueue_replay.protected import Protection
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import directory_of
+from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.times import parse_duration
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.protection import drop_in
 from jobqueue_tools.protection.drop_in import Choices
 from jobqueue_tools.protection.in_force import closed_folder_above
+from jobqueue_tools.protection.standby_setup import require_nothing_of_its_own
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.facts import facts_of
 from jobqueue_tools.safety.ownership import Use
-from jobqueue_tools.safety.repository_facts import facts_for_a_start, log_facts, repository_facts
+from jobqueue_tools.safety.repository_facts import facts_for_a_start, is_unreachable, repository_facts
 from jobqueue_tools.shutdown.verdict import shutdown_check
 
 _RESTART_SECONDS = 120
@@ -66,8 +66,12 @@ def require_all(
         raise InvalidValueError(
             f"{choices.lock_folder} is no folder. Both hosts' condor accounts must be able to write there"
         )
-    if not before:
-        (_require_fit_to_stand_by if is_standby else _require_no_follower)(spool, choices.repository)
+    if before:
+        _require_repository(choices.repository)
+    if is_standby:
+        _require_fit_to_stand_by(spool, choices.repository)
+    elif not before:
+        _require_no_follower(spool, choices.repository)
     if needs_restart:
         require_safe_restart(spool)
 
@@ -94,8 +98,9 @@ def require_safe_restart(spool: Spool) -> None:
 
 def require_right_to_start(spool: Spool, repository: str) -> None:
     """Without its guard, a spool that should not start would."""
-    if not spool.fence:
-        ownership.require(Use.START, facts_for_a_start(spool, repository)[0])
+    facts = facts_for_a_start(spool, repository)[0]
+    if not (facts.fence or (facts.log and not facts.log.is_same_queue)):
+        ownership.require(Use.START, facts)
 
 
 def _require_secrets(choices: Choices, *, is_plain_wanted: bool) -> None:
@@ -123,12 +128,27 @@ def _require_no_follower(spool: Spool, location: str) -> None:
         raise InUseError(f"`backup --follow` is running ({holder}). Stop it, and disable its service", code="locked")
 
 
+def is_primary(spool: Spool, location: str) -> bool:
+    if not spool.log.exists():
+        return False
+    with spool.open_log() as log:
+        return Copy.of(spool, log).could_be(Repository.open(location).timelines[-1].owner.writer)
+
+
 def _require_fit_to_stand_by(spool: Spool, location: str) -> None:
-    repository = Repository.open(location)
-    if spool.log.exists() and spool.log.stat().st_size and not spool.is_standby:
-        with LogFile.open(spool.log) as log:
-            own = log_facts(spool, log, repository.current)
-        if own.is_same_queue:
-            ownership.require(Use.STAND_BY, replace(facts_of(spool), repository=repository_facts(repository), log=own))
-        else:
-            Destination(spool.directory, spool.log, assume_stopped=False).require_no_jobs()
+    """Before its schedd is stopped."""
+    if spool.log.exists() and not spool.is_standby:
+        destination = Destination(Configured(spool.directory, spool.settings.knobs), spool.log, assume_stopped=False)
+        require_nothing_of_its_own(Repository.open(location), destination)
+    else:
+        Repository.open(location)
+
+
+def _require_repository(location: str) -> None:
+    try:
+        Repository.open(location)
+    except JobQueueError as error:
+        if not is_unreachable(error):
+            raise
+        way_out = "If it is lost for good, run `jobqueue protect --off --allow-unreachable`, and protect this host anew"
+        raise RefusedError(f"{error}. {way_out}", code=error.code) from None

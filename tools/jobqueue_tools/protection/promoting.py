@@ -14,12 +14,16 @@ from jobqueue_tools.daemons.reconnects import Reconnects
 from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.option_groups import with_keywords
 from jobqueue_tools.safety.ownership import Overrides
+from jobqueue_tools.shutdown.coming_back import guards_refusal
 from jobqueue_tools.transfer.options import Inquiry
 from jobqueue_tools.transfer.promote import promote_with
 from jobqueue_tools.transfer.report import PromoteReport
 from jobqueue_tools.waiting import comes_true
 
 _STARTING_SECONDS = 600
+_WITHOUT_REPOSITORY = (
+    "On a protected host, that is `jobqueue protect --off --allow-unreachable`. Then protect it with a new repository"
+)
 
 
 @with_keywords
@@ -61,6 +65,9 @@ def with_schedd_started(spool: Spool, take_over: Callable[[], PromoteReport], *,
             raise RefusedError("HTCondor is not running here. Start it")
         if not reconnects:
             return report
+        if not report.timeline and (refusal := guards_refusal(spool)):
+            protected.note_waiting(spool)
+            raise RefusedError(f"{refusal}. {_WITHOUT_REPOSITORY}")
         if not comes_true(master.schedd_answers, _STARTING_SECONDS):
             raise RefusedError(f"it does not answer. See {protected.log_file(spool)}, and its own log")
     except RefusedError as error:  # the promotion is done, so this is no refusal

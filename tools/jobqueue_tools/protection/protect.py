@@ -14,13 +14,13 @@ from pydantic import BaseModel
 from jobqueue import disk
 from jobqueue.disk import write_errors
 from jobqueue.errors import JobQueueError, RefusedError
-from jobqueue.spool import processes
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.settings import Configured
 from jobqueue.text import to_bytes
 from jobqueue_replay import protected
 from jobqueue_replay.archive.encryption import chosen_key_file, using_key
 from jobqueue_replay.protected import Protection
+from jobqueue_replay.repository import hosts
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import absolute_location
 from jobqueue_tools.backups.gate import Gate
@@ -33,6 +33,7 @@ from jobqueue_tools.protection.drop_in import Choices, File
 from jobqueue_tools.protection.in_force import in_force
 from jobqueue_tools.protection.standby import stand_by_for
 from jobqueue_tools.protection.standby_setup import leave_standby
+from jobqueue_tools.safety.other_copies import name_of_spool
 from jobqueue_tools.waiting import comes_true
 
 _STOPPING_SECONDS, _STARTING_SECONDS = 60, 120
@@ -77,10 +78,12 @@ def protect(
         relocation=moves or (before.relocation if before else None),
         lock_folder=chosen(automatic, "lock_folder"),
     )
-    is_standby = spool.is_standby if before else standby
+    is_standby = spool.is_standby or standby
+    if before and is_standby and not spool.is_standby:  # it has been promoted since, or the first attempt was killed
+        with using_key(choices.key_file or ""):
+            is_standby = not prerequisites.is_primary(spool, choices.repository)
     needs_restart = bool(master.pid and choices.lock_folder and not (before and before.lock_folder))
-    files = drop_in.files_for(choices, spool, master)
-    changed = {path: file for path, file in files.items() if not path.exists() or path.read_text() != file.text}
+    changed = drop_in.outdated(drop_in.files_for(choices, spool, master, drop_in.program()))
     report = ProtectReport(
         dry_run=dry_run,
         spool=str(spool.directory),
@@ -101,7 +104,7 @@ def protect(
             _write(changed, master, undo)
             if faults := in_force(master, drop_in.places(master)[1]).faults:
                 raise RefusedError(f"{'; '.join(faults)}. Mend that, and run this again", code="bad-configuration")
-            if is_standby and not before:
+            if is_standby and not (before and spool.is_standby):
                 report.warnings += _become_standby(choices, spool, master, undo)
             gate = master.values("MASTER", ["JOBQUEUE_GATE"])["JOBQUEUE_GATE"]
             report.has_gate = protected.is_true(gate)
@@ -125,12 +128,13 @@ def _write(files: Mapping[Path, File], master: Master, undo: ExitStack) -> None:
     drop_in_file, scripts = drop_in.places(master)
     if not drop_in_file.exists():
         undo.callback(_ignoring_errors, lambda: _take_away(master))
+    with write_errors(scripts):
+        disk.ensure_directory(scripts, 0o755)
+        scripts.chmod(0o755)
     for path, file in files.items():
         if path.exists():
             undo.callback(disk.publish, path, [path.read_bytes()], disk.Access(file.mode))
         with write_errors(path):
-            disk.ensure_directory(scripts, 0o755)
-            scripts.chmod(0o755)
             disk.publish(path, [to_bytes(file.text)], disk.Access(file.mode))
 
 
@@ -156,7 +160,7 @@ def _wait_for_the_agent(location: str, spool: Spool, master: Master, began: floa
             report.role = "standby"
             return record.caught_up_at > began and not record.trouble
         head = Repository.open(location).timelines[-1].head
-        is_ours = head and head.owner.writer.path == os.path.realpath(spool.directory) and head.beat > began
+        is_ours = head and str(head.owner.writer) == name_of_spool(spool.directory) and head.beat > began
         return bool(
             head
             and is_ours
@@ -192,14 +196,21 @@ def unprotect(*, allow_unreachable: bool = False, dry_run: bool = False) -> Prot
     was_waiting = protected.waiting_file(spool).exists()
     _take_away(master)
     with using_key(protection.key_file):
+        _ignoring_errors(
+            lambda: hosts.withdraw(Repository.open(protection.repository).vault, name_of_spool(spool.directory))
+        )
         if spool.is_standby:
             with write_errors(spool.directory):
                 report.set_aside = str(leave_standby(spool))
         elif not spool.fence:
             try:  # which records that nothing guards or gates this spool any more
+                Repository.open(protection.repository)  # a backup would start a new one under a mount point
                 report.warnings += _backed_up(spool, protection.repository)
             except JobQueueError as error:
-                report.warnings.append(f"{error}. Run `jobqueue backup` as soon as that is mended")
+                report.warnings.append(
+                    f"{error}. If it comes back, it still vouches for the gate, and a failover from it would start "
+                    f"jobs twice. So run `jobqueue backup {spool.directory} {protection.repository}` then"
+                )
     if master.pid and protection.lock_folder:
         master.restart()
     elif master.pid and (report.set_aside or was_waiting):
@@ -213,17 +224,12 @@ def _take_away(master: Master) -> None:
         disk.discard(drop_in_file)
         if master.pid:
             master.reconfigure()
-            comes_true(lambda: not _has_agent(master), _STOPPING_SECONDS)
-            Gate(protected.gate_file(master.spool), is_on=False)  # for the jobs that wait there
+            comes_true(lambda: not master.agents(), _STOPPING_SECONDS)
+            Gate(protected.gate_file(master.spool), is_on=False).open_for_good()  # for the jobs that wait there
             master.reconfigure_shadows(master.shadows())
             time.sleep(1)  # for them to read the configuration, which names the hook no more
         disk.discard(protected.waiting_file(master.spool))
         disk.discard(scripts)
-
-
-def _has_agent(master: Master) -> bool:
-    parent = master.pid
-    return any(processes.parent_of(pid) == parent for pid in processes.named("jobqueue"))
 
 
 def _ignoring_errors(step: Callable[[], object]) -> None:

@@ -54,17 +54,25 @@ def plan_standby(repository: Repository, destination: Destination, relocation: R
     if destination.path.is_dir():
         record.set_aside = Spool.at(destination.path).unused_beside_log(dated("replaced")).name
         _require_no_schedd(spool)
-    if log := _log_of_queue(spool, record):
+    require_nothing_of_its_own(repository, destination)
+    if log := _log_of_queue(spool, repository):
         with log:
-            own = log_facts(spool, log, repository.timelines[-1])
-            ownership.require(Use.STAND_BY, replace(facts_of(spool), repository=repository_facts(repository), log=own))
             record.set_aside = Spool.at(destination.path).unused_beside_log(dated("diverged")).name
             record.diverged = _diverged(repository, spool, log, str(spool.log.parent / record.set_aside))
+    return record
+
+
+def require_nothing_of_its_own(repository: Repository, destination: Destination) -> None:
+    """It must be new, without jobs, or a former primary."""
+    spool = destination.spool
+    if log := _log_of_queue(spool, repository):
+        with log:
+            own = log_facts(spool, log, repository.timelines[-1])
+        ownership.require(Use.STAND_BY, replace(facts_of(spool), repository=repository_facts(repository), log=own))
     elif not ownership.is_given_up(facts_of(spool)) or spool.log.exists():
         destination.require_no_jobs()
-        if str(destination.path) != owner.origin.path:
+        if str(destination.path) != repository.current.owner.origin.path:
             destination.require_no_sandboxes()
-    return record
 
 
 def become_standby(destination: Destination, record: Record) -> None:
@@ -132,11 +140,16 @@ def _require_no_schedd(spool: Spool) -> None:
         require_stopped(spool, assume_stopped=False)
 
 
-def _log_of_queue(spool: Spool, record: Record) -> LogFile | None:
+def _log_of_queue(spool: Spool, repository: Repository) -> LogFile | None:
+    """Two schedds that first start in the same second have queues of one birth, so that alone does not tell."""
     if not spool.log.is_file() or not spool.log.stat().st_size:
         return None
     log = LogFile.open(spool.log)
-    return log if log.is_of_queue(record.queue) else None
+    has_written = any(Copy.of(spool, log).could_be(one.owner.writer) for one in repository.timelines)
+    if log.is_of_queue(repository.current.owner.start) and (has_written or log.identity.copy or log.identity.queue):
+        return log
+    log.close()
+    return None
 
 
 def _diverged(repository: Repository, spool: Spool, log: LogFile, folder: str) -> Diverged:

@@ -43,7 +43,7 @@ def switchover(*, downtime: float = 300, accept_losses: bool = False, dry_run: b
             f"no agent is at work on {last.owner.writer}. `jobqueue promote` takes over from a stopped or lost host"
         )
         raise RefusedError(message, code="source-unknown")
-    foreseen = foresee_promotion(spool)
+    foreseen = _foreseen(spool)
     if not accept_losses:
         _require_no_lacks(spool, foreseen)
     reports = _reports(spool)
@@ -74,14 +74,16 @@ def _withdrawing_request(repository: Repository) -> Iterator[None]:
             repository.storage.delete(REQUEST)
 
 
+def _foreseen(spool: Spool) -> PromoteReport:
+    return PromoteReport.of(foresee_promotion(spool), dry_run=True)
+
+
 def _require_no_lacks(spool: Spool, foreseen: PromoteReport) -> None:
     """A new job's files follow it by a moment, so only what is still lacking at a second look counts."""
     if not any((first := _lacks(foreseen)).values()):
         return
     time.sleep(_FILES_SECONDS)
-    lasting = {
-        what: [one for one in names if one in first[what]] for what, names in _lacks(foresee_promotion(spool)).items()
-    }
+    lasting = {what: [one for one in names if one in first[what]] for what, names in _lacks(_foreseen(spool)).items()}
     if told := "; ".join(f"{what}: {some_of(names)}" for what, names in lasting.items() if names):
         raise RefusedError(
             f"{told}. To go on all the same, give {argument('accept_losses', True)}", code="jobs-at-risk"

@@ -22,10 +22,13 @@ from jobqueue_replay.events.event import OF_STATUS, sides
 from jobqueue_replay.events.reader import EventStream
 from jobqueue_replay.history_search.files import finished_in
 from jobqueue_replay.history_search.query import Query
+from jobqueue_replay.protected import Protection
 from jobqueue_replay.sources.opening import open_source
+from jobqueue_replay.sources.repository import RepositorySource
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.checking.check import check_start, check_the_rest
+from jobqueue_tools.readiness.doctor import AccessPoint, access_points
 from jobqueue_tools.reports.dags import dag_progress
 from jobqueue_tools.reports.stats import finished_by_owner, hold_stats
 from jobqueue_tools.reports.usage import Usage
@@ -95,8 +98,16 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
         holds=hold_stats(examined.jobs),
         check=examined.report,
         chart=chart,
+        protection=_protection_of(source),
         gaps=gaps,
     )
+
+
+def _protection_of(source: Source) -> AccessPoint | None:
+    """As its hosts have last found it."""
+    protection = Protection.of(spool) if (spool := source.live_spool) else None
+    location = source.name if isinstance(source, RepositorySource) else protection and protection.repository
+    return access_points([location])[0] if location else None
 
 
 def _shown(value: object) -> object:

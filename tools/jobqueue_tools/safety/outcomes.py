@@ -38,7 +38,7 @@ _STARTED = "this job started after the moment restored, and that run may still b
 _HELD = "this job was put on hold after the moment restored"
 UNVERIFIED = "nothing tells whether this job ran after the moment restored"
 _NO_IWD = "this job was running, and its Iwd is not on this host"
-_NO_CREDENTIAL = "this job needs a stored credential that the copy lacks, so its owner must store it again: "
+NO_CREDENTIAL = "this job needs a stored credential that the copy lacks, so its owner must store it again: "
 _NODES_RUN_ON = "this parallel job has lost its claims, and its nodes may run on until their leases end"
 _OTHER_NODE = "another node of this parallel job is held"
 _WENT_ON = "it went on after the moment restored, or may have, and would make some jobs again"
@@ -110,16 +110,20 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     no_iwd = set() if rules.purpose is Purpose.MOVE else without_iwd & able_to_reconnect
     held = {  # of two causes, the later one here is given
         **dict.fromkeys(() if rules.keeps_claims else parallel, Hold(Why.PARALLEL, _NODES_RUN_ON)),
-        **{key: Hold(Why.MISSING_FILES, _NO_CREDENTIAL + path) for key, path in evidence.lacking_credentials.items()},
+        **{key: Hold(Why.MISSING_FILES, NO_CREDENTIAL + path) for key, path in evidence.lacking_credentials.items()},
         **dict.fromkeys(doubted - able_to_reconnect, Hold(Why.UNVERIFIED, UNVERIFIED)),
         **dict.fromkeys(no_iwd, Hold(Why.MISSING_FILES, _NO_IWD)),
         **_shown_to_have_moved_on(jobs, evidence, found, rules),
     }
+    missing = evidence.missing
+    if evidence.since is Since.AT_WORK:  # what waits for review there loses nothing by coming here
+        held = {key: hold for key, hold in held.items() if key not in jobs.under_review}
+        missing = [one for one in missing if layout.owner_of(one.path) not in jobs.under_review]
     if held:
         nodes = kinds.with_all_nodes(jobs.everyone, set(held))
         held = {key: held.get(key) or Hold(Why.PARALLEL, _OTHER_NODE) for key in nodes}
     paused = _paused_factories(jobs, evidence, found, unverified if has_window else None, rules)
-    lacks = lacks_of(jobs.state, evidence.missing, paused)
+    lacks = lacks_of(jobs.state, missing, paused)
 
     running = set(jobs.running.keys) - held.keys()
     with_claims = running - lacks.held.keys() if rules.keeps_claims else set()

@@ -8,12 +8,14 @@ from jobqueue.log.file import cannot_read
 from jobqueue.log.scanner import require_log
 from jobqueue.model.factories import factories
 from jobqueue.model.replay import warnings_about
+from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import count_by_key
 from jobqueue.spool import host
 from jobqueue.spool.layout import Spool, StrPath
 from jobqueue.spool.liveness import may_be_running
 from jobqueue.text import counted, some_of
+from jobqueue_replay.protected import Protection
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.checking import dropped
@@ -66,6 +68,8 @@ def verdict_on(source: Source, examined: Examined, outage: Outage) -> ShutdownRe
         message = f"{log.name} is damaged at line {first.line}, offset {first.offset}: {first.message}"
         code = "cut-short" if first.code == "cut-short" else "damaged-log"
         return unknown(JobQueueError(f"{message}\n`jobqueue check` says what a schedd would do with it", code=code))
+    if spool and spool.is_standby and Protection.of(spool) and not outage.require_empty and outage.now is None:
+        return _of_a_standby(outage)
     now = time.time() if outage.now is None else outage.now
     report = assess(examined.jobs, outage, now, risks.lease_margin(outage, source.settings), spool)
     if outage.now is None and spool and spool.real_log:
@@ -102,7 +106,20 @@ def _judge_the_host(report: ShutdownReport, spool: Spool, outage: Outage) -> Non
         report.verdict, report.reason = "unsafe", f"the guard would not let the schedd start again: {refusal}"
         report.at_risk = [Risk(job=job, reason="its schedd would not come back") for job in report.survive]
         report.survive, report.max_downtime_s = [], 0
-    elif not outage.schedd_only and (jobs := this_host.starters()):
+    else:
+        _judge_the_slots(report, outage)
+
+
+def _of_a_standby(outage: Outage) -> ShutdownReport:
+    report = assess(JobTable(State()), outage, time.time(), 0, None)
+    report.reason = "this host is a standby, and its jobs are the primary's"
+    report.warnings.append("while it is down, it cannot take over")
+    _judge_the_slots(report, outage)
+    return report
+
+
+def _judge_the_slots(report: ShutdownReport, outage: Outage) -> None:
+    if not outage.schedd_only and (jobs := this_host.starters()):
         report.verdict, report.reason = "unsafe", f"this host's startd runs {counted(jobs, 'job')} of other schedds"
         report.jobs_of_other_schedds, report.max_downtime_s = jobs, 0
         report.advice.append("Let them end, and no more start: condor_off -peaceful -startd")

@@ -14,7 +14,7 @@ from jobqueue_tools.transfer.ends.promotion import Promotion
 from jobqueue_tools.transfer.ends.standby import Standby, require_primary_down
 from jobqueue_tools.transfer.options import Arrival, Inquiry
 from jobqueue_tools.transfer.pipeline import transfer
-from jobqueue_tools.transfer.plan import Order
+from jobqueue_tools.transfer.plan import Order, Plan
 from jobqueue_tools.transfer.report import PromoteReport
 
 
@@ -39,14 +39,14 @@ def promote_with(
             return transfer(Standby(mirror, succession), Promotion(place, order, mirror.record, succession), order)
 
 
-def foresee_promotion(spool: Spool) -> PromoteReport:
+def foresee_promotion(spool: Spool) -> Plan:
     """What a promotion would do if the primary stopped in good order now. That may be running."""
     place = Destination(spool.directory, spool.log, assume_stopped=False)
     record = _record_of(place.spool)
     order = Order(Purpose.PROMOTE, Arrival(record.relocation), dry_run=True)
     with using_key(record.key_file), write_errors(place.path), locked(place.spool.lock_file, wait=True):
-        source = Standby(mirror := Mirror(place.spool, _record_of(place.spool)), None)
-        return transfer(source, Promotion(place, order, mirror.record, None), order)
+        image, standing = Standby(mirror := Mirror(place.spool, _record_of(place.spool)), None).read()
+    return Promotion(place, order, mirror.record, None).plan(image, standing)
 
 
 def _record_of(spool: Spool) -> Record:

@@ -110,8 +110,13 @@ class PromoteReport(RestoreReport):
 
     @property
     def needs_review(self) -> bool:
-        has_lost_touch = self.reconnected is not None and len(self.reconnected) < len(self.reconnecting)
-        return super().needs_review or bool(self.unfinished) or has_lost_touch
+        return super().needs_review or bool(self.unfinished or self.out_of_touch)
+
+    @property
+    def out_of_touch(self) -> list[str]:
+        """The running jobs that have not reconnected, and are held for that."""
+        doubted = set(self.unverified).difference(self.reconnected) if self.reconnected is not None else ()
+        return [job for job in self.reconnecting if job in doubted]
 
 
 class MergeReport(RestoreReport):

@@ -28,7 +28,10 @@ class BackupStatus(BaseModel):
 
 
 def status_of(location: str, max_age: float | None) -> BackupStatus:
-    repository = Repository.open(location)
+    return status_in(Repository.open(location), max_age)
+
+
+def status_in(repository: Repository, max_age: float | None) -> BackupStatus:
     timeline, last = repository.current, repository.timelines[-1]
     chain, now = timeline.newest, time.time()
     head = timeline.head or _head_of_old(timeline)

@@ -1,12 +1,14 @@
 """protect, switchover and agent."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from jobqueue.errors import InvalidValueError
+from jobqueue.errors import InvalidValueError, JobQueueError
+from jobqueue.spool import configuration
 from jobqueue.text import some_of
 from jobqueue_replay.times import parse_duration
 from jobqueue_tools.cli import options, output, transfer_output
@@ -75,6 +77,11 @@ def protect(
         )
     else:
         raise InvalidValueError("name the repository")
+    if report.is_in_force:
+        from jobqueue_tools.readiness.doctor import doctor
+
+        with suppress(JobQueueError), configuration.reading_each_once():
+            doctor()  # so that the other host need not wait for the agent's first report
     output.warn(report.warnings)
     if as_json:
         output.document(report.model_dump())
@@ -102,6 +109,7 @@ def _render(report: "ProtectReport") -> None:
             output.say(
                 "If the primary is lost, run `jobqueue promote` here. `jobqueue switchover` is for a planned swap."
             )
+        output.say("`jobqueue doctor` tries everything that a failover needs.")
 
 
 def _render_off(report: "ProtectReport") -> None:

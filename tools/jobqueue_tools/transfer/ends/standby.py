@@ -9,6 +9,7 @@ from jobqueue import disk
 from jobqueue.errors import RefusedError, WriteError
 from jobqueue.log import keys
 from jobqueue.model import cluster_counter
+from jobqueue.model.factories import factories
 from jobqueue.repository_links import Link
 from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
@@ -46,7 +47,7 @@ def require_primary_down(place: Destination, record: Record, pool: str | None, o
         None,  # it is caught up with the repository before it is promoted
         record.origin,
         [Link(record.repository, record.key_file)],
-        silence=(record.beat, time.time() - record.heard_at) if record.heard_at else None,
+        silence=(record.beat, max(time.time() - record.heard_at, 0)) if record.heard_at else None,
     )
     succession = Succession(descent, name_of_spool(place.path), pool)
     if (error := succession.facts.unreachable) and not is_unreachable(error):
@@ -62,7 +63,7 @@ def require_primary_down(place: Destination, record: Record, pool: str | None, o
 def _note_sighting(spool: Spool, beat: float) -> None:
     """The silence of a timeline that was never used counts from when this host first saw it."""
     with locked(spool.lock_file, wait=True):
-        if (record := read_record(spool)) and record.beat != beat:
+        if record := read_record(spool):
             record.hear(beat)
             write_record(spool, record)
 
@@ -113,8 +114,10 @@ class Standby(SourceEnd):
             next_cluster=cluster_counter.stored(state),
             entries=list(with_parents(listed, Entry).values()),
         )
-        gone = record.diverged.submitted if record.diverged else ()
-        learn_from_ids(manifest, state, {*map(keys.of_job, gone)})
+        # What a factory made before this spool was superseded has been judged by that takeover.
+        gone = map(keys.of_job, record.diverged.submitted if record.diverged else ())
+        making = {factory.cluster for factory in factories(state)}
+        learn_from_ids(manifest, state, {key for key in gone if keys.cluster_number(key) not in making})
         warnings = list(filter(None, [*record.warnings, record.trouble if self.repository else _NO_TIMELINE]))
         contents = ((entry, self._content(entry)) for entry in manifest.entries if entry.kind == "file")
         return SpoolImage(manifest, state, contents, missing, None, warnings)

@@ -10,6 +10,7 @@ from typer import Option
 from jobqueue.errors import InvalidValueError
 from jobqueue.model.totals import Totals
 from jobqueue.text import counted, printable
+from jobqueue_replay.protected import shut_gate_warning
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.times import format_duration
 from jobqueue_tools.cli import options, output
@@ -76,7 +77,7 @@ def status(
     with open_source_or_dump(*options.given_or_local(source, log)) as opened:
         found = read_status(opened, view, with_domain=ads)
     fenced = fence_fields(opened.live_spool)
-    output.about_reading(found.warnings, found.reached)
+    output.about_reading(filter(None, [*found.warnings, shut_gate_warning(opened.live_spool)]), found.reached)
     if as_json:
         reached = {"reached": found.reached.to_json()} if found.reached else {}
         output.document(

@@ -1,0 +1,1 @@
+"""Whether a failover would work: ``doctor``, and its rehearsal."""
