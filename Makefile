@@ -5,8 +5,9 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 export JOBQUEUE_TEST_TOOLS ?= /var/tmp/jobqueue-test-tools
 JOBS ?= 100000
 ROUNDS ?= 3
+SEEDS ?= 1 10
 
-.PHONY: demo quick test test-schedd lint bench docs wheel bundle htcondor servers
+.PHONY: demo quick test test-schedd lint bench chaos docs wheel bundle htcondor servers
 
 demo: .venv/.installed
 	$(BIN)/jobqueue status sample_spools/busy-25/spool
@@ -41,6 +42,9 @@ bench: .venv/.installed-dev htcondor servers
 	$(BIN)/python -m tests.benchmarks.fleet
 	$(BIN)/python -m tests.benchmarks.merging $(JOBS)
 	$(BIN)/python -m tests.benchmarks.commands $(JOBS) $(ROUNDS)
+
+chaos: .venv/.installed-dev htcondor servers
+	$(BIN)/python -m tests.chaos.run $(SEEDS)
 
 docs: .venv/.installed
 	$(BIN)/python -m tests.support.reference > docs/commands.md

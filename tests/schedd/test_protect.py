@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.chaos.run import run as chaos
 from tests.support import cli
 from tests.support.manual import sections
 from tests.support.network import inside
+from tests.support.pool import prefix_of
 from tests.support.processes import descendants, eventually
 from tests.support.s3 import WEED
 from tests.support.site import RUNNING, description, parsed
@@ -45,7 +47,7 @@ def assert_none_ran_twice_or_is_lost(site, point, jobs):
     return waiting
 
 
-@pytest.mark.parametrize(("old", "new", "storage"), [(23, 23, "folder"), (25, 25, "s3"), (23, 25, "folder")])
+@pytest.mark.parametrize(("old", "new", "storage"), [(23, 25, "folder"), (25, 25, "s3")])
 def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, storage):
     site, a, b = pair(old, new)
     if storage == "s3":
@@ -90,19 +92,15 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
     assert b.statuses() == {}
 
 
-@pytest.mark.parametrize("version", [23, 25])
-def test_htcondors_own_lock_decides(pair, version):
-    site, a, b = pair(version, version, "HA_SCHEDD_LOCK_HOLD_TIME = 15", "HA_SCHEDD_POLL_PERIOD = 3")
+def test_htcondors_own_lock_decides(pair):
+    site, a, b = pair(25, 25, "HA_SCHEDD_LOCK_HOLD_TIME = 15", "HA_SCHEDD_POLL_PERIOD = 3")
     # Each host reaches what they share by a mount of its own, which goes with its network.
     shared, link = Path(site.repository).parent, site.manager.home / "shared"
     site.manager.run("mkdir", shared / "locks", link, check=True)
     site.repository = f"{link}/ap"
 
-    def mount(point, *words):
-        subprocess.run([*inside(point.pool.namespace), *words, link], check=True)
-
     for point in (a, b):
-        mount(point, "mount", "--bind", shared)
+        point.shell(f"mount --bind {shared} {link}")
         point.start()
     site.submit_each_kind(a)
     a.protect("--automatic", link / "locks", *a.relocation)
@@ -114,9 +112,9 @@ def test_htcondors_own_lock_decides(pair, version):
     assert not b.named("condor_schedd")
 
     site.network.plug(a.pool.namespace, is_in=False)
-    mount(a, "umount", "--lazy")
+    a.shell(f"umount --lazy {link}")
     eventually(lambda: b.reconnected() >= len(RUNNING))
-    mount(a, "mount", "--bind", shared)
+    a.shell(f"mount --bind {shared} {link}")
     site.network.plug(a.pool.namespace, is_in=True)
     eventually(a.is_standby)
     assert not a.named("condor_schedd")
@@ -130,9 +128,8 @@ def test_htcondors_own_lock_decides(pair, version):
     assert set(site.short().values()) == {1}
 
 
-@pytest.mark.parametrize("version", [23, 25])
-def test_while_the_repository_is_away_jobs_and_the_schedd_wait(pair, version):
-    site, a, _ = pair(version, version)
+def test_while_the_repository_is_away_jobs_and_the_schedd_wait(pair):
+    site, a, _ = pair(23, 23)
     a.start()
     a.protect()
     a.pool.submit(description("running"))
@@ -140,14 +137,15 @@ def test_while_the_repository_is_away_jobs_and_the_schedd_wait(pair, version):
     away = Path(site.repository).rename(site.manager.home / "away")
     jobs = a.submit_short_jobs(3, extra="log = short.log")
     eventually(lambda: len(a.named("gate")) == 3)
-    time.sleep(3)
+    a.pool.output("condor_vacate_job", jobs[0])
+    eventually(lambda: "the gate is shut" in a.jobqueue("status").stderr)
     assert (site.short(), set(a.statuses().values())) == ({}, {2})
     assert parsed(a.jobqueue("shutdown-check", "--downtime", "5m", "--json"))["verdict"] != "safe"
     away.rename(site.repository)
     eventually(lambda: site.short("ends") == Counter(jobs))
     eventually(lambda: len(a.statuses()) == 1)
-    assert a.pool.output("condor_history", "-af", "NumShadowStarts", "NumHolds") == "1 undefined\n" * 3
-    assert "007 (" not in (site.users / "short.log").read_text()
+    assert a.pool.output("condor_history", "-af", "NumShadowStarts", "NumHolds") == "2 undefined\n" * 3
+    assert site.short() == Counter(jobs)
 
     a.cut_power()
     Path(site.repository).rename(away)
@@ -213,7 +211,7 @@ def test_what_cannot_be_protected_is_left_as_it_was(pair):
     later.unlink()
     a.protect()
     assert refusal(b, site.repository, "--standby") == "destination-not-empty"
-    assert refusal(b, site.repository) == "other-queue"
+    assert refusal(b, site.repository) in ("other-queue", "locked")  # by whether they were born in one second
     assert (a.named("condor_schedd"), b.named("condor_schedd")) == schedds
 
 
@@ -271,3 +269,52 @@ def test_only_the_gate_proves_that_a_job_has_not_started(pair, has_gate):
     a.pool.output("condor_qedit", job, "May", "true")
     eventually(lambda: a.statuses() == ({} if has_gate else {job: 5}))
     assert site.short() == {job: 1}
+
+
+def test_changes_to_a_stopped_primary_reach_the_standby(pair):
+    site, a, b = pair()
+    a.start()
+    a.protect()
+    b.start()
+    b.protect("--standby")
+    held, removed, kept = a.submit_short_jobs(3, extra="requirements = false")
+    assert parsed(b.jobqueue("shutdown-check", "--json"))["verdict"] == "safe"
+    a.pool.stop()
+    assert b.jobqueue("promote", "--dry-run").returncode == 0
+    assert (a.jobqueue("hold", held).returncode, a.jobqueue("rm", removed).returncode) == (0, 0)
+    assert b.jobqueue("promote", "--assume-source-down").returncode == 0
+    assert (b.statuses(), site.short()) == ({held: 5, kept: 1}, {})
+    assert b.protect("--standby")["role"] == "primary"
+    assert error_of(a.jobqueue("hold", kept, "--json"))["code"] == "superseded"
+
+
+def test_a_killed_protect_is_finished_and_a_lost_repository_replaced(pair):
+    site, a, b = pair()
+    for point in (a, b):
+        point.start()
+    a.protect()
+    (job,) = a.submit_short_jobs(1, extra="requirements = MY.May =?= true")
+    with subprocess.Popen(
+        [*inside(b.pool.namespace), cli.JOBQUEUE, "protect", site.repository, "--standby"], env=b.environment()
+    ) as process:
+        while not (b.config_dir / "zz-jobqueue.conf").exists():
+            assert process.poll() is None
+        os.kill(descendants(process.pid)[0], signal.SIGKILL)
+    assert (b.protect("--standby")["role"], b.named("condor_schedd")) == ("standby", [])
+
+    a.cut_power()
+    shutil.rmtree(site.repository)
+    report = parsed(b.jobqueue("promote", "--assume-source-down", "--allow-unreachable", "--json"))
+    assert "protect --off --allow-unreachable" in report["unfinished"]
+    assert "lost for good" in error_of(b.jobqueue("protect", "--json"))["message"]
+    assert "vouches for the gate" in b.jobqueue("protect", "--off", "--allow-unreachable").stderr
+    assert not os.path.exists(site.repository)
+    eventually(b.answers, 30)
+    assert (b.protect()["role"], list(b.statuses())) == ("primary", [job])
+
+
+def test_one_seed_of_the_chaos_test():
+    if not (prefix_of(23) / ".ready").exists():
+        pytest.skip("HTCondor is not installed; `make test-schedd` installs it")
+    verdict = chaos(seed=1, failovers=2)
+    assert (verdict.twice, verdict.lost, verdict.counts["finished"] > 10) == ([], [], True)

@@ -1,0 +1,76 @@
+"""Users who keep submitting, and keep a receipt for whatever a schedd has acknowledged."""
+
+import itertools
+import subprocess
+import threading
+import time
+from typing import NamedTuple
+
+from tests.support.site import description
+
+JOB = '#!/bin/sh\necho "start $1 $(date +%s.%N)" >> {ledger}\nsleep "$2"\necho "end $1 $(date +%s.%N)" >> {ledger}\n'
+POLICIES = ("", "", "periodic_release = true", "periodic_remove = JobStatus == 5 && HoldReasonCode != 16")
+MOST_WAITING = 30
+
+
+class Receipt(NamedTuple):
+    kind: str
+    cluster: int
+    names: list[str]
+    time: float  # at which it was acknowledged
+
+
+class Workload:
+    def __init__(self, site, chance):
+        self._site, self._chance, self._numbers = site, chance, itertools.count()
+        self.point, self.receipts, self._stop = None, [], threading.Event()
+        self.ledger = site.users / "ledger"
+        site.manager.write("ledger", "")
+        site.manager.write("chaos.sh", JOB.format(ledger=self.ledger))
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+
+    def _run(self):
+        while not self._stop.wait(0.7):
+            if point := self.point:
+                kind = self._chance.choice(["plain"] * 4 + ["long", "spooled", "factory", "factory", "dag"])
+                try:
+                    if self._waiting(point) < MOST_WAITING:
+                        self._submit(point, kind, f"{kind}{next(self._numbers)}")
+                except (KeyError, subprocess.SubprocessError):  # its host is off, or its schedd is down
+                    pass
+
+    def _waiting(self, point):
+        return len(self._tool(point, "condor_q", "-constraint", "JobStatus == 1", "-af", "ProcId").split())
+
+    def _tool(self, point, *words):
+        return point.pool.run(*words, capture_output=True, text=True, check=True, timeout=20).stdout
+
+    def _submit(self, point, kind, name):
+        chance, write = self._chance, self._site.manager.write
+        seconds, count = (
+            (chance.randint(15, 40), 1) if kind == "long" else (chance.choice([0, 1, 2]), chance.randint(2, 6))
+        )
+        lines = ["executable = chaos.sh", f"arguments = {name}-$(Which:$(Process)) {seconds}", chance.choice(POLICIES)]
+        lines += [
+            chance.choice(["log =", f"log = {name}.log", "log = shared.log"]),
+            "max_materialize = 2" * (kind == "factory"),
+        ]
+        write(f"{name}.sub", description("", "\n".join(lines), 1 if kind == "dag" else count))
+        if kind == "dag":
+            nodes = "".join(f'JOB N{node} {name}.sub\nVARS N{node} Which="{node}"\n' for node in range(count))
+            write(f"{name}.dag", nodes + "".join(f"PARENT N{node} CHILD N{node + 1}\n" for node in range(count - 1)))
+            cluster = self._tool(point, "condor_submit_dag", f"{name}.dag").rpartition("cluster ")[2]
+        else:
+            cluster = self._tool(point, "condor_submit", *["-spool"] * (kind == "spooled"), f"{name}.sub").rpartition(
+                "cluster "
+            )[2]
+        names = [f"{name}-{which}" for which in range(count)]
+        self.receipts.append(Receipt(kind, int(cluster.partition(".")[0]), names, time.time()))
