@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -94,7 +95,11 @@ def test_it_follows_waits_for_a_repository_that_is_away_and_resumes_after_a_kill
         append(a, transaction(f"103 1.0 Step {step}"))
         (sandbox(a, 1) / "input").write_text(f"step {step}")
         run("backup", a, repo)
-        eventually(lambda: cli.ads(b)["1.0"].get("Step") == step and files_of(b) == files_of(a))
+        eventually(lambda: has_arrived(step))
+
+    def has_arrived(step):
+        with suppress(FileNotFoundError):  # the standby is at work among them
+            return cli.ads(b)["1.0"].get("Step") == step and files_of(b) == files_of(a)
 
     with cli.running("standby", repo, b) as process:
         arrives(1)
