@@ -15,7 +15,7 @@ from tests.chaos.judge import judge
 from tests.chaos.workload import Workload
 from tests.support.protected import protected_site
 
-QUIET_SECONDS, LONGEST_DRAIN_SECONDS = 8, 240
+QUIET_SECONDS, STUCK_SECONDS, LONGEST_DRAIN_SECONDS = 8, 15, 240
 # A slot that a lost schedd has claimed, and not yet used, is otherwise out of the pool until the claim's lease ends.
 EXECUTE_NODE = (
     "NUM_CPUS = 10",
@@ -39,7 +39,7 @@ def run(seed, failovers, *, is_safe=True):
             faults = Faults(site, a, b, workload, chance, [] if is_safe else ["--start-unverified"])
             for _ in range(failovers):
                 faults.next_failover()
-        drain(faults.primary, workload)
+        drain(site, faults.primary, workload)
         verdict = judge(workload, faults)
         verdict.counts.update(
             what.split(" {")[0].split(",")[0].split(":")[0].rstrip(" -0123456789") for what in faults.told
@@ -49,13 +49,17 @@ def run(seed, failovers, *, is_safe=True):
         return verdict
 
 
-def drain(point, workload):
+def drain(site, point, workload):
     """Until nothing runs or waits for a slot, and the ledger has been quiet for a while."""
-    deadline = time.monotonic() + LONGEST_DRAIN_SECONDS
+    deadline, stuck = time.monotonic() + LONGEST_DRAIN_SECONDS, 0
     while time.monotonic() < deadline:
         active = point.pool.ads("-constraint", "JobUniverse == 5 && JobStatus <= 2")
-        if not active and time.time() - workload.ledger.stat().st_mtime > QUIET_SECONDS:
+        quiet = time.time() - workload.ledger.stat().st_mtime
+        if not active and quiet > QUIET_SECONDS:
             return
+        stuck = stuck + 1 if {ad["JobStatus"] for ad in active.values()} == {1} and quiet > QUIET_SECONDS else 0
+        if stuck == STUCK_SECONDS:  # lost schedds have all the slots, until their leases end
+            site.manager.run("condor_vacate", "-fast", "-all", capture_output=True)
         time.sleep(1)
 
 
