@@ -31,13 +31,12 @@ class Waker(Patient):
         spool = self._protection.spool
         if self._handover.keeps_schedd_down() or time.monotonic() < self._next:
             return
+        if not protected.waiting_file(spool).exists() or schedds_on(spool):
+            return
         if self._protection.lock_folder and (record := read_record(spool)):
-            # The master waits for its lock, and the guard then decides.
-            is_due = bool(record.caught_up_at) and not schedds_on(spool) and protected.waiting_file(spool).exists()
-        else:
-            is_due = protected.waiting_file(spool).exists() and not schedds_on(spool) and self._may_start()
-            if is_due:
-                log.info("the schedd may start")
+            is_due = bool(record.caught_up_at)  # the master waits for its lock, and the guard then decides
+        elif is_due := self._may_start():
+            log.info("the schedd may start")
         if is_due:
             self._next = time.monotonic() + _ASKING_AGAIN_SECONDS
             self._master.start_schedd()

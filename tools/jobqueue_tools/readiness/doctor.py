@@ -90,15 +90,13 @@ class _Examination:
         if repository and known:
             own.beat = known.beat
             hosts.publish(repository.vault, own)
-            others = _on(host_of(self._name), [backup_check(repository)])
+            others.append(backup_check(repository))
             if not self._record:
-                others += _on(host_of(self._name), _of_standbys(known))
+                others += _of_standbys(known)
                 own.forecast = _forecast_in(known)
             elif rehearse:
-                others += _on(
-                    host_of(self._name), [rehearsal.rehearse(self._spool, self._plan, self._planning_seconds)]
-                )
-        checks = [*own.checks, *others]
+                others.append(rehearsal.rehearse(self._spool, self._plan, self._planning_seconds))
+        checks = [*own.checks, *_on(host_of(self._name), others)]
         is_ok = all(check.ok for check in checks)
         return DoctorReport(
             ok=is_ok, role=own.role, repository=self._protection.repository, checks=checks, forecast=own.forecast
