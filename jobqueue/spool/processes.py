@@ -45,8 +45,12 @@ def start_of(pid: int) -> int | None:
     return None
 
 
+def words_of(pid: int) -> list[str]:
+    return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+
+
 def local_name_of(pid: int) -> str:
-    words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+    words = words_of(pid)
     return words[words.index("-local-name") + 1] if "-local-name" in words[:-1] else ""
 
 

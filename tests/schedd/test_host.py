@@ -61,7 +61,7 @@ def test_two_schedds_of_which_one_has_its_log_elsewhere(pool, ledger, monkeypatc
     pool.run("mkdir", pool.home / "spool2", pool.home / "fast", check=True)
     pool.start(f"{WITH_SLOTS} SCHEDD2", *SECOND, *QUICK)
     eventually(lambda: "two@" in pool.output("condor_status", "-schedd", "-af", "Name"))
-    assert verdict("--require-empty")["verdict"] == "safe"
+    assert verdict("--require-empty")["reason"] == "all 2 schedds are safe"
     for name, extra in (("leased", ""), ("local", "universe = local")):
         pool.submit(job(name, extra), "-name", "two@example.org")
     eventually(lambda: ledger() == ["leased", "local"])

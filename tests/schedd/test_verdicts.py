@@ -28,6 +28,7 @@ def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, ve
         "DAEMON_LIST = MASTER SCHEDD STARTD",
         "IsAccessPoint = true",
         "STARTD_ATTRS = IsAccessPoint",
+        "SCHEDULER_UNIVERSE_COOL_DOWN_DURATION = 5",  # 25 keeps a DAG whose end it has seen waiting for five minutes
     ]
     (point := site.access_point(pools[1], addresses[1], *own_startd)).start()
     kinds = {
@@ -62,7 +63,7 @@ def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, ve
     point.start()
     eventually(lambda: all(site.starts()[name] == 2 for name in at_risk), 240)
     site.let_end()
-    eventually(lambda: not point.statuses())
+    point.wait_until_empty()
     assert site.starts() == Counter([*at_risk, *at_risk, "leased", "node", "later"])
 
 

@@ -138,6 +138,13 @@ class AccessPoint:
     def statuses(self):
         return {job: ad["JobStatus"] for job, ad in self.pool.ads().items()}
 
+    def wait_until_empty(self):
+        try:
+            eventually(lambda: not self.statuses())
+        except AssertionError as error:
+            left = self.pool.output("condor_q", "-af:j", "JobStatus", "Args", "JobCoolDownExpiration", "HoldReason")
+            raise AssertionError(f"at {time.time():.0f}, these are left:\n{left}") from error
+
 
 class Site:
     def __init__(self, manager, held, address=None, knobs=()):

@@ -1,6 +1,8 @@
 """The verdict and ``check``, where the host matters and not only its schedd's log."""
 
 import getpass
+import shutil
+import subprocess
 import time
 
 import pytest
@@ -42,6 +44,18 @@ def test_a_job_in_a_slot_of_this_host(configure, clean, address, is_own):
     assert at_risk() == []
     configure("DAEMON_LIST = MASTER SCHEDD STARTD")
     assert (at_risk(), at_risk("--schedd-only")) == (["1.0"] * is_own, [])
+
+
+@pytest.mark.parametrize(("words", "verdict"), [("-f slot1", "unsafe"), ("-classad", "safe")])
+def test_a_starter_counts_only_if_it_has_a_job(configure, tmp_path, words, verdict):
+    configure()
+    for name in ("condor_startd", "condor_starter"):
+        shutil.copy("/bin/sh", tmp_path / name)
+    command = [tmp_path / "condor_startd", "-c", f"{tmp_path}/condor_starter -c 'echo; read line' {words}; true"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env={"CONDOR_CONFIG": str(tmp_path / "config")}, **pipes) as startd:
+        startd.stdout.readline()
+        assert document(*BRIEFLY, code=None)["verdict"] == verdict
 
 
 @pytest.mark.parametrize("script", ["Prerun", "Postrun", "Holdrun"])

@@ -84,6 +84,12 @@ def backup(
             return shipper.ship()
 
 
+def back_up_again(spool: Spool, location: str) -> BackupReport:
+    """To a repository that must be there. A new one under the mount point of a server that is away would be lost."""
+    with Shipper(spool, location, may_create=False) as shipper:
+        return shipper.ship()
+
+
 class Shipper:
     def __init__(
         self,

@@ -45,12 +45,10 @@ def _stamp_of(protection: Protection) -> tuple[int, int] | None:
 
 def _send(protection: Protection) -> None:
     from jobqueue_replay.archive.encryption import using_key
-    from jobqueue_replay.repository.repository import Repository
-    from jobqueue_tools.backups.shipping import backup
+    from jobqueue_tools.backups.shipping import back_up_again
 
     try:
         with using_key(protection.key_file or ""):
-            Repository.open(protection.repository)  # a backup would start a new one under a mount point
-            backup(protection.spool.directory, protection.repository)
+            back_up_again(protection.spool, protection.repository)
     except JobQueueError as error:
         output.warn([f"a failover would lose this change, until you start HTCondor or run `jobqueue backup`: {error}"])

@@ -24,7 +24,7 @@ from jobqueue_replay.repository import hosts
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_replay.repository.storage import absolute_location
 from jobqueue_tools.backups.gate import Gate
-from jobqueue_tools.backups.shipping import backup
+from jobqueue_tools.backups.shipping import BackupReport, back_up_again, backup
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.placement.relocation import Relocation
@@ -100,7 +100,9 @@ def protect(
             return report
         with ExitStack() as undo:
             if not (before or is_standby):
-                report.warnings += _backed_up(spool, choices.repository)
+                report.warnings += _notes_of(
+                    backup(Configured(spool.directory, spool.settings.knobs), choices.repository)
+                )
             _write(changed, master, undo)
             if faults := in_force(master, drop_in.places(master)[1]).faults:
                 raise RefusedError(f"{'; '.join(faults)}. Mend that, and run this again", code="bad-configuration")
@@ -119,8 +121,7 @@ def protect(
     return report
 
 
-def _backed_up(spool: Spool, repository: str) -> list[str]:
-    done = backup(Configured(spool.directory, spool.settings.knobs), repository)
+def _notes_of(done: BackupReport) -> list[str]:
     return [*done.warnings, *(f"missing: {one}" for one in done.missing)]
 
 
@@ -204,8 +205,7 @@ def unprotect(*, allow_unreachable: bool = False, dry_run: bool = False) -> Prot
                 report.set_aside = str(leave_standby(spool))
         elif not spool.fence:
             try:  # which records that nothing guards or gates this spool any more
-                Repository.open(protection.repository)  # a backup would start a new one under a mount point
-                report.warnings += _backed_up(spool, protection.repository)
+                report.warnings += _notes_of(back_up_again(spool, protection.repository))
             except JobQueueError as error:
                 report.warnings.append(
                     f"{error}. If it comes back, it still vouches for the gate, and a failover from it would start "

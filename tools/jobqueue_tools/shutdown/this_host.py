@@ -40,7 +40,16 @@ def as_seen_here(exposed: list[Exposed], table: JobTable, spool: Spool, outage: 
 def starters() -> int:
     """How many jobs, of any schedd, run in this host's slots."""
     startds = _startds()
-    return sum(processes.parent_of(pid) in startds for pid in processes.named("condor_starter"))
+    return sum(processes.parent_of(pid) in startds and _has_a_job(pid) for pid in processes.named("condor_starter"))
+
+
+def _has_a_job(starter: int) -> bool:
+    """A startd that comes up or is reconfigured runs one only to ask what it can do."""
+    try:
+        words = processes.words_of(starter)
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return any(words) and "-classad" not in words
 
 
 def _startds() -> set[int]:
