@@ -32,6 +32,7 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev htcondor servers
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m tests.benchmarks.claims
+	$(BIN)/python -m tests.benchmarks.months
 	$(BIN)/python -m tests.benchmarks.commits
 	$(BIN)/python -m tests.benchmarks.following
 	$(BIN)/python -m tests.benchmarks.backups

@@ -7,6 +7,7 @@ HTCondor's readers of whole files stop at a bad ad without a word, so they are g
 import json
 import re
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from io import TextIOWrapper
 from pathlib import Path
@@ -28,16 +29,13 @@ _ONCE = ("owner", "cmd", "clusterid", "procid", "globaljobid")
 UserAd = dict[str, object]
 
 
-def read_ads(path: Path, *, json_expressions: bool = False) -> list[UserAd]:
-    """``-`` is standard input. With ``json_expressions``, a JSON string like ``"/Expr(A + 1)/"`` is an expression."""
+def read_text(path: Path, opener: Callable[[str, int], int] | None = None) -> str:
+    """``-`` is standard input."""
     try:
-        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb") as file:
-            text = text_of(file, path)
+        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", opener=opener) as file:
+            return text_of(file, path)
     except OSError as error:
         raise UnreadableError(f"cannot read {path}: {error.strerror}") from error
-    if not (ads := ads_in(text, path, json_expressions=json_expressions)):
-        raise InvalidValueError(f"{path} holds no ad")
-    return ads
 
 
 def text_of(file: BinaryIO, path: object) -> str:
@@ -54,6 +52,7 @@ def is_long_form(text: str) -> bool:
 
 
 def ads_in(text: str, path: object, *, json_expressions: bool) -> list[UserAd]:
+    """With ``json_expressions``, a JSON string like ``"/Expr(A + 1)/"`` is an expression."""
     text = _BANNER.sub("", text)
     try:
         if re.match(r"\s*(\{|\[\s*[{\]])", text):

@@ -59,6 +59,15 @@ def of_job(job: JobId | str) -> Key:
     return Key(b"%d.%d" % (job if isinstance(job, tuple) else JobId.parse(str(job))))
 
 
+def of_jobs(jobs: JobId | str | Iterable[JobId | str]) -> list[Key]:
+    return [of_job(jobs)] if isinstance(jobs, JobId | str) else list(map(of_job, jobs))
+
+
+def selection(names: JobId | str | Iterable[JobId | str]) -> list[str]:
+    """One name alone is not taken apart."""
+    return [str(names)] if isinstance(names, JobId | str) else list(map(str, names))
+
+
 def of_cluster(cluster: int) -> Key:
     return make(cluster, CLUSTER_PROC)
 

@@ -12,7 +12,7 @@ from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import encode
 from jobqueue.errors import InvalidTransitionError
-from jobqueue.model import codes, kinds, review
+from jobqueue.model import codes, dependencies, kinds, review
 from jobqueue.model.ad import Ad
 from jobqueue.model.review import Why
 
@@ -84,6 +84,8 @@ def why_not(step: Step, job: Ad) -> str | None:
         case Step.RELEASE:
             if is_waiting_for_input(job):
                 return "its input files have not arrived"
+            if dependencies.hold_of(job) == dependencies.WAITING_SUBCODE and job.string(dependencies.AFTER):
+                return f'it waits for other jobs. To let it run before them, first set its {dependencies.AFTER} to ""'
             is_legal = status == codes.HELD
         case Step.REMOVE:
             if status == codes.REMOVED and kinds.has_remote_job(job):
@@ -175,6 +177,19 @@ def retry(job: Ad, now: float, run_end: int, after: float, reason: str, max_retr
     return changes | ({NOT_BEFORE: encode(now + after)} if after > 0 else {})
 
 
+def lapse(job: Ad, now: float, lease_end: int, max_retries: int) -> Changes:
+    """Deal with a job whose worker has let its lease end."""
+    if review.waits(job):  # it was claimed when its spool was lost, and may have finished
+        return hold_for_review(job, int(now), review.cause(job), job.string("PeriodicHoldReason") or "")
+    return retry(job, now, lease_end, 0, f"the lease of {job.string('RemoteHost')} has ended", max_retries)
+
+
+def give_back(job: Ad, now: int) -> Changes:
+    """Make a claimed job idle, without counting that as a try."""
+    changes = evict(job, now, now) | {"VacateReason": encode("its worker has given it back")}
+    return changes | {"NumJobStarts": encode(max((job.integer("NumJobStarts") or 0) - 1, 0))}
+
+
 def evict(job: Ad, now: int, run_end: int) -> Changes:
     """Here and below, ``run_end`` is the time up to which a present run counts as run time."""
     _require(Step.EVICT, job)
@@ -189,9 +204,24 @@ def hold(job: Ad, now: int, run_end: int, reason: str, code: int, subcode: int) 
 
 
 def release(job: Ad, now: int, reason: str) -> Changes:
+    """A job that still has parents to wait for goes on to do that. Releasing it overrules only one's failure."""
     _require(Step.RELEASE, job)
-    status = job.integer("JobStatusOnRelease") or codes.IDLE
-    return _end_hold(job) | _status(job, status, now) | {"ReleaseReason": _reason(reason)}
+    changes: Changes = {"ReleaseReason": _reason(reason)}
+    if dependencies.hold_of(job) == dependencies.FAILED_SUBCODE:
+        changes[dependencies.FAILED] = values.UNDEFINED
+    return changes | (dependencies.hold_due(job.changed(changes)) or _released(job, now))
+
+
+def wait_for_parents(new: Ad) -> Changes:
+    """A job that is submitted on hold comes to that when it is released."""
+    return {} if new.status == codes.HELD else {"JobStatus": encode(codes.HELD), **dependencies.hold_due(new)}
+
+
+def follow_parents(job: Ad, now: int) -> Changes:
+    """Bring a job that is held for its parents' sake in line with what has become of them."""
+    if not dependencies.hold_of(job):
+        return {}
+    return {**dependencies.hold_due(job)} or _released(job, now) | {"ReleaseReason": encode("its parents succeeded")}
 
 
 def remove(job: Ad, now: int, run_end: int, reason: str) -> Changes:
@@ -340,6 +370,10 @@ def _require(step: Step, job: Ad) -> None:
 
 def _status(job: Ad, status: int, now: int) -> Changes:
     return {"LastJobStatus": encode(job.status or 0), "JobStatus": encode(status), "EnteredCurrentStatus": encode(now)}
+
+
+def _released(job: Ad, now: int) -> Changes:
+    return _end_hold(job) | _status(job, job.integer("JobStatusOnRelease") or codes.IDLE, now)
 
 
 def _idle_again(job: Ad, now: int) -> Changes:

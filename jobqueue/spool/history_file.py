@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from datetime import datetime, timedelta
 from itertools import chain
 from math import inf
 from pathlib import Path
@@ -15,17 +16,19 @@ from jobqueue import disk, forks
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
-from jobqueue.spool.layout import Spool
+from jobqueue.spool.layout import Spool, with_rotated
 
 _BANNER = re.compile(rb"\n\*\*\* .*+(?=\n)")
 _ID = re.compile(rb"ClusterId = (\d{1,10}) ProcId = (\d{1,10})")
-_END_BYTES = 4 << 20
+_END_BYTES, _MOST_BYTES = 4 << 20, 20 << 20
+_ROTATED_AT = "%Y%m%dT%H%M%S"
 
 
 class HistoryFile:
-    def __init__(self, path: Path | None) -> None:
-        """The path is None if the schedd keeps no history."""
-        self._path = path
+    def __init__(self, spool: Spool) -> None:
+        self._path = spool.history  # None if the schedd keeps no history
+        self._most_bytes = spool.settings.number("MAX_HISTORY_LOG", _MOST_BYTES) or inf
+        self.has_rotated = False  # until someone has seen to the older files
         self._descriptor: int | None = None
         self._size = self._last_banner = self._ours_from = 0
         self._unsynced = False
@@ -34,23 +37,21 @@ class HistoryFile:
         """Jobs whose records a killed writer has just left there are not written again."""
         if self._path is None:
             return
-        entries, is_there = [_entry(job) for job in jobs], set[bytes]()
-        if self._descriptor is not None and not _is_at(self._descriptor, self._path):  # it has been rotated
+        entries = [_entry(job) for job in jobs]
+        length = sum(len(lines) + 200 for lines, _ in entries)
+        descriptor, is_there = self._catch_up(self._path, length)
+        if self._size and self._size + length > self._most_bytes:
+            self._unsynced = True  # another writer's records may not be on disk
             self.sync()
-            self.close()
-        if self._descriptor is None:
-            self._size = self._last_banner = self._ours_from = 0
-            self._descriptor = forks.keep_from_children(self._open(self._path))
-        if os.fstat(self._descriptor).st_size != self._size:
-            is_there = self._read_end(self._descriptor, sum(len(lines) + 200 for lines, _ in entries))
-            self._ours_from = self._size
+            disk.rename(self._path, next_rotated(self._path))
+            descriptor, self.has_rotated = self._catch_up(self._path, 0)[0], True
         parts, now = [], time.time()
         for lines, naming in (entry for entry in entries if entry[0] not in is_there):
             banner = b"*** Offset = %d %s CurrentTime = %d\n" % (self._last_banner, naming, now)
             parts += [lines, banner]
             self._last_banner = self._size + len(lines)
             self._size += len(lines) + len(banner)
-        disk.write(self._descriptor, b"".join(parts))
+        disk.write(descriptor, b"".join(parts))
         self._unsynced = True
 
     def sync(self) -> None:
@@ -70,6 +71,22 @@ class HistoryFile:
             forks.close(self._descriptor)
             self._descriptor = None
 
+    def _catch_up(self, path: Path, length: int) -> tuple[int, set[bytes]]:
+        """Returns the open file, and the lines of the last records that others have written, to that length."""
+        if self._descriptor is not None and not _is_at(self._descriptor, path):  # it has been rotated
+            self.sync()
+            self.close()
+        if self._descriptor is None:
+            self._descriptor, self._size = forks.keep_from_children(self._open(path)), -1
+        if os.fstat(self._descriptor).st_size == self._size:
+            return self._descriptor, set()
+        is_there = self._read_end(self._descriptor, length)
+        self._ours_from = self._size
+        for older in with_rotated(path)[-2:-1] if self._size < length else ():
+            with suppress(FileNotFoundError), older.open("rb") as file:
+                is_there |= _End.of(file.fileno(), length).records()
+        return self._descriptor, is_there
+
     def _open(self, path: Path) -> int:
         if not path.exists():
             disk.publish(path, [], disk.Access.inside(path.parent, 0o644))
@@ -79,21 +96,44 @@ class HistoryFile:
 
     def _read_end(self, descriptor: int, length: int) -> set[bytes]:
         """Returns the lines of the last records."""
-        size = os.fstat(descriptor).st_size
-        for wanted in (length + _END_BYTES // 64, length + _END_BYTES):
-            start = max(size - wanted, 0)
-            banners = list(_BANNER.finditer(end := os.pread(descriptor, wanted, start)))
-            if banners or not start:
-                break
+        size, (start, _, banners) = os.fstat(descriptor).st_size, (end := _End.of(descriptor, length))
         self._last_banner = start + banners[-1].start() + 1 if banners else 0
         self._size = start + banners[-1].end() + 1 if banners else size if start else 0
         if self._size < size:
             # An entry that a crash tore would run into the next. Its job is still in the queue.
             disk.truncate(descriptor, self._size)
-        return {
-            end[before + 1 : banner.start() + 1]
-            for before, banner in zip([-1, *(one.end() for one in banners)], banners, strict=False)
-        }
+        return end.records()
+
+
+class _End(NamedTuple):
+    """The last bytes of a file."""
+
+    start: int
+    data: bytes
+    banners: list[re.Match[bytes]]
+
+    @classmethod
+    def of(cls, descriptor: int, length: int) -> "_End":
+        size = os.fstat(descriptor).st_size
+        for wanted in (length + _END_BYTES // 64, length + _END_BYTES):
+            start = max(size - wanted, 0)
+            banners = list(_BANNER.finditer(data := os.pread(descriptor, wanted, start)))
+            if banners or not start:
+                break
+        return cls(start, data, banners)
+
+    def records(self) -> set[bytes]:
+        ends = [-1, *(one.end() for one in self.banners)]
+        return {self.data[before + 1 : banner.start() + 1] for before, banner in zip(ends, self.banners, strict=False)}
+
+
+def next_rotated(current: Path) -> Path:
+    """A schedd's name for a file that is rotated now. It sorts after all others, whatever the clock has done."""
+    moment = datetime.now().replace(microsecond=0)
+    for older in with_rotated(current):
+        with suppress(ValueError):
+            moment = max(moment, datetime.strptime(older.suffix[1:], _ROTATED_AT) + timedelta(seconds=1))
+    return current.with_name(f"{current.name}.{moment.strftime(_ROTATED_AT)}")
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

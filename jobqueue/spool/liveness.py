@@ -63,7 +63,7 @@ class Activity(StrEnum):
 def activity_on(spool: Spool) -> Activity:
     """What a schedd, or a program that has the spool as its store, is doing."""
     has_address = os.path.lexists(spool.address_file)
-    if schedds_on(spool) or processes.is_locked(spool.lock_file):
+    if schedds_on(spool) or processes.lockers_of(spool.lock_file):
         return Activity.RUNNING
     if has_address and not sees_every_schedd():
         return Activity.RUNNING  # as far as this account can tell
@@ -73,6 +73,12 @@ def activity_on(spool: Spool) -> Activity:
     except UnreadableError:
         return Activity.UNKNOWN
     return Activity.UNKNOWN if has_address else Activity.STOPPED
+
+
+def has_only_a_store(spool: Spool) -> bool:
+    """Unlike a schedd, that stops by itself behind a fence."""
+    has_a_schedd = os.path.lexists(spool.address_file) or schedds_on(spool)
+    return bool(processes.lockers_of(spool.lock_file)) and not has_a_schedd
 
 
 def sees_every_schedd() -> bool:

@@ -76,13 +76,32 @@ def is_open_to_write(link: str) -> bool:
         return False
 
 
-def is_locked(path: Path) -> bool:
+def is_stopped(pid: int) -> bool:
+    """As by Ctrl-Z, or by a debugger."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith((b"T", b"t"))
+    return False
+
+
+def lockers_of(path: Path) -> list[int]:
     """Found out without taking the lock, which would make its rightful taker fail."""
     with suppress(OSError):
-        status = path.stat()
-        file = f" {os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino} "
-        return file in Path("/proc/locks").read_text()
-    return False
+        held = rf"(?m)^\d+: \w+ +\w+ +\w+ +(-?\d+) {_name_in_locks(path)} "
+        return list(map(int, re.findall(held, Path("/proc/locks").read_text())))
+    return []
+
+
+def _name_in_locks(path: Path) -> str:
+    """It has the device of the mount. On overlayfs and btrfs, ``stat`` gives another."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        (mount,) = re.findall(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())
+        inode = os.fstat(descriptor).st_ino
+    finally:
+        os.close(descriptor)
+    device = re.search(rb"(?m)^%s \d+ (\d+):(\d+) " % mount.encode(), Path("/proc/self/mountinfo").read_bytes())
+    # Inside a chroot, the mount of its root is not listed.
+    return f"{int(device[1]):02x}:{int(device[2]):02x}:{inode}" if device else rf"\w+:\w+:{inode}"
 
 
 def kill_with_descendants(pid: int) -> None:

@@ -2,14 +2,21 @@
 
 from itertools import count
 
+from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
+from jobqueue.log.keys import Key
+from jobqueue.model import codes
+from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals, count_by_key, totals_from_counts
 from jobqueue.query import Query
+from jobqueue.store.interrupts import uninterrupted
+from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges
 
 
+@uninterrupted
 def answer(view: PendingChanges, query: Query) -> JobTable:
     """Only picking the candidates holds the lock. They are judged on a copy."""
     committed, changed = view.committed, set(keys.jobs_among(view.changed_keys()))
@@ -26,6 +33,7 @@ def answer(view: PendingChanges, query: Query) -> JobTable:
     return query.in_order(found)
 
 
+@uninterrupted
 def totals(view: PendingChanges) -> Totals:
     indexes, changed = view.committed.indexes(), view.changed_keys()
     with view.committed.lock:
@@ -34,3 +42,16 @@ def totals(view: PendingChanges) -> Totals:
     if changed:
         counts += count_by_key(JobTable(view.only(keys.with_clusters(keys.jobs_among(changed)))))
     return totals_from_counts(counts, list(filter(None, map(factory_of, clusters))))
+
+
+@uninterrupted
+def finished(view: PendingChanges, outcomes: Outcomes | None, key: Key) -> Ad | None:
+    """The job as it completed or was removed. None while it has done neither."""
+    with view.committed.lock:
+        present, departed = view.job(key) if keys.is_job(key) else None, view.committed.departed.get(key)
+    if present:
+        return present if present.status in codes.FINISHED else None
+    last = departed.job if departed else next((job for job in view.leaving if job.key == key), None)
+    if last := last or (outcomes.last_record(key) if outcomes else None):
+        return last
+    raise NoSuchJobError(f"there is no job {key.decode()}, in the queue or in its history")

@@ -1,8 +1,8 @@
 """A worker's hold on a running job."""
 
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from math import isfinite
 from typing import NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ from jobqueue.job import Job
 from jobqueue.model import lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.query import number_in
+from jobqueue.store.interrupts import uninterrupted
 from jobqueue.store.runs import Run
 from jobqueue.store.transaction import Transaction
 
@@ -19,6 +20,8 @@ _LONGEST_SECONDS = 2**31 - 1
 
 class _Store(Protocol):
     def transaction(self) -> AbstractContextManager[Transaction]: ...
+
+    def _transaction_if(self, check: Callable[[Transaction], None]) -> AbstractContextManager[Transaction]: ...
 
 
 class Start(NamedTuple):
@@ -44,6 +47,7 @@ class Claim:
         """The time is in Unix seconds."""
         return lease_end(self._ad)
 
+    @uninterrupted
     def renew(self, lease: float | None = None) -> None:
         """Renew the lease for as long again as before, unless ``lease`` says otherwise."""
         seconds = checked_seconds(
@@ -54,15 +58,18 @@ class Claim:
             renewed = tx._job_ad(self.job.id)
         self._ad, self._lease, self._start, self.job = renewed, seconds, None, Job(renewed)
 
+    @uninterrupted
     def complete(self, exit_code: int = 0, *, result: object = None) -> None:
         with self._store.transaction() as tx:
-            start, job = self._start, tx._find(self._ad.key)
-            if start and job and job.has_same_records_as(self._ad) and time.time() < start.lease_end:
-                tx._complete_run(self._ad, start.run, exit_code, result)
-            else:
-                self._require_held(job)
-                tx.complete(self.job.id, exit_code, result=result)
+            self._complete_in(tx, exit_code, result)
 
+    @uninterrupted
+    def release(self) -> None:
+        """Make the job idle at once, as when the worker shuts down. That does not count as a try."""
+        with self.transaction() as tx:
+            tx._change(self._ad.key, lifecycle.give_back(tx._job_ad(self.job.id), int(time.time())))
+
+    @uninterrupted
     def retry(self, after: float = 0, reason: object = "its worker has put it back") -> None:
         """Make the job idle, not to be claimed for ``after`` seconds. After its last try it is held."""
         after = checked_seconds("after", after, may_be_zero=True)
@@ -70,16 +77,22 @@ class Claim:
             now, job = time.time(), tx._job_ad(self.job.id)
             tx._change(job.key, lifecycle.retry(job, now, int(now), after, str(reason), self._max_retries))
 
+    @uninterrupted
     def hold(self, reason: str = "via jobqueue", code: int = 1, subcode: int = 0) -> None:
         with self.transaction() as tx:
             tx.hold(self.job.id, reason, code, subcode)
 
-    @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self) -> AbstractContextManager[Transaction]:
         """One that begins only while the job is this claim's, as to complete it and submit the next."""
-        with self._store.transaction() as tx:
-            self._require_held(tx._find(self._ad.key))
-            yield tx
+        return self._store._transaction_if(lambda tx: self._require_held(tx._find(self._ad.key)))
+
+    def _complete_in(self, tx: Transaction, exit_code: int, result: object) -> None:
+        start, job = self._start, tx._find(self._ad.key)
+        if start and job and job.has_same_records_as(self._ad) and time.time() < start.lease_end:
+            tx._complete_run(self._ad, start.run, exit_code, result)
+        else:
+            self._require_held(job)
+            tx.complete(self.job.id, exit_code, result=result)
 
     def _require_held(self, job: Ad | None) -> None:
         if job is None or lifecycle.claim_on(job) != self._ad.raw(lifecycle.CLAIM):

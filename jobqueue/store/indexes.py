@@ -16,7 +16,7 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import UNDEFINED
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, lifecycle
+from jobqueue.model import codes, dependencies, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
@@ -31,6 +31,7 @@ _NAMES = (
     "JobPrio",
     "QDate",
     lifecycle.NOT_BEFORE,
+    "DeferralTime",
     "JobRunCount",
     lifecycle.CLAIM,
     lifecycle.LEASE_END,
@@ -54,14 +55,14 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, key: Key, found: tuple[Value, ...], now: float) -> "Row":
-        priority, submitted, not_before, runs, token, lease_end = found[-6:]
-        count_key, cools_until = _count_key(found[:-6]), _number(not_before)
+        priority, submitted, not_before, deferred_to, runs, token, lease_end = found[-7:]
+        count_key, cools_until = _count_key(found[:-7]), max(_number(not_before) or 0, _number(deferred_to) or 0)
         is_claimed = count_key.status == codes.RUNNING and lifecycle.is_of_run(token, runs)
         first, second = _number(priority), _number(submitted)
         return cls(
             count_key,
             (inf if first is None else -first, inf if second is None else second, *keys.numbers(key), key),
-            cools_until if count_key.status == codes.IDLE and cools_until and cools_until > now else None,
+            cools_until if count_key.status == codes.IDLE and cools_until > now else None,
             number_in(lease_end) or 0 if is_claimed else None,
         )
 
@@ -116,6 +117,7 @@ class Indexes:
         self.factories: set[Key] = set()
         self.submissions: dict[Value, Key] = {}  # each key's cluster
         self._key_of: dict[Key, Value] = {}
+        self._waiting: dict[Key, int] = {}  # the clusters that wait for jobs, each with a hash of all else in its ad
         for cluster in state.cluster_keys():
             self._note_cluster(cluster)
 
@@ -125,8 +127,10 @@ class Indexes:
             if keys.is_job(key):
                 jobs.add(key)
             elif keys.is_cluster(key):
+                before = self._waiting.get(key)
                 self._note_cluster(key)
-                jobs.update(self._members(key) if key in state else ())
+                is_as_before = before is not None and before == self._waiting.get(key)  # but for its parents
+                jobs.update(self._members(key) if key in state and not is_as_before else ())
         for key in jobs:
             if not self._unplaced.pop(key, None) or key in state:
                 self._move(key, row_of(state.job(key), now) if key in state else None)
@@ -168,8 +172,8 @@ class Indexes:
             self._place_all()
         if not self._timers.groups:
             return []
-        if cooled := self._due("cooling", now):
-            self.update(cooled, now)
+        for key in self._due("cooling", now):  # not evaluated again, or a time that is relative to now would never come
+            self._move(key, self._rows[key]._replace(cools_until=None))
         return self._due("lease", now)
 
     def claimed(self) -> list[Key]:
@@ -181,22 +185,23 @@ class Indexes:
     def has_ready(self) -> bool:
         return (codes.IDLE, True) in self._by_rank.groups
 
-    def best(self, query: Query) -> Key | None:
-        """Among the ready jobs that fit."""
+    def best(self, query: Query, count: int = 1) -> list[Key]:
+        """Up to so many of the ready jobs that fit, the best first."""
         if (ready := self._by_rank.groups.get((codes.IDLE, True))) is None:
-            return None
-        first: Key = ready[0][-1]
-        if not query.clauses:
+            return []
+        first: list[Key] = [rank[-1] for rank in islice(ready, count)]
+        if not (clauses := query.clauses):
             return first
-        names = _names_in(query.clauses)
-        if _fits(query.clauses, _what_is_read(self.state.job(first), names)):
+        names = _names_in(clauses)
+        if all(_fits(clauses, _what_is_read(self.state.job(key), names)) for key in first):
             return first
         if (few := min(self._with_values(query), key=_size, default=None)) and _size(few) <= _FEW:
-            rows = (self._rows[key] for group in few for (key,) in group)
-            heads = [(row.rank, _what_is_read(self.state.job(row.rank[-1]), names)) for row in rows if _is_ready(row)]
+            rows = filter(_is_ready, (self._rows[key] for group in few for (key,) in group))
+            alike = [([row.rank], _what_is_read(self.state.job(row.rank[-1]), names)) for row in rows]
         else:
-            heads = [(group[0], read) for read, group in self._ready_by(names).groups.items()]  # type: ignore[misc]
-        return next((rank[-1] for rank, read in sorted(heads) if _fits(query.clauses, read)), None)
+            alike = [(group, read) for read, group in self._ready_by(names).groups.items()]  # type: ignore[misc]
+        fitting = (group for group, read in sorted(alike, key=lambda one: one[0][0]) if _fits(clauses, read))
+        return [rank[-1] for rank in islice(heapq.merge(*islice(fitting, count)), count)]
 
     def _move(self, key: Key, row: Row | None) -> None:
         old = self._rows.pop(key, None)
@@ -244,8 +249,11 @@ class Indexes:
         if (old := self._key_of.pop(key, None)) and self.submissions.get(old) == key:
             del self.submissions[old]
         self.factories.discard(key)
+        self._waiting.pop(key, None)
         cluster = self.state.ad(key)
-        if cluster and (found := cluster.picked((SUBMIT_KEY, "JobMaterializeDigestFile"))):
+        if cluster and (found := cluster.picked((SUBMIT_KEY, "JobMaterializeDigestFile", dependencies.AFTER))):
+            if dependencies.AFTER.lower() in found:
+                self._waiting[key] = hash(frozenset(cluster.changed({dependencies.AFTER: None}).attributes().items()))
             self.factories |= {key} if factory_of(cluster) else set()
             if own := found.get(SUBMIT_KEY.lower()):
                 self._key_of[key], self.submissions[own[1]] = own[1], key

@@ -4,9 +4,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -19,19 +20,26 @@ from jobqueue.log.file import LogFile
 from jobqueue.log.position import Position
 from jobqueue.log.scanner import Scanner
 from jobqueue.model import lifecycle
+from jobqueue.model.ad import Ad
+from jobqueue.spool import processes
 from jobqueue.spool.generations import publish_generation
 from jobqueue.spool.history_file import HistoryFile
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import require_stopped
 from jobqueue.spool.lock import lock_file, lock_stopped_spool
-from jobqueue.store import recovery
+from jobqueue.store import interrupts, recovery
 from jobqueue.store.pending import CommittedState, Departed, PendingChanges
 from jobqueue.store.writer import LogWriter
 
 KEEP_GENERATIONS = 5
 _OUTGROWN = 4
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PATIENCE_SECONDS = 0.0002, 0.02, 1.0
 # Each a log, a process and a thread. Two shared stores of one thread would wait for each other for ever.
 _turns: set[tuple[str, int, int]] = set()
+
+
+class NoTurnError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -43,13 +51,13 @@ class LogOptions:
     compact_above: int | None = None
     shared: bool = False
     declared: Collection[Name] = ()
+    obeys_fence: bool = False  # an administrator can edit a spool behind one
 
 
 class OpenLog:
     """To change it, a thread takes its turn. To read ``committed`` otherwise, it holds ``lock``."""
 
     def __init__(self, spool: Spool, options: LogOptions) -> None:
-        """It looks at no fence, so that an administrator can edit a spool behind one."""
         if options.keep < 0:
             raise InvalidValueError("the number of generations to keep cannot be negative")
         self._options, self._next_size_check = options, options.compact_above
@@ -57,7 +65,9 @@ class OpenLog:
         self.changed, self._watchers = threading.Condition(self.lock), 0
         self._identity = os.path.realpath(spool.log)
         self._process, self._closed, self._has_file_turn = os.getpid(), False, False
-        self.last_sweep = -inf
+        self.changes, self.last_sweep = 0, -inf
+        self._version_file = os.fspath(spool.version_file)
+        self._unfenced: tuple[int, ...] | None = None  # that file's status when it last had no fence
         with write_errors(spool.log), ExitStack() as held:
             if options.create:
                 _ensure_directory(spool.directory)
@@ -67,7 +77,7 @@ class OpenLog:
                 lock_stopped_spool(spool, assume_stopped=options.assume_stopped, shared=options.shared)
             )
             self._turn_file = held.enter_context(lock_file(spool.beside_log("turn"))) if options.shared else None
-            self._history = HistoryFile(spool.history)
+            self._history = HistoryFile(spool)
             held.callback(self._history.close)
             self._prepare()
             self._load()
@@ -83,6 +93,10 @@ class OpenLog:
         """One that readers refuse. It goes only with a compaction."""
         return self._file.has_long_line
 
+    @property
+    def is_ours(self) -> bool:
+        return os.getpid() == self._process
+
     def require_ours(self) -> None:
         """Call this before any lock, which a forked child may find taken for good."""
         if os.getpid() != self._process:
@@ -94,6 +108,29 @@ class OpenLog:
             raise JobQueueError("the store is closed", code="closed")
         # After a failed write, memory is ahead of the disk, so reads stop too.
         self._writer.require_healthy()
+
+    def require_no_fence(self) -> None:
+        if not self._options.obeys_fence:
+            return
+        try:
+            status = os.stat(self._version_file)
+        except FileNotFoundError:
+            return
+        if (stamp := (status.st_ino, status.st_size, status.st_ctime_ns)) != self._unfenced:
+            if fence := self.spool.fence:
+                went = f" The queue has gone to {fence.went_to}." if fence.went_to else ""
+                message = f"{self.spool.directory} has been fenced, so this store has stopped: {fence.reason}.{went}"
+                raise RefusedError(message, code="fenced")
+            self._unfenced = stamp
+
+    def unwritten(self) -> list[Ad]:
+        """The jobs that have left, and may not be in ``history`` yet."""
+        return self._writer.unwritten()
+
+    def has_just_rotated(self) -> bool:
+        """It says so once for each rotation of ``history``."""
+        has_rotated, self._history.has_rotated = self._history.has_rotated, False
+        return has_rotated
 
     def current(self) -> CommittedState:
         """The state to read from. Catching up needs no turn, since a shared log is only appended to or replaced."""
@@ -116,12 +153,15 @@ class OpenLog:
         finally:
             self._watchers -= 1
 
-    def begin(self) -> PendingChanges:
-        """Take the turn, which ``commit`` or ``end_turn`` gives back."""
-        self._take_turn()
+    def begin(self, deadline: float | None = inf) -> PendingChanges:
+        """Take the turn, which ``commit`` or ``end_turn`` gives back.
+
+        It raises ``NoTurnError`` after the deadline; or, for None, once the process that has the turn is stopped.
+        """
+        self._take_turn(deadline)
         try:
             self.require_usable()
-            self._take_file_turn()
+            self._take_file_turn(deadline)
             # Before a transaction, not after: a failure here must not make a durable commit look failed.
             if self._next_size_check is not None and self._writer.size > self._next_size_check:
                 self._compact_if_outgrown()
@@ -135,17 +175,13 @@ class OpenLog:
         self.require_ours()
         writer = self._writer
         try:
+            self.require_no_fence()
             end = self._enqueue(pending, durable=durable, sweeps=sweeps)
             if self._has_file_turn:
                 writer.flush(end, durable=durable)
         finally:
             self.end_turn()
         writer.flush(end, durable=durable)
-
-    def flush(self) -> None:
-        """Write out what other threads have committed."""
-        writer = self._writer
-        writer.flush(writer.size, durable=False)
 
     def end_turn(self) -> None:
         if os.getpid() == self._process:
@@ -165,8 +201,6 @@ class OpenLog:
             self.end_turn()
 
     def close(self) -> None:
-        if os.getpid() != self._process:
-            return
         self._take_turn()
         with ExitStack() as closing:
             if not self._closed:
@@ -208,17 +242,32 @@ class OpenLog:
         committed.note(set(), sorted(leaving, key=keys.numbers), 0)
         self._file, self.committed, self._writer = log, committed, LogWriter(spool.log, self._history, log.status, end)
 
-    def _take_turn(self) -> None:
+    def _take_turn(self, deadline: float | None = inf) -> None:
         self.require_ours()
         if (turn := (self._identity, self._process, threading.get_ident())) in _turns:
             raise JobQueueError(_why_no_turn(), code="nested")
-        self._writing.acquire()
+        if not self._writing.acquire(blocking=False):
+            self._wait_for_turn(lambda: self._writing.acquire(timeout=_LONGEST_PAUSE), deadline)
         _turns.add(turn)
         self._turn = turn
 
-    def _take_file_turn(self) -> None:
-        if self._turn_file is not None:
-            disk.lock(self._turn_file, wait=True)
+    def _wait_for_turn(self, take: Callable[[], bool], deadline: float | None) -> None:
+        """Another writer's ordinary commit is worth waiting for, however short the deadline."""
+        next_look = time.monotonic() + _PATIENCE_SECONDS
+        while not take():
+            interrupts.deliver()
+            if (now := time.monotonic()) > next_look:
+                if self._is_held_up() if deadline is None else now > deadline:
+                    raise NoTurnError
+                next_look = now + _PATIENCE_SECONDS / 4
+
+    def _is_held_up(self) -> bool:
+        return any(map(processes.is_stopped, processes.lockers_of(self.spool.beside_log("turn"))))
+
+    def _take_file_turn(self, deadline: float | None = inf) -> None:
+        if (file := self._turn_file) is not None:
+            if not disk.lock(file):  # waiting in the kernel could be ended by nothing but the lock
+                self._wait_for_turn(partial(_locks_after_a_pause, file, time.monotonic()), deadline)
             with self.lock:
                 self._has_file_turn = True
                 is_torn = self._catch_up()
@@ -240,6 +289,7 @@ class OpenLog:
                     writer.pass_over(scanner.offset)
             else:
                 return False
+        self.changes += 1
         self.changed.notify_all()
         return self._writer.size < self._file.size
 
@@ -262,6 +312,7 @@ class OpenLog:
                 raise
             if swept:
                 self.last_sweep = time.monotonic()
+            self.changes += 1
             if self._watchers:
                 self.changed.notify_all()
             return end
@@ -289,6 +340,7 @@ class OpenLog:
     def _compact(self, *, is_torn: bool = False) -> None:
         spool, old, keep, generation = self.spool, self._writer, self._options.keep, self._file.generation
         departed = list(self.committed.departed.values())
+        self.require_no_fence()
 
         def require_free() -> None:
             require_stopped(spool, assume_stopped=self._options.assume_stopped)
@@ -317,6 +369,11 @@ class OpenLog:
         except BaseException as error:
             self._writer.fail(error)
             raise
+
+
+def _locks_after_a_pause(file: int, since: float) -> bool:
+    time.sleep(min((time.monotonic() - since) / 8 + _SHORTEST_PAUSE, _LONGEST_PAUSE))
+    return disk.lock(file)
 
 
 def _ensure_directory(path: Path) -> None:

@@ -1,124 +1,114 @@
-"""What a store remembers of jobs that have left: their keys for a time, and where ``history`` has them."""
+"""What a store remembers of jobs that have left: their records, and for a time their keys. Both are in ``history``."""
 
 import os
 import threading
 import time
-from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from jobqueue.classad import values
 from jobqueue.classad.types import Value
-from jobqueue.history_format.records import Block, Record, blocks, records_in
+from jobqueue.errors import UnreadableError
+from jobqueue.history_format.records import Block, records_in
 from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.file import LogFile
-from jobqueue.log.keys import JobId, Key
+from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool
+from jobqueue.store.history_index import RotatedFiles, mark_of_job, mark_of_key, places_in
 from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
-
-_MOST_PLACES = 200_000
-
-
-class _Submission(NamedTuple):
-    cluster: int
-    size: int
-    left: float
 
 
 class Outcomes:
-    def __init__(self, spool: Spool, key_seconds: float) -> None:
-        self.is_kept, self._spool, self._key_seconds = spool.history is not None, spool, key_seconds
-        self._lock = threading.Lock()
-        self._files: list[LogFile] | None = None  # oldest first
-        self._read_to = 0  # in the newest
-        self._rotated: list[Path] | None = None  # those that were read while there was no current file
-        self._submissions: OrderedDict[Value, _Submission] = OrderedDict()
-        self._places: OrderedDict[Key, tuple[LogFile, int, int]] = OrderedDict()
+    def __init__(
+        self, spool: Spool, unwritten: Callable[[], list[Ad]], key_seconds: float, history_seconds: float | None
+    ) -> None:
+        """``unwritten`` gives the jobs that have left, and may not be in the file yet."""
+        self.is_kept, self._path, self._unwritten = spool.history is not None, spool.history, unwritten
+        self._key_seconds, self._history_seconds = key_seconds, history_seconds
+        self._lock, self._rotated = threading.Lock(), RotatedFiles(spool)
+        self._current: LogFile | None = None
+        self._places: dict[int, list[tuple[int, int]]] = {}  # in that
+        self._read_to = 0
 
-    def note(self, job: Ad) -> None:
-        """A job is leaving, and may not be in the file yet."""
-        if (key := job.inherited(SUBMIT_KEY)) and not job.raw(NOT_LAST):
-            with self._lock:
-                self._remember(key, job.key, job.integer("TotalSubmitProcs"), job.integer("EnteredCurrentStatus"))
-
-    def submitted_as(self, key: Value) -> list[JobId] | None:
+    def close(self) -> None:
         with self._lock:
-            self._catch_up()
-            found = self._submissions.get(key)
-        is_fresh = found and found.left + self._key_seconds > time.time()
-        return [JobId(found.cluster, proc) for proc in range(found.size)] if found and is_fresh else None
+            self._rotated.close()
+            self._forget_current()
+
+    def last_of_key(self, key: Value) -> Ad | None:
+        """The job with which the key has left the queue, as long as the key is remembered."""
+        oldest = time.time() - self._key_seconds - 1
+
+        def has_it(job: Ad) -> bool:
+            is_fresh = (job.integer("EnteredCurrentStatus") or 0) > oldest
+            return is_fresh and job.raw(SUBMIT_KEY) == key and not job.raw(NOT_LAST)
+
+        return self._newest(mark_of_key(key), has_it)
 
     def last_record(self, job: Key) -> Ad | None:
+        return self._newest(mark_of_job(*keys.numbers(job)), lambda found: found.key == job)
+
+    def tidy(self) -> None:
+        """Index what has been rotated, so that no lookup has to, and delete what need not be kept."""
+        with self._lock:
+            self._rotated.catch_up()
+            if self._history_seconds is not None:
+                self._rotated.delete_those_before(time.time() - max(self._history_seconds, self._key_seconds))
+
+    def _newest(self, mark: int, is_it: Callable[[Ad], bool]) -> Ad | None:
+        if leaving := next(filter(is_it, reversed(self._unwritten())), None):
+            return leaving
         with self._lock:
             self._catch_up()
-            files, place = self._files or [], self._places.get(job)
-        if place:
-            file, start, end = place
-            parts = iter([Block(file, start, file.read(start, end - start))])
-        else:
-            banner = b"ClusterId = %d ProcId = %d" % keys.numbers(job)
-            parts = (
-                block for file in reversed(files) for block in blocks(file, forwards=False) if banner in block.data
-            )
-        found = (record for block in parts for record in reversed(_records(block)) if record.key == job)
-        return next((ad for record in found for ad in HistoryTable([record], with_secrets=True)), None)
+            return next(filter(is_it, self._records_with(mark)), None)
+
+    def _records_with(self, mark: int) -> Iterator[Ad]:
+        """Newest first."""
+        for start, stop in reversed(self._places.get(mark, ())):
+            assert self._current
+            yield from _record_at(self._current, start, stop)
+        for path, start, stop in reversed(self._rotated.places(mark)):
+            if file := _opened(path):
+                with file:
+                    found = _record_at(file, start, stop)
+                yield from found
 
     def _catch_up(self) -> None:
-        path = self._spool.history
-        status = os.stat(path) if path and os.path.exists(path) else None
-        rotated = None if status else self._spool.history_files()
-        if status is None:  # not made yet, or just rotated
-            if rotated != self._rotated:
-                self._load()
-        elif not self._files or not os.path.samestat(status, self._files[-1].status) or status.st_size < self._read_to:
-            self._load()
-        elif status.st_size > self._read_to:
-            self._files[-1].refresh()
-            self._read(self._files[-1], self._read_to)
-        self._rotated = rotated
-
-    def _load(self) -> None:
-        """Read from as far back as keys are remembered."""
-        self._files, oldest = self._spool.open_history("HISTORY"), time.time() - self._key_seconds
-        self._places.clear()
-        for file in self._files:
-            start = 0
-            for block in blocks(file, forwards=False):
-                times = HistoryTable(found := _records(block), with_secrets=False).integers("EnteredCurrentStatus")[0]
-                if found and max(when or 0 for when in times) < oldest:
-                    start = found[-1].end
-                    break
-            self._read(file, start)
-
-    def _read(self, file: LogFile, start: int) -> None:
-        for block in blocks(file, forwards=True, start=start):
-            for record in (found := _records(block)):
-                self._places[record.key], start = (file, start, record.end), record.end
-                self._places.move_to_end(record.key)
-            while len(self._places) > _MOST_PLACES:
-                self._places.popitem(last=False)
-            if SUBMIT_KEY.encode() in block.data:
-                # A copy's history can be ahead of its log, and one job's record does not prove that the others ran.
-                table = HistoryTable(found, with_secrets=False)
-                table = table.kept(mark == values.UNDEFINED for mark in table.raw(NOT_LAST)[0])
-                sizes, times = table.integers("TotalSubmitProcs", "EnteredCurrentStatus")
-                for job, key, size, left in zip(table.keys, table.raw(SUBMIT_KEY)[0], sizes, times, strict=True):
-                    self._remember(key, job, size, left)
-        self._read_to = start
-
-    def _remember(self, key: Value, job: Key, size: int | None, left: int | None) -> None:
-        if key == values.UNDEFINED:
+        if not self._path:
             return
-        submissions, new = self._submissions, _Submission(keys.cluster_number(job), size or 1, (left or 0) + 1)
-        if key not in submissions or submissions[key].left <= new.left:
-            submissions[key] = new
-            submissions.move_to_end(key)
-        while submissions and next(iter(submissions.values())).left + self._key_seconds <= time.time():
-            submissions.popitem(last=False)
+        file, status = self._current, None
+        with suppress(FileNotFoundError):  # it is not made yet, or has just been rotated
+            status = os.stat(self._path)
+        if not (file and status and os.path.samestat(status, file.status) and status.st_size >= self._read_to):
+            self._forget_current()
+            file = _opened(self._path)
+            self._rotated.catch_up()  # second, so that a rotation meanwhile hides nothing
+            self._current = file
+        elif status.st_size == self._read_to:
+            return
+        if file:
+            file.refresh()
+            for mark, start, stop in places_in(file, self._read_to):
+                self._places.setdefault(mark, []).append((start, stop))
+                self._read_to = stop
+
+    def _forget_current(self) -> None:
+        if self._current:
+            self._current.close()
+        self._current, self._places, self._read_to = None, {}, 0
 
 
-def _records(block: Block) -> list[Record]:
-    """Another process may be writing the last one."""
-    return records_in(block._replace(data=block.data[: block.data.rfind(b"\n") + 1]), lambda _: None)
+def _opened(path: Path) -> LogFile | None:
+    try:
+        return LogFile.open(path)
+    except UnreadableError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
+
+
+def _record_at(file: LogFile, start: int, stop: int) -> list[Ad]:
+    found = records_in(Block(file, start, file.read(start, stop - start)), lambda _: None)
+    return list(HistoryTable(found, with_secrets=True))

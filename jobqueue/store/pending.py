@@ -13,12 +13,13 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
-from jobqueue.model import cluster_counter, codes, lifecycle
+from jobqueue.model import cluster_counter, codes, dependencies, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.overlay import Overlay
 from jobqueue.model.state import State
 from jobqueue.spool.settings import Settings
+from jobqueue.store.dependents import Dependents
 from jobqueue.store.indexes import SUBMIT_KEY, Indexes
 
 _KEY = records.pattern(rb"\n<any-change> ([^ \n]++)")
@@ -54,6 +55,8 @@ class CommittedState:
         )
         self.declared, self.lock = declared, lock or threading.Lock()
         self.departed: dict[Key, Departed] = {}
+        self.dependents = Dependents()
+        self.dependents.update(state, state.only(state.cluster_keys()).keys_mentioning(dependencies.AFTER.encode()))
         self._indexes: Indexes | None = None
         self._building = threading.Lock()
         self._changed_meanwhile: set[Key] | None = None
@@ -101,6 +104,7 @@ class CommittedState:
                 and job.own(lifecycle.LEAVING)
             ):
                 changed.update(self._depart(job, end))
+        self.dependents.update(self.state, changed)
         if self._changed_meanwhile is not None:
             self._changed_meanwhile |= changed
         elif self._indexes:
@@ -139,16 +143,38 @@ class PendingChanges(Overlay):
         self.committed = committed
         self.leaving: list[Ad] = []  # the jobs that go to the history file
         self.departing: list[Key] = []  # those that will, after the commit
-        self.leaving_with_key: list[Ad] = []  # those of either that were submitted with one
-        self.claiming: tuple[Key, float] | None = None  # if that is all that it does: the job, and the lease's end
-        self.claimed: Ad | None = None  # that job, as the commit has left it
+        self.claiming: dict[Key, float] = {}  # if that is all that it does: the jobs, with the ends of their leases
+        self.claimed: list[Ad] = []  # those jobs, as the commit has left them
+        self.new_dependents: Dependents | None = None
         self.next_cluster = 0  # if a cluster has been added
         self._growth: dict[Key, int] = {}
+        self._departures: dict[Key, int] = {}  # by cluster
 
     def grow(self, cluster: Key, jobs: int) -> int:
         """Count jobs that join or leave a cluster. Returns how many it has now."""
         self._growth[cluster] = self._growth.get(cluster, 0) + jobs
         return self.committed.cluster_sizes[cluster] + self._growth[cluster]
+
+    def free_cluster(self) -> int:
+        """The number that the next submission gets."""
+        return self.committed.numbering.free_from(self.next_cluster or self.committed.next_cluster, self)
+
+    def depart(self, job: Key) -> None:
+        self.departing.append(job)
+        cluster = keys.cluster_of(job)
+        self._departures[cluster] = self._departures.get(cluster, 0) + 1
+
+    def staying_in(self, cluster: Key) -> int:
+        return self.grow(cluster, 0) - self._departures.get(cluster, 0)
+
+    def dependents_of(self, job: Key) -> list[Key]:
+        if not (self.committed.dependents or self.new_dependents):
+            return []
+        return sorted(self.committed.dependents.of(job) | (self.new_dependents or Dependents()).of(job))
+
+    def members(self, cluster: Ad) -> list[Ad]:
+        number, size = keys.cluster_number(cluster.key), cluster.integer("TotalSubmitProcs") or 1
+        return list(filter(None, (self.job(keys.make(number, proc)) for proc in range(size))))
 
     def commit(self, end: int = 0) -> None:
         """Make these changes part of the committed state. ``end`` is their place in the log."""
@@ -157,10 +183,10 @@ class PendingChanges(Overlay):
         if self.next_cluster:
             self.committed.next_cluster = self.next_cluster
         super().commit()
-        if self.claiming:
-            self.committed.indexes().note_claim(*self.claiming)
-            self.claimed = self.committed.state.job(self.claiming[0])
-        else:
+        for key, lease_end in self.claiming.items():
+            self.committed.indexes().note_claim(key, lease_end)
+            self.claimed.append(self.committed.state.job(key))
+        if not self.claiming:
             self.committed.note(self.changed_keys(), self.departing, end)
 
 

@@ -10,7 +10,7 @@ from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.records import Records
-from jobqueue.model import cluster_counter, kinds, lifecycle, submission
+from jobqueue.model import cluster_counter, codes, dependencies, kinds, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.lifecycle import Step
@@ -19,15 +19,16 @@ from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals
 from jobqueue.query import Query
 from jobqueue.queue import Readable
-from jobqueue.store import answers
+from jobqueue.store import answers, submission
+from jobqueue.store.dependents import Dependents
 from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
+from jobqueue.store.interrupts import uninterrupted
 from jobqueue.store.outcomes import Outcomes
 from jobqueue.store.pending import PendingChanges, spent_ads
 from jobqueue.store.runs import Run
 
-_NOT_COPIED = {
-    name.lower() for name in (SUBMIT_KEY, NOT_LAST, RESULT, lifecycle.CLAIM, lifecycle.LEASE_END, lifecycle.LEAVING)
-}
+_OF_A_RUN = (NOT_LAST, RESULT, lifecycle.CLAIM, lifecycle.LEASE_END, lifecycle.LEAVING)
+_NOT_COPIED = {name.lower() for name in (SUBMIT_KEY, dependencies.AFTER, dependencies.FAILED, *_OF_A_RUN)}
 _TRUE = values.encode(True)
 
 
@@ -48,10 +49,12 @@ class Transaction(Readable):
         procs: Iterable[Mapping[str, object]] | None = None,
         key: str | None = None,
         payload: object = None,
+        after: JobId | str | Iterable[JobId | str] = (),
     ) -> list[JobId]:
         """Add a cluster of ``count`` jobs, or of one job for each of ``procs``, which hold what differs.
 
-        With a ``key`` that is still remembered it adds nothing, and gives the ids that it gave then.
+        With a ``key`` that is still remembered it adds nothing, and gives the ids that it gave then. The jobs are
+        held until all those of ``after`` have succeeded.
         """
         pending, now = self._pending, _now()
         shared = _without_our_marks(ad)
@@ -64,8 +67,9 @@ class Transaction(Readable):
             if earlier := self.submitted(key):
                 return earlier
             shared[SUBMIT_KEY] = submission.checked(SUBMIT_KEY, key)
-        numbering = pending.committed.numbering
-        cluster = numbering.free_from(pending.next_cluster or pending.committed.next_cluster, pending)
+        parents = self._of_parents(keys.of_jobs(after)) if after != () else {}
+        shared |= {name: values.encode(text) for name, text in parents.items()}
+        numbering, cluster = pending.committed.numbering, pending.free_cluster()
         cluster_key = keys.of_cluster(cluster)
         new = {cluster_key: submission.cluster_ad(shared, cluster, len(own), now, pending.committed.uid_domain)}
         for proc, attributes in enumerate(own):
@@ -75,11 +79,17 @@ class Transaction(Readable):
         for ad_key, attributes in new.items():
             pending.add(ad_key, records.joined([records.create(ad_key), records.changes(ad_key, attributes)]))
         pending.grow(cluster_key, len(own))
+        if parents:
+            pending.new_dependents = pending.new_dependents or Dependents()
+            pending.new_dependents.note(cluster_key, parents.get(dependencies.AFTER, ""))
+            for job in (self._job_ad(JobId(cluster, proc)) for proc in range(len(own))):
+                self._change(job.key, lifecycle.wait_for_parents(job))
         ids = [JobId(cluster, proc) for proc in range(len(own))]
         if key is not None:
             self._submitted[shared[SUBMIT_KEY]] = ids
         return list(ids)
 
+    @uninterrupted
     def submitted(self, key: str) -> list[JobId] | None:
         """The jobs that were submitted with this key, as long as it is remembered."""
         if not (isinstance(key, str) and key):
@@ -91,12 +101,11 @@ class Transaction(Readable):
         with committed.lock:
             cluster = committed.state.ad(indexes.submissions[written]) if written in indexes.submissions else None
             cluster = cluster or committed.departed_with(written)
-        if cluster:
-            return [
-                JobId(keys.cluster_number(cluster.key), proc)
-                for proc in range(cluster.integer("TotalSubmitProcs") or 1)
-            ]
-        return list(self._submitted.get(written, ())) or self._outcomes.submitted_as(written)
+        if not cluster and written in self._submitted:
+            return list(self._submitted[written])
+        if not (ad := cluster or self._outcomes.last_of_key(written)):
+            return None
+        return [JobId(keys.cluster_number(ad.key), proc) for proc in range(ad.integer("TotalSubmitProcs") or 1)]
 
     def totals(self) -> Totals:
         return answers.totals(self._pending)
@@ -137,6 +146,8 @@ class Transaction(Readable):
             self._leave_if_finished(ad.key)
         elif lifecycle.may_leave(self._job_ad(job)):
             self._depart(ad)
+        else:
+            self._tell_dependents(ad.key)
 
     def remove(self, job: JobId | str, reason: str = "via jobqueue") -> None:
         self._take(Step.REMOVE, job, lambda ad: lifecycle.remove(ad, _now(), self._run_end(ad), reason))
@@ -199,9 +210,10 @@ class Transaction(Readable):
 
     def _depart(self, job: Ad) -> None:
         """It was claimed. Its record follows the commit, so that no kill leaves one of a job that then runs again."""
+        self._tell_dependents(job.key)
         self._note_key_of(job)
         self._pending.amend(job.key, records.setting(job.key, lifecycle.LEAVING, _TRUE))
-        self._pending.departing.append(job.key)
+        self._pending.depart(job.key)
 
     def _take(self, step: Step, job: JobId | str, changes_for: Callable[[Ad], lifecycle.Changes]) -> None:
         """A step for a job, and for the other nodes if it is parallel."""
@@ -225,6 +237,8 @@ class Transaction(Readable):
 
     def _leave_if_finished(self, key: Key) -> None:
         finished = self._job_ad(key.decode())
+        if finished.status in codes.FINISHED:
+            self._tell_dependents(key)
         if lifecycle.may_leave(finished):
             self._note_key_of(finished)
             self._pending.leaving.append(self._job_ad(key.decode()))
@@ -235,11 +249,35 @@ class Transaction(Readable):
     def _note_key_of(self, leaving: Ad) -> None:
         if not leaving.inherited(SUBMIT_KEY):
             return
-        pending, cluster = self._pending, keys.cluster_of(leaving.key)
-        others = pending.grow(cluster, 0) - 1 - keys.clusters_of(pending.departing).count(cluster)
+        others = self._pending.staying_in(keys.cluster_of(leaving.key)) - 1
         if bool(others) != bool(leaving.raw(NOT_LAST)):
             self._change(leaving.key, {NOT_LAST: _TRUE if others else None})
-        pending.leaving_with_key.append(self._job_ad(leaving.key.decode()))
+
+    def _of_parents(self, parents: list[Key]) -> dict[Name, str]:
+        """What a new cluster's ad says of them."""
+        ends = {parent: answers.finished(self._pending, self._outcomes, parent) for parent in parents}
+        failures = filter(None, map(dependencies.failure_of, filter(None, ends.values())))
+        after = dependencies.spelled(parent for parent, end in ends.items() if not end)
+        found = {dependencies.AFTER: after, dependencies.FAILED: next(failures, "")}
+        return {name: text for name, text in found.items() if text}
+
+    def _tell_dependents(self, finished: Key) -> None:
+        for cluster in self._pending.dependents_of(finished):
+            self._note_end_of_parent(cluster, finished, dependencies.failure_of(self._job_ad(finished.decode())))
+
+    def _note_end_of_parent(self, cluster: Key, parent: Key, failure: str | None) -> None:
+        pending, now = self._pending, _now()
+        if not (ad := pending.ad(cluster)):
+            return
+        if (rest := dependencies.without(after := ad.string(dependencies.AFTER) or "", parent)) == after:
+            return
+        self._change(cluster, {dependencies.AFTER: values.encode(rest) if rest else None})
+        if failure:
+            self._change(cluster, {dependencies.FAILED: values.encode(failure)})
+        for job in pending.members(ad) if failure or not rest else ():
+            # A person has overruled only the failures so far.
+            anew: lifecycle.Changes = {dependencies.FAILED: None} if failure and job.own(dependencies.FAILED) else {}
+            self._change(job.key, anew | lifecycle.follow_parents(job.changed(anew), now))
 
     def _drop_if_spent(self, cluster: Key, jobs_left: int) -> None:
         for key in () if jobs_left else spent_ads(cluster, self._pending):

@@ -30,7 +30,7 @@ class LogWriter:
         self._ours_from = size
         self._needs_history = False
         self._waiting: list[bytes] = []
-        self._leaving: list[Ad] = []
+        self._leaving: list[Ad] = []  # until the history file has them
         self._mutex = threading.Lock()
         self._busy = False
         self._sleepers: list[_Sleeper] = []
@@ -51,6 +51,10 @@ class LogWriter:
             self._leaving += leaving
             self.size += len(transaction)
             return self.size
+
+    def unwritten(self) -> list[Ad]:
+        with self._mutex:
+            return list(self._leaving)
 
     def flush(self, offset: int, *, durable: bool) -> None:
         with self._mutex:
@@ -130,11 +134,13 @@ class LogWriter:
     def _write(self, *, durable: bool) -> None:
         self.require_unchanged()
         with self._mutex:
-            data, leaving, self._waiting, self._leaving = b"".join(self._waiting), self._leaving, [], []
+            data, leaving, self._waiting = b"".join(self._waiting), list(self._leaving), []
             needs_history, self._needs_history = self._needs_history or durable, False
         # History first, as a schedd does: after a crash a job may be in both places, but never in neither.
         if leaving:
             self._history.append(leaving)
+            with self._mutex:
+                del self._leaving[: len(leaving)]
         if needs_history:
             self._history.sync()
         end = self._written + len(data)

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event as Signal
 
 from jobqueue import Job, JobId, Queue
+from jobqueue.log import keys
 from jobqueue.model.state import State
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
@@ -53,7 +54,7 @@ def log(
 
 def history(
     source: StrPath,
-    jobs: Iterable[JobId | str] = (),
+    jobs: JobId | str | Iterable[JobId | str] = (),
     *,
     constraint: str | None = None,
     limit: int | None = None,
@@ -67,7 +68,7 @@ def history(
     from jobqueue_replay.history_search.files import history_files
     from jobqueue_replay.history_search.query import Query, answer
 
-    query = Query(list(map(str, jobs)), [] if constraint is None else [constraint], limit=limit, forwards=forwards)
+    query = Query(keys.selection(jobs), [] if constraint is None else [constraint], limit=limit, forwards=forwards)
     with ExitStack() as held:
         with using_key(key_file):
             files = held.enter_context(history_files(source, log, epochs=epochs))

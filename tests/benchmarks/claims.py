@@ -1,5 +1,6 @@
 """Taking and finishing jobs, beside other queues that sync each commit to the same disk."""
 
+import itertools
 import os
 import sqlite3
 import statistics
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import jobqueue
 
-WAITING, CYCLES, ROUNDS = 20_000, 600, 11
+WAITING, CYCLES, ROUNDS, BATCH = 20_000, 800, 11, 50
 JOB = {"Owner": "web", "Cmd": "resize", "Queue": "images"}
 
 
@@ -30,6 +31,23 @@ def ours(home, waiting):
             store.claim("worker", "Queue =?= name", params={"name": "images"}, lease=30).complete()
 
         step()
+        yield step
+
+
+@contextmanager
+def in_batches(home, waiting):
+    """Each fiftieth step does the work of all fifty."""
+    with ours(home, waiting):
+        pass
+    with jobqueue.Store.open(home) as store:
+        steps = itertools.count()
+
+        def step():
+            if not next(steps) % BATCH:
+                store.complete_many(store.claim_many("worker", BATCH, "Queue =?= name", params={"name": "images"}))
+
+        for _ in range(BATCH):
+            step()
         yield step
 
 
@@ -119,8 +137,8 @@ def rates(queues, threads, cycles=CYCLES):
 
 
 def main(*only):
-    queues = {"jobqueue": ours, "plain SQLite": plain_sqlite, "huey": huey, "persist-queue": persist_queue}
-    queues["two bare appends and syncs"] = bare
+    queues = {"jobqueue": ours, f"jobqueue, in batches of {BATCH}": in_batches, "plain SQLite": plain_sqlite}
+    queues |= {"huey": huey, "persist-queue": persist_queue, "two bare appends and syncs": bare}
     names = [name for name in queues if name in only or not only]
     columns = [rates([(queues[name], WAITING) for name in names], threads) for threads in (1, 8)]
     print(f"| With {WAITING:,} waiting | One thread, jobs a second | Eight threads |\n|---|--:|--:|")

@@ -181,6 +181,17 @@ class ClaimsOfOneWriter(Claims):
     shared = False
 
 
+class RotatingClaims(Claims):
+    """Each record gets a history file of its own."""
+
+    def open(self, root):
+        return Store.open(jobqueue.Configured(root / "spool", {"MAX_HISTORY_LOG": "1"}), create=True, shared=True)
+
+    def recorded(self, root):
+        has_any = any(map(content, root.glob("spool/history*")))
+        return list(jobqueue_replay.history(root / "spool", warn=lambda _: None)) if has_any else []
+
+
 class Recovery:
     TAIL = b"105 \n" + b"103 1.0 Uncommitted 1\n" * 9
 
@@ -560,6 +571,7 @@ SCENARIOS = [
     Commits,
     Claims,
     ClaimsOfOneWriter,
+    RotatingClaims,
     Recovery,
     Repair,
     Snapshot,

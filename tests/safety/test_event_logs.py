@@ -9,7 +9,7 @@ import time
 import pytest
 
 from jobqueue_tools.users_files import event_logs, looking
-from jobqueue_tools.users_files.ending import append_ends
+from jobqueue_tools.users_files.events import append_ends
 from tests.support.access_point import event
 
 ME = getpass.getuser()

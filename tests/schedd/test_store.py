@@ -150,3 +150,59 @@ def test_the_example_schedulers_queue_is_handed_over_as_its_guide_says(pool, tmp
     pool.start(WITH_SLOTS)
     eventually(lambda: pool.completed() == ["1.0", "2.0"])
     assert (pool.work / "ledger").read_text() == 'first\nthe  "second"\n'
+
+
+DESCRIPTION = """executable = job
+arguments = "$(word) '$(Cluster) $(Process)'"
+transfer_input_files = input
+should_transfer_files = YES
+output = out.$(Cluster).$(Process)
+log = events.$(Cluster)
+environment = "GREETING='a b'"
+request_memory = 32
++Project = "higgs"
+queue word in one, two
+"""
+
+
+def test_a_submit_file_runs_as_if_condor_submit_had_queued_it(pool, monkeypatch):
+    for name, text in {"job": '#!/bin/sh\necho "$1|$2|$GREETING|$(cat input)"\n', "input": "data"}.items():
+        pool.write(name, text)
+    pool.write("job.sub", DESCRIPTION)
+    pool.start().output("condor_submit", "job.sub")
+    pool.stop()
+    pool.output("condor_submit", "-dry-run:cluster=3", "dry", "job.sub")
+    monkeypatch.chdir(pool.work)
+    monkeypatch.setenv("JOBQUEUE_CONFIGS", str(pool.home / "config"))
+    for file in ("job.sub", "dry"):
+        assert cli.document("submit", pool.spool, file, "--owner", pool.user.pw_name)["warnings"] == []
+    theirs, *ours = (jobqueue.read(pool.spool).job(f"{cluster}.1") for cluster in (1, 2, 3))
+    asked = "Cmd Iwd Owner User Environment TransferInput RequestMemory Project FileSystemDomain JobUniverse".split()
+    assert [[job[name] for name in asked] for job in ours] == [[theirs[name] for name in asked]] * 2
+
+    pool.start(WITH_SLOTS)
+    for cluster in (1, 2, 3):
+        assert "All jobs done" in pool.output("condor_wait", "-wait", "120", f"events.{cluster}")
+        outputs = [(pool.work / f"out.{cluster}.{proc}").read_text() for proc in (0, 1)]
+        assert outputs == [f"one|{cluster} 0|a b|data\n", f"two|{cluster} 1|a b|data\n"]
+
+
+def test_a_schedd_runs_no_job_before_its_parents_and_a_store_goes_on_from_there(pool):
+    job = {"Owner": pool.user.pw_name, "Cmd": "/bin/true", "Iwd": str(pool.work), "PeriodicRelease": True}
+    spool = jobqueue.Configured(pool.spool, {"MAX_HISTORY_LOG": "1"})
+    with Store.open(spool, create=True) as store:
+        with store.transaction() as tx:
+            parents = tx.submit(job, 4)
+            (child,) = tx.submit(job, after=parents)
+            (doomed,) = tx.submit(job, after=tx.submit(job | {"Cmd": "/bin/false"}))
+        for _ in range(2):
+            store.claim("w").complete()
+            assert store.claim("w", "false") is None
+    pool.start(WITH_SLOTS, "SYSTEM_PERIODIC_RELEASE = true", "PERIODIC_EXPR_INTERVAL = 1")
+    eventually(lambda: pool.ids() == [str(child), str(doomed)])
+    assert pool.completed() == list(map(str, parents))  # two of them from files that the store has rotated
+    assert {ad["JobStatus"] for ad in pool.ads().values()} == {5}
+    pool.stop()
+    with Store.open(pool.spool) as store:
+        assert [claim.job.id for claim in store.claim_many("w", 5)] == [child]
+        assert store.job(doomed)["HoldReason"].endswith("exit code 1")

@@ -1,4 +1,4 @@
-"""Claims, leases and keys against a plain model, with two writers of a shared spool, and each index against a scan."""
+"""Claims, keys and parents against a plain model, with two writers of a shared spool, and each index against a scan."""
 
 import shutil
 import tempfile
@@ -41,6 +41,10 @@ class Modelled:
     not_before: float = 0
     lease_end: float = 0
     left: int | None = None
+    runs: int = 0
+    has_succeeded: bool = False
+    awaits: frozenset = frozenset()
+    has_failed_parent: bool = False
 
 
 class ClaimsMachine(RuleBasedStateMachine):
@@ -54,7 +58,8 @@ class ClaimsMachine(RuleBasedStateMachine):
 
     def open(self):
         options = {"max_retries": MAX_RETRIES, "keep_keys": KEEP_KEYS, "compact_above": 8000}
-        return Store.open(self.spool, create=True, shared=self.shared, indexed=["Queue"], **options)
+        spool = jobqueue.Configured(self.spool, {"MAX_HISTORY_LOG": "4000"})
+        return Store.open(spool, create=True, shared=self.shared, indexed=["Queue"], **options)
 
     def store(self, writer):
         return self.stores[writer % len(self.stores)]
@@ -72,18 +77,37 @@ class ClaimsMachine(RuleBasedStateMachine):
         one.status = Status.HELD if one.tries > MAX_RETRIES else Status.IDLE
         one.not_before = self.clock.now + after if one.status == Status.IDLE else 0
 
-    @rule(writer=WRITER, queue=QUEUES, priority=PRIORITIES, key=st.sampled_from([None, "k", "K"]), count=PRIORITIES)
-    def submit(self, writer, queue, priority, key, count):
+    def end(self, job, status, *, has_succeeded=False):
+        one = self.jobs[job]
+        one.status, one.left, one.has_succeeded = status, int(self.clock.now), has_succeeded
+        for child in (child for child in self.present().values() if job in child.awaits):
+            child.awaits, child.has_failed_parent = child.awaits - {job}, child.has_failed_parent or not has_succeeded
+            child.status = Status.HELD if child.awaits or child.has_failed_parent else Status.IDLE
+
+    @rule(
+        writer=WRITER,
+        queue=QUEUES,
+        priority=PRIORITIES,
+        key=st.sampled_from([None, "k", "K"]),
+        count=PRIORITIES,
+        picks=st.just([]) | st.lists(PICK, max_size=3),
+    )
+    def submit(self, writer, queue, priority, key, count, picks):
+        parents = [list(self.jobs)[-1 - pick % min(len(self.jobs), 6)] for pick in picks if self.jobs]
         with self.store(writer).transaction() as tx:
-            ids = tx.submit(JOB | {"Queue": queue, "JobPrio": priority}, count + 1, key=key)
+            ids = tx.submit(JOB | {"Queue": queue, "JobPrio": priority}, count + 1, key=key, after=parents)
         if earlier := self.remembered(key):
             assert ids == earlier
-        else:
-            assert not self.jobs.keys() & ids
-            self.jobs |= {job: Modelled(queue, priority, int(self.clock.now), key) for job in ids}
+            return
+        assert not self.jobs.keys() & ids
+        awaits = frozenset(parents) & self.present().keys()
+        has_failed = not all(self.jobs[job].has_succeeded for job in set(parents) - awaits)
+        status, now = Status.HELD if awaits or has_failed else Status.IDLE, int(self.clock.now)
+        for job in ids:
+            self.jobs[job] = Modelled(queue, priority, now, key, status, awaits=awaits, has_failed_parent=has_failed)
 
-    @rule(writer=WRITER, queue=st.none() | QUEUES, lease=st.sampled_from([2.5, 10]))
-    def claim(self, writer, queue, lease):
+    @rule(writer=WRITER, queue=st.none() | QUEUES, lease=st.sampled_from([2.5, 10]), count=st.sampled_from([1, 1, 3]))
+    def claim(self, writer, queue, lease, count=1):
         for one in self.present().values():
             if one.status == Status.RUNNING and one.lease_end <= self.clock.now:
                 self.put_back(one)
@@ -92,20 +116,28 @@ class ClaimsMachine(RuleBasedStateMachine):
             for job, one in self.present().items()
             if one.status == Status.IDLE and one.not_before <= self.clock.now and queue in (None, one.queue)
         ]
-        fitting = {"constraint": "Queue =?= name", "params": {"name": queue}} if queue else {}
-        claim = self.store(writer).claim("w", lease=lease, **fitting)
-        assert (claim and claim.job.id) == (min(ready)[-1] if ready else None)
-        if claim:
+        store = self.store(writer)
+        options = {"lease": lease} | ({"constraint": "Queue =?= name", "params": {"name": queue}} if queue else {})
+        claims = (
+            store.claim_many("w", count, **options) if count > 1 else [*filter(None, [store.claim("w", **options)])]
+        )
+        assert [claim.job.id for claim in claims] == [rank[-1] for rank in sorted(ready)[:count]]
+        for claim in claims:
             one = self.jobs[claim.job.id]
-            one.status, one.tries, one.lease_end = Status.RUNNING, one.tries + 1, self.clock.now + lease
-            self.claims.append((claim, one.tries, lease))
+            one.status, one.lease_end = Status.RUNNING, self.clock.now + lease
+            one.tries, one.runs = one.tries + 1, one.runs + 1
+            self.claims.append((claim, one.runs, lease))
+
+    def holds(self, claim, of_run):
+        one = self.jobs[claim.job.id]
+        return (one.status, one.runs) == (Status.RUNNING, of_run) and one.lease_end > self.clock.now
 
     @precondition(lambda self: self.claims)
-    @rule(pick=PICK, verb=st.sampled_from(["renew", "complete", "complete", "retry", "hold"]))
+    @rule(pick=PICK, verb=st.sampled_from(["renew", "complete", "complete", "retry", "hold", "release"]))
     def use_a_claim(self, pick, verb):
-        claim, of_try, lease = self.claims[-1 - pick % min(len(self.claims), 3)]
+        claim, of_run, lease = self.claims[-1 - pick % min(len(self.claims), 3)]
         one, arguments = self.jobs[claim.job.id], [4] if verb == "retry" else []
-        if (one.status, one.tries) != (Status.RUNNING, of_try) or one.lease_end <= self.clock.now:
+        if not self.holds(claim, of_run):
             with pytest.raises(LeaseLostError):
                 getattr(claim, verb)(*arguments)
             return
@@ -116,8 +148,22 @@ class ClaimsMachine(RuleBasedStateMachine):
             self.put_back(one, 4)
         elif verb == "hold":
             one.status = Status.HELD
+        elif verb == "release":
+            one.status, one.tries = Status.IDLE, one.tries - 1
         else:
-            one.status, one.left = Status.COMPLETED, int(self.clock.now)
+            self.end(claim.job.id, Status.COMPLETED, has_succeeded=True)
+
+    @rule(writer=WRITER, count=st.integers(1, 3), exit_code=st.sampled_from([0, 0, 1]))
+    def complete_many(self, writer, count, exit_code):
+        store = self.store(writer)
+        batch = {claim: of_run for claim, of_run, _ in self.claims[-count:] if claim._store is store}
+        if not all(map(self.holds, batch, batch.values())):
+            with pytest.raises(LeaseLostError):
+                store.complete_many(batch, exit_code)
+            return
+        store.complete_many(batch, exit_code)
+        for claim in batch:
+            self.end(claim.job.id, Status.COMPLETED, has_succeeded=not exit_code)
 
     @rule(
         writer=WRITER, seconds=st.sampled_from([0, 4]), pick=PICK, verb=st.sampled_from(["renew", "complete", "hold"])
@@ -138,14 +184,14 @@ class ClaimsMachine(RuleBasedStateMachine):
         with self.store(writer).transaction() as tx:
             if removes:
                 tx.remove(job)
-                one.status, one.left = Status.REMOVED, int(self.clock.now)
+                self.end(job, Status.REMOVED)
             else:
                 tx.set(job, "Queue", queue)
                 tx.set(job, "JobPrio", priority)
                 one.queue, one.priority = queue, priority
-                if one.status == Status.HELD:
+                if one.status == Status.HELD and (one.has_failed_parent or not one.awaits):
                     tx.release(job)
-                    one.status = Status.IDLE
+                    one.status, one.has_failed_parent = Status.HELD if one.awaits else Status.IDLE, False
             self.answers_as_a_scan(tx)
 
     @rule(seconds=st.sampled_from([0.5, 2.5, 4, 21]))
@@ -158,11 +204,11 @@ class ClaimsMachine(RuleBasedStateMachine):
             return self.store(writer).compact()
         (old := self.store(writer)).close()
         self.stores[self.stores.index(old)] = new = self.open()
-        again = {(claim.job.id, claim.job["NumJobStarts"]): claim for claim in new.claims()}
+        again = {(claim.job.id, claim.job["JobRunCount"]): claim for claim in new.claims()}
         running = {job for job, one in self.jobs.items() if one.status == 2 and one.lease_end > self.clock.now}
         assert {job for job, _ in again} == running
         self.claims = [entry for entry in self.claims if entry[0]._store is not old]
-        self.claims += [(claim, tries, claim.job["JobLeaseDuration"]) for (_, tries), claim in again.items()]
+        self.claims += [(claim, run, claim.job["JobLeaseDuration"]) for (_, run), claim in again.items()]
         return None
 
     def answers_as_a_scan(self, view):
@@ -179,6 +225,10 @@ class ClaimsMachine(RuleBasedStateMachine):
             assert [store.submitted(key) for key in "kK"] == [self.remembered(key) for key in "kK"]
         gone = {job: one.status for job, one in self.jobs.items() if one.left is not None}
         assert {job: self.stores[-1].finished(job).status for job in gone} == gone
+        assert [job.status for job in self.stores[0].wait(gone, timeout=0)] == list(gone.values())
+        for job in list(self.present())[:1]:
+            with pytest.raises(TimeoutError):
+                self.stores[0].wait(job, timeout=0)
         logged = {job.id: job.status for job in jobqueue.read(self.spool).jobs()}
         recorded = [(job.id, job.status) for job in jobqueue_replay.history(self.spool)] if gone else []
         assert len(dict(recorded)) == len(recorded)

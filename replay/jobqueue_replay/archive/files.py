@@ -162,7 +162,7 @@ class SpoolFiles:
 
 def paths_to_include(given: Iterable[StrPath]) -> list[str]:
     """Absolute, and without those that lie in another."""
-    paths = {Path(os.path.abspath(path)) for path in given}
+    paths = {Path(os.path.abspath(path)) for path in ([given] if isinstance(given, str | os.PathLike) else given)}
     if Path("/") in paths:
         raise InvalidValueError("/ cannot be included; name the files or folders that are wanted")
     return sorted(str(path) for path in paths if not paths.intersection(path.parents))

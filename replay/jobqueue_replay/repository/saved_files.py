@@ -1,7 +1,7 @@
 """Which files go with a position in a repository's history."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
 
 from jobqueue.errors import UnreadableError
@@ -17,7 +17,7 @@ from jobqueue_replay.repository.listing import Groups, Listing, SavedFiles
 # After these records, an earlier copy of a job's sandbox lacks its input or its output.
 _SANDBOX_FILLED = records.pattern(rb"(?m)^<set> ([1-9]\d*\.\d+) (?:StageInFinish |JobStatus 4$)")
 RECORD = re.compile(rb"(?:(?!\*\*\*).*+\n)*+\*\*\*.*+\n")  # of ``history``, which ends each with a banner
-_BANNER = re.compile(rb"(?m)^\*\*\*.*")  # it has the record's offset, its job and the time
+_BANNER = re.compile(rb"\*\*\*(?<![^\n]...).*")  # it has the record's offset, its job and the time
 
 
 class LostListingError(UnreadableError):
@@ -72,14 +72,16 @@ def last_files_of(history: list[Chain], owners: set[Key]) -> SavedFiles:
     return saved
 
 
-def unsaved_history(history: Mapping[int, Chain], saved: SavedFiles, read: Callable[[], bytes]) -> bytes:
-    """The records that came with the log, and that the saved history files lack. ``read`` gives their content."""
+def unsaved_history(history: Mapping[int, Chain], saved: SavedFiles, read: Callable[[], Iterable[bytes]]) -> bytes:
+    """The records that came with the log, and that the saved history files lack. ``read`` gives each of those."""
     came = b"".join(
         text for number, chain in history.items() if number >= saved.generation for text in chain.unlisted_history()
     )
-    has = set(_BANNER.findall(read())) if came else set()
     by_banner = {_BANNER.findall(record)[-1]: record for record in RECORD.findall(came)}
-    return b"".join(record for banner, record in by_banner.items() if banner not in has)
+    for content in read() if came else ():
+        for banner in _BANNER.findall(content):
+            by_banner.pop(banner, None)
+    return b"".join(by_banner.values())
 
 
 def out_of_date(

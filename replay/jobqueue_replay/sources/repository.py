@@ -157,8 +157,8 @@ class RepositorySource(Source):
         return self._file_set(saved, [entry for entry in saved.entries() if layout.is_history(entry.path, current)], [])
 
     def _unsaved_history(self, saved: SavedFiles) -> bytes:
-        def read() -> bytes:
-            return b"".join(piece for _, content in self._history_files(saved, "HISTORY").contents for piece in content)
+        def read() -> Iterator[bytes]:
+            return (b"".join(content) for _, content in self._history_files(saved, "HISTORY").contents)
 
         with suppress(UnreadableError):  # whoever reads the files themselves reports that
             return saved_files.unsaved_history(self._chains, saved, read)

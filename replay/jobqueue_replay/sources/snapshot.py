@@ -23,11 +23,12 @@ from jobqueue_replay.times import LogOffset, ReachedPosition, ReplayTarget
 
 
 class SnapshotSource(Source):
-    """A stream can be read once, so it gives either its image or its log."""
+    """A pipe can be read once, so it gives either its image or its log."""
 
     def __init__(self, where: Path | IO[bytes], name: str, declared: Mapping[str, str] | None = None) -> None:
         super().__init__(name, declared)
         self._where, self._key = where, chosen_key()
+        self._start = where.tell() if not isinstance(where, Path) and where.seekable() else None
 
     @property
     def newest(self) -> int:
@@ -86,6 +87,8 @@ class SnapshotSource(Source):
 
     def _stream(self) -> IO[bytes]:
         where = self._where
+        if self._start is not None and not isinstance(where, Path):
+            where.seek(self._start)
         stream = self._open_files.enter_context(where.open("rb")) if isinstance(where, Path) else where
         return as_plain(stream, self.name, self._key)
 

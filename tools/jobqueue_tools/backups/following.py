@@ -14,7 +14,7 @@ from jobqueue.errors import DamagedLogError, JobQueueError, RefusedError, Unread
 from jobqueue.spool import processes
 from jobqueue.spool.fence import put_up
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.spool.liveness import Activity, activity_on, schedds_on
+from jobqueue.spool.liveness import Activity, activity_on, has_only_a_store, schedds_on
 from jobqueue.threads import started
 from jobqueue_replay.heartbeat import RESCAN_SECONDS
 from jobqueue_replay.protected import uptime
@@ -88,7 +88,7 @@ def _step_down(spool: Spool, error: ShutOutError, stop_schedd: bool) -> str:
         with suppress(PermissionError):
             processes.kill_with_descendants(pid)
             said.append(f"Its schedd (pid {pid}) was killed.")
-    if len(said) == 1 and activity_on(spool) is Activity.RUNNING:
+    if len(said) == 1 and activity_on(spool) is Activity.RUNNING and not has_only_a_store(spool):
         said.append("ITS SCHEDD STILL RUNS: kill it at once.")
     return " ".join(said)
 

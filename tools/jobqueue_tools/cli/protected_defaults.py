@@ -55,10 +55,15 @@ def _fill_in(given: dict[str, Any], kinds: dict[str, str]) -> None:
     are_all_ours = set(kinds.values()) <= {_SPOOL, _REPOSITORY}
     is_next_argument = not are_all_ours and word is not None and given[others[0]] is None
     is_selection = "jobs" in given and not others and word is not None and not options.is_a_source(str(word))
-    if not (word is None or is_next_argument or is_selection) or not (protection := protected.on_this_host()):
+    is_file = word is not None and given.get("file", True) is None and given.get("ads", True) is None
+    if not (word is None or is_next_argument or is_selection or is_file) or not (
+        protection := protected.on_this_host()
+    ):
         return
     if is_next_argument:
         given[others[0]] = str(word)
+    elif is_file:  # of `submit`
+        given["file"] = word
     elif is_selection:
         given["jobs"] = [str(word), *(given["jobs"] or ())]
     own = {_SPOOL: protection.spool.directory, _REPOSITORY: protection.repository}

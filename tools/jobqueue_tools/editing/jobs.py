@@ -9,15 +9,16 @@ from jobqueue.classad.values import Expr
 from jobqueue.errors import InvalidTransitionError, InvalidValueError, NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes, kinds, lifecycle, submission
+from jobqueue.model import codes, kinds, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.lifecycle import Step
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.store import submission
 from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
-from jobqueue_tools.editing.target import Outcome, Target, changing
+from jobqueue_tools.editing.target import Outcome, Target, changing, is_shared
 from jobqueue_tools.orphans import orphan_warnings
 
 
@@ -86,7 +87,7 @@ def _apply(change: _Change, target: Target, jobs: list[str], constraint: str | N
     by_id = {keys.make(cluster, proc) for cluster, proc in named if proc is not None}
     clusters = {keys.of_cluster(cluster) for cluster, proc in named if proc is None}
     with changing(target, outcome.warnings) as pending:
-        state, transaction = pending.committed.state, Transaction(pending, offline=True)
+        state, transaction = pending.committed.state, Transaction(pending, offline=not is_shared(target.spool))
         if absent := [job for job, numbers in zip(jobs, named, strict=True) if not _is_in(state, *numbers)]:
             raise NoSuchJobError(f"there is no job or cluster {some_of(absent)}; nothing was changed")
         table = everyone = JobTable(state, with_secrets=True)

@@ -1,20 +1,31 @@
-"""``submit``: new jobs from a user's ads."""
+"""``submit``: new jobs from a user's ads, or submit description."""
 
+import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import groupby
+from pathlib import Path
 
-from jobqueue.classad import values
+from jobqueue.arguments import argument
+from jobqueue.classad import adfile, values
 from jobqueue.classad.adfile import UserAd
 from jobqueue.classad.types import Value
-from jobqueue.errors import RefusedError
-from jobqueue.model import codes, lifecycle, submission
+from jobqueue.errors import InvalidValueError, RefusedError
+from jobqueue.log import keys
+from jobqueue.log.keys import JobId
+from jobqueue.model import codes, dependencies, lifecycle
+from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.spool import layout
+from jobqueue.store import submission
 from jobqueue.store.pending import CommittedState, PendingChanges
 from jobqueue.store.transaction import Transaction
 from jobqueue.text import some_of
+from jobqueue_tools.editing import submit_files
 from jobqueue_tools.editing.target import Outcome, Target, changing
+from jobqueue_tools.users_files.events import append_submissions
 
 # What a dump of another queue says about a job's life there, as against what its owner asked for. With some of these
 # a schedd would take the job for finished, or for another's to run, and never start it.
@@ -46,33 +57,61 @@ class Submitted(Outcome):
     dropped_attributes: list[str] = field(default_factory=list)  # of an earlier run
 
 
-def submit(target: Target, ads: list[UserAd]) -> Submitted:
+def submit_ads(target: Target, file: Path, owner: str | None, *, json_expressions: bool) -> Submitted:
     """Neighbouring ads with one ``ClusterId`` become one new cluster; any other ad is a cluster of its own."""
-    outcome, dropped, spool = Submitted(), set[str](), target.spool
-    groups = groupby(
-        _without_routed_copies(ads, outcome.warnings).items(), lambda item: _get(item[1], "clusterid") or item[0]
-    )
-    clusters = []
-    for group in (list(group) for _, group in groups):
-        cluster = [ad for _, ad in group]
-        _require_self_contained(cluster, group[0][0])
-        clusters.append([_as_new(ad, dropped) for ad in cluster])
-    create = not spool.log.exists() and not (spool.directory.exists() and any(spool.directory.iterdir()))
-    if create and not target.dry_run:  # a bad ad must not leave a new, empty spool
-        _add(clusters, PendingChanges(CommittedState(State(), spool.settings)))
-    with changing(target, outcome.warnings, create=create) as pending:
-        outcome.jobs = _add(clusters, pending)
-    outcome.dropped_attributes = sorted(dropped, key=str.lower)
+    if submit_files.is_dry_run(text := submit_files.text_of(file, owner and submit_files.owner_for(owner))):
+        return _submit_dry_run(target, text, file, submit_files.owner_for(owner))
+    if owner:
+        raise InvalidValueError(f"ads name their own owners, so leave {argument('owner')} out")
+    if not (ads := adfile.ads_in(text, file, json_expressions=json_expressions)):
+        raise InvalidValueError(f"{file} holds no ad")
+    return _submit(target, lambda _: ads, is_dump=True)
+
+
+def submit_description(target: Target, file: Path, owner: str | None) -> Submitted:
+    owner = submit_files.owner_for(owner)
+    if submit_files.is_dry_run(text := submit_files.text_of(file, owner)):
+        return _submit_dry_run(target, text, file, owner)
+    return _submit(target, cache(partial(submit_files.expanded, text, file, owner, target.spool)), is_dump=False)
+
+
+def _submit_dry_run(target: Target, text: str, file: Path, owner: str) -> Submitted:
+    ads = submit_files.ads_of_dry_run(text, file, owner)
+    outcome = _submit(target, lambda _: ads, is_dump=False)
+    if (was := _integer(ads[0], "clusterid")) != (now := JobId.parse(outcome.jobs[0]).cluster):
+        texts = (_text(ads[0], name) for name in ("out", "err", "args", "arguments", "userlog"))
+        if any(str(was) in re.findall(r"\d+", os.path.basename(one)) for one in texts):
+            outcome.warnings.append(
+                f"the dry run has put {was} for any $(Cluster), and this is cluster {now}. Give the submit file itself"
+            )
     return outcome
 
 
-def _add(clusters: list[list[UserAd]], pending: PendingChanges) -> list[str]:
-    jobs: list[str] = []
-    for procs in clusters:
+def _submit(target: Target, ads_for: Callable[[int], list[UserAd]], *, is_dump: bool) -> Submitted:
+    """``ads_for`` is given the number of the first new cluster."""
+    spool, outcome = target.spool, Submitted()
+    create = not spool.log.exists() and not (spool.directory.exists() and any(spool.directory.iterdir()))
+    if create and not target.dry_run:  # a bad ad must not leave a new, empty spool
+        _add(ads_for, PendingChanges(CommittedState(State(), spool.settings)), Submitted(), is_dump=is_dump)
+    with changing(target, outcome.warnings, create=create) as pending:
+        jobs = _add(ads_for, pending, outcome, is_dump=is_dump)
+        # Before any worker or schedd can have written of them.
+        outcome.warnings += [] if is_dump or target.dry_run else append_submissions(jobs)
+    return outcome
+
+
+def _add(
+    ads_for: Callable[[int], list[UserAd]], pending: PendingChanges, outcome: Submitted, *, is_dump: bool
+) -> list[Ad]:
+    ads, dropped = _without_routed_copies(ads_for(pending.free_cluster()), outcome.warnings), set[str]()
+    for group in (list(group) for _, group in groupby(ads.items(), lambda item: _get(item[1], "clusterid") or item[0])):
+        _require_self_contained([ad for _, ad in group], group[0][0], is_dump=is_dump)
+        procs = [_as_new(ad, dropped) for _, ad in group]
         shared = {name: value for name, value in procs[0].items() if all(_has(ad, name, value) for ad in procs)}
         own = [{name: value for name, value in ad.items() if name not in shared} for ad in procs]
-        jobs += map(str, Transaction(pending).submit(shared, procs=own))
-    return jobs
+        outcome.jobs += map(str, Transaction(pending).submit(shared, procs=own))
+    outcome.dropped_attributes = sorted(dropped, key=str.lower) if is_dump else []
+    return list(filter(None, map(pending.job, map(keys.of_job, outcome.jobs))))
 
 
 def _get(ad: UserAd, lower: str) -> Value | None:
@@ -116,15 +155,17 @@ def _without_routed_copies(ads: list[UserAd], warnings: list[str]) -> dict[int, 
     return {number: ad for number, ad in enumerate(ads, 1) if sources[number - 1] not in ids}
 
 
-def _require_self_contained(cluster: list[UserAd], number: int) -> None:
+def _require_self_contained(cluster: list[UserAd], number: int, *, is_dump: bool) -> None:
     first, universe = cluster[0], _integer(cluster[0], "jobuniverse")
     size = _integer(first, "totalsubmitprocs") or 0
     made = max(_integer(ad, "jobmaterializenextprocid") or 0 for ad in cluster)
     is_dagman = (_text(first, "cmd") or "").endswith("condor_dagman") or _get(first, "dag_nodestotal")
-    if universe == codes.SCHEDULER and is_dagman and _get(first, "clusterid"):
+    if universe == codes.SCHEDULER and is_dagman and _get(first, "clusterid") and is_dump:
         problem = "is a DAG's manager, which knows its nodes by their old ids"
     elif _integer(first, "dagmanjobid") is not None:
         problem = "is a node of a DAG, whose manager would not know it under a new id"
+    elif _text(first, dependencies.AFTER.lower()):
+        problem = "waits for other jobs, which it would not know under new ids"
     elif _text(first, "jobmaterializedigestfile") and (_get(first, "procid") is None or max(made, len(cluster)) < size):
         problem = "is from a factory, and the jobs that it had yet to make would be lost"
     elif any(map(_is_spooled, cluster)):

@@ -43,7 +43,7 @@ def changing(target: Target, warnings: list[str], *, create: bool = False) -> It
     warnings += spool.notices
     if not target.dry_run:
         # No compaction by itself: that would rotate away history which the administrator may be about to need.
-        with open_store(target, create=create) as store:
+        with open_store(target, create=create, shared=is_shared(spool)) as store:
             with raw_transaction(store) as pending:
                 yield pending
             if has_long_line(store):
@@ -79,9 +79,14 @@ def tell_of_an_edit(spool: Spool) -> None:
         tell_repositories(spool, lambda repository: repository.clear_clean_stop())
 
 
-def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS) -> Store:
+def is_shared(spool: Spool) -> bool:
+    """Have shared stores had it open? They may have now, or may come at any moment."""
+    return spool.lock_file.with_suffix(".turn").exists()
+
+
+def open_store(target: Target, *, create: bool = False, keep: int = KEEP_GENERATIONS, shared: bool = False) -> Store:
     require_current(target.spool)
     spool = locate(Configured(target.spool.directory, target.spool.settings.knobs), target.spool.log)
     ownership.require(Use.EDIT, facts_of(spool))
     tell_of_an_edit(spool)
-    return Store(spool, LogOptions(create, target.assume_stopped, keep=keep))
+    return Store(spool, LogOptions(create, target.assume_stopped, keep=keep, shared=shared))

@@ -12,7 +12,7 @@ from jobqueue.spool import fence as fences
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.spool.liveness import Activity, activity_on
+from jobqueue.spool.liveness import Activity, activity_on, has_only_a_store
 from jobqueue.spool.lock import locked
 from jobqueue_replay.repository.repository import Repository
 from jobqueue_tools.option_groups import with_keywords
@@ -58,7 +58,7 @@ def fence(
         spool=str(found.directory),
         changed=standing is not earlier,
         fence=standing.to_json(),
-        running=activity_on(found) is Activity.RUNNING,
+        running=activity_on(found) is Activity.RUNNING and not has_only_a_store(found),
     )
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
 from jobqueue.spool.accounts import JobAccounts
-from jobqueue_tools.users_files.ending import append_ends
 from jobqueue_tools.users_files.event_logs import read_event_logs
+from jobqueue_tools.users_files.events import append_ends
 
 
 class Ends(NamedTuple):

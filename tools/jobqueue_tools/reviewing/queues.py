@@ -52,7 +52,9 @@ class StoppedQueue:
 
     def hold_as_before(self, jobs: list[Ad]) -> dict[Key, str]:
         for job in jobs:
-            self._pending.amend(job.key, records.changes(job.key, review.earlier_hold(job)))
+            earlier = review.earlier_hold(job)
+            since = lifecycle.follow_parents(job.changed(earlier), int(time.time()))
+            self._pending.amend(job.key, records.changes(job.key, {**earlier, **since}))
         return {}
 
     def finish(self, jobs: list[Ad], exit_code: int | None) -> dict[Key, str]:

@@ -36,7 +36,7 @@ def review(
     dry_run: bool = False,
 ) -> ReviewReport:
     """``jobs`` are clusters, jobs and owners. ``rerun`` and ``finished`` need a selection, or ``all``."""
-    names, causes = list(jobs), set(why)
+    names, causes = keys.selection(jobs), set(keys.selection(why))
     _require_valid(causes, is_selected=bool(names or causes or constraint), all=all, rerun=rerun, finished=finished)
     target, report = Target(locate(spool, log), assume_stopped, dry_run), ReviewReport(dry_run=dry_run)
     settled = set[Key]()

@@ -10,10 +10,13 @@ from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.model import codes, kinds, lifecycle, review
 from jobqueue.model.ad import Ad
+from jobqueue.model.dependencies import WAITING_SUBCODE
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
+
+_OF_A_HOLD = ("HoldReasonCode", "HoldReasonSubCode")
 
 
 class Writers(NamedTuple):
@@ -48,7 +51,7 @@ class CopiedJobs:
     @cached_property
     def everyone(self) -> JobTable:
         table = JobTable(self.state)
-        table.raw("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DAGManJobId", "HoldReasonCode")
+        table.raw("JobStatus", "CurrentHosts", "JobUniverse", "Managed", "DAGManJobId", *_OF_A_HOLD)
         return table
 
     @cached_property
@@ -61,10 +64,11 @@ class CopiedJobs:
 
     @cached_property
     def able_to_run(self) -> JobTable:
-        """A policy can release a held job, unless a person has held it or its input has yet to come."""
-        rows = zip(*self.unfinished.integers("JobStatus", "HoldReasonCode"), strict=True)
+        """A policy or its parents can release a held job, unless a person has held it or its input has yet to come."""
+        rows = zip(*self.unfinished.integers("JobStatus", *_OF_A_HOLD), strict=True)
         return self.unfinished.kept(
-            status != codes.HELD or code not in (codes.HOLD_BY_USER, codes.HOLD_SPOOLING) for status, code in rows
+            status != codes.HELD or code not in (codes.HOLD_BY_USER, codes.HOLD_SPOOLING) or subcode == WAITING_SUBCODE
+            for status, code, subcode in rows
         )
 
     @cached_property

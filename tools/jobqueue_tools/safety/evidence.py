@@ -69,6 +69,7 @@ class Standing:
     repositories: list[Link] = field(default_factory=list)
     gated: list[int] = field(default_factory=list)  # the universes for which the start gate was in force to the end
     lost_earlier: dict[str, str | None] = field(default_factory=dict)  # of which only the source's own files tell
+    finished: list[int] = field(default_factory=list)  # the clusters of the records that a merge brings
 
 
 class Pool(NamedTuple):

@@ -77,6 +77,7 @@ class Other(NamedTuple):
     is_later: bool = False  # it has succeeded the copy in hand, or the spool that this was made from
     is_unchanged: bool | None = None  # it has stopped where the copy in hand ends. None if that is not known
     is_vouched_for: bool = False  # a fence or a follower would have told of a start since
+    is_a_store: bool = False  # then a fence stops it, although it is running
 
 
 @dataclass(frozen=True)

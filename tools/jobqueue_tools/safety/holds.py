@@ -13,7 +13,7 @@ from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.safety.missing_files import Lacks
 from jobqueue_tools.safety.outcomes import UNVERIFIED, Outcomes
 
-_BY = "jobqueue restore: "
+_BY = "jobqueue: "
 
 
 def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> list[str]:

@@ -15,7 +15,7 @@ from jobqueue.repository_links import Link, links_in
 from jobqueue.spool.fence import Kind
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool
-from jobqueue.spool.liveness import Activity, activity_on, schedds_on
+from jobqueue.spool.liveness import Activity, activity_on, has_only_a_store, schedds_on
 from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.archive.manifest import Origin
 from jobqueue_replay.repository.repository import Repository
@@ -181,7 +181,9 @@ class _Surveyor:
             life = Life.RUNNING if life is Life.RUNNING else Life.STOPPED
         can_be_fenced = os.access(spool.directory, os.W_OK) and not ownership.is_given_up(facts)
         is_unchanged = is_unchanged and life in (Life.STOPPED, Life.FENCED)
-        self.found.others.setdefault(name, Other(name, life, True, can_be_fenced, is_later, is_unchanged))
+        is_a_store = life is Life.RUNNING and has_only_a_store(spool)
+        other = Other(name, life, True, can_be_fenced, is_later, is_unchanged, is_a_store=is_a_store)
+        self.found.others.setdefault(name, other)
 
     def _follow(self, name: str, *, is_move: bool) -> None:
         """A spool that the queue was moved to may have passed it on before it was deleted."""

@@ -5,6 +5,7 @@ with the reason and a remedy.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
@@ -228,7 +229,9 @@ def _why_not_stand_by(facts: Facts, _: Overrides) -> JobQueueError | None:
 
 def _why_not_promote(facts: Facts, overrides: Overrides) -> JobQueueError | None:
     assume = argument("assume_source_down", True)
-    if refusal := _beside_a_running_schedd(facts):
+    unstoppable = [other for other in facts.others if not (other.is_a_store and other.can_be_fenced)]
+    in_the_way = replace(facts, others=unstoppable) if overrides.assume_source_down else facts
+    if refusal := _beside_a_running_schedd(in_the_way):
         return refusal
     if not (repository := facts.repository) or not (watch := facts.watch):
         if overrides.assume_source_down and overrides.allow_unreachable:
@@ -378,7 +381,8 @@ def _why_not_take_back(facts: Facts, overrides: Overrides) -> JobQueueError | No
 
 def _beside_a_running_schedd(facts: Facts) -> JobQueueError | None:
     if running := _first(facts.others, lambda other: other.life is Life.RUNNING):
-        message = f"a schedd is running with this queue: {running.name}. Stop it first"
+        what = "store" if running.is_a_store else "schedd"
+        message = f"a {what} is running with this queue: {running.name}. Stop it first"
         return InUseError(message, code="source-running")
     return None
 

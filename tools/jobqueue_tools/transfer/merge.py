@@ -1,12 +1,16 @@
 """``merge`` and ``split``: some jobs from one queue into another. ``merging.plan`` says what one will do."""
 
+import os
+import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
+from tempfile import TemporaryFile
 from typing import IO
 
 from jobqueue import second_core
 from jobqueue.arguments import argument
 from jobqueue.errors import InvalidValueError
+from jobqueue.log import keys
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.archive.encryption import using_key
 from jobqueue_replay.sources.opening import open_source
@@ -46,10 +50,13 @@ def merge(
     dry_run: bool = False,
 ) -> MergeReport:
     """``jobs`` are clusters, jobs and owners; with neither them nor a constraint, all come. ``spool`` may be remote."""
-    wanted, remote = Wanted(list(jobs), constraint), parse_remote(spool)
+    wanted, remote = Wanted(keys.selection(jobs), constraint), parse_remote(spool)
     request = ImageRequest(as_target(moment.at), moment.log_timezone)
     overrides = Overrides(assume_source_down=assume_source_down, allow_unreachable=arrival.allow_unreachable)
     with using_key(key_file), ExitStack() as held:
+        if not isinstance(source, str | os.PathLike):  # it is read twice, first for its history
+            shutil.copyfileobj(source, source := held.enter_context(TemporaryFile()))
+            source.seek(0)
         opened = held.enter_context(open_source(source, log))
         order = Order(
             Purpose.MERGE,
@@ -83,7 +90,7 @@ def split(
     dry_run: bool = False,
 ) -> MergeReport:
     """A merge of some jobs, which their source gives up. ``destination`` is a directory or ``HOST:DIRECTORY``."""
-    if not (names := list(jobs)) and constraint is None:
+    if not (names := keys.selection(jobs)) and constraint is None:
         raise InvalidValueError(f"name clusters, jobs or owners, or give {argument('constraint')}")
     return merge(
         spool,

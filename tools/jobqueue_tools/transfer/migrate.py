@@ -49,7 +49,11 @@ def migrate(
     with ExitStack() as held:
         opened = held.enter_context(open_source(spool, log))
         source = MovedSpool(
-            opened, name_of(destination), paths_to_include([*include, *credential_folders(found)]), order, held
+            opened,
+            name_of(destination),
+            paths_to_include([*paths_to_include(include), *credential_folders(found)]),
+            order,
+            held,
         )
         end = RemoteSpool(remote, order, other_host, RestoreReport) if remote else NewSpool(destination, order)
         return transfer(source, end, order)

@@ -123,6 +123,7 @@ class MergeReport(RestoreReport):
     """Ids are the destination's, except those in ``lost``."""
 
     clusters: dict[int, int] = Field(default_factory=dict)  # from the old number to the new
+    finished_clusters: dict[int, int] = Field(default_factory=dict)  # the same, for the records that come along
     widened: list[str] = Field(default_factory=list)
     records_added: list[str] = Field(default_factory=list)  # of users and projects
     event_logs: list[str] = Field(default_factory=list)  # that are rewritten

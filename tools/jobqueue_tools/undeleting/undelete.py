@@ -54,7 +54,7 @@ def undelete(
     ``release`` leaves the jobs on hold that were so before, unless they have been ``reviewed``.
     """
     selection = Selection(
-        list(jobs), constraint, *(None if one is None else parse_moment(one) for one in (since, until))
+        keys.selection(jobs), constraint, *(None if one is None else parse_moment(one) for one in (since, until))
     )
     report, target = UndeleteReport(dry_run=dry_run), Target(locate(spool, log), assume_stopped, dry_run)
     selection.require_valid()

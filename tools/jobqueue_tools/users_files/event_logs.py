@@ -98,7 +98,7 @@ def read_event_logs(owners: Mapping[str, str | None]) -> dict[str, EventLog]:
 
 
 def open_event_log(path: str, flags: int) -> int:
-    status = os.fstat(descriptor := os.open(path, flags | os.O_NONBLOCK))
+    status = os.fstat(descriptor := os.open(path, flags | os.O_NONBLOCK, 0o664))
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
         os.close(descriptor)
         raise OSError(0, "it is no regular file of at most 1 GiB")

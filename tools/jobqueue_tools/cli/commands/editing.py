@@ -1,4 +1,4 @@
-"""The commands that change a stopped spool."""
+"""The commands that change a stopped spool, or a shared store's."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +13,6 @@ from jobqueue.text import counted, size_in_words, some_of
 from jobqueue_tools.cli import options, output
 from jobqueue_tools.editing import compact as compacting
 from jobqueue_tools.editing import jobs as editing
-from jobqueue_tools.editing import submit as submitting
 from jobqueue_tools.editing.target import Outcome, Target
 
 _Jobs = Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Jobs (12.0) or clusters (12).")]
@@ -22,14 +21,21 @@ _Reason = Annotated[str, Option(metavar="TEXT", help="The reason, which is kept 
 
 def submit(
     spool: options.Spool,
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[FILE]", help="A submit file, or what condor_submit -dry-run writes.", readable=False),
+    ] = None,
     ads: Annotated[
-        Path,
+        Path | None,
         Option(
             metavar="FILE",
             help="Job ads as condor_q or condor_history prints them, in any form; - is standard input.",
             readable=False,
         ),
-    ],
+    ] = None,
+    owner: Annotated[
+        str | None, Option(metavar="NAME", help="Whose jobs those of a submit file are. Root must say.")
+    ] = None,
     json_expressions: Annotated[
         bool, Option("--json-expressions", help='Take "/Expr(...)/" for an expression, in JSON that went through jq.')
     ] = False,
@@ -38,19 +44,25 @@ def submit(
     as_json: options.Json = False,
     log: options.Log = None,
 ) -> None:
-    """Add jobs from a file of ads.
+    """Add jobs from a submit file, or from a file of ads.
 
-    Each ad needs Owner and Cmd. Jobs get new ids; neighbouring ads with one ClusterId stay one cluster. What an ad
-    says of an earlier run is dropped. A directory that is new or empty becomes a spool.
+    A submit file is read as its owner, in the current folder. Each ad needs Owner and Cmd; neighbouring ads with one
+    ClusterId stay one cluster, and what an ad says of an earlier run is dropped. A directory that is new or empty
+    becomes a spool.
 
     \b
     Example:
       jobqueue submit /var/lib/condor/spool --ads jobs.ads
     """
-    from jobqueue.classad.adfile import read_ads
+    from jobqueue_tools.editing.submit import submit_ads, submit_description
 
     target = Target(locate(spool, log), assume_stopped, dry_run)
-    outcome = submitting.submit(target, read_ads(ads, json_expressions=json_expressions))
+    if ads and not file:
+        outcome = submit_ads(target, ads, owner, json_expressions=json_expressions)
+    elif file and not ads:
+        outcome = submit_description(target, file, owner)
+    else:
+        raise InvalidValueError("give either a submit file, or --ads FILE")
     _render("submit", "Submitted", outcome, dry_run, as_json)
     if outcome.dropped_attributes and not as_json:
         output.say(", ".join(outcome.dropped_attributes), first="Dropped, as the state of an earlier run: ", rest="  ")

@@ -33,7 +33,7 @@ def fence(
 ) -> None:
     """Keep any schedd from starting on a spool.
 
-    It does not stop one that is running, and then exits 1.
+    It does not stop one that is running, and then exits 1. An open store stops at its next commit.
 
     \b
     Example:
@@ -43,7 +43,7 @@ def fence(
 
     report = fence(spool, reason=reason, log=log, dry_run=dry_run)
     if report.running:
-        report.warnings.append("a schedd or a store is using it, and a fence does not stop that. New shadows will fail")
+        report.warnings.append("a schedd is using it, and a fence does not stop that. New shadows will fail")
     _finish(report, "Would fence {}" if dry_run else "Fenced {}", "{} was fenced already", as_json)
 
 

@@ -133,6 +133,8 @@ def _render_map(report: "MergeReport") -> None:
     output.lines(f"cluster {old} -> {new}" for old, new in renumbered[: output.MOST_SHOWN])
     where = f" The map is in {report.map_file}." if report.map_file else " --json has the map."
     output.say(f"Of {counted(len(report.clusters), 'cluster')}, {len(renumbered):,} get a new number.{where}")
+    if report.finished_clusters:
+        output.say(f"The keys and results of {counted(len(report.finished_clusters), 'finished cluster')} come along.")
     if report.records_added:
         output.say(f"User and project records that come along: {some_of(report.records_added)}", rest="  ")
     if report.event_logs:

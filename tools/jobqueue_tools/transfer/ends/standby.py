@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from jobqueue import disk
 from jobqueue.errors import RefusedError, WriteError
@@ -127,7 +128,7 @@ class Standby(SourceEnd):
         saved, directory = self._mirror.files.saved, self._mirror.spool.directory
         path = directory / (name := (saved.origin or self._record.origin).history_entry())
         records = saved_files.unsaved_history(
-            repository.history(), saved, lambda: b"".join(file.read_bytes() for file in layout.with_rotated(path))
+            repository.history(), saved, lambda: map(Path.read_bytes, layout.with_rotated(path))
         )
         if records and not os.path.lexists(path):
             disk.ensure_directory(path.parent, 0o700)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from jobqueue.classad import values
+from jobqueue.errors import RefusedError
 from jobqueue.log import identity, keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.model import cluster_counter
@@ -12,6 +13,7 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable, RememberingState
 from jobqueue.spool import layout
 from jobqueue.spool.alternate import alternate_spools
+from jobqueue.spool.history_file import next_rotated
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
@@ -27,7 +29,7 @@ from jobqueue_tools.placement.routing import Routes
 from jobqueue_tools.safety.evidence import Standing, absent_files
 from jobqueue_tools.safety.id_gap import after_gap
 from jobqueue_tools.transfer.journal import EventLog
-from jobqueue_tools.transfer.merging import fitting, renumbering
+from jobqueue_tools.transfer.merging import finished, fitting, renumbering
 from jobqueue_tools.transfer.merging.event_logs import clusters_in_node_logs
 from jobqueue_tools.transfer.merging.units import LINKS, links
 from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition
@@ -60,7 +62,7 @@ def plan_merge(
     # First as for a restore, under the old numbers, by which event logs and slots know the jobs.
     incoming = RememberingState(image.state, _ASKED_OF_INCOMING)
     plan = plan_jobs(image, standing, incoming, _relocate(image, incoming, place, order), place, order)
-    plan = _routed(_renumbered(_fitted(plan, place.spool, log, order)), image, place)
+    plan = _with_history(_routed(_renumbered(_fitted(plan, place.spool, log, order)), image, place), place)
     checks = [
         *plan.checks,
         check_room(plan.placement, place, plan.queue.log_size_estimate() + plan.here.log_size_estimate()),
@@ -114,7 +116,11 @@ def _fitted(plan: Plan, spool: Spool, log: LogFile | None, order: Order) -> Merg
         their_counter = after_gap(their_counter, seconds or 0, spool.settings.numbering, order.id_gap)
     used_there = {their_counter - 1, *clusters_in_node_logs(queue)}
     numbers, counter = renumbering.new_numbers(
-        clusters | named, used_there, here, keys.cluster_numbers(files.values()), spool.settings.numbering
+        clusters | named | set(plan.standing.finished),
+        used_there,
+        here,
+        keys.cluster_numbers(files.values()),
+        spool.settings.numbering,
     )
     here.apply(cluster_counter.raising_to(counter, here))
 
@@ -150,6 +156,8 @@ def _renumbered(plan: MergePlan) -> MergePlan:
     incoming = plan.queue.only(key for key in plan.queue.all_keys() if keys.cluster_number(key))
 
     def rewrite(entry: Entry, content: Iterator[bytes], changes: Changes) -> Iterable[bytes]:
+        if entry.path == finished.PATH:
+            return finished.renumbered(content, numbers)
         return renumbering.renumbered_content(entry, relocated(entry, content, changes), numbers)
 
     return replace(
@@ -183,3 +191,16 @@ def _routed(plan: MergePlan, image: SpoolImage, place: Destination) -> MergePlan
     placement = replace(plan.placement, targets=targets, outside=sorted(routes.elsewhere), changes=changes.listed())
     routed = replace(plan, placement=placement, event_logs=list(map(at_its_place, plan.event_logs)))
     return Plan.without(routed, routes.in_the_way)  # those have their new paths already
+
+
+def _with_history(plan: MergePlan, place: Destination) -> MergePlan:
+    if not (entry := next((entry for entry in plan.manifest.entries if entry.path == finished.PATH), None)):
+        return plan
+    if not (history := place.spool.history):
+        raise RefusedError("finished jobs' keys and results are kept in a history file, and the destination has none")
+    root = place.path if history.parent.resolve() == place.path.resolve() else history.parent
+    targets = {
+        **plan.placement.targets,
+        entry.path: (root, entry.model_copy(update={"path": next_rotated(history).name})),
+    }
+    return replace(plan, placement=replace(plan.placement, targets=targets))

@@ -10,7 +10,7 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.log.records import Records
-from jobqueue.model import cluster_counter, kinds
+from jobqueue.model import cluster_counter, dependencies, kinds
 from jobqueue.model.cluster_counter import Numbering
 from jobqueue.model.factories import factory_of
 from jobqueue.model.state import State
@@ -80,6 +80,11 @@ def renumbered_state(incoming: State, numbers: Mapping[int, int], schedd: str) -
             old = values.as_str(value) if syntax.is_literal(value) and not name.lower().startswith("submit_") else None
             if old and (path := layout.renumbered(old, numbers)) != old:
                 lines.append(records.setting(ad.key, name, values.encode(path)))
+    for key in keys.clusters_among(state.keys_mentioning(dependencies.AFTER.encode())):
+        if after := values.as_str(state.value(key, dependencies.AFTER)):
+            lines.append(
+                records.setting(key, dependencies.AFTER, values.encode(dependencies.renumbered(after, numbers)))
+            )
     for old_number, number in numbers.items():
         if (key := keys.of_cluster(number)) in state:
             former = {provenance.FORMER_CLUSTER: old_number, provenance.FORMER_SCHEDD: schedd}

@@ -28,6 +28,7 @@ from jobqueue_tools.transfer.ends.base import Report, SourceEnd
 from jobqueue_tools.transfer.ends.remote import name_of, parse_remote
 from jobqueue_tools.transfer.ends.stopped_spool import StoppedSpool
 from jobqueue_tools.transfer.merging import units
+from jobqueue_tools.transfer.merging.finished import with_finished
 from jobqueue_tools.transfer.merging.giving import Giving
 from jobqueue_tools.transfer.merging.units import Wanted
 from jobqueue_tools.transfer.plan import Order
@@ -61,7 +62,7 @@ class MergeSource(SourceEnd):
         self._resumed: journal.Journal | None = None
         self._handover: Callable[[], None] = lambda: None
         self._succession: Succession | None = None
-        self._widened = list[str]()
+        self._widened, self._held = list[str](), held
         if request.at is not None and order.retire_source:
             raise InvalidValueError(f"{argument('at')} and {argument('retire_source', True)} cannot go together")
         if spool := source.live_spool:
@@ -88,7 +89,8 @@ class MergeSource(SourceEnd):
         return Use.GIVE if self._order.retire_source else Use.MERGE_FROM
 
     def read(self) -> tuple[SpoolImage, Standing]:
-        stopped, order = self._stopped, self._order
+        stopped, order, notes = self._stopped, self._order, list[str]()
+        history = self._history(notes)
         image = (
             stopped.image(self._request) if stopped and order.retire_source else self._source.read_image(self._request)
         )
@@ -97,12 +99,15 @@ class MergeSource(SourceEnd):
             clusters = set(self._resumed.submitted)
         else:
             clusters, self._widened = units.whole_units(image.state, self._wanted)
-        if not clusters:
-            raise NoSuchJobError("no job matches; nothing was changed")
         self._succession = succession = self._ask_about(image)
         others = sorted(keys.cluster_numbers(image.state.cluster_keys()) - clusters)
-        part = units.part_with(succession.informed(image), clusters)
-        standing = replace(succession.standing(part), left_behind=others)
+        part, recorded = units.part_with(succession.informed(image), clusters), set[int]()
+        if not self._is_own_queue(part):
+            part, recorded = with_finished(part, history, self._wanted, self._held)
+            part.warnings += notes
+        if not (clusters or recorded):
+            raise NoSuchJobError("no job matches; nothing was changed")
+        standing = replace(succession.standing(part), left_behind=others, finished=sorted(recorded))
         if stopped and order.takes_all:
             removed = taken_by_the_site(marked_jobs(image.state), stopped.spool, part.warnings.append)
             lost = lost_in(stopped.spool.directory) | {job.key.decode(): job.string("Owner") for job in removed}
@@ -115,6 +120,13 @@ class MergeSource(SourceEnd):
                 succession.hand_clusters_over, given, part.manifest, shuts_out=not order.retire_source
             )
         return part, standing
+
+    def _history(self, warnings: list[str]) -> list[LogFile]:
+        try:
+            return list(map(self._held.enter_context, self._source.open_history("HISTORY")))
+        except UnreadableError as error:
+            warnings.append(f"any keys and results of finished jobs stay behind: {error}")
+            return []
 
     def _ask_about(self, image: SpoolImage) -> Succession:
         source, order = self._source, self._order

@@ -91,7 +91,8 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
     def stage_log(self, plan: MergePlan, staged: Staged) -> None:
         """The journal comes first, so that whatever follows can be finished or taken back."""
         spool, targets = self._spool, plan.placement.targets.values()
-        groups = {root / layout.group_of(entry.path) for root, entry in targets if layout.owner_of(entry.path)}
+        own = ((root, entry.path) for root, entry in targets if entry.kind == "file" or layout.owner_of(entry.path))
+        groups = {root / layout.group_of(path) for root, path in own}
         self._record = record = Journal(
             id=self._id,
             source=plan.manifest.position,
@@ -162,6 +163,7 @@ class TakingSpool(LocalEnd[MergePlan, MergeReport]):
             plan,
             dry_run=self.order.dry_run,
             clusters={old: plan.numbers[old] for old in plan.clusters},
+            finished_clusters={old: plan.numbers[old] for old in plan.standing.finished},
             records_added=plan.records_added,
             event_logs=[log.path for log in plan.event_logs],
             stale_event_logs=plan.stale_event_logs,

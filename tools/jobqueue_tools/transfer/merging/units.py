@@ -1,4 +1,4 @@
-"""Which clusters a selection takes along. A cluster, a DAG and a routed job each move whole."""
+"""Which clusters a selection takes along. Jobs that depend on each other move together."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jobqueue.classad import syntax, values
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
+from jobqueue.model import dependencies
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -50,7 +51,8 @@ def whole_units(state: State, wanted: Wanted) -> tuple[set[int], list[str]]:
         notes.append(f"a cluster moves whole, so the selection is widened by {some_of(keys.ids(siblings))}")
     if more := sorted(clusters - chosen):
         notes.append(
-            f"a DAG or a routed job moves whole, so the selection is widened by {counted(len(more), 'cluster')}: "
+            "jobs that depend on each other move together, so the selection is widened by "
+            + f"{counted(len(more), 'cluster')}: "
             + some_of(list(map(str, more)))
         )
     return clusters, notes
@@ -77,7 +79,7 @@ def _connected(chosen: set[int], table: JobTable) -> set[int]:
 
 
 def links(table: JobTable) -> Iterator[tuple[int, int]]:
-    """Each cluster with one that it names: its DAG's manager, or the other half of a routed job."""
+    """Each cluster with one that it names: its DAG's manager, a parent, or the other half of a routed job."""
     managers, *routes = table.raw(*LINKS)
     for cluster, manager, *others in set(zip(table.clusters, managers, *routes, strict=True)):
         if number := values.as_int(manager):
@@ -88,6 +90,14 @@ def links(table: JobTable) -> Iterator[tuple[int, int]]:
     for factory in unfinished_factories(table.state):
         if number := factory.ad.integer("DAGManJobId"):
             yield factory.cluster, number
+    yield from awaited(table.state)
+
+
+def awaited(state: State) -> Iterator[tuple[int, int]]:
+    """Each cluster with one that it waits for."""
+    for key in keys.clusters_among(state.keys_mentioning(dependencies.AFTER.encode())):
+        for cluster, _ in dependencies.spans(values.as_str(state.value(key, dependencies.AFTER)) or ""):
+            yield keys.cluster_number(key), cluster
 
 
 def part_with(image: SpoolImage, clusters: set[int]) -> SpoolImage:

@@ -225,9 +225,8 @@ def _print_table(answer: _Answer, table: Table | None, custom: PrintFormat | Non
 
 
 def _target_ad(path: Path) -> Any:
-    from jobqueue.classad.adfile import as_classad, read_ads
+    from jobqueue.classad.adfile import ads_in, as_classad, read_text
 
-    first, *others = read_ads(path)
-    if others:
-        raise InvalidValueError(f"{path} holds {len(others) + 1} ads, and --target takes one")
-    return as_classad(first)
+    if len(ads := ads_in(read_text(path), path, json_expressions=False)) != 1:
+        raise InvalidValueError(f"{path} holds {len(ads)} ads, and --target takes one")
+    return as_classad(ads[0])
