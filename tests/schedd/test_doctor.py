@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tempfile
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,7 +69,7 @@ def failing(point, *names):
 
 @pytest.fixture
 def pair(protected):
-    eventually(lambda: not failed(protected.b) and not failed(protected.a), 60)
+    eventually(lambda: (failed(protected.a), failed(protected.b)) == ({}, {}), 60)
     return protected
 
 
@@ -129,7 +130,17 @@ def test_a_later_file_on_the_standby(pair, setting, line):
     _, a, b = pair
     (later := b.config_dir / "zzz").write_text(f"{setting}\n")
     with failing(b, line):
-        assert line in failed(a)
+        eventually(lambda: line in failed(b) and line in failed(a), 30)  # the agent's own report can come between
+        later.unlink()
+
+
+def test_the_other_hosts_soon_hear_of_an_overridden_gate(pair):
+    site, a, b = pair
+    (later := a.config_dir / "zzz").write_text("SHADOW_JOB_HOOK_KEYWORD = OTHER\n")
+    with failing(b, "gate"):
+        assert (
+            "host2 gate" in parsed(b.jobqueue("doctor", site.repository, "--json"))["access_points"][0]["problems"][0]
+        )
         later.unlink()
 
 
@@ -183,6 +194,19 @@ def test_folders_and_jobs(pair):
     eventually(lambda: "/nowhere" in (b.spool / "job_queue.log").read_text())
     assert (failed(a), failed(b)) == ({}, {})  # it is no better off on the primary
     a.pool.output("condor_rm", str(gone))
+
+
+@pytest.mark.parametrize("command", ["executable", "transfer_input_files", "output"])
+def test_a_jobs_other_files(pair, command):
+    _, a, b = pair
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        file = shutil.copy("/bin/true", folder)
+        job = a.pool.submit(description("other", f"{WAITS}\n{command} = {file}"))
+        b.shell(f"mount -t tmpfs -o mode=755 none {folder}")
+        with failing(b, "folders"):
+            b.shell(f"umount {folder}")
+        a.pool.output("condor_rm", str(job))
 
 
 def test_backup_and_copy(pair):

@@ -92,6 +92,10 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
     assert b.statuses() == {}
 
 
+def lock_is_sound(point):
+    return {check["name"]: check["ok"] for check in parsed(point.jobqueue("doctor", "--json"))["checks"]}["lock"]
+
+
 def test_htcondors_own_lock_decides(pair):
     site, a, b = pair(25, 25, "HA_SCHEDD_LOCK_HOLD_TIME = 15", "HA_SCHEDD_POLL_PERIOD = 3")
     # Each host reaches what they share by a mount of its own, which goes with its network.
@@ -106,7 +110,21 @@ def test_htcondors_own_lock_decides(pair):
     a.protect("--automatic", link / "locks", *a.relocation)
     eventually(lambda: a.reconnected() >= len(RUNNING))
     wait_for_dagman(site, starts=2)
-    b.protect("--standby", "--automatic", link / "locks", *b.relocation)
+    as_standby = ["--standby", "--automatic", link / "locks", *b.relocation]
+    b.shell(forget := f"mount -t tmpfs -o mode=777 none {link}/locks")
+    assert "not the folder" in error_of(b.jobqueue("protect", site.repository, *as_standby, "--json"))["message"]
+    b.shell(mend := f"umount {link}/locks")
+    b.protect(*as_standby)
+    for breaks, mends in (
+        (forget, mend),
+        (f"mount --bind -o ro {link}/locks {link}/locks", mend),
+        (f"echo MASTER_HA_LIST = > {b.config_dir}/zzz", f"rm {b.config_dir}/zzz"),
+    ):
+        b.shell(breaks)
+        guarded = b.jobqueue("guard", b.spool, site.repository, "--promote", "--", "true")
+        assert (lock_is_sound(b), "does not show that the primary is down" in guarded.stderr) == (False, True)
+        b.shell(mends)
+    assert lock_is_sound(b)
     jobs = a.submit_short_jobs(40)
     site.wait_for_short_jobs(10)
     assert not b.named("condor_schedd")
@@ -282,7 +300,7 @@ def test_changes_to_a_stopped_primary_reach_the_standby(pair):
     a.pool.stop()
     assert b.jobqueue("promote", "--dry-run").returncode == 0
     assert (a.jobqueue("hold", held).returncode, a.jobqueue("rm", removed).returncode) == (0, 0)
-    assert b.jobqueue("promote", "--assume-source-down").returncode == 0
+    assert b.jobqueue("promote").returncode == 0
     assert (b.statuses(), site.short()) == ({held: 5, kept: 1}, {})
     assert b.protect("--standby")["role"] == "primary"
     assert error_of(a.jobqueue("hold", kept, "--json"))["code"] == "superseded"

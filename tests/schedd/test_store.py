@@ -155,7 +155,6 @@ def test_the_example_schedulers_queue_is_handed_over_as_its_guide_says(pool, tmp
 DESCRIPTION = """executable = job
 arguments = "$(word) '$(Cluster) $(Process)'"
 transfer_input_files = input
-should_transfer_files = YES
 output = out.$(Cluster).$(Process)
 log = events.$(Cluster)
 environment = "GREETING='a b'"

@@ -14,7 +14,7 @@ from jobqueue_tools.follow import Patient, log
 from jobqueue_tools.protection.drop_in import program
 from jobqueue_tools.readiness.in_repository import REPORT_SECONDS
 
-_DAY, _FIRST_CHECK_SECONDS, _FIRST_REPORT_SECONDS, _INDEX_AGAIN_SECONDS = 86400, 600, 45, 60
+_DAY, _FIRST_CHECK_SECONDS, _FIRST_REPORT_SECONDS, _INDEX_AGAIN_SECONDS = 86400, 600, 6, 60
 
 
 class _Chore(Patient):
@@ -74,8 +74,19 @@ class Verifying(_Chore):
 
 
 class Reporting(_Chore):
+    """What the other hosts read of this one must not be stale, so it looks again soon after a change or a fault."""
+
     first_after = _FIRST_REPORT_SECONDS
+    _in_force: tuple[bool, bool] | None = None
+    _wait = _FIRST_REPORT_SECONDS
+
+    def step(self) -> None:
+        in_force = bool(self._gate.universes), self._gate.is_guarded
+        if in_force != self._in_force:
+            self._in_force, self.due = in_force, min(self.due, time.monotonic() + _FIRST_REPORT_SECONDS)
+        super().step()
 
     def work(self) -> None:
-        self.due = time.monotonic() + REPORT_SECONDS
-        self.command("doctor", is_quiet=True)
+        is_well = self.command("doctor", is_quiet=True) == 0
+        self._wait = _FIRST_REPORT_SECONDS if is_well else min(2 * self._wait, REPORT_SECONDS)
+        self.due = time.monotonic() + (REPORT_SECONDS if is_well else self._wait)

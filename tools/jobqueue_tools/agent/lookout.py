@@ -7,6 +7,7 @@ from jobqueue_replay.protected import Protection
 from jobqueue_tools.backups.gate import Gate
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.follow import Patient, log
+from jobqueue_tools.protection import drop_in
 from jobqueue_tools.protection.in_force import in_force
 
 
@@ -24,7 +25,7 @@ class Lookout(Patient):
             self._master.reconfigure_shadows(self._master.shadows())
             log.info("the gate is in force")
         gate.universes, gate.is_guarded = universes, not found.no_guard
-        if found.faults:
+        if found.faults and drop_in.places(self._master)[0].exists():  # or `protect --off` is at work
             raise RefusedError(f"this host is not wholly protected: {'; '.join(found.faults)}", code="not-protected")
 
     def recover(self, error: JobQueueError) -> None:

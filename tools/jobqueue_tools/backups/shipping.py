@@ -84,9 +84,10 @@ def backup(
             return shipper.ship()
 
 
-def back_up_again(spool: Spool, location: str) -> BackupReport:
+def back_up_again(spool: Spool, location: str, *, is_guarded: bool = False) -> BackupReport:
     """To a repository that must be there. A new one under the mount point of a server that is away would be lost."""
     with Shipper(spool, location, may_create=False) as shipper:
+        shipper.writer.head.has_agent = is_guarded
         return shipper.ship()
 
 

@@ -46,9 +46,12 @@ def _stamp_of(protection: Protection) -> tuple[int, int] | None:
 def _send(protection: Protection) -> None:
     from jobqueue_replay.archive.encryption import using_key
     from jobqueue_tools.backups.shipping import back_up_again
+    from jobqueue_tools.daemons.master import Master
+    from jobqueue_tools.protection.in_force import in_force
 
     try:
+        is_guarded = not in_force(Master(protection.spool), protection.scripts).no_guard
         with using_key(protection.key_file or ""):
-            back_up_again(protection.spool, protection.repository)
+            back_up_again(protection.spool, protection.repository, is_guarded=is_guarded)
     except JobQueueError as error:
         output.warn([f"a failover would lose this change, until you start HTCondor or run `jobqueue backup`: {error}"])

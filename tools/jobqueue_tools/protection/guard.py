@@ -10,8 +10,11 @@ from jobqueue.errors import RefusedError
 from jobqueue.spool import fence, processes
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
+from jobqueue_replay.protected import Protection
 from jobqueue_replay.repository.storage import RepositoryUnavailableError, absolute_location
+from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.mirroring.record import read_record
+from jobqueue_tools.protection import ha_lock
 from jobqueue_tools.safety import ownership
 from jobqueue_tools.safety.ownership import Overrides, ShutOutError, Use
 from jobqueue_tools.safety.repository_facts import (
@@ -40,8 +43,13 @@ def promote_if_standby(
     where: StrPath, log: StrPath | None, location: str, inquiry: Inquiry, *, dry_run: bool
 ) -> PromoteReport | None:
     """Whoever runs this has decided that the primary is down. A collector that is down too does not stop it."""
-    if not (record := read_record(locate(where, log))):
+    if not (record := read_record(spool := locate(where, log))):
         return None
+    folder = protection.lock_folder if (protection := Protection.of(spool)) else None
+    if folder and (fault := ha_lock.why_not_in_force(folder, Master(spool))):
+        raise RefusedError(
+            f"{fault}. So this master's lock does not show that the primary is down", code="source-unknown"
+        )
     if record.repository.rstrip("/") != absolute_location(location).rstrip("/"):
         raise RefusedError(f"{where} is a standby of {record.repository}, not of {location}", code="other-queue")
     overrides = Overrides(assume_source_down=True, is_automatic=True)

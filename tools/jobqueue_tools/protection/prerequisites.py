@@ -19,7 +19,7 @@ from jobqueue_replay.repository.timeline import Copy
 from jobqueue_replay.times import parse_duration
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.placement.destination import Destination
-from jobqueue_tools.protection import drop_in
+from jobqueue_tools.protection import drop_in, ha_lock
 from jobqueue_tools.protection.drop_in import Choices
 from jobqueue_tools.protection.in_force import closed_folder_above
 from jobqueue_tools.protection.standby_setup import require_nothing_of_its_own
@@ -62,10 +62,10 @@ def require_all(
         raise RefusedError(
             f"jobs' owners cannot look into {closed}, so no job would pass the gate", code="bad-configuration"
         )
-    if choices.lock_folder and not os.path.isdir(choices.lock_folder):
-        raise InvalidValueError(
-            f"{choices.lock_folder} is no folder. Both hosts' condor accounts must be able to write there"
-        )
+    is_first = not (is_standby or (before and before.lock_folder == choices.lock_folder))
+    if choices.lock_folder and (fault := ha_lock.why_unusable(choices.lock_folder, master, is_new=is_first)):
+        advice = "Mount it on both hosts, and give the option on the primary first"
+        raise RefusedError(f"{fault}. {advice}", code="bad-configuration")
     if before:
         _require_repository(choices.repository)
     if is_standby:

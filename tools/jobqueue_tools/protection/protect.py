@@ -28,7 +28,7 @@ from jobqueue_tools.backups.shipping import BackupReport, back_up_again, backup
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.mirroring.record import read_record
 from jobqueue_tools.placement.relocation import Relocation
-from jobqueue_tools.protection import drop_in, prerequisites
+from jobqueue_tools.protection import drop_in, ha_lock, prerequisites
 from jobqueue_tools.protection.drop_in import Choices, File
 from jobqueue_tools.protection.in_force import in_force
 from jobqueue_tools.protection.standby import stand_by_for
@@ -103,6 +103,8 @@ def protect(
                 report.warnings += _notes_of(
                     backup(Configured(spool.directory, spool.settings.knobs), choices.repository)
                 )
+            if choices.lock_folder and not is_standby:
+                ha_lock.mark_as_shared(choices.lock_folder, master)
             _write(changed, master, undo)
             if faults := in_force(master, drop_in.places(master)[1]).faults:
                 raise RefusedError(f"{'; '.join(faults)}. Mend that, and run this again", code="bad-configuration")

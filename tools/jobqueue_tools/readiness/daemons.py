@@ -13,7 +13,7 @@ from jobqueue_replay.repository.hosts import Check
 from jobqueue_replay.repository.timeline import Head
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.mirroring.record import Record
-from jobqueue_tools.protection import drop_in
+from jobqueue_tools.protection import drop_in, ha_lock
 from jobqueue_tools.protection.drop_in import AGENT, Choices
 from jobqueue_tools.protection.in_force import InForce, in_force
 from jobqueue_tools.readiness.checks import PROTECT_AGAIN, judged
@@ -29,6 +29,10 @@ def daemon_checks(protection: Protection, head: Head | None, record: Record | No
     found, pid = in_force(master, protection.scripts), master.pid
     yield judged("master", f"it runs, as pid {pid}", not pid and "HTCondor is stopped", "systemctl start condor")
     yield judged("scripts", "they are as `protect` writes them", _stale_scripts(protection, master), PROTECT_AGAIN)
+    if folder := protection.lock_folder:
+        fault = ha_lock.why_not_in_force(folder, master)
+        fix = _OVERRIDDEN if fault and fault.startswith("another file") else f"mount {folder}, writable for condor"
+        yield judged("lock", f"both hosts take it in {folder}", fault, fix)
     if pid:
         yield _agent(protection, found, master, head, record)
         yield _guard(protection, found, master)

@@ -94,7 +94,9 @@ class _Examination:
             if not self._record:
                 others += _of_standbys(known)
                 own.forecast = _forecast_in(known)
-            elif rehearse:
+            elif theirs := known.report_of(known.primary):
+                others += (check for check in theirs.checks if not check.ok)
+            if rehearse:
                 others.append(rehearsal.rehearse(self._spool, self._plan, self._planning_seconds))
         checks = [*own.checks, *_on(host_of(self._name), others)]
         is_ok = all(check.ok for check in checks)
@@ -133,7 +135,8 @@ class _Examination:
             yield from HostSetup(self._spool, jobs.unfinished).compared_with(theirs.setup)
         else:
             fault = "the primary has not told how it is set up, so this host cannot be compared with it"
-            yield judged("report", "", fault, f"run `jobqueue doctor` on {host_of(known.primary)}")
+            command = "doctor" if known.head and known.head.has_agent else "protect REPO"
+            yield judged("report", "", fault, f"run `jobqueue {command}` on {host_of(known.primary)}")
         yield from takeover_checks(plan, record, Master(self._spool))
         self._report.forecast = forecast_of(plan, jobs, known.head.gated if known.head else ())
 

@@ -3,10 +3,11 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
-from jobqueue.log import keys
+from jobqueue.log.keys import Key
 from jobqueue.model.table import JobTable
 from jobqueue.spool import layout
 from jobqueue.spool.accounts import JobAccounts
@@ -30,17 +31,30 @@ _SET_OR_NOT = ("JOBQUEUE_LOCK_FOLDER", *CREDENTIAL_KNOBS)
 _PATHS_OF_A_KIND = 20  # that are tried, of one owner's and under one top folder
 
 
+class Use(Enum):
+    ENTER = auto()
+    WRITE = auto()
+    READ = auto()
+
+
 class Path(NamedTuple):
     job: str  # one that has it
     account: str | None
-    is_folder: bool
+    use: Use
 
 
 class HostSetup:
     def __init__(self, spool: Spool, unfinished: JobTable) -> None:
         knobs = Master(spool).values("SCHEDD", [*_SAME_KNOBS, *_SET_OR_NOT])
         self._paths, accounts = _paths_and_accounts(unfinished)
-        self._unreachable = sorted(self._paths.keys() - self._usable())
+        usable = self._usable()
+        # Users name files that are not there. That tells something of a host only if all beside them is missing too.
+        mounted = set(map(_top_of, usable))
+        self._unreachable = sorted(
+            path
+            for path, one in self._paths.items()
+            if path not in usable and not (one.use is Use.READ and _top_of(path) in mounted)
+        )
         self.setup = Setup(
             version=version_at(spool),
             knobs={
@@ -72,7 +86,7 @@ class HostSetup:
             if not excused & {path, self._paths[path].job} and self._paths[path].account not in wrong
         ]
         unusable = paths and f"their owners cannot use {some_of(paths, 4)}"
-        good = f"their owners can use the jobs' folders and event logs ({len(self._paths):,} tried)"
+        good = f"their owners can use the jobs' folders and files ({len(self._paths):,} tried)"
         yield judged("folders", good, unusable, "mount them, or give `jobqueue protect --map-path OLD=NEW`")
 
         yield _version_check(own.version, primary.version)
@@ -86,8 +100,10 @@ class HostSetup:
 
     def _usable(self) -> set[str]:
         def is_usable(path: str, _: object) -> bool:
-            if self._paths[path].is_folder:
+            if self._paths[path].use is Use.ENTER:
                 return stat.S_ISDIR(os.stat(f"{path}/.").st_mode)
+            if self._paths[path].use is Use.READ:
+                return os.access(path, os.R_OK, effective_ids=True)
             target = path if os.path.exists(path) else os.path.dirname(path)
             return os.access(target, os.W_OK, effective_ids=True)
 
@@ -98,17 +114,40 @@ class HostSetup:
 def _paths_and_accounts(jobs: JobTable) -> tuple[dict[str, Path], list[str]]:
     """A folder that is not mounted shows with any of its paths, so a few of each kind are enough."""
     accounts, paths, taken = JobAccounts(jobs.state), dict[str, Path](), Counter[object]()
-    rows = zip(*jobs.strings("User", "Owner", "Iwd", "UserLog"), strict=True)
-    first = dict(reversed(list(zip(rows, jobs.keys, strict=True))))
-    named = {user: accounts.named(*user) for user in {row[:2] for row in first}}
-    for (user, owner, folder, log), key in sorted(first.items(), key=lambda item: keys.numbers(item[1])):
-        for path, is_folder in ((folder, True), (log and os.path.join(folder or "", log), False)):
-            if path and path[0] == "/" and path not in paths and path != os.devnull:
-                kind = (owner, is_folder, *path.split("/", 3)[1:3])
-                if taken[kind] < _PATHS_OF_A_KIND and not layout.sandbox_in(path):
-                    taken[kind] += 1
-                    paths[path] = Path(keys.ids([key])[0], named[user, owner], is_folder)
+    jobs = jobs.sorted()  # so that both hosts try the same
+    users, (folders,) = list(zip(*jobs.strings("User", "Owner"), strict=True)), jobs.strings("Iwd")
+    named = {user: accounts.named(*user) for user in set(users)}
+    for use, column in _named_by(jobs):
+        first = dict[tuple[tuple[str | None, ...], str | None, str | None], Key]()
+        for row, key in zip(zip(users, folders, column, strict=True), jobs.keys, strict=True):
+            first.setdefault(row, key)
+        for (user, folder, names), key in first.items():
+            for name in (names or "").split(",") if use is Use.READ else [names or ""]:
+                path = os.path.join(folder or "", name.strip()) if name != "." else folder or ""
+                if name and taken[kind := (user, use, _top_of(path))] < _PATHS_OF_A_KIND and _is_worth_trying(path):
+                    taken[kind] += path not in paths
+                    paths.setdefault(path, Path(key.decode(), named[user], use))
     return paths, sorted(set(filter(None, named.values())))
+
+
+def _named_by(jobs: JobTable) -> Iterator[tuple[Use, Sequence[str | None]]]:
+    yield Use.ENTER, ["."] * len(jobs)
+    yield Use.WRITE, jobs.strings("UserLog")[0]
+    for outputs in jobs.strings("Out", "Err"):
+        yield Use.WRITE, [name.rpartition("/")[0] if name and name != os.devnull else None for name in outputs]
+    for inputs in jobs.strings("In", "TransferInput"):
+        yield Use.READ, inputs
+    commands = zip(*jobs.strings("Cmd"), *jobs.integers("TransferExecutable"), strict=True)
+    yield Use.READ, [command if is_sent != 0 else None for command, is_sent in commands]
+
+
+def _is_worth_trying(path: str) -> bool:
+    is_a_file_here = path.startswith("/") and path != os.devnull and "://" not in path and "$$(" not in path
+    return is_a_file_here and not layout.sandbox_in(path)
+
+
+def _top_of(path: str) -> tuple[str, ...]:
+    return tuple(path.split("/", 3)[1:3])
 
 
 def _version_check(own: tuple[int, int] | None, theirs: tuple[int, int] | None) -> Check:

@@ -18,7 +18,7 @@ from jobqueue_tools.reviewing.report import Case
 from jobqueue_tools.safety.lost_jobs import taken_by_the_site
 from jobqueue_tools.selection import is_owned_by
 
-_OURS = re.compile(r"jobqueue \w+: ")
+_OURS = re.compile(r"jobqueue(?: \w+)?: ")
 _FACTORY_WAS_MOVED = "it was given to "
 
 
