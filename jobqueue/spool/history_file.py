@@ -44,6 +44,7 @@ class HistoryFile:
             self._unsynced = True  # another writer's records may not be on disk
             self.sync()
             disk.rename(self._path, next_rotated(self._path))
+            disk.sync_directory(self._path.parent)  # before a new file takes the name
             descriptor, self.has_rotated = self._catch_up(self._path, 0)[0], True
         parts, now = [], time.time()
         for lines, naming in (entry for entry in entries if entry[0] not in is_there):
