@@ -55,7 +55,9 @@ def ads_in(text: str, path: object, *, json_expressions: bool) -> list[UserAd]:
     """With ``json_expressions``, a JSON string like ``"/Expr(A + 1)/"`` is an expression."""
     text = _BANNER.sub("", text)
     try:
-        if re.match(r"\s*(\{|\[\s*[{\]])", text):
+        if listed := re.fullmatch(r"\s*\{(\s*\[.*)\}\s*", text, re.DOTALL):  # as -long:new prints them
+            ads = _from_new(listed[1])
+        elif re.match(r"\s*(\{|\[\s*[{\]])", text):
             ads = _from_json(text, json_expressions)
         elif text.lstrip().startswith("<"):
             ads = _from_xml(text)
@@ -74,7 +76,7 @@ def _from_long(text: str) -> list[UserAd]:
     ads: list[UserAd] = [{}]
     seen: dict[str, str] = {}  # each name's first spelling
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip() or line.startswith("*** "):
+        if not line.strip() or line.startswith("***"):
             ads.append({})
             seen.clear()
         elif not line.lstrip().startswith("#"):

@@ -17,6 +17,8 @@ from jobqueue.log.keys import Key
 _FIRST_BYTES, _MOST_BYTES = 64 << 10, 2 << 20
 _FIRST_LINES_BYTES = 4096
 _ID = re.compile(rb"(?:([A-Z_]+) |Offset = \d+ )?ClusterId ?= ?(\d{1,10}) ProcId ?= ?(\d{1,10})\b")
+_IDS_IN_A_BANNER = [re.compile(rb"\b%s ?= ?\d" % name) for name in (b"ClusterId", b"ProcId")]
+_IDS_IN_AN_AD = [re.compile(rb"\n%s = (\d{1,10})(?=\n)" % name) for name in (b"ClusterId", b"ProcId")]
 _FIRST_LINES = re.compile(rb"(\n\S++ = )(.*+)(\n\S++ = )?.*+(\n\S++ = )?")
 _IN_A_BANNER = (b"Offset = ", b"ClusterId = ", b"ProcId = ", b"Owner = ", b"CompletionDate = ", b"CurrentTime = ")
 _NO_PUNCTUATION = bytes(set(range(256)) - set(b'\n =*"\0\r\xef'))
@@ -58,7 +60,7 @@ def batches(file: LogFile, warn: Warn, *, start: int = 0) -> Iterator[list[Recor
 
 def blocks(file: LogFile, *, forwards: bool, start: int = 0) -> Iterator[Block]:
     for offset, data in _forwards(file, start) if forwards else _backwards(file):
-        if len(data) == file.size and b"*** " not in data and not _looks_like_an_ad(data):
+        if len(data) == file.size and b"***" not in data and not _looks_like_an_ad(data):
             raise UnreadableError(f"{file.name} is no history file", code="not-a-history")
         yield Block(file, offset, data)
 
@@ -67,19 +69,19 @@ def records_in(block: Block, warn: Warn) -> list[Record]:
     """The records of finished jobs and of runs. The epoch file's other kinds, such as transfers, are passed over."""
     file, start, data = block
     text = b"\n" + data.removesuffix(b"\n")
-    first, *others = text.split(b"\n*** ")
+    first, *others = text.split(b"\n***")
     banners = [part[: end if (end := part.find(b"\n")) >= 0 else None] for part in others]
     ads = [first, *(part[len(banner) :] for part, banner in zip(others, banners, strict=True))]
     ends = accumulate(
-        (len(ad) + len(b"\n*** ") + len(banner) for ad, banner in zip(ads, banners, strict=False)), initial=start
+        (len(ad) + len(b"\n***") + len(banner) for ad, banner in zip(ads, banners, strict=False)), initial=start
     )
     if not (is_clean := _is_clean(text)):
         ads = list(map(_as_written, ads))
     starts = list(map(_FIRST_LINES.match, ads))
-    before = file.read(max(start - 1000, 0), min(start, 1000)).rpartition(b"\n*** ")[2].partition(b"\n")[0]
+    before = file.read(max(start - 1000, 0), min(start, 1000)).rpartition(b"\n***")[2].partition(b"\n")[0]
     glued, found, place = _glued(text, starts, [before, *banners]), [], next(ends)
     for number, (ad, lines, banner, end) in enumerate(zip(ads, starts, banners, ends, strict=False)):
-        if not (named := _ID.match(banner)):
+        if not (named := _ID.match(banner, 1) or _named_by_its_ad(banner, ad)):
             warn(f"{file.name}, offset {place}: a record is damaged, and is skipped")
         elif named[1] in (None, b"EPOCH"):
             key = keys.make(int(named[2]), int(named[3]))
@@ -91,6 +93,18 @@ def records_in(block: Block, warn: Warn) -> list[Record]:
     if ads[-1].strip():
         warn(f"{file.name}, offset {place}: the last record is cut short, or is being written, and is skipped")
     return found
+
+
+def _named_by_its_ad(banner: bytes, ad: bytes) -> re.Match[bytes] | None:
+    """Old schedds and sites' scripts write other banners. One that is torn has run into an attribute."""
+    if b"=" in banner and not all(pattern.search(banner) for pattern in _IDS_IN_A_BANNER):
+        return None
+    numbers = [found[-1] for pattern in _IDS_IN_AN_AD if (found := pattern.findall(ad + b"\n"))]
+    return _ID.match(b"ClusterId = %s ProcId = %s" % tuple(numbers)) if len(numbers) == 2 else None
+
+
+def with_banner(record: Record) -> bytes:
+    return b"%s\n*** ClusterId = %d ProcId = %d\n" % (record.text[1:], *keys.numbers(record.key))
 
 
 def readable(found: list[Record], file: LogFile, warn: Warn) -> list[Record]:
@@ -119,7 +133,7 @@ def _forwards(file: LogFile, start: int) -> Iterator[tuple[int, bytes]]:
     while start < file.size:
         block = file.read(start, min(size, file.size - start))
         is_last = start + size >= file.size
-        if is_last or (end := _end_of_banner(block, block.rfind(b"\n*** ", 0, block.rfind(b"\n")))):
+        if is_last or (end := _end_of_banner(block, block.rfind(b"\n***", 0, block.rfind(b"\n")))):
             yield start, block if is_last else block[:end]
             start, size = file.size if is_last else start + end, min(2 * size, _MOST_BYTES)
         else:
@@ -130,7 +144,7 @@ def _backwards(file: LogFile) -> Iterator[tuple[int, bytes]]:
     end, size = file.size, _FIRST_BYTES
     while end:
         block = file.read(start := max(end - size, 0), end - start)
-        cut = _end_of_banner(block, block.find(b"\n*** ")) if start else 0
+        cut = _end_of_banner(block, block.find(b"\n***")) if start else 0
         if not start or 0 < cut < len(block):
             yield start + cut, block[cut:]
             end, size = start + cut, min(2 * size, _MOST_BYTES)
@@ -153,7 +167,7 @@ def _is_clean(text: bytes) -> bool:
     marks = text.translate(None, _NO_PUNCTUATION)
     if b"\r" in marks and (b"\r\n" in text or text.endswith(b"\r")):  # inside a string, it is the job's own
         return False
-    if b"\0" in marks or marks.count(b"\n") != marks.count(b"\n = ") + marks.count(b"\n*** "):
+    if b"\0" in marks or marks.count(b"\n") != marks.count(b"\n = ") + marks.count(b"\n***"):
         return False
     return b" \n" not in text[:_FIRST_LINES_BYTES]  # an editor that adds blanks does so everywhere
 

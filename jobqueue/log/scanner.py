@@ -8,6 +8,7 @@ from jobqueue.classad import secrets
 from jobqueue.errors import DamagedLogError, UnreadableError
 from jobqueue.log import fast_scan, identity, records
 from jobqueue.log.file import LogFile, is_tar
+from jobqueue.log.file_kinds import described, kind_of
 from jobqueue.log.records import Records
 
 _ANY_RECORD = records.pattern(rb"(?m)^\s*<any-change>\s+-?\d+\.-?\d+\s")
@@ -151,6 +152,8 @@ def require_log(log: LogFile) -> None:
         kind = "was saved as UTF-16, which no schedd reads. Convert it back: iconv -f UTF-16 -t UTF-8"
     elif is_tar(start):
         kind = "is a tar archive, not a job queue log"
+    elif not log.has_header and (other := kind_of(log)) and not _has_a_record(log):
+        kind = described(other, "job queue log")
     elif (log.has_header and start.strip().count(b"\n") <= 1) or _has_a_record(log):
         return
     elif start.startswith(records.HEADER + b" ") and b"\n" not in start:

@@ -18,8 +18,9 @@ from jobqueue.log.keys import Key
 from jobqueue.model.ad import Ad
 from jobqueue.spool.layout import Spool, with_rotated
 
-_BANNER = re.compile(rb"\n\*\*\* .*+(?=\n)")
+_BANNER = re.compile(rb"\n\*\*\*.*+(?=\n)")
 _ID = re.compile(rb"ClusterId = (\d{1,10}) ProcId = (\d{1,10})")
+_OF_A_DEPARTURE = (b"JobStatus = ", b"EnteredCurrentStatus = ", b"GlobalJobId = ", b"ClusterId = ", b"ProcId = ")
 _END_BYTES, _MOST_BYTES = 4 << 20, 20 << 20
 _ROTATED_AT = "%Y%m%dT%H%M%S"
 
@@ -166,14 +167,19 @@ def departures(spool: Spool) -> Iterator[Departure]:
 def departures_in(lines: Iterable[bytes]) -> Iterator[Departure]:
     ad: dict[bytes, bytes] = {}
     for line in lines:
-        if line.startswith((b"JobStatus = ", b"EnteredCurrentStatus = ", b"GlobalJobId = ")):
+        if line.startswith(_OF_A_DEPARTURE):
             name, _, value = line.strip().partition(b" = ")
             ad[name] = value
-        elif line.startswith(b"*** "):
-            if job := _ID.search(line):
+        elif line.startswith(b"***"):
+            if job := _ID.search(line) or _ID.match(_named_by(ad)):
                 status, entered = (_number(ad.get(name, b"")) for name in (b"JobStatus", b"EnteredCurrentStatus"))
                 yield Departure(keys.make(int(job[1]), int(job[2])), status, entered or 0, ad.get(b"GlobalJobId"))
             ad = {}
+
+
+def _named_by(ad: dict[bytes, bytes]) -> bytes:
+    """For a banner that names no job."""
+    return b"ClusterId = %s ProcId = %s" % (ad.get(b"ClusterId", b""), ad.get(b"ProcId", b""))
 
 
 def ads_in(spool: Spool, is_wanted: Callable[[Key], bool]) -> Iterator[tuple[Key, list[bytes]]]:
@@ -181,11 +187,12 @@ def ads_in(spool: Spool, is_wanted: Callable[[Key], bool]) -> Iterator[tuple[Key
     for all_lines in _lines_of_each_file(spool):
         lines: list[bytes] = []
         for line in all_lines:
-            if not line.startswith(b"*** "):
+            if not line.startswith(b"***"):
                 lines.append(line)
                 continue
-            if (job := _ID.search(line)) and is_wanted(key := keys.make(int(job[1]), int(job[2]))):
-                yield key, lines
+            job = _ID.search(line)
+            found = [keys.make(int(job[1]), int(job[2]))] if job else [one.key for one in departures_in([*lines, line])]
+            yield from ((key, lines) for key in found if is_wanted(key))
             lines = []
 
 

@@ -99,7 +99,12 @@ def configuration_file_of(spool: Spool) -> str | None:
     return next((one.file for one in survey(for_spool=spool).schedds if _same(one.spool.log, spool.log)), None)
 
 
-def the_only_schedd() -> Configured:
+def default_schedd() -> Configured:
+    """As for condor_q, that of ``CONDOR_CONFIG``; or else the only one."""
+    if os.environ.get("CONDOR_CONFIG") and configuration.chosen_files() is None:
+        for schedd in Host(configuration.schedds_in(configuration.installed()[0])).in_use():
+            if schedd.daemon == "SCHEDD":
+                return as_source(schedd)
     return _only(survey().require_whole())
 
 

@@ -30,7 +30,7 @@ create table if not exists places (mark, file, start, stop, primary key (mark, f
 pragma user_version = {_VERSION}; commit"""
 _ID = rb"(?:Offset = \d+ )?ClusterId ?= ?(\d{1,10}) ProcId ?= ?(\d{1,10})\b"
 # Each starts with the bytes that `re` can search for quickest.
-_BANNER = re.compile(rb"\*\*\* (?<=\n\*\*\* )(?:%s)?.*+\n" % _ID)
+_BANNER = re.compile(rb"\*\*\*(?<=\n\*\*\*)(?: %s)?.*+\n" % _ID)
 _LEFT = re.compile(rb"EnteredCurrentStatus = (\d{1,18})")
 _KEY, _NOT_LAST = (b"\n%s = " % name.encode() for name in (SUBMIT_KEY, NOT_LAST))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from jobqueue.classad import values
 from jobqueue.classad.payload import PAYLOAD, RESULT, packed
 from jobqueue.classad.types import Name, Value
-from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError
+from jobqueue.errors import InvalidTransitionError, InvalidValueError, JobQueueError, NoSuchJobError
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.records import Records
@@ -19,6 +19,7 @@ from jobqueue.model.table import JobTable
 from jobqueue.model.totals import Totals
 from jobqueue.query import Query
 from jobqueue.queue import Readable
+from jobqueue.spool import provenance
 from jobqueue.store import answers, submission
 from jobqueue.store.dependents import Dependents
 from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
@@ -104,6 +105,7 @@ class Transaction(Readable):
         if not cluster and written in self._submitted:
             return list(self._submitted[written])
         if not (ad := cluster or self._outcomes.last_of_key(written)):
+            provenance.require_key_not_moved(committed.state, written, self._outcomes.key_seconds)
             return None
         return [JobId(keys.cluster_number(ad.key), proc) for proc in range(ad.integer("TotalSubmitProcs") or 1)]
 
@@ -115,6 +117,8 @@ class Transaction(Readable):
         if not (key in pending and keys.is_job(key)):
             raise NoSuchJobError(f"there is no job {key.decode()}")
         pending.amend(key, records.setting(key, name, submission.checked(name, value)))
+        if name.lower() == "deferraltime" and not self._job_ad(job).raw("DeferralWindow"):
+            self._change(key, dict(submission.HOWEVER_LATE))
 
     def delete(self, job: JobId | str, name: str) -> None:
         """Delete a job's own attribute. Its cluster's value, if any, then shows through."""
@@ -157,6 +161,14 @@ class Transaction(Readable):
         ad = self._job_ad(job)
         self._change(ad.key, lifecycle.take_as_finished(ad, _now(), exit_code))
         self._leave_if_finished(ad.key)
+
+    def remove_by_force(self, job: JobId | str) -> None:
+        """Take a removed job out of the queue, although something keeps it there."""
+        if (ad := self._job_ad(job)).status != codes.REMOVED:
+            raise InvalidTransitionError(
+                f"cannot force job {job} out: it is {codes.status_name(ad.status)}, not removed"
+            )
+        self._leave(ad)
 
     def pause_factory(self, cluster: int, reason: str = "via jobqueue") -> None:
         self._change(self._factory(cluster), lifecycle.pause_factory(reason))
@@ -240,11 +252,14 @@ class Transaction(Readable):
         if finished.status in codes.FINISHED:
             self._tell_dependents(key)
         if lifecycle.may_leave(finished):
-            self._note_key_of(finished)
-            self._pending.leaving.append(self._job_ad(key.decode()))
-            self._pending.add(key, records.destroy(key))
-            cluster = keys.cluster_of(key)
-            self._drop_if_spent(cluster, self._pending.grow(cluster, -1))
+            self._leave(finished)
+
+    def _leave(self, finished: Ad) -> None:
+        self._note_key_of(finished)
+        self._pending.leaving.append(self._job_ad(finished.key.decode()))
+        self._pending.add(finished.key, records.destroy(finished.key))
+        cluster = keys.cluster_of(finished.key)
+        self._drop_if_spent(cluster, self._pending.grow(cluster, -1))
 
     def _note_key_of(self, leaving: Ad) -> None:
         if not leaving.inherited(SUBMIT_KEY):

@@ -9,8 +9,10 @@ from pathlib import Path
 from threading import Event as Signal
 
 from jobqueue import Job, JobId, Queue
+from jobqueue.errors import InvalidValueError
 from jobqueue.log import keys
 from jobqueue.model.state import State
+from jobqueue.model.table import JobTable
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.archive.encryption import using_key
@@ -74,6 +76,29 @@ def history(
             files = held.enter_context(history_files(source, log, epochs=epochs))
         for table in answer(files, query, warn, with_secrets=True):
             yield from map(Job, table)
+
+
+def rows(
+    source: StrPath,
+    columns: str | Iterable[str],
+    *,
+    finished: bool = False,
+    constraint: str | None = None,
+    at: When | None = None,
+    key_file: StrPath | None = None,
+    log: StrPath | None = None,
+) -> Iterator[dict[str, object]]:
+    """For each job in the queue, or each that has left it, the values of some expressions."""
+    from jobqueue_replay.asking import finished_tables, queue_table
+    from jobqueue_replay.plain_values import columns_of
+
+    if not (typed := keys.selection(columns)) or (finished and at is not None):
+        raise InvalidValueError("name some columns; and `at` is for the queue, and not for finished jobs")
+    if finished:
+        tables: Iterable[JobTable] = finished_tables(source, constraint, key_file=key_file, log=log)
+    else:
+        tables = queue_table(source, constraint, at=as_target(at), key_file=key_file, log=log).slices()
+    return (dict(zip(typed, row, strict=True)) for one in tables for row in zip(*columns_of(one, typed), strict=True))
 
 
 def watch(

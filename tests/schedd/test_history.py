@@ -2,7 +2,9 @@
 
 import json
 
-from tests.support.cli import run
+import pytest
+
+from tests.support.cli import document, run
 from tests.support.pool import WITH_SLOTS
 from tests.support.processes import eventually
 
@@ -37,5 +39,9 @@ def test_each_view_is_condor_historys(pool, monkeypatch):
         theirs = pool.output("condor_history", *words)
         assert (run("history", *words).stdout, bool(theirs)) == (theirs, True), words
     assert json.loads(run("history", "-json").stdout) == json.loads(pool.output("condor_history", "-json"))
+    used = pool.output("condor_history", "-af", "RemoteWallClockTime", "RemoteUserCpu + RemoteSysCpu").splitlines()
+    wall, cpu = (sum(map(float, column)) for column in zip(*map(str.split, used), strict=True))
+    (row,) = document("accounting")["rows"]
+    assert (row["jobs"], row["wall_hours"] * 3600, row["cpu_hours"] * 3600) == pytest.approx((6, wall, cpu))
     lines = (text.splitlines() for text in (run("history", "-jsonl").stdout, pool.output("condor_history", "-jsonl")))
     assert all(json.loads(ours) == json.loads(theirs) for ours, theirs in zip(*lines, strict=True))

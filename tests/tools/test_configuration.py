@@ -181,3 +181,19 @@ def test_a_slip_does_not_become_a_question_about_the_local_schedd(configure, spo
     for command in ("report", "index"):
         run(command, "spol", code=2)
     assert not (tmp_path / "spol").exists()
+
+
+def test_q_of_one_schedd_by_its_name_and_of_all(configure, spool, clean, monkeypatch, tmp_path):
+    configure(SECOND + f"SCHEDD2.SPOOL = {clean}")
+    with changing(spool) as tx:
+        tx.submit(JOB | {"Cmd": "first"})
+    assert run("q", "-name", "one@example.org", "-af", "Cmd").stdout == "first\n"
+    assert len(run("q", "-global", "-af", "ProcId").stdout.split()) == 7
+    table = run("q", "-global").stdout
+    assert (table.count("one@example.org"), table.count("two@example.org"), "query: 7 jobs" in table) == (1, 6, True)
+    assert refusal("q", "-name", "three")["code"] == "no-such-schedd"
+
+    monkeypatch.delenv("JOBQUEUE_CONFIGS")
+    monkeypatch.setenv("CONDOR_CONFIG", str(tmp_path / "config"))
+    assert run("q", "-af", "Cmd").stdout == "first\n"
+    assert document("shutdown-check", "--require-empty", code=None)["verdict"] != "safe"

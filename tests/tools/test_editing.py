@@ -2,8 +2,8 @@ import pytest
 
 import jobqueue
 from tests.support import cli
-from tests.support.cli import document, run
-from tests.support.spools import BUSY, tree
+from tests.support.cli import document, refusal, run
+from tests.support.spools import BUSY, JOB, changing, tree
 
 LONG = 'Owner = "physics1"\nCmd = "/bin/true"\nPath = "C:\\new"\nRank = Mips * 2\n\nOwner = "climate"\nCmd = "/bin/a"\n'
 JSON = r"""[{"Owner": "physics1", "Cmd": "/bin/true", "Path": "C:\\new", "Rank": "\/Expr(Mips * 2)\/"},
@@ -98,3 +98,16 @@ def test_an_error_names_the_flag_where_the_library_names_its_argument(clean, tmp
     assert cli.refusal("status", tmp_path)["message"].endswith("name it with --log")
     with pytest.raises(jobqueue.UnreadableError, match=r"name it with log=$"):
         jobqueue.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "stuck", [{"LeaveJobInQueue": True}, {"JobUniverse": 9, "GridJobId": "condor ap9 cm 1.0", "Managed": "External"}]
+)
+def test_rm_by_force_takes_out_only_what_is_removed(tmp_path, stuck):
+    with changing(tmp_path) as tx:
+        tx.submit(JOB | stuck, 2)
+    run("rm", tmp_path, "1.0")
+    assert run("q", tmp_path, "-af", "JobStatus").stdout.split() == ["3", "1"]
+    assert refusal("rm", tmp_path, "1.1", "--force")
+    assert document("rm", tmp_path, "1", "--force")["jobs"] == ["1.0"]
+    assert [run(one, tmp_path, "-af:j", "JobStatus").stdout for one in ("q", "history")] == ["1.1 1\n", "1.0 3\n"]

@@ -10,10 +10,12 @@ from jobqueue.errors import JobQueueError, UnreadableError
 from jobqueue.history_format.records import Warn
 from jobqueue.history_format.table import HistoryTable
 from jobqueue.log.file import LogFile
+from jobqueue.log.file_kinds import kind_of
 from jobqueue.spool import layout
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import StrPath
 from jobqueue_replay.history_search.query import Query, answer
+from jobqueue_replay.sources.finished_files import as_history, files_of_jobs_in, joined
 from jobqueue_replay.sources.opening import is_repository, is_snapshot, open_source
 from jobqueue_replay.sources.source import Source
 
@@ -21,9 +23,11 @@ _A_QUEUES_LOG = re.compile(rb"(?:\xef\xbb\xbf)?\s*\d{3} ")
 
 
 @contextmanager
-def history_files(where: StrPath, log: StrPath | None, *, epochs: bool) -> Iterator[list[LogFile]]:
+def history_files(
+    where: StrPath, log: StrPath | None, *, epochs: bool, of_events: bool = False
+) -> Iterator[list[LogFile]]:
     """Oldest first. All are opened at once, so that a rotation meanwhile hides none."""
-    files = _opened(where, log, _knob(epochs))
+    files = _opened(where, log, _knob(epochs), of_events)
     try:
         yield files
     finally:
@@ -43,17 +47,19 @@ def _knob(epochs: bool) -> str:
     return "JOB_EPOCH_HISTORY" if epochs else "HISTORY"
 
 
-def _opened(where: StrPath, log: StrPath | None, knob: str) -> list[LogFile]:
+def _opened(where: StrPath, log: StrPath | None, knob: str, of_events: bool) -> list[LogFile]:
     path = Path(where)
     if is_repository(where) or is_snapshot(path):
         with open_source(where) as source:
             return source.open_history(knob)
     if not os.path.exists(path):
         raise UnreadableError(f"there is no spool or history file at {path}", code="missing-history")
+    if paths := files_of_jobs_in(path):
+        return [joined(paths)]
     if not path.is_dir() and not path.name.startswith(layout.LOG_NAME):
         file = LogFile.open(path)
-        if not _A_QUEUES_LOG.match(file.read(0, 20)):
-            return [file]
+        if kind_of(file) or not _A_QUEUES_LOG.match(file.read(0, 20)):
+            return [as_history(file, of_events=of_events)]
     spool = locate(where, log)
     if not (os.path.lexists(spool.log) or spool.version_file.exists() or spool.history_files()):
         raise UnreadableError(f"{spool.directory} is no spool, and has no history file", code="missing-history")

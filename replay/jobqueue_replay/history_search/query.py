@@ -75,7 +75,7 @@ def answer(files: list[LogFile], query: Query, warn: Warn, *, with_secrets: bool
     in_order = files if query.forwards else files[::-1]
     parts = (block for file in in_order for block in blocks(file, forwards=query.forwards))
     clusters, choose = query.clusters(), _chooser(query, with_secrets=with_secrets)
-    named = clusters and re.compile(rb"ClusterId ?= ?(?:%s) " % b"|".join(b"%d" % number for number in clusters))
+    named = clusters and re.compile(rb"ClusterId ?= ?(?:%s)\b" % b"|".join(b"%d" % number for number in clusters))
 
     def search(block: Block) -> _Findings:
         warnings = list[str]()

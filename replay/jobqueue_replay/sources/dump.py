@@ -1,9 +1,11 @@
 """Job ads as ``condor_q`` has printed them. They are made into a log, so that they answer as any queue does."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from datetime import tzinfo
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from jobqueue.classad import adfile, values
@@ -11,9 +13,12 @@ from jobqueue.classad.types import Name, Value
 from jobqueue.errors import InvalidValueError, JobQueueError, UnreadableError
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
+from jobqueue.log.file_kinds import FileKind, described, kind_of
 from jobqueue.log.keys import Key
 from jobqueue.memo import Memo
 from jobqueue.model.replay import ReplayResult
+from jobqueue.text import to_text
+from jobqueue_replay.sources import finished_files
 from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
 from jobqueue_replay.times import ReachedPosition, ReplayTarget
@@ -25,19 +30,34 @@ _Ad = dict[Name, Value]
 _NOT_SHARED = ("procid", "jobstatus")
 
 
+def source_of_ads(path: Path, *, or_finished: bool) -> Source | None:
+    """None if it is neither a file of jobs, nor a folder of such."""
+    paths = finished_files.files_of_jobs_in(path)
+    if path.is_dir() and not paths:
+        return None
+    with finished_files.joined(paths) if paths else LogFile.open(path) as file:
+        if not (kind := kind_of(file)):
+            return None
+        if kind is FileKind.DUMP:
+            if not finished_files.have_left(ads := finished_files.ads_in(file)):
+                return DumpSource(file, ads)
+            kind = FileKind.HISTORY
+        if not or_finished or kind is FileKind.EVENT_LOG:
+            raise UnreadableError(f"{file.name} {described(kind, 'queue')}", code="not-a-log")
+        return FinishedSource(file, kind)
+
+
 class DumpSource(Source):
     is_dump = True
 
-    def __init__(self, file: LogFile) -> None:
+    def __init__(self, file: LogFile, listed: list[adfile.UserAd]) -> None:
         super().__init__(file.name)
         try:
-            with open(file.descriptor, "rb", closefd=False) as content:
-                content.seek(0)
-                text = adfile.text_of(content, self.name)
-            ads = _by_key(adfile.ads_in(text, self.name, json_expressions='"\\/Expr(' not in text), self.name)
+            ads = _by_key(listed, self.name)
         except InvalidValueError as error:
             raise UnreadableError(str(error), code="bad-dump") from None
-        self._may_be_cut = adfile.is_long_form(text) and not re.search(r"(?:\n\s*\n|\n\*\*\* .*\s*)\Z", text[-1000:])
+        start, end = to_text(file.read(0, 1000)), file.read(max(file.size - 1000, 0), 1000)
+        self._may_be_cut = adfile.is_long_form(start.removeprefix("\ufeff")) and not re.search(rb"\n\s*\n\Z", end)
         times = (values.as_int(ad.get("ServerTime")) for ad in ads.values())
         self._time = max(filter(None, times), default=file.modified)
         self._current = Generation(
@@ -81,6 +101,20 @@ class DumpSource(Source):
 
     def _recorded_knobs(self) -> Mapping[str, str]:
         return {}
+
+
+class FinishedSource(DumpSource):
+    """An empty queue, with that file as its history."""
+
+    def __init__(self, file: LogFile, kind: FileKind) -> None:
+        super().__init__(file, [])
+        self._may_be_cut, self.has_only_runs = False, kind is FileKind.EPOCHS
+        copy = LogFile(os.dup(file.descriptor), file.name)
+        self._file = self._open_files.enter_context(finished_files.as_history(copy))
+
+    def open_history(self, knob: str) -> list[LogFile]:
+        is_asked_for = (knob == "JOB_EPOCH_HISTORY") == self.has_only_runs
+        return [LogFile(os.dup(self._file.descriptor), self.name)] if is_asked_for else []
 
 
 def _by_key(ads: list[adfile.UserAd], name: str) -> dict[Key, _Ad]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from jobqueue.errors import InvalidValueError
-from jobqueue.log.file import ZSTD_MAGIC, LogFile, is_tar
+from jobqueue.log.file import ZSTD_MAGIC, is_tar
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import LOG_NAME, StrPath
 from jobqueue.spool.settings import declared_with
@@ -15,8 +15,6 @@ from jobqueue_replay.repository import REPOSITORY_MARKER, TIMELINES
 from jobqueue_replay.servers import is_server
 from jobqueue_replay.sources.source import Source
 from jobqueue_replay.sources.spool import SpoolSource
-
-_A_DUMP = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(?:#.*\s*)*(?:[A-Za-z_]\w*\s*=|[\[{<]|-- S)")
 
 
 def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Source:
@@ -40,15 +38,15 @@ def open_source(where: StrPath | IO[bytes], log: StrPath | None = None) -> Sourc
     return source
 
 
-def open_source_or_dump(where: StrPath, log: StrPath | None = None) -> Source:
-    """A dump can answer a question that is about the jobs alone."""
+def open_source_or_dump(where: StrPath, log: StrPath | None = None, *, or_finished: bool = False) -> Source:
+    """A dump can answer a question that is about the jobs alone. With ``or_finished``, so can finished jobs alone."""
     path = Path(where)
-    if log is None and os.path.isfile(path) and not path.name.startswith(LOG_NAME) and not is_snapshot(path):
-        with LogFile.open(path) as file:
-            if _A_DUMP.match(file.read(0, 4096).replace(b"\0", b"")):
-                from jobqueue_replay.sources.dump import DumpSource
+    is_a_file = os.path.isfile(path) and not path.name.startswith(LOG_NAME) and not is_snapshot(path)
+    if log is None and (is_a_file or (os.path.isdir(path) and not os.path.lexists(path / LOG_NAME))):
+        from jobqueue_replay.sources.dump import source_of_ads
 
-                return DumpSource(file)
+        if source := source_of_ads(path, or_finished=or_finished):
+            return source
     return open_source(where, log)
 
 

@@ -38,6 +38,7 @@ class ImageRequest:
 
 class Source(Generations):
     is_dump = False  # then its log is made up, and positions in it mean nothing
+    has_only_runs = False  # as an epoch file has, in which no job has finished
 
     def __init__(self, name: str, declared: Mapping[str, str] | None = None) -> None:
         self.name, self._declared = name, declared or {}

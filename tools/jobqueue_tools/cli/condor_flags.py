@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jobqueue.errors import InvalidValueError
 
 _OF_A_POOL = "It reads one source: name that, or give --schedd. `jobqueue fleet` shows several"
-_ADVICE = dict.fromkeys(("pool", "global", "address", "direct", "schedd-constraint"), _OF_A_POOL) | {
+_ADVICE = dict.fromkeys(("pool", "address", "direct", "schedd-constraint"), _OF_A_POOL) | {
     "jobads": "A dump is a source: name it first",
     "submitter": "Name the owner",
     **dict.fromkeys(
@@ -45,6 +45,8 @@ class Dialect(NamedTuple):
             else:
                 in_list = False
                 yield flag
+                if flag == "--wide" and ":" in word:
+                    yield f"--width={word.partition(':')[2]}"
                 if flag in self.with_value:
                     yield from islice(words, 1)
 

@@ -25,6 +25,7 @@ PURPOSES = {
     },
     "Sum up one access point, or many": {
         "reading.reports": ["stats", "usage", "fleet", "report"],
+        "reading.accounting": ["accounting"],
         "reading.indexing": ["index", "sql"],
     },
     "Stop a schedd safely, and mend its queue": {

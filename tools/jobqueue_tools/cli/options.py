@@ -42,7 +42,7 @@ AnySource = Annotated[
     Argument(metavar="[SOURCE]", help=f"{_SOURCE[:-1]}; ads as condor_q prints them; {_OR_FLEET}", show_default=False),
 ]
 AccessPoint = Annotated[
-    str | None, Option("--name", metavar="NAME", help="Only this access point of a PostgreSQL index.")
+    str | None, Option("--name", metavar="NAME", help="Only this access point, of a PostgreSQL index.")
 ]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only from this time on; or 2h for two hours ago.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only up to this time, or so long ago.")]
@@ -178,10 +178,15 @@ def as_flag(name: str, value: object) -> str:
     return f"--no-{flag}" if value is False else f"--{flag} {value}"
 
 
+def named_schedd(source: StrPath | None, name: str | None) -> tuple[StrPath | None, str | None]:
+    """Without a source, ``-name`` means one of this host's schedds, as it does for condor_q."""
+    return (host.pick(name), None) if source is None and name is not None else (source, name)
+
+
 def given_or_local(source: StrPath | None, log: Path | None) -> tuple[StrPath, Path | None]:
     if source is not None:
         return source, log
-    return (host.the_only_schedd(), None) if log is None else (log, None)
+    return (host.default_schedd(), None) if log is None else (log, None)
 
 
 def source_and_names(first: StrPath | None, names: list[str] | None) -> tuple[StrPath | None, list[str]]:

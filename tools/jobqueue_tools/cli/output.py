@@ -126,10 +126,8 @@ def texts(safe: Iterable[str]) -> None:
         sys.stdout.write("".join(batch))
 
 
-def cut_to_terminal(rows: Iterable[str], *, wide: bool) -> None:
-    """Cut lines to the terminal's width, as HTCondor's tools do."""
-    width = shutil.get_terminal_size().columns - 1
-    lines(rows if wide or not sys.stdout.isatty() else (row[:width] for row in rows))
+def cut_to(rows: Iterable[str], width: int | None) -> None:
+    lines(rows if width is None else (row[:width] for row in rows))
 
 
 def say(text: str = "", *, first: str = "", rest: str | None = None) -> None:

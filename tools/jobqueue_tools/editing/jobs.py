@@ -28,6 +28,7 @@ class _Change:
     to_job: Callable[[Transaction, str], None]
     to_factory: Callable[[Transaction, int], None] | None = None
     if_paused: bool | None = None  # which factories that is for; None means all
+    status: int | None = None  # without a step, the only one that it applies to
     warnings_about: Callable[[list[Ad]], list[str]] = lambda _: []  # given the jobs as they were
 
 
@@ -59,6 +60,11 @@ def remove(target: Target, jobs: list[str], constraint: str | None, reason: str)
         to_factory=Transaction.remove_factory,
         warnings_about=_warnings_about_removal,
     )
+    return _apply(change, target, jobs, constraint)
+
+
+def remove_by_force(target: Target, jobs: list[str], constraint: str | None) -> Outcome:
+    change = _Change(None, Transaction.remove_by_force, status=codes.REMOVED, warnings_about=_warnings_about_force)
     return _apply(change, target, jobs, constraint)
 
 
@@ -118,7 +124,9 @@ def _change_jobs(
 ) -> list[Ad]:
     step = change.step
     if step is None:
-        changed = list(everyone.only(selected).sorted())
+        changed = [
+            job for job in everyone.only(selected).sorted() if job.key in by_id or change.status in (None, job.status)
+        ]
     else:
         if step is Step.HOLD:
             _require_unfinished(everyone.only(selected & by_id))
@@ -160,6 +168,11 @@ def _warnings_about_removal(jobs: list[Ad]) -> list[str]:
             f"these stay in the queue as removed, until a schedd cancels their remote jobs: {some_of(remote)}"
         )
     return warnings
+
+
+def _warnings_about_force(jobs: list[Ad]) -> list[str]:
+    remote = keys.ids(job.key for job in jobs if kinds.has_remote_job(job))
+    return [f"nobody will cancel the remote jobs of {some_of(remote)}"] if remote else []
 
 
 def _is_in(state: State, cluster: int, proc: int | None) -> bool:

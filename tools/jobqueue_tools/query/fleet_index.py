@@ -13,6 +13,7 @@ from jobqueue_replay.history_search.query import Query, answer_among
 from jobqueue_replay.index.columns import FINISHED_COLUMNS, JOB_COLUMNS
 from jobqueue_replay.index.postgres.pushdown import Filter
 from jobqueue_replay.index.postgres.reading import Fleet
+from jobqueue_replay.server_time import add_server_time
 from jobqueue_tools.query.listing.labels import SCHEDD
 from jobqueue_tools.query.listing.tables import Occasion, Share
 from jobqueue_tools.selection import Selection, former_ids
@@ -30,6 +31,7 @@ def shares(fleet: Fleet, asked: Selection, target: Any, warn: Warn, *, is_labell
         state = fleet.queue(point.schedd, _filter_for(fleet, point.schedd, asked))
         for key in list(state.all_keys()) if is_labelled else ():
             state.apply(records.setting(key, SCHEDD, values.encode(point.schedd)))
+        add_server_time(state, now)
         jobs = asked.of(JobTable(state, target=target), warn)
         yield Share(jobs, Occasion(now, point.host), point.schedd if is_labelled else None)
 

@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from jobqueue.classad.types import Value
 from jobqueue.errors import UnreadableError
 from jobqueue.history_format.records import Record
 from jobqueue.log.position import Position
@@ -27,6 +28,7 @@ from jobqueue_replay.times import format_duration
 _NAME_ENDS = re.compile(rb"\n[^ ]++ ")
 _CLUSTER_KEY = "'0' || clusterid || '.-1'"
 _RECORDS_AT_ONCE = 500
+_NUMBER = r"^-?[0-9]{1,18}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?$"
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,17 @@ class Indexed:
     @property
     def warnings(self) -> list[str]:
         return [*self.own_warnings, *([self.staleness] if self.stale else ())]
+
+
+class Sum(NamedTuple):
+    """Finished jobs of one access point that are alike."""
+
+    schedd: str
+    day: int | None  # its start
+    values: list[Value]  # as they are written
+    jobs: int
+    wall: float
+    cpu: float
 
 
 class Fleet:
@@ -141,6 +154,44 @@ class Fleet:
         self._connection.execute(f"declare finished no scroll cursor for {query}", values)
         while found := self._rows(f"fetch {_RECORDS_AT_ONCE} from finished"):
             yield [(schedd, Record(key, _NAME_ENDS.sub(_with_sign, text), at)) for schedd, key, text, at in found]
+
+    def span_of_finished(self) -> tuple[int | None, int | None]:
+        ends = ", ".join(f"extract(epoch from {end}(time))::bigint" for end in ("min", "max"))
+        query = f"select {ends} from finished_jobs where schedd = any(%s) and time > 'epoch'"
+        first, last = self._rows(query, self._names)[0]
+        return first, last
+
+    def sums_of_finished(
+        self, names: list[str], measures: Sequence[str], days: list[int], since: float | None, until: float | None
+    ) -> list[Sum]:
+        """``measures`` name the wall time, and then the user and system time of the last run and of all runs."""
+        # A name can be spelled in any case, so it is looked for in the record's text.
+        at = "nullif(strpos(folded, %s), 0)"
+        written = f"coalesce(split_part(substr(text, {at} + %s), E'\\n', 1), 'undefined')"
+        starts = [f"\n{name.lower()} " for name in (*measures, *names)]
+        numbers = [f"case when v[{n}] ~ '{_NUMBER}' then v[{n}]::float else 0 end" for n in range(1, len(measures) + 1)]
+        query = f"""
+            with jobs as (
+                select distinct on (coalesce(globaljobid, schedd || id), qdate)
+                    schedd, extract(epoch from time)::bigint as time, array[{", ".join([written] * len(starts))}] as v
+                from finished_jobs,
+                    lateral (select encode(_record, 'escape') collate "C" as text offset 0) as plain,
+                    lateral (select lower(text) as folded offset 0) as lowered
+                where schedd = any(%s) and extract(epoch from time) between %s and %s
+                order by coalesce(globaljobid, schedd || id), qdate, finished_jobs.time desc, _order desc
+            ), sums as (
+                select schedd, (%s::bigint[])[width_bucket(time, %s::bigint[])] as day, v[{len(measures) + 1}:] as v,
+                    count(*) as jobs, sum({numbers[0]}) as wall,
+                    sum(greatest({numbers[1]} + {numbers[2]}, {numbers[3]} + {numbers[4]})) as cpu
+                from jobs group by 1, 2, 3
+            )
+            select schedd, day, array(select decode(one, 'escape') from unnest(v) as one), jobs, wall, cpu from sums"""
+        places = [part for start in starts for part in (start, len(start))]
+        limits = (
+            (1 if until is not None else 0) if since is None else int(since),
+            2**62 if until is None else int(until),
+        )
+        return list(map(Sum._make, self._rows(query, *places, self._names, *limits, days, days)))
 
     @cached_property
     def _factories(self) -> dict[str, list[Factory]]:

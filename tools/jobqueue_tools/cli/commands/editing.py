@@ -1,5 +1,6 @@
 """The commands that change a stopped spool, or a shared store's."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -119,6 +120,9 @@ def rm(
     jobs: _Jobs = None,
     constraint: options.Constraints = None,
     reason: _Reason = "via jobqueue rm",
+    force: Annotated[
+        bool, Option("--force", help="Take out jobs that are removed already, and stay; as condor_rm -forcex.")
+    ] = False,
     assume_stopped: options.AssumeStopped = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -133,9 +137,8 @@ def rm(
       jobqueue rm /var/lib/condor/spool --constraint 'Owner == "physics1"' --dry-run
     """
     target = Target(locate(spool, log), assume_stopped, dry_run)
-    _render(
-        "remove", "Removed", editing.remove(target, jobs or [], options.all_of(constraint), reason), dry_run, as_json
-    )
+    remove = editing.remove_by_force if force else partial(editing.remove, reason=reason)
+    _render("remove", "Removed", remove(target, jobs or [], options.all_of(constraint)), dry_run, as_json)
 
 
 def edit(

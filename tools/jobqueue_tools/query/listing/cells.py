@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
@@ -88,10 +89,10 @@ def descriptions(table: JobTable) -> Cells:
         expanded, own, command, *arguments = map(values.as_str, row)
         if command is None:
             return None
-        words = [command.rpartition("/")[2], next(filter(None, arguments), "")]
+        words = [command.rpartition("/")[2], next((one for one in arguments if one is not None), "")]
         return printable(f"({expanded or own})" if expanded or own else " ".join(filter(None, words)))
 
-    return _from_rows(cell, table, "MATCH_EXP_JobDescription", "JobDescription", "Cmd", "Args", "Arguments")
+    return _from_rows(cell, table, "MATCH_EXP_JobDescription", "JobDescription", "Cmd", "Arguments", "Args")
 
 
 def commands(table: JobTable) -> Cells:
@@ -111,6 +112,16 @@ def hosts(table: JobTable, access_point: str | None) -> Cells:
         return place and printable(place)
 
     return _from_rows(cell, table, "JobUniverse", "RemoteHost", "EC2RemoteVirtualMachineName", "GridResource")
+
+
+def transfers(table: JobTable) -> Cells:
+    def cell(row: tuple[int | None, ...]) -> str:
+        words = ",".join(compress(("in", "out", "queued"), row))
+        return words and f" transfer={words}"
+
+    return map_distinct(
+        cell, zip(*table.integers("TransferringInput", "TransferringOutput", "TransferQueued"), strict=True)
+    )
 
 
 def grid_statuses(table: JobTable) -> Cells:

@@ -28,24 +28,31 @@ def autoformat(tables: Iterable[JobTable], typed: list[str], modifiers: str, *, 
     raw, has_headings = "r" in modifiers, "h" in modifiers
     show = _quoted if raw or "V" in modifiers else _plain
     labels[:0] = [" ID" if has_headings else "ID"] if "j" in modifiers else []
-    after = "\n" if "n" in modifiers else "," if "," in modifiers else ""
-    between = after + ("" if "g" in modifiers else "\t" if "t" in modifiers else " ")
+    between = _last_of(modifiers, {"n": "\n", ",": ","}, "") + _last_of(modifiers, {"g": "", "t": "\t"}, " ")
     widths = [0] * len(labels)
     for number, table in enumerate(tables):
         found = [as_written(table, one) for one in expressions] if raw else table.evaluate(*expressions)
         ids = [list(map(bytes.decode, table.keys))] if "j" in modifiers else []
+        if ids and has_headings and "l" in modifiers:  # the one label that HTCondor keeps beside headings
+            ids = [[f"ID = {job}" for job in ids[0]]]
         columns = [*ids, *(map_distinct(show, column) for column in found)]
-        if has_headings and is_measured:
-            widths = [max(map(len, column), default=0) for column in ids]
-            widths += [max(map(len if raw else width_of, set(column)), default=0) for column in found]
         if has_headings:
-            columns = columns if number else [[label, *column] for label, column in zip(labels, columns, strict=True)]
-            columns = list(map(_padded, columns, widths))
-            widths = [size_of(column[-1]) for column in columns]
+            expected = [list(map(len, column)) for column in ids]
+            expected += [map_distinct(len if raw else width_of, column) for column in found]
+            widths = [max(sizes, default=0) for sizes in expected] if is_measured else widths
+            if not number:
+                columns = [[label, *column] for label, column in zip(labels, columns, strict=True)]
+                expected = [[0, *sizes] for sizes in expected]
+            columns = list(map(_padded, columns, expected, widths))
+            widths = [size_of(column[-1]) if column else width for column, width in zip(columns, widths, strict=True)]
         elif "l" in modifiers:
             columns = [[f"{label} = {cell}" for cell in column] for label, column in zip(labels, columns, strict=True)]
         rows = map(between.join, zip(*columns, strict=True))
         yield from ("\n" + row for row in rows) if "g" in modifiers else rows
+
+
+def _last_of(modifiers: str, meanings: dict[str, str], default: str) -> str:
+    return next((meanings[one] for one in reversed(modifiers) if one in meanings), default)
 
 
 def whole_form(as_json: bool, jsonl: bool, xml: bool) -> Callable[[Iterable[JobTable], list[str], bool], Iterator[str]]:
@@ -127,10 +134,10 @@ def _quoted(value: Value) -> str:
     return printable(to_text(values.tidy(value)))
 
 
-def _padded(cells: list[str], width: int) -> list[str]:
+def _padded(cells: list[str], expected: list[int], width: int) -> list[str]:
     """As in condor_q, a cell that overflows widens its column from there on."""
     sizes = map_distinct(size_of, cells)
-    rooms = islice(accumulate(sizes, max, initial=width), 1, None)
+    rooms = islice(accumulate(map(max, sizes, expected), max, initial=width), 1, None)
     return [cell + " " * (room - size) for cell, size, room in zip(cells, sizes, rooms, strict=True)]
 
 

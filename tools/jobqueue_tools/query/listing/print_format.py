@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from jobqueue.classad import syntax
@@ -22,7 +23,8 @@ class Field:
     heading: str
     form: Printf | None = None
     function: str | None = None
-    width: int | None = None  # None: as wide as its heading and its cells
+    width: int = 0  # to begin with
+    widens: bool = True
     is_left: bool = False
     truncates: bool = False
     missing: str = ""  # one character, or two to fill the column
@@ -33,6 +35,7 @@ class Field:
 @dataclass
 class PrintFormat:
     fields: list[Field] = field(default_factory=list)
+    summary: list[Field] = field(default_factory=list)  # of the totals, in place of the usual lines
     constraints: list[Value] = field(default_factory=list)
     order: list[Value] = field(default_factory=list)  # as texts, and rising: condor_q ignores DESCENDING
     separators: dict[str, str] = field(default_factory=_SEPARATORS.copy)
@@ -40,6 +43,7 @@ class PrintFormat:
     has_title: bool = True
     has_headings: bool = True
     has_totals: bool = False
+    is_unique: bool = False
 
 
 def read_print_format(path: Path) -> PrintFormat:
@@ -58,7 +62,7 @@ def read_print_format(path: Path) -> PrintFormat:
                 _take_line(form, section, line)
         except JobQueueError as error:
             raise InvalidValueError(f"{path}, line {number}: {error}") from None
-    if not form.fields:
+    if not (form.fields or form.has_totals or form.summary):
         raise InvalidValueError(f"{path} selects no column")
     return form
 
@@ -70,6 +74,8 @@ def _take_options(form: PrintFormat, section: str, words: Iterator[str]) -> None
         elif word in ("BARE", "NOTITLE", "NOHEADER", "NOSUMMARY"):
             form.has_title &= word not in ("BARE", "NOTITLE")
             form.has_headings &= word not in ("BARE", "NOHEADER")
+        elif word == "UNIQUE":
+            form.is_unique = True
         elif word in ("LABEL", "SEPARATOR"):
             form.label_separator = " = " if word == "LABEL" else unescaped(_after(word, words))
         elif word in _SEPARATORS:
@@ -80,18 +86,20 @@ def _take_options(form: PrintFormat, section: str, words: Iterator[str]) -> None
 
 def _take_line(form: PrintFormat, section: str, line: str) -> None:
     if section == "SELECT":
-        form.fields.append(_field(line))
-    elif section in ("WHERE", "AND"):
-        form.constraints.append(syntax.expression(line))
+        form.fields.append(_field(line, form.label_separator))
+    elif section == "SUMMARY":
+        form.summary.append(_field(line, None))
+    elif section == "WHERE":
+        form.constraints = [syntax.expression(line)]
     elif section == "GROUP":
         form.order.append(syntax.expression(_split(line, ["AS", "ASCENDING", "DESCENDING"])[0]))
-    else:
-        raise InvalidValueError("jobqueue has no JOIN, and no SUMMARY but STANDARD and NONE")
+    elif section == "JOIN":  # AND is passed over, by HTCondor too
+        raise InvalidValueError("jobqueue has no JOIN")
 
 
-def _field(line: str) -> Field:
+def _field(line: str, label_separator: str | None) -> Field:
     expression, words = _split(line, _OF_A_COLUMN)
-    found, fits = Field(syntax.expression(expression), expression), False
+    found, fits, width = Field(syntax.expression(expression), expression), False, None
     for word in words:
         match word:
             case "AS":
@@ -101,10 +109,10 @@ def _field(line: str) -> Field:
             case "PRINTAS" | "RENDERAS":
                 found.function, found.form = _after(word, words), None if word == "PRINTAS" else found.form
             case "WIDTH":
-                if not re.fullmatch(r"AUTO|-?\d{1,4}", width := _after(word, words)):
-                    raise InvalidValueError(f"WIDTH takes a number or AUTO, not {width!r}")
-                if width != "AUTO":
-                    found.width, found.is_left = abs(int(width)), found.is_left or width[0] == "-"
+                if not re.fullmatch(r"AUTO|-?\d{1,4}", typed := _after(word, words)):
+                    raise InvalidValueError(f"WIDTH takes a number or AUTO, not {typed!r}")
+                if typed != "AUTO":
+                    width = int(typed)
             case "OR":
                 found.missing = _after(word, words)[:2]
             case "NOPREFIX":
@@ -117,8 +125,26 @@ def _field(line: str) -> Field:
                 found.truncates, fits = word == "TRUNCATE", word == "FIT"
             case _ if word != "ALWAYS":
                 raise InvalidValueError(f"{word!r} is none of {', '.join(_OF_A_COLUMN)}")
-    found.truncates |= bool(found.width) and not fits
+    found.truncates |= width is not None and not fits
+    found.widens = width is None
+    if label_separator is not None:
+        _put_label_before(found, label_separator, width or 0)
+        width = 0
+    elif width is None:
+        width = -len(found.heading)
+    elif width and not (found.form or found.function):  # only its sign counts
+        found.is_left = False
+    if not width and found.form:
+        width = int(found.form.width or 0) * (-1 if "-" in found.form.flags else 1)
+    found.width, found.is_left = abs(width), found.is_left or width < 0
     return found
+
+
+def _put_label_before(field: Field, separator: str, width: int) -> None:
+    """The label becomes a part of the format, so a width that cuts the column counts it in."""
+    precision = f".{abs(width)}" if width and field.truncates else ""
+    form = field.form or Printf.parse(f"%{width or ''}{precision}v")
+    field.form = form._replace(before=field.heading + separator + form.before)
 
 
 def _split(line: str, keywords: list[str]) -> tuple[str, Iterator[str]]:
@@ -128,7 +154,8 @@ def _split(line: str, keywords: list[str]) -> tuple[str, Iterator[str]]:
 
 
 def _words(text: str) -> Iterator[str]:
-    return ("".join(parts) for parts in _WORD.findall(text))
+    """Up to a comment."""
+    return map("".join, takewhile(lambda parts: parts[2] != "#", _WORD.findall(text)))
 
 
 def _after(keyword: str, words: Iterator[str]) -> str:

@@ -66,12 +66,20 @@ class Printf(NamedTuple):
         if self.letter in "TY":
             return cells.duration(whole) if self.letter == "T" else cells.date(whole)
         number = (
-            float(values.decode(value)) if self.letter in "feEgG" else whole if self.letter in "di" else whole % 2**64
+            float(values.decode(value))
+            if self.letter in "feEgG"
+            else whole
+            if self.letter in "di"
+            else _unsigned(whole)
         )
         return self.before + f"%{self.flags}{self.width}{self.precision}{self.letter}" % number + self.after
 
     def of_text(self, text: str) -> str:
         return self.before + f"%{self.flags}{self.width}{self.precision}s" % text + self.after
+
+
+def _unsigned(number: int) -> int:
+    return number if number >= 0 else number % (2**32 if number >= -(2**31) else 2**64)
 
 
 def formatted(table: JobTable, pairs: list[tuple[Printf, Value]]) -> Iterator[str]:

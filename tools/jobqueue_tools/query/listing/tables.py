@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from math import inf
 from typing import NamedTuple
 
 from jobqueue.classad import syntax, values
-from jobqueue.log import keys
+from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
 from jobqueue.memo import map_distinct
 from jobqueue.model import codes
+from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import COUNT_KEY_ATTRIBUTES, CountKey, counts
 from jobqueue_tools.query.listing import cells
@@ -155,6 +157,21 @@ def totals_line(counted: Mapping[CountKey, int]) -> str:
         f"{found.total - found.other} jobs; {found.completed} completed, {found.removed} removed, {found.idle} idle, "
         f"{found.running} running, {found.held} held, {found.suspended} suspended"
     )
+
+
+def summary(shown: Mapping[CountKey, int], everyone: Mapping[CountKey, int], now: float) -> JobTable:
+    """The totals, as the one ad in which a schedd sends them."""
+    ad: dict[str, object] = {"MyType": "Summary", "ErrorCode": 0, "ServerTime": int(now)}
+    for (whose, counted), kind in product((("", shown), ("Allusers", everyone)), ("", "Scheduler")):
+        prefix = whose + kind
+        found = counts(item for item in counted.items() if (item[0].universe == codes.SCHEDULER) == bool(kind))
+        ad[f"{prefix}Jobs"] = found.total - found.other
+        for name in ("Completed", "Removed", "Idle", "Running", "Held", *([] if kind else ["Suspended"])):
+            ad[prefix + name] = getattr(found, name.lower())
+    state, key = State(), keys.make(1, 0)
+    settings = records.changes(key, {**{name: values.encode(ad[name]) for name in ad}, "TargetType": None})
+    state.apply(records.joined([records.create(key), settings]))
+    return JobTable(state)
 
 
 def aligned(*columns: Column) -> Iterator[str]:

@@ -22,19 +22,18 @@ from jobqueue_tools.cli import condor_flags, options, output, schedd_options
 from jobqueue_tools.cli.ad_output import AdOutput
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.query.listing import labels, tables
-from jobqueue_tools.query.listing.custom_table import custom_table
+from jobqueue_tools.query.listing.custom_table import CustomTable
 from jobqueue_tools.query.listing.print_format import PrintFormat
 from jobqueue_tools.selection import are_on
 
 _CONDOR_HISTORY = condor_flags.Dialect(
     "condor_history",
     flags="l|ong c|onstraint js|on jsonl xml at|tributes h|elp lim|it m|atch scan|limit forw|ards b|ackwards "
-    "com|pletedsince since e|pochs f|ile form|at pr|int-format w|ide n|ame",
-    lacking="p|ool local user|log startd search dir|ectory type extract stream|-results transfer-history aaf "
-    "deb|ug v|ersion",
-    other_names={"match": "--limit", "since": "--stop-at"},
+    "com|pletedsince since e|pochs f|ile form|at pr|int-format w|ide n|ame u|serlog",
+    lacking="p|ool local startd search dir|ectory type extract stream|-results transfer-history aaf deb|ug v|ersion",
+    other_names={"match": "--limit", "since": "--stop-at", "userlog": "--file"},
     with_value="--constraint --attributes --limit --scanlimit --completedsince --stop-at --file --print-format "
-    "--schedd --knob --name".split(),
+    "--schedd --knob --name --parquet".split(),
 )
 _CSV_COLUMNS = ["Owner", "JobStatus", "QDate", "CompletionDate", "ExitCode", "LastRemoteHost", "Cmd"]
 
@@ -49,8 +48,8 @@ def history(
         str | None,
         Argument(
             metavar="[SOURCE]",
-            help="A spool, a history file (plain, .gz or .zst), a snapshot, a backup repository or a postgresql:// "
-            "index. By default, the local HTCondor's.",
+            help="A spool, a file of finished jobs or a folder of such, a job event log, a snapshot, a backup "
+            "repository or a postgresql:// index. By default, the local HTCondor's.",
             show_default=False,
         ),
     ] = None,
@@ -92,6 +91,7 @@ def history(
     where, names = (
         (file, [*filter(None, [source]), *(names or ())]) if file else options.source_and_names(source, names)
     )
+    where, name = options.named_schedd(where, name)
     query = Query(
         names,
         [*(constraint or ()), *map(to_text, custom.constraints if custom else ())],
@@ -114,12 +114,15 @@ def history(
             found = fleet_index.finished(fleet, query, host, output.warn, is_labelled=name is None)
             width = 0 if name else max(len(one.schedd) for one in fleet.access_points)
         else:
-            files = held.enter_context(history_files(*options.given_or_local(where, log), epochs=epochs))
+            files = held.enter_context(
+                history_files(*options.given_or_local(where, log), epochs=epochs, of_events=True)
+            )
             found = answer(files, query, lambda warning: output.warn([warning]))
-        if form.csv:
-            form.print_csv(_by_schedd(found) if width else ((None, table) for table in found), _CSV_COLUMNS)
+        found = chain([HistoryTable([], with_secrets=False)], found)  # the headings come even without a job
+        if form.has_columns:
+            form.write_columns(_by_schedd(found) if width else ((None, table) for table in found), _CSV_COLUMNS)
         elif not form.is_table:
-            form.print_ads(found, with_secrets=False, is_measured=False)
+            form.print_ads(found, with_secrets=False, is_streamed=True)
         elif custom:
             output.texts(_by_print_format(found, custom))
         elif width:
@@ -127,10 +130,10 @@ def history(
             output.lines([column.row("SCHEDD", tables.HISTORY_HEADING)])
             for table in found:
                 schedds = map(str, table.strings(labels.SCHEDD)[0])
-                output.cut_to_terminal(map(column.row, schedds, tables.history_rows(table)), wide=form.wide)
+                output.cut_to(map(column.row, schedds, tables.history_rows(table)), form.line_width(less=0))
         else:
             rows = chain([tables.HISTORY_HEADING], chain.from_iterable(map(tables.history_rows, found)))
-            output.cut_to_terminal(rows, wide=form.wide)
+            output.cut_to(rows, form.line_width(less=0))
 
 
 def _by_schedd(found: Iterable[HistoryTable]) -> Iterator[tuple[str | None, HistoryTable]]:
@@ -141,6 +144,6 @@ def _by_schedd(found: Iterable[HistoryTable]) -> Iterator[tuple[str | None, Hist
 
 def _by_print_format(found: Iterable[JobTable], form: PrintFormat) -> Iterator[str]:
     """Records are streamed, so they cannot be sorted."""
-    for number, table in enumerate(found):
-        part = replace(form, order=[], has_headings=form.has_headings and not number)
-        yield from custom_table(table, part, tables.Occasion(time.time()))
+    printer = CustomTable(replace(form, order=[], has_headings=True), is_measured=False)  # as condor_history has it
+    for table in found:
+        yield from printer.rows(table, tables.Occasion(time.time()))

@@ -1,10 +1,11 @@
 """q."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -16,7 +17,10 @@ from jobqueue.errors import InvalidValueError
 from jobqueue.model import codes
 from jobqueue.model.table import JobTable
 from jobqueue.model.totals import CountKey, count_by_key
+from jobqueue.spool.host import local_sources
+from jobqueue.spool.layout import StrPath
 from jobqueue.text import printable
+from jobqueue_replay.server_time import add_server_time
 from jobqueue_replay.sources.opening import open_source_or_dump
 from jobqueue_replay.sources.source import Source
 from jobqueue_tools.cli import condor_flags, options, output, schedd_options
@@ -25,7 +29,7 @@ from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.option_groups import Group
 from jobqueue_tools.query.listing import formats, labels, tables
 from jobqueue_tools.query.listing.batches import batch_table, batches
-from jobqueue_tools.query.listing.custom_table import custom_table
+from jobqueue_tools.query.listing.custom_table import CustomTable, summary_row
 from jobqueue_tools.query.listing.print_format import PrintFormat
 from jobqueue_tools.query.listing.tables import Share
 from jobqueue_tools.query.queue import View, read_queue
@@ -34,13 +38,22 @@ from jobqueue_tools.selection import Selection
 _CONDOR_Q = condor_flags.Dialect(
     "condor_q",
     flags="l|ong c|onstraint js|on jsonl x|ml at|tributes tot|als nob|atch ba|tch pro|gress da|g fact|ory gr|id "
-    "f|ormat pr|int-format ho|ld hel|d r|un idl|e lim|it al|lusers all-users h|elp w|ide n|ame",
+    "f|ormat pr|int-format ho|ld hel|d r|un idl|e lim|it al|lusers all-users h|elp w|ide n|ame g|lobal",
     lacking="an|alyze an|alyse be|tter-analyze be|tter-analyse rev|erse-analyze unmat|chable p|ool d|irect "
-    "g|lobal a|ddress s|ubmitter sched|d-constraint j|obads jobs|et u|serlog slotc|onstraint sl|otads ma|chine "
+    "a|ddress s|ubmitter sched|d-constraint j|obads jobs|et u|serlog slotc|onstraint sl|otads ma|chine "
     "au|tocluster group-by aaf cp|utime cur|rentrun cum|ulative-time io e|xpert hold-c|odes holdc|odes verb|ose "
     "userp|rios nouserp|rios st|ream-results deb|ug dry|-run v|ersion",
     other_names={"held": "--hold", "progress": "--batch", "all-users": "--allusers"},
-    with_value=("--constraint", "--attributes", "--limit", "--print-format", "--schedd", "--knob", "--name"),
+    with_value=(
+        "--constraint",
+        "--attributes",
+        "--limit",
+        "--print-format",
+        "--schedd",
+        "--knob",
+        "--name",
+        "--parquet",
+    ),
 )
 _IN_THE_GRID = syntax.expression(f"JobUniverse == {codes.GRID}")
 
@@ -76,26 +89,20 @@ class _TableChoice(Group):
         at_most_one(factory=self.factory, totals=self.totals)
 
     def require_fit(self, form: AdOutput) -> None:
-        at_most_one(
-            json=form.as_json,
-            jsonl=form.jsonl,
-            xml=form.xml,
-            csv=form.csv,
-            long=form.long and self.totals,
-            totals=self.totals,
-            format=form.forms,
-        )
+        at_most_one(csv=form.csv, parquet=form.parquet, totals=self.totals)
         at_most_one(af=form.af_modifiers, format=form.forms, print_format=form.print_format, batch=self.batch)
-        if (self.batch or self.totals) and not form.is_table:
-            output.warn([f"{'-batch' if self.batch else '-totals'} counts only for a table"])
+        if self.batch and not form.is_table:
+            output.warn(["-batch counts only for a table"])
 
     @property
     def statuses(self) -> Collection[int]:
         return (codes.HELD,) if self.hold else codes.WITH_PROCESS if self.run else (codes.IDLE,) if self.idle else ()
 
-    @property
-    def has_totals(self) -> bool:
-        return not (self.factory or self.grid) and (self.batch or self.dag or not (self.run or self.idle))
+    def is_summed(self, custom: PrintFormat | None) -> bool:
+        if custom:
+            return bool(custom.summary or custom.has_totals)
+        has_totals = not (self.factory or self.grid) and (self.batch or self.dag or not (self.run or self.idle))
+        return self.totals or has_totals
 
     def table(self, *, has_whole_clusters: bool) -> Table:
         in_order_of_rank: list[tuple[bool, Table]] = [
@@ -129,6 +136,7 @@ def q(
     ] = None,
     show_secrets: Annotated[bool, Option("--show-secrets", help="Show claim ids and other secrets.")] = False,
     name: options.AccessPoint = None,
+    everywhere: Annotated[bool, Option("--global", help="All schedds of this host, or of a PostgreSQL index.")] = False,
     at: options.At = None,
     index: options.Index = None,
     salvage: options.Salvage = False,
@@ -153,22 +161,38 @@ def q(
     where, names = options.source_and_names(source, names)
     constraints += [_IN_THE_GRID] if shown.grid else []
     asked = Selection(names, constraints, shown.statuses, host, shown.batch or shown.dag, shown.factory)
+    where, name = options.named_schedd(where, name)
     url = options.fleet_url(where, name, at=at, index=index, salvage=salvage, log=log, show_secrets=show_secrets)
+    for unfit in ({"name": name}, {"log": log}, {"index": index}):
+        at_most_one(**{"global": everywhere}, **unfit)
+    if everywhere and where is not None and not url:
+        raise InvalidValueError("--global is for all schedds of this host, so name none")
+
+    def read(where: StrPath, log: Path | None = None) -> _Answer:
+        with open_source_or_dump(where, log) as opened:
+            return _from_queue(opened, view, asked, machine, show_secrets, needs_host=bool(shown.run or custom))
+
     with ExitStack() as held:
         if url:
             answer = _from_fleet(held, url, name, asked, machine)
+        elif everywhere:
+            answer = _from_host({schedd: read(source) for schedd, source in local_sources().items()})
         else:
-            with open_source_or_dump(*options.given_or_local(where, log)) as opened:
-                answer = _from_queue(opened, view, asked, machine, show_secrets, needs_host=bool(shown.run or custom))
+            answer = read(*options.given_or_local(where, log))
         shares = _limited(answer.shares, limit)
-        if form.csv:
-            form.print_csv(((share.schedd, share.jobs) for share in shares), formats.CSV_COLUMNS)
+        if form.has_columns:
+            form.write_columns(((share.schedd, share.jobs) for share in shares), formats.CSV_COLUMNS)
+        elif shown.totals and not form.is_table:
+            counted = sum((count_by_key(share.jobs) for share in shares), Counter[CountKey]())
+            summary = tables.summary(counted, answer.everyone(), answer.now)
+            form.print_summary(summary)
         elif not form.is_table:
-            form.print_ads((share.jobs for share in shares), with_secrets=show_secrets, is_measured=True)
+            form.print_ads((share.jobs for share in shares), with_secrets=show_secrets, is_streamed=False)
         else:
             table = None if shown.totals else shown.table(has_whole_clusters=asked.has_whole_clusters and not limit)
-            is_summed = shown.totals or (custom.has_totals if custom else shown.has_totals)
-            _print_table(answer._replace(shares=shares), table, custom, is_summed, form.wide)
+            _print_table(
+                answer._replace(shares=shares), table, custom, shown.is_summed(custom), form.line_width(less=1)
+            )
 
 
 def _from_queue(
@@ -176,10 +200,21 @@ def _from_queue(
 ) -> _Answer:
     queue, reached = read_queue(source, view)
     output.about_reading(queue.warnings, reached)
-    now = view.at if isinstance(view.at, float) else source.clock() or time.time()
+    now = view.at if isinstance(view.at, float) else (reached and reached.time) or source.clock() or time.time()
+    if not source.is_dump:
+        add_server_time(queue.state, now)
     everyone = JobTable(queue.state, with_secrets=show_secrets, target=target)
     share = Share(asked.of(everyone, output.warn), tables.Occasion(now, source.host() if needs_host else None))
     return _Answer(f"Spool: {source.name}", now, [share], lambda: count_by_key(everyone))
+
+
+def _from_host(answers: dict[str, _Answer]) -> _Answer:
+    shares = [share._replace(schedd=name) for name, answer in answers.items() for share in answer.shares]
+
+    def everyone() -> Counter[CountKey]:
+        return sum((answer.everyone() for answer in answers.values()), Counter())
+
+    return _Answer(f"Host: {os.uname().nodename}", time.time(), shares, everyone, max(map(len, answers)))
 
 
 def _from_fleet(held: ExitStack, url: str, name: str | None, asked: Selection, target: Any) -> _Answer:
@@ -207,19 +242,24 @@ def _batch_table(jobs: JobTable, _: tables.Occasion, *, has_whole_clusters: bool
     return batch_table(batches(jobs, has_whole_clusters=has_whole_clusters))
 
 
-def _print_table(answer: _Answer, table: Table | None, custom: PrintFormat | None, is_summed: bool, wide: bool) -> None:
+def _print_table(
+    answer: _Answer, table: Table | None, custom: PrintFormat | None, is_summed: bool, width: int | None
+) -> None:
     """Without a ``table``, only the totals are printed."""
     if not custom or custom.has_title:
         print(f"\n\n-- {printable(answer.title)} @ {time.strftime('%m/%d/%y %H:%M:%S', time.localtime(answer.now))}")
     shown, column = Counter[CountKey](), labels.ScheddColumn(answer.name_width)
-    for number, (jobs, occasion, schedd) in enumerate(answer.shares):
-        if table and custom:
-            form = replace(custom, has_headings=custom.has_headings and not number)
-            output.texts(custom_table(jobs, form, occasion))
+    by_format = custom and CustomTable(custom, is_measured=True)
+    for jobs, occasion, schedd in answer.shares:
+        if by_format:
+            output.texts(by_format.rows(jobs if table else jobs.only([]), occasion))
         elif table and (jobs or not schedd):
-            output.cut_to_terminal(column.added(schedd, table(jobs, occasion)), wide=wide)
+            output.cut_to(column.added(schedd, table(jobs, occasion)), width)
         shown.update(count_by_key(jobs) if is_summed else ())
-    if is_summed:
+    if custom and custom.summary and not custom.is_unique:
+        summary = tables.summary(shown, answer.everyone(), answer.now)
+        output.texts(summary_row(summary, custom, tables.Occasion(answer.now)))
+    elif is_summed and not (custom and custom.is_unique):
         print(("\n" if table else "") + f"Total for query: {tables.totals_line(shown)} ")
         print(f"Total for all users: {tables.totals_line(answer.everyone())}\n")
 

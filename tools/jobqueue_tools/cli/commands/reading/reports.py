@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 from typer import Argument, Option
 
+from jobqueue.errors import UnreadableError
+from jobqueue.log.file_kinds import FileKind, described
 from jobqueue.model.replay import ReplayResult
 from jobqueue.model.table import JobTable
 from jobqueue.spool.host import local_sources, locate
@@ -65,9 +67,11 @@ def stats(
       jobqueue stats /var/lib/condor/spool --by host --recent 30m
     """
     window = parse_duration(recent)
-    with open_source_or_dump(*options.given_or_local(source, log)) as opened:
+    with open_source_or_dump(*options.given_or_local(source, log), or_finished=by != Grouping.HOLD_REASON) as opened:
         if by == Grouping.HOST:
             found = _by_host(opened, window, log_timezone)
+        elif opened.has_only_runs:
+            raise UnreadableError(f"{opened.name} {described(FileKind.EPOCHS, 'queue')}", code="not-a-log")
         else:
             queue = read_queue(opened, View(salvage=salvage))[0]
             output.warn(queue.warnings)
