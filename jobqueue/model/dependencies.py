@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from jobqueue.classad.types import Name, Value
-from jobqueue.classad.values import encode
+from jobqueue.classad.values import as_str, encode
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
+from jobqueue.model.state import State
 
 AFTER = "JobQueueAfter"  # such as "12.0 13.0-99"
 FAILED = "JobQueueFailedParent"  # what became of one that cannot succeed
@@ -32,6 +33,13 @@ def spans(after: str) -> Iterator[tuple[int, range]]:
         yield int(cluster), range(int(first), int(last or first) + 1)
 
 
+def awaited(state: State) -> Iterator[tuple[int, int]]:
+    """Each cluster with one that it waits for."""
+    for key in keys.clusters_among(state.keys_mentioning(AFTER.encode())):
+        for cluster, _ in spans(as_str(state.value(key, AFTER)) or ""):
+            yield keys.cluster_number(key), cluster
+
+
 def without(after: str, job: Key) -> str:
     cluster, proc = keys.numbers(job)
     place = -1
@@ -49,7 +57,7 @@ def renumbered(after: str, numbers: Mapping[int, int]) -> str:
 def failure_of(finished: Ad) -> str | None:
     """Why a job that has finished lets no child of it run."""
     job = f"job {finished.key.decode()}"
-    if finished.status != codes.COMPLETED:
+    if codes.COMPLETED not in (finished.status, finished.integer("LastJobStatus")):  # it may have stayed in the queue
         return f"{job} was removed"
     if finished.is_true("ExitBySignal"):
         return f"{job} ended by signal {finished.integer('ExitSignal')}"

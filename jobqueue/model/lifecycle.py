@@ -5,10 +5,11 @@ raises ``InvalidTransitionError``.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
 from jobqueue.classad import values
+from jobqueue.classad.payload import RESULT
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import encode
 from jobqueue.errors import InvalidTransitionError
@@ -46,6 +47,7 @@ NOT_BEFORE = review.NOT_BEFORE
 _KILLING_SECONDS = 60  # from the end of a lease until the execute node has got rid of the process
 _HIGHEST_COUNT = 2**63 - 1
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+OF_AN_END = ("JobStatus", "LastJobStatus", "ExitCode", "ExitSignal", "ExitBySignal", RESULT)
 _MARKS_OF_REMOVAL = (
     "RemoveReason",
     "JobFinishedHookDone",
@@ -81,6 +83,7 @@ def why_not(step: Step, job: Ad) -> str | None:
             is_legal = status in codes.WITH_PROCESS
         case Step.HOLD:
             is_legal = status in (None, 0, *codes.STATUSES) and status not in (codes.HELD, *codes.FINISHED)
+            is_legal |= dependencies.hold_of(job) == dependencies.WAITING_SUBCODE  # which would end by itself
         case Step.RELEASE:
             if is_waiting_for_input(job):
                 return "its input files have not arrived"
@@ -207,6 +210,8 @@ def release(job: Ad, now: int, reason: str) -> Changes:
     """A job that still has parents to wait for goes on to do that. Releasing it overrules only one's failure."""
     _require(Step.RELEASE, job)
     changes: Changes = {"ReleaseReason": _reason(reason)}
+    if job.raw(review.ENDED_WITH):  # it is to run again
+        changes |= _cleared(job, (review.ENDED_WITH, RESULT))
     if dependencies.hold_of(job) == dependencies.FAILED_SUBCODE:
         changes[dependencies.FAILED] = values.UNDEFINED
     return changes | (dependencies.hold_due(job.changed(changes)) or _released(job, now))
@@ -261,6 +266,7 @@ def hold_for_review(job: Ad, now: int, why: Why, reason: str) -> Changes:
     if told:
         reason += f". It was on hold already: {told}"
     kept = _cleared(job, review.EARLIER_HOLD.values()) | {review.EARLIER_HOLD[name]: earlier[name] for name in earlier}
+    kept |= {} if review.waits(job) else _cleared(job, [review.ENDED_WITH])  # of a run before the last review
     return _held_for_review(job, now, why, reason) | kept | _outwaiting_claim(job, now, now)
 
 
@@ -316,6 +322,16 @@ def bring_back(job: Ad, now: int, reason: str) -> Changes:
     if not old_process_ends(job):
         stale += (NOT_BEFORE,)
     return _cleared(job, stale) | _held_for_review(job, now, why, reason) | {"LastJobStatus": before}
+
+
+def note_end(job: Ad, later: Mapping[Name, Value]) -> Changes:
+    """For a job that waits for review. ``later`` has those of ``OF_AN_END`` that were set after the copy."""
+    ended = job.changed(later)
+    signal = ended.integer("ExitSignal") if ended.is_true("ExitBySignal") else None
+    code = -signal if signal else ended.integer("ExitCode")
+    if ended.status == codes.COMPLETED or had_completed(ended):
+        return {review.ENDED_WITH: None if code is None else encode(code), RESULT: later.get(RESULT)}
+    return {review.ENDED_WITH: encode("removed") if ended.status == codes.REMOVED else None}
 
 
 def take_as_finished(job: Ad, now: int, exit_code: int | None) -> Changes:

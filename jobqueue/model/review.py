@@ -9,12 +9,14 @@ from jobqueue.classad import syntax, values
 from jobqueue.classad.types import Name, Value
 from jobqueue.classad.values import encode
 from jobqueue.log import keys
+from jobqueue.log.keys import Key
 from jobqueue.model import codes
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 
 WHY, WAITS = "JobQueueReview", "JobQueueWaitsForReview"
 UNSEEN_STARTS = "JobQueueUnseenStarts"  # those in its event log that its NumJobStarts does not count
+ENDED_WITH = "JobQueueEndedWith"  # if the queue's later history tells: its exit code, a negative signal, or "removed"
 NOT_BEFORE = "JobCoolDownExpiration"  # a schedd does not start a job before this time
 # Where each attribute of the hold that ours has replaced is kept.
 EARLIER_HOLD = {name: f"JobQueueEarlier{name}" for name in ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")}
@@ -32,6 +34,7 @@ class Why(StrEnum):
     UNVERIFIED = "unverified"
     HELD = "held"  # since the copy
     MOVED = "moved"
+    SAME_KEY = "same-key"
     DAG = "dag"
     PARALLEL = "parallel"
     MISSING_FILES = "missing-files"
@@ -48,6 +51,11 @@ def marked_jobs(state: State) -> list[Ad]:
     if not (found := set(state.keys_mentioning(WAITS.encode()))):
         return []
     return [state.job(key) for key in state.job_keys() if key in found or keys.cluster_of(key) in found]
+
+
+def known_ends(jobs: list[Ad]) -> dict[Key, int | None]:
+    """A job that was removed has None."""
+    return {job.key: job.integer(ENDED_WITH) for job in jobs if job.raw(ENDED_WITH) not in (None, values.UNDEFINED)}
 
 
 def cause(job: Ad) -> Why:

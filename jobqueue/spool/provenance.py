@@ -1,10 +1,15 @@
 """Attributes of ours that say which spool a cluster came from, or went to. docs/formats.md describes them."""
 
+import hashlib
+import time
 from collections.abc import Collection
 
 from jobqueue.classad import values
-from jobqueue.log import keys
+from jobqueue.classad.types import Value
+from jobqueue.errors import RefusedError
+from jobqueue.log import keys, records
 from jobqueue.log.keys import Key
+from jobqueue.log.records import Records
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -12,7 +17,9 @@ from jobqueue.model.table import JobTable
 FORMER_CLUSTER, FORMER_SCHEDD = "JobQueueFormerCluster", "JobQueueFormerSchedd"
 MOVED_TO, MOVED_TO_CLUSTER = "JobQueueMovedTo", "JobQueueMovedToCluster"
 UNDELETED_FROM = "JobQueueUndeletedFrom"
-LAST_MERGE = "JobQueueLastMerge"  # in the header
+LAST_MERGE = "JobQueueLastMerge"  # in the header, as are the next three
+MOVED_KEYS, MOVED_KEYS_AT, MOVED_KEYS_TO = (f"JobQueueMovedKeys{part}" for part in ("", "At", "To"))
+_MOVED_KEYS_SECONDS = 30 * 86400
 
 
 def renumbered_from(state: State, former: Collection[int]) -> dict[int, int]:
@@ -33,3 +40,27 @@ def stand_ins(state: State) -> dict[str, Key]:
         return {}
     table = JobTable(state).having(UNDELETED_FROM).sorted()
     return {mark: key for mark, key in zip(*table.strings(UNDELETED_FROM), table.keys, strict=True) if mark}
+
+
+def note_moved_keys(state: State, moved: Collection[Value], destination: str, now: int) -> Records:
+    """A client that submits under one of them again must not get a second job."""
+    header = state.job(keys.HEADER)
+    is_recent = now - (header.integer(MOVED_KEYS_AT) or 0) < _MOVED_KEYS_SECONDS
+    earlier = (header.string(MOVED_KEYS) or "").split() if is_recent else []
+    noted = {MOVED_KEYS: " ".join(sorted({*earlier, *map(_digest, moved)})), MOVED_KEYS_AT: now}
+    changes = {name: values.encode(value) for name, value in (noted | {MOVED_KEYS_TO: destination}).items()}
+    return records.changes(keys.HEADER, changes if moved else {})
+
+
+def require_key_not_moved(state: State, key: Value, remembered_seconds: float) -> None:
+    if not (when := values.as_int(state.value(keys.HEADER, MOVED_KEYS_AT))) or when + remembered_seconds < time.time():
+        return
+    if _digest(key).encode() in (state.value(keys.HEADER, MOVED_KEYS) or b""):
+        last = values.as_str(state.value(keys.HEADER, MOVED_KEYS_TO))
+        raise RefusedError(
+            f"the jobs of this key have moved to another spool. The last split was to {last}", code="moved"
+        )
+
+
+def _digest(key: Value) -> str:
+    return hashlib.sha256(key).hexdigest()[:16]

@@ -26,7 +26,7 @@ class Outcomes:
     ) -> None:
         """``unwritten`` gives the jobs that have left, and may not be in the file yet."""
         self.is_kept, self._path, self._unwritten = spool.history is not None, spool.history, unwritten
-        self._key_seconds, self._history_seconds = key_seconds, history_seconds
+        self.key_seconds, self._history_seconds = key_seconds, history_seconds
         self._lock, self._rotated = threading.Lock(), RotatedFiles(spool)
         self._current: LogFile | None = None
         self._places: dict[int, list[tuple[int, int]]] = {}  # in that
@@ -39,7 +39,7 @@ class Outcomes:
 
     def last_of_key(self, key: Value) -> Ad | None:
         """The job with which the key has left the queue, as long as the key is remembered."""
-        oldest = time.time() - self._key_seconds - 1
+        oldest = time.time() - self.key_seconds - 1
 
         def has_it(job: Ad) -> bool:
             is_fresh = (job.integer("EnteredCurrentStatus") or 0) > oldest
@@ -55,7 +55,7 @@ class Outcomes:
         with self._lock:
             self._rotated.catch_up()
             if self._history_seconds is not None:
-                self._rotated.delete_those_before(time.time() - max(self._history_seconds, self._key_seconds))
+                self._rotated.delete_those_before(time.time() - max(self._history_seconds, self.key_seconds))
 
     def _newest(self, mark: int, is_it: Callable[[Ad], bool]) -> Ad | None:
         if leaving := next(filter(is_it, reversed(self._unwritten())), None):

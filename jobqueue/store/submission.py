@@ -17,6 +17,8 @@ IDS = frozenset(("clusterid", "procid", "globaljobid"))
 # Without one of these, a schedd deletes the job when it starts, or cannot tell what to do with it.
 REQUIRED = frozenset(("owner", "jobuniverse", "jobstatus"))
 
+HOWEVER_LATE: NewAd = {"DeferralWindow": encode(10**9)}  # by default, a schedd gives up a job whose time has passed
+
 _ZERO_AT_FIRST = """CommittedSlotTime CommittedSuspensionTime CommittedTime CumulativeSlotTime CumulativeSuspensionTime
 CurrentHosts ExitStatus JobNotification JobPrio LastSuspensionTime NumCkpts NumJobCompletions NumJobStarts NumRestarts
 NumSystemHolds TotalSuspensions"""
@@ -135,4 +137,6 @@ def job_ad(shared: NewAd, own: NewAd, cluster: int, proc: int, now: int) -> NewA
     }
     if status == codes.HELD and "holdreason" not in lower:
         ad |= {"HoldReason": encode("submitted on hold"), "HoldReasonCode": encode(codes.HOLD_AT_SUBMIT)}
+    if "deferraltime" in lower and "deferralwindow" not in lower:
+        ad |= HOWEVER_LATE
     return ad | own

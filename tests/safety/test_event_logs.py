@@ -63,10 +63,13 @@ def test_a_torn_event_hides_no_later_one_and_the_log_proves_nothing(tmp_path, wr
 
 
 @FORMATS
-def test_an_end_is_written_in_the_logs_own_format(tmp_path, written):
+@pytest.mark.parametrize("exit_code", [0, 7, -9, None])
+def test_an_end_is_written_in_the_logs_own_format(tmp_path, written, exit_code):
     (path := tmp_path / "log").write_text(written("submit", 1))
-    append_ends(str(path), ME, read(path).format, [b"1.0"])
-    assert (read(path).is_whole, read(path).jobs[b"1.0"].last) == (True, "terminated")
+    append_ends(str(path), ME, read(path).format, {b"1.0": exit_code})
+    seen = read(path).jobs[b"1.0"]
+    assert read(path).is_whole
+    assert seen.last == "aborted" if exit_code is None else (seen.last, seen.exit_code) == ("terminated", exit_code)
 
 
 def test_a_dead_server_is_given_up_and_costs_no_other_its_evidence(tmp_path, monkeypatch):

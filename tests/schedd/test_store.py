@@ -205,3 +205,13 @@ def test_a_schedd_runs_no_job_before_its_parents_and_a_store_goes_on_from_there(
     with Store.open(pool.spool) as store:
         assert [claim.job.id for claim in store.claim_many("w", 5)] == [child]
         assert store.job(doomed)["HoldReason"].endswith("exit code 1")
+
+
+def test_a_schedd_runs_a_job_whose_time_has_passed(new_pool):
+    pool = new_pool(25)
+    job = {"Owner": pool.user.pw_name, "Cmd": "/bin/true", "Iwd": str(pool.work)}
+    with Store.open(pool.spool, create=True) as store, store.transaction() as tx:
+        tx.submit(job | {"DeferralTime": 1_700_000_000})
+        tx.set(tx.submit(job)[0], "DeferralTime", 1_700_000_000)
+    pool.start(WITH_SLOTS)
+    eventually(lambda: pool.completed() == ["1.0", "2.0"])

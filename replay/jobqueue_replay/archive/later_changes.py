@@ -1,12 +1,16 @@
 """What is known of a queue after the moment that is restored: the ids given out since, and the work that was done."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from math import inf
 
-from jobqueue.classad.types import Value
+from jobqueue.classad.types import Name, Value
+from jobqueue.classad.values import UNDEFINED
 from jobqueue.errors import UnreadableError
+from jobqueue.history_format.records import Record, blocks, records_in, with_banner
+from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.log.keys import Key
@@ -17,7 +21,9 @@ from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.history_file import departures, departures_in
 from jobqueue.spool.layout import Spool
-from jobqueue.text import some_of
+from jobqueue.store.indexes import SUBMIT_KEY
+from jobqueue.text import some_of, to_text
+from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Manifest
 from jobqueue_replay.salvage.reader import Salvage
 
@@ -25,6 +31,7 @@ from jobqueue_replay.salvage.reader import Salvage
 _ISSUED = records.pattern(rb"\n(?:<set> 0\.0 NextClusterNum (\d{1,9})(?=\n)|<new> 0(\d{1,9})\.-1 )")
 _ENDED = records.pattern(rb"\n(?:<destroy> (\S++)|<set> (\S++) JobStatus [34])(?=\n)")
 _STARTED = records.pattern(rb"\n<set> (\S++) JobStatus 2(?=\n)")
+_OF_AN_END = records.pattern(rb"\n<set> (\S++) (%s) (.++)(?=\n)" % "|".join(lifecycle.OF_AN_END).encode())
 _GLOBAL_ID = re.compile(rb'GlobalJobId = ("[^\r\n]*")')
 _MATERIALIZED = records.pattern(rb"\n<set> 0(\d{1,9})\.-1 JobMaterializeNextProcId (\d{1,9})(?=\n)")
 
@@ -63,7 +70,36 @@ def learn_from_history(manifest: Manifest, state: State, files: list[LogFile]) -
                 is_back = job.raw(review.WHY) or job.raw("ReleaseReason") or job.status == codes.HELD
                 if not is_back or gone.time > (job.integer("EnteredCurrentStatus") or 0):
                     left.add(job.key)
+        ended = HistoryTable(list(records_among(files if left else [], left.__contains__)), with_secrets=False)
+        ends = {
+            key: {name: value for name, value in zip(lifecycle.OF_AN_END, found, strict=True) if value != UNDEFINED}
+            for key, global_id, *found in zip(ended.keys, *ended.raw("GlobalJobId", *lifecycle.OF_AN_END), strict=True)
+            if global_id in by_name
+        }
+    _note_ends(manifest, ends)
     _note(manifest, left, ())
+
+
+def records_among(files: list[LogFile], is_wanted: Callable[[Key], bool]) -> Iterator[Record]:
+    """Oldest first, as far as they can be read."""
+    for file in files:
+        with suppress(UnreadableError):
+            for block in blocks(file, forwards=True):
+                yield from (record for record in records_in(block, lambda _: None) if is_wanted(record.key))
+
+
+def bring_later_keys(image: SpoolImage, files: list[LogFile]) -> None:
+    """Add the records of a store's jobs that came and finished after the copy, so that no retry runs them again.
+
+    This closes the files.
+    """
+    first, mark = cluster_counter.stored(image.state), b"\n%s = " % SUBMIT_KEY.encode()
+    with ExitStack() as held:
+        later = records_among(list(map(held.enter_context, files)), lambda key: keys.cluster_number(key) >= first)
+        found = [record for record in later if mark in record.text and record.key not in image.later_records]
+    if found:
+        image.later_records.update(record.key for record in found)
+        image.add_history(b"".join(map(with_banner, found)))
 
 
 def learn_from_spool(manifest: Manifest, state: State, spool: Spool) -> None:
@@ -125,18 +161,28 @@ def lines_after(position: Position, log: LogFile) -> Iterator[bytes]:
         yield from log.blocks(position.offset if log.generation == position.generation else 0, log.size)
 
 
-def learn_from_lines(manifest: Manifest, state: State, blocks: Iterable[bytes]) -> None:
+def learn_from_lines(manifest: Manifest, state: State, lines: Iterable[bytes]) -> None:
     waiting, left, advanced, started = unfinished(state), set(), set(), set()
     progress = {factory.cluster: factory.next_proc for factory in factories(state) if factory.unfinished}
-    for block in (b"\n" + block for block in blocks):
+    settings = defaultdict[Key, dict[Name, Value]](dict)
+    for block in (b"\n" + block for block in lines):
+        for key, name, value in _OF_AN_END.findall(block):
+            if key in waiting:
+                settings[key][name.decode()] = value
         issued = (int(counter) if counter else int(cluster) + 1 for counter, cluster in _ISSUED.findall(block))
         manifest.next_cluster = max(manifest.next_cluster, max(issued, default=0))
         left |= waiting.intersection(map(b"".join, _ENDED.findall(block)))
         started |= waiting.intersection(_STARTED.findall(block))
         made = ((int(cluster), int(proc)) for cluster, proc in _MATERIALIZED.findall(block))
         advanced |= {cluster for cluster, proc in made if proc > progress.get(cluster, proc)}
+    _note_ends(manifest, {key: settings[key] for key in left if settings[key].get("JobStatus") in (b"3", b"4")})
     # A compaction repeats the status of a job that was running already.
     _note(manifest, left, advanced, started=started - set(kinds.with_process_here(JobTable(state, list(started))).keys))
+
+
+def _note_ends(manifest: Manifest, ends: Mapping[Key, Mapping[Name, Value]]) -> None:
+    texts = {key.decode(): {name: to_text(value) for name, value in end.items()} for key, end in ends.items()}
+    manifest.ends_since = manifest.ends_since | texts
 
 
 def _note(manifest: Manifest, left: set[Key], advanced: Iterable[int], *, started: Iterable[Key] = ()) -> None:

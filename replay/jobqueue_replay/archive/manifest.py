@@ -109,6 +109,7 @@ class Manifest(BaseModel):
     last_generation: int
     next_cluster: int = Field(lt=2**31)
     left_since: list[str] = []
+    ends_since: dict[str, dict[str, str]] = {}  # of those, the attributes that tell how, as far as they are known
     started_since: list[str] = []
     submitted_since: dict[str, str | None] = {}  # each with its owner
     factories_advanced: list[int] = []

@@ -20,7 +20,7 @@ from jobqueue.spool import layout
 from jobqueue.spool.job_files import spooled_paths
 from jobqueue.spool.liveness import Activity
 from jobqueue_replay.archive.image import FileSet, SpoolImage
-from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_lines, staying
+from jobqueue_replay.archive.later_changes import bring_later_keys, learn_from_last_log, learn_from_lines, staying
 from jobqueue_replay.archive.manifest import ABSENT, Entry, Missing, Origin, with_parents
 from jobqueue_replay.repository import saved_files
 from jobqueue_replay.repository.chain import Chain, OpenedLog
@@ -112,7 +112,7 @@ class RepositorySource(Source):
             files = _with_more_history(files, self._unsaved_history(saved))
         image = imaging.assemble(self, request, queue, reached, files)
         if request.at is not None:
-            self.tell_later_changes(image)
+            self.tell_later_changes(image, with_files=request.with_files)
         elif (head := self._repository.current.head) and head.schedd is Activity.UNKNOWN:
             imaging.date_by_its_jobs(image)
         self._learn_from_other_timelines(image)
@@ -137,9 +137,12 @@ class RepositorySource(Source):
         head = timelines[-1].head
         manifest.stopped = bool(head and head.is_final and not head.trouble and not faults)
 
-    def tell_later_changes(self, image: SpoolImage) -> None:
+    def tell_later_changes(self, image: SpoolImage, *, with_files: bool = True) -> None:
         """Note what this repository knows in an older image of its queue."""
         imaging.learn_later_changes(image, self, self._readable_since(image.manifest.position))
+        if with_files:
+            with suppress(UnreadableError):
+                bring_later_keys(image, self.open_history("HISTORY"))
 
     @property
     def end(self) -> tuple[int, int]:

@@ -39,6 +39,10 @@ ADVICE: dict[str, Advice] = {
         "--rerun takes it only if you name it or its cluster.",
         "These jobs were moved to another access point, and these are second copies of them. Leave them as they are.",
     ),
+    Why.SAME_KEY: Advice(
+        "Both spools took a job under this key. Remove this one if it is the same work, and use --rerun if it is not.",
+        "These jobs have the same keys as others in the spool that they moved to. Release those that are other work.",
+    ),
     Why.DAG: Advice(
         "Settle its nodes first. With --rerun it then goes on from its nodes' log. If that log names lost nodes, it "
         "ends with a rescue file, and its owner submits it again. If the log is stale, nodes run again. "

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobqueue.log.keys import Key
+from jobqueue.model import review
 from jobqueue.model.ad import Ad
 from jobqueue.spool.accounts import JobAccounts
 from jobqueue_tools.users_files.event_logs import read_event_logs
@@ -13,13 +14,13 @@ from jobqueue_tools.users_files.events import append_ends
 
 
 class Ends(NamedTuple):
-    exit_codes: dict[Key, int | None]  # that their logs had already. A job that was removed has None
+    exit_codes: dict[Key, int | None]  # that are known already. A job that was removed has None
     untold: dict[Key, str]  # the DAG nodes whose DAG cannot be told, with why
 
 
 def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dry_run: bool) -> Ends:
     """Give each an end in the event logs that lack one."""
-    writers, ends = defaultdict[str, list[Ad]](list), Ends({}, {})
+    writers, ends = defaultdict[str, list[Ad]](list), Ends(review.known_ends(jobs), {})
     for job in jobs:
         for path in set(_logs_of(job)):
             writers[path].append(job)
@@ -33,7 +34,9 @@ def write_ends(jobs: list[Ad], accounts: JobAccounts, warnings: list[str], *, dr
         trouble = "it cannot be read, or does not have the job"
         try:
             if (open_ones := [key for key in sorted(known) if not seen[key].has_ended]) and not dry_run:
-                append_ends(path, owners[path], logs[path].format, open_ones)
+                append_ends(
+                    path, owners[path], logs[path].format, {key: ends.exit_codes.get(key, 0) for key in open_ones}
+                )
         except OSError as error:
             known, trouble = known.difference(open_ones), error.strerror or str(error)
             warnings.append(f"no end could be written to {path}, so condor_wait will go on waiting: {trouble}")

@@ -47,7 +47,7 @@ def review(
             if rerun:
                 failed = settling.why_not_to_rerun(chosen, names, state, target.spool, report.warnings)
             else:
-                failed = settling.why_not_to_finish(chosen, names)
+                failed = settling.why_not_to_finish(chosen, names, state)
             allowed = [one for one in chosen if one.ad.key not in failed]
             if rerun:
                 failed |= settling.release(allowed, queue, report)

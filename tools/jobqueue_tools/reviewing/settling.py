@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import kinds, lifecycle, review
+from jobqueue.model import dependencies, kinds, lifecycle, review
 from jobqueue.model.ad import Ad
 from jobqueue.model.replay import replay
 from jobqueue.model.state import State
@@ -32,6 +32,7 @@ from jobqueue_tools.undeleting.undelete import undelete
 _MOVED = "another spool has it, so it would run twice. Name it by its id if that spool is lost"
 _UNMADE = "the jobs that a factory has yet to make are given up only by condor_rm, or jobqueue rm"
 _NODES_LEFT = "this DAG is not known to have ended, and its other nodes would never run. If it has, name it by its id"
+_END_UNKNOWN = "other jobs wait for it to succeed, and that is not known. If it did, name it by its id"
 
 
 def has_schedd(target: Target) -> bool:
@@ -72,12 +73,15 @@ def why_not_to_rerun(
     return reasons
 
 
-def why_not_to_finish(chosen: list[Waiting], names: list[str]) -> dict[Key, str]:
+def why_not_to_finish(chosen: list[Waiting], names: list[str], state: State) -> dict[Key, str]:
     named, reasons = set(keys.ids_among(names)), {one.ad.key: _UNMADE for one in chosen if one.is_factory}
+    parents = {parent for _, parent in dependencies.awaited(state)}
     for one in chosen:
         has_ended_here = one.why in (review.Why.FINISHED, review.Why.MOVED) or one.is_removed
         if not (one.is_factory or has_ended_here or one.is_among(named)) and kinds.is_dag(one.ad):
             reasons[one.ad.key] = _NODES_LEFT
+        if keys.cluster_number(one.ad.key) in parents and not (one.is_among(named) or review.known_ends([one.ad])):
+            reasons[one.ad.key] = _END_UNKNOWN
     return reasons
 
 

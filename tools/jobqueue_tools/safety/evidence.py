@@ -10,9 +10,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from jobqueue.classad import syntax
+from jobqueue.classad.types import Name, Value
 from jobqueue.errors import UnreadableError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
+from jobqueue.model.lifecycle import OF_AN_END
 from jobqueue.model.state import State
 from jobqueue.repository_links import Link
 from jobqueue.spool import layout
@@ -20,6 +23,7 @@ from jobqueue.spool.accounts import JobAccounts
 from jobqueue.spool.job_files import is_needed, spooled_paths
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.settings import Settings
+from jobqueue.text import to_bytes
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.later_changes import learn_from_destination, learn_from_history
 from jobqueue_replay.archive.manifest import Missing
@@ -84,6 +88,7 @@ class Evidence:
     now: float
     # From the queue's own later history.
     left: Set[Key] = frozenset()  # these jobs have finished or left
+    ends: Mapping[Key, Mapping[Name, Value]] = field(default_factory=dict)  # and how, where that is known
     started: Set[Key] = frozenset()
     submitted: Mapping[Key, str | None] = field(default_factory=dict)  # each with its owner
     moved: Mapping[int, str] = field(default_factory=dict)  # these clusters were given to other spools
@@ -173,6 +178,7 @@ def gather(
         copied_at=later.time,
         now=time.time(),
         left=set(map(keys.of_job, later.left_since)),
+        ends={keys.of_job(job): _checked(end) for job, end in later.ends_since.items()},
         started=set(map(keys.of_job, later.started_since)),
         submitted={keys.of_job(job): owner for job, owner in later.submitted_since.items()},
         moved=standing.moved,
@@ -192,6 +198,12 @@ def gather(
         missing=missing,
         warnings=warnings,
     )
+
+
+def _checked(end: Mapping[str, str]) -> dict[Name, Value]:
+    """They come from lines that may be damaged, and go into a log."""
+    found = {name: Value(to_bytes(end[name])) for name in OF_AN_END if name in end}
+    return {name: value for name, value in found.items() if not value.count(b"\n") and syntax.is_literal(value)}
 
 
 def _absent_iwds(jobs: CopiedJobs) -> set[str]:

@@ -1,6 +1,7 @@
 """Writing ``outcomes`` into a queue. Each function returns warnings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from jobqueue.classad import values
 from jobqueue.log import records
@@ -11,7 +12,7 @@ from jobqueue_tools.dagman.options import into_recovery
 from jobqueue_tools.naming import naming
 from jobqueue_tools.orphans import orphan_warnings
 from jobqueue_tools.safety.missing_files import Lacks
-from jobqueue_tools.safety.outcomes import UNVERIFIED, Outcomes
+from jobqueue_tools.safety.outcomes import UNVERIFIED, Hold, Outcomes
 
 _BY = "jobqueue: "
 
@@ -21,6 +22,8 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
     now = outcomes.time
     for key, (why, reason) in outcomes.held.items():
         changes = lifecycle.hold_for_review(job := queue.job(key), now, why, _BY + reason)
+        if key in outcomes.ends:
+            changes |= lifecycle.note_end(job, outcomes.ends[key])
         if key in outcomes.may_have_a_process:
             changes |= lifecycle.outwait_process(job, now)
         if allow_overlap:
@@ -42,6 +45,16 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
     queue.apply(records.joined(records.changes(key, lifecycle.try_to_reconnect(now)) for key in outcomes.renewed))
     warnings = _pause(queue, outcomes.paused) + apply_lacks(queue, outcomes.lacks, now)
     return warnings + orphan_warnings(map(queue.job, outcomes.all_held | outcomes.restarted))
+
+
+def hold_also(queue: State, outcomes: Outcomes, jobs: list[Key], hold: Hold) -> Outcomes:
+    """For a cause that only the destination's own queue shows."""
+    more = dict.fromkeys((key for key in jobs if key not in outcomes.held), hold)
+    for key in more:
+        queue.apply(
+            records.changes(key, lifecycle.hold_for_review(queue.job(key), outcomes.time, hold.why, _BY + hold.reason))
+        )
+    return replace(outcomes, held={**outcomes.held, **more})
 
 
 def apply_lacks(queue: State, lacks: Lacks, now: int) -> list[str]:

@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jobqueue.classad.types import Name, Value
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
 from jobqueue.model import kinds
@@ -70,6 +71,7 @@ class Outcomes:
 
     time: int  # that its holds carry
     held: Mapping[Key, Hold]
+    ends: Mapping[Key, Mapping[Name, Value]]  # of the held jobs that have finished, where those are known
     unseen_starts: Mapping[Key, int]  # in the event logs of jobs that have moved on
     may_have_a_process: Set[Key]  # held jobs, one that the copy does not know of
     restarted: Set[Key]  # running jobs that lose their claims
@@ -137,6 +139,7 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     return Outcomes(
         time=int(evidence.now),
         held=held,
+        ends={key: end for key, end in evidence.ends.items() if key in held and held[key].why is Why.FINISHED},
         unseen_starts=found.unseen_starts,
         may_have_a_process={key for key, hold in held.items() if hold.why is Why.STARTED},
         restarted=set() if rules.keeps_claims else running,

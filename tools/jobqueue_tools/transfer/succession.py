@@ -21,7 +21,7 @@ from jobqueue.spool import fence
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool
 from jobqueue_replay.archive.image import SpoolImage
-from jobqueue_replay.archive.later_changes import learn_from_last_log, learn_from_spool
+from jobqueue_replay.archive.later_changes import bring_later_keys, learn_from_last_log, learn_from_spool
 from jobqueue_replay.archive.manifest import Manifest
 from jobqueue_replay.repository import transfers
 from jobqueue_replay.repository.repository import Repository
@@ -172,6 +172,7 @@ class Succession:
             with suppress(JobQueueError, OSError), spool.open_log() as log:
                 learn_from_spool(image.manifest, image.state, spool)
                 learn_from_last_log(image.manifest, image.state, log)
+                bring_later_keys(image, spool.open_history("HISTORY"))
         for reached in self._found.repositories:
             if any((chain.generation, chain.end) > end for chain in reached.repository.chains()[-1:]):
                 with (

@@ -22,11 +22,20 @@ _NO_USAGE = "".join(
 _FORMATS: dict[int | None, Format] = {1: "xml", 2: "json"}  # by UserLogUseXML
 
 
-def append_ends(path: str, account: str | None, form: Format, jobs: list[Key]) -> None:
-    """Each ends with exit code 0."""
-    text = f"Job terminated.\n\t(1) Normal termination (return value 0)\n{_NO_USAGE}"
-    fields = {"MyType": "JobTerminatedEvent", "ReturnValue": 0, "TerminatedNormally": True}
-    _append(path, account, [_event(5, job, form, text, fields) for job in jobs], 0)
+def append_ends(path: str, account: str | None, form: Format, exit_codes: Mapping[Key, int | None]) -> None:
+    """A negative exit code is a signal. A job without one was removed."""
+    _append(path, account, [_end(job, form, code) for job, code in exit_codes.items()], 0)
+
+
+def _end(job: Key, form: Format, code: int | None) -> str:
+    if code is None:
+        return _event(9, job, form, "Job was aborted.\n", {"MyType": "JobAbortedEvent"})
+    if code < 0:
+        how = f"(0) Abnormal termination (signal {-code})\n\t(0) No core file"
+        fields = {"TerminatedBySignal": -code, "TerminatedNormally": False}
+    else:
+        how, fields = f"(1) Normal termination (return value {code})", {"ReturnValue": code, "TerminatedNormally": True}
+    return _event(5, job, form, f"Job terminated.\n\t{how}\n{_NO_USAGE}", {"MyType": "JobTerminatedEvent", **fields})
 
 
 def append_submissions(jobs: list[Ad]) -> list[str]:

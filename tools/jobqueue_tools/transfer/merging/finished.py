@@ -14,16 +14,17 @@ from tempfile import TemporaryFile
 
 from jobqueue.classad.payload import RESULT
 from jobqueue.errors import UnreadableError
-from jobqueue.history_format.records import Block, Record, Warn, blocks, records_in
+from jobqueue.history_format.records import Block, Record, Warn, blocks, records_in, with_banner
 from jobqueue.history_format.table import HistoryTable
 from jobqueue.log import keys
 from jobqueue.log.file import BLOCK_BYTES, LogFile
+from jobqueue.model.dependencies import awaited
 from jobqueue.spool import provenance
 from jobqueue.store.indexes import SUBMIT_KEY
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_replay.archive.manifest import Entry
 from jobqueue_replay.history_search.query import Query
-from jobqueue_tools.transfer.merging.units import Wanted, awaited
+from jobqueue_tools.transfer.merging.units import Wanted
 
 PATH = "history.merged"  # in the copy
 _MARKS = [b"\n%s = " % name.encode() for name in (SUBMIT_KEY, RESULT)]
@@ -35,9 +36,9 @@ def with_finished(
 ) -> tuple[SpoolImage, set[int]]:
     """``part`` has the clusters that move. Also returns the clusters of the records."""
     clusters, copy = set[int](), held.enter_context(TemporaryFile())  # noqa: SIM115
-    for key, text, _ in _records(files, part, wanted):
-        clusters.add(keys.cluster_number(key))
-        copy.write(b"%s\n*** ClusterId = %d ProcId = %d\n" % (text[1:], *keys.numbers(key)))
+    for record in _records(files, part, wanted):
+        clusters.add(keys.cluster_number(record.key))
+        copy.write(with_banner(record))
     if not clusters:
         return part, clusters
     condor, size, now = part.manifest.origin.log, copy.tell(), time.time()

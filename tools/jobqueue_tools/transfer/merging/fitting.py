@@ -4,10 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from jobqueue.arguments import argument
 from jobqueue.classad import values
+from jobqueue.classad.types import Value
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
@@ -18,7 +20,9 @@ from jobqueue.model.table import JobTable
 from jobqueue.spool import layout, provenance
 from jobqueue.spool.history_file import departures
 from jobqueue.spool.layout import Spool
+from jobqueue.store.indexes import NOT_LAST, SUBMIT_KEY
 from jobqueue.text import counted, some_of, to_bytes
+from jobqueue_replay.archive.later_changes import records_among
 from jobqueue_tools.naming import naming
 from jobqueue_tools.placement.relocator import uid_domains
 from jobqueue_tools.transfer.journal import EventLog
@@ -27,6 +31,7 @@ from jobqueue_tools.users_files.looking import absent_among
 
 _FIRST_USER_RECORD = 2
 _NO_FILE = (values.UNDEFINED, values.encode(os.devnull))
+_KEY, _NOT_LAST = re.compile(rb"\n%s = (.*)" % SUBMIT_KEY.encode()), b"\n%s = " % NOT_LAST.encode()
 _NUMBERS = re.compile(rb"\d+")
 
 
@@ -58,6 +63,19 @@ def require_not_completed_here(incoming: JobTable, spool: Spool) -> None:
             f"`jobqueue undelete --from` brings back only what was removed; or give {argument('rerun_finished', True)}",
             code="already-merged",
         )
+
+
+def with_keys_in_use(incoming: JobTable, here: State, spool: Spool) -> list[Key]:
+    """The unfinished jobs whose key the destination has taken too, as when a client has tried again there."""
+    if not incoming.state.keys_mentioning(SUBMIT_KEY.encode()):
+        return []
+    used = {here.value(key, SUBMIT_KEY) for key in here.cluster_keys()}
+    with ExitStack() as held:
+        for file in map(held.enter_context, spool.open_history("HISTORY")):
+            texts = (record.text for record in records_among([file], lambda _: True))
+            used.update(Value(found[1]) for text in texts if _NOT_LAST not in text and (found := _KEY.search(text)))
+    table = incoming.without_status(*codes.FINISHED)
+    return list(table.kept(key in used for key in table.raw(SUBMIT_KEY)[0]).keys)
 
 
 def add_records(incoming: State, here: State, *, of_all: bool) -> tuple[list[str], list[str]]:

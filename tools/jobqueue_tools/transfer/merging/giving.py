@@ -1,6 +1,7 @@
 """A spool that gives jobs up. It is fenced from before the jobs arrive until it has let them go."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from jobqueue.spool.alternate import alternate_spools
 from jobqueue.spool.fence import Fence, Kind
 from jobqueue.spool.layout import Spool
 from jobqueue.store import recovery
+from jobqueue.store.indexes import SUBMIT_KEY
 from jobqueue_replay.archive.image import SpoolImage
 from jobqueue_tools.transfer import journal
 from jobqueue_tools.transfer.journal import Journal
@@ -35,6 +37,8 @@ class Giving:
             stand_ins={mark: key.decode() for mark, key in provenance.stand_ins(part).items()},
         )
         self._is_fenced = False
+        submit_keys = list(filter(None, (part.value(key, SUBMIT_KEY) for key in part.cluster_keys())))
+        self._moved_keys = provenance.note_moved_keys(part, submit_keys, went_to, int(time.time()))
 
     def fence(self) -> None:
         if not self._is_fenced:
@@ -71,7 +75,7 @@ class Giving:
         """The jobs leave as they are, so nothing takes them for removed."""
         if self._end < self._log.size:
             recovery.set_tail_aside(self._spool, self._log, self._end)
-        lines = []
+        lines = [self._moved_keys]
         for key in keys.clusters_among(self._keys):
             number = numbers[keys.cluster_number(key)]
             where_to = {provenance.MOVED_TO: self.record.destination, provenance.MOVED_TO_CLUSTER: number}

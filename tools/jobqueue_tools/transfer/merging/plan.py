@@ -9,6 +9,7 @@ from jobqueue.errors import RefusedError
 from jobqueue.log import identity, keys, records
 from jobqueue.log.file import LogFile
 from jobqueue.model import cluster_counter
+from jobqueue.model.review import Why
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable, RememberingState
 from jobqueue.spool import layout
@@ -27,7 +28,9 @@ from jobqueue_tools.placement.relocation import Relocation
 from jobqueue_tools.placement.relocator import Changes, Relocator
 from jobqueue_tools.placement.routing import Routes
 from jobqueue_tools.safety.evidence import Standing, absent_files
+from jobqueue_tools.safety.holds import hold_also
 from jobqueue_tools.safety.id_gap import after_gap
+from jobqueue_tools.safety.outcomes import Hold
 from jobqueue_tools.transfer.journal import EventLog
 from jobqueue_tools.transfer.merging import finished, fitting, renumbering
 from jobqueue_tools.transfer.merging.event_logs import clusters_in_node_logs
@@ -36,6 +39,7 @@ from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition
 from jobqueue_tools.transfer.planning import check_accounts, check_room, plan_jobs, unseen_seconds
 
 _ASKED_OF_INCOMING = (*LINKS, *ABOUT_NEEDS, "Out", "Err", "Managed", "CurrentHosts")
+_SAME_KEY = Hold(Why.SAME_KEY, "the destination has had a job with the same key, so its work may be done twice")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +109,8 @@ def _fitted(plan: Plan, spool: Spool, log: LogFile | None, order: Order) -> Merg
     fitting.require_not_here(incoming, present, is_same_queue=is_same_queue)
     if is_same_queue and not order.rerun_finished:
         fitting.require_not_completed_here(incoming, spool)
+    if not order.rerun_finished and (doubled := fitting.with_keys_in_use(incoming, here, spool)):
+        plan = replace(plan, outcomes=hold_also(queue, plan.outcomes, doubled, _SAME_KEY))
 
     clusters = keys.cluster_numbers(queue.all_keys()) - {0}
     # A node whose manager has left must not become the node of another.

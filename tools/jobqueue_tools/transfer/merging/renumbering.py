@@ -149,6 +149,7 @@ def renumbered_outcomes(outcomes: Outcomes, numbers: Mapping[int, int]) -> Outco
     return replace(
         outcomes,
         held=each(outcomes.held),
+        ends=each(outcomes.ends),
         unseen_starts=each(outcomes.unseen_starts),
         may_have_a_process=some(outcomes.may_have_a_process),
         held_unless_reconnected=some(outcomes.held_unless_reconnected),

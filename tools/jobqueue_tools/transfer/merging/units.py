@@ -90,14 +90,7 @@ def links(table: JobTable) -> Iterator[tuple[int, int]]:
     for factory in unfinished_factories(table.state):
         if number := factory.ad.integer("DAGManJobId"):
             yield factory.cluster, number
-    yield from awaited(table.state)
-
-
-def awaited(state: State) -> Iterator[tuple[int, int]]:
-    """Each cluster with one that it waits for."""
-    for key in keys.clusters_among(state.keys_mentioning(dependencies.AFTER.encode())):
-        for cluster, _ in dependencies.spans(values.as_str(state.value(key, dependencies.AFTER)) or ""):
-            yield keys.cluster_number(key), cluster
+    yield from dependencies.awaited(table.state)
 
 
 def part_with(image: SpoolImage, clusters: set[int]) -> SpoolImage:
