@@ -55,8 +55,10 @@ def ads_in(text: str, path: object, *, json_expressions: bool) -> list[UserAd]:
     """With ``json_expressions``, a JSON string like ``"/Expr(A + 1)/"`` is an expression."""
     text = _BANNER.sub("", text)
     try:
-        if listed := re.fullmatch(r"\s*\{(\s*\[.*)\}\s*", text, re.DOTALL):  # as -long:new prints them
-            ads = _from_new(listed[1])
+        if listed := re.match(r"\s*\{(?=\s*\[)", text):  # as -long:new prints them
+            if not text.rstrip().endswith("}"):
+                raise InvalidValueError("it starts like a list of ads, and is cut short")
+            ads = _from_new(text.rstrip()[listed.end() : -1])
         elif re.match(r"\s*(\{|\[\s*[{\]])", text):
             ads = _from_json(text, json_expressions)
         elif text.lstrip().startswith("<"):

@@ -25,7 +25,7 @@ _READ_BY = {
     FileKind.EVENT_LOG: "`jobqueue history` reads it",
     FileKind.HISTORY: "Its jobs have left the queue. `jobqueue history`, `stats` and `accounting` read it",
     FileKind.EPOCHS: "`jobqueue history` and `jobqueue stats --by host` read it",
-    FileKind.DUMP: "`jobqueue q`, `status`, `stats` and `diff` read it",
+    FileKind.DUMP: "`jobqueue q`, `status`, `stats` and `diff` read it, or if it is of runs, `history -epochs`",
 }
 
 

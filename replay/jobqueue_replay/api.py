@@ -73,7 +73,7 @@ def history(
     query = Query(keys.selection(jobs), [] if constraint is None else [constraint], limit=limit, forwards=forwards)
     with ExitStack() as held:
         with using_key(key_file):
-            files = held.enter_context(history_files(source, log, epochs=epochs))
+            files = held.enter_context(history_files(source, log, warn, epochs=epochs, of_events=True))
         for table in answer(files, query, warn, with_secrets=True):
             yield from map(Job, table)
 

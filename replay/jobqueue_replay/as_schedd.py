@@ -50,8 +50,15 @@ class Schedd:
         return self._finished(constraint, projection, match, since, epochs=False)
 
     def jobEpochHistory(
-        self, constraint: object = None, projection: Sequence[str] = (), match: int = -1, since: object = None
+        self,
+        constraint: object = None,
+        projection: Sequence[str] = (),
+        match: int = -1,
+        since: object = None,
+        ad_type: object = None,
     ) -> list[Any]:
+        if ad_type not in (None, "EPOCH", ["EPOCH"]):
+            raise InvalidValueError("of the epoch file's records, only those of the type EPOCH are read")
         return self._finished(constraint, projection, match, since, epochs=True)
 
     def _finished(
@@ -62,7 +69,7 @@ class Schedd:
         tables = finished_tables(
             self._source,
             _text(constraint),
-            limit=_most(match),
+            limit=_most(match) or None,
             stop_at=_text(since),
             epochs=epochs,
             key_file=self._key_file,

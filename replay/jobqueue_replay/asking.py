@@ -48,5 +48,5 @@ def finished_tables(
     query = Query(constraints=[] if constraint is None else [constraint], limit=limit, stop_at=stop_at)
     with ExitStack() as held:
         with using_key(key_file):
-            files = held.enter_context(history_files(source, log, epochs=epochs, of_events=True))
+            files = held.enter_context(history_files(source, log, warnings.warn, epochs=epochs, of_events=True))
         yield from answer(files, query, warnings.warn)

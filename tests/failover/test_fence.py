@@ -1,5 +1,6 @@
 import errno
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -57,7 +58,7 @@ def test_one_made_by_hand_counts_and_none_is_copied(clean, tmp_path):
 
 
 def test_a_fence_does_not_stop_what_is_running(clean):
-    with jobqueue.Store.open(clean):
+    with (clean / "job_queue.log").open("ab") as log, subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=log):
         assert document("fence", clean, code=1)["running"]
 
 

@@ -1,6 +1,7 @@
 """Running the command: in this process, which is quick, or as a process of its own."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -18,7 +19,13 @@ def run(*arguments, code=0, stdin=None):
     words = list(map(str, arguments))
     result = CliRunner().invoke(build_app(words[0]), words, input=stdin, catch_exceptions=False)
     assert code is None or result.exit_code == code, (result.exit_code, result.stdout[-2000:], result.stderr)
+    result.stdout_bytes = timeless(result.stdout_bytes)
     return result
+
+
+def timeless(output):
+    """Whole ads have the time of the question, so two answers would differ now and then."""
+    return re.sub(rb'(ServerTime(?: = |": ?|"><i>))\d+', rb"\g<1>1800000000", output)
 
 
 def document(*arguments, code=0, stdin=None):
@@ -35,7 +42,9 @@ def events(*arguments):
 
 
 def ads(*arguments):
-    return {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in document("q", *arguments)}
+    """Without the time of the question."""
+    listed = ({name: ad[name] for name in ad if name != "ServerTime"} for ad in document("q", *arguments))
+    return {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in listed}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.cli import document, run
+from tests.support.cli import document, refusal, run
 from tests.support.spools import CLEAN, spool_with
 
 pytestmark = pytest.mark.usefixtures("in_utc")
@@ -68,6 +68,23 @@ def test_it_says_what_span_it_covers_whatever_is_selected(source):
     assert (found["first"], found["last"]) == (JANUARY, FEBRUARY)
     assert "The history covers 2026-01-31" in run("accounting", source).stdout
     assert run("accounting", source, "--csv").stdout.splitlines()[1] == "ann,2,3.0,0.5,6.0,4.0"
+
+
+@pytest.mark.parametrize("sources", [["old", "new"], ["new", "old"]])
+def test_a_job_that_has_left_twice_counts_by_its_latest_record(tmp_path, monkeypatch, sources):
+    monkeypatch.chdir(tmp_path)
+    again = record(0).replace(str(JANUARY), str(FEBRUARY)).replace("3600.0", "7200.0")
+    for name, history in (("old", record(0)), ("new", again)):
+        (spool_with(tmp_path / name, CLEAN) / "history").write_text(history)
+    assert table(*sources, "--by", "month") == [["2026-02", 1, 2, 0.5, 8, 0]]
+    assert table(*sources, "--until", JANUARY) == []
+    assert "one source" in run("history", *sources, code=2).stderr
+
+
+def test_records_that_cannot_be_told_apart_are_refused(tmp_path):
+    (tmp_path / "whole").write_text(record(0))
+    (tmp_path / "part").write_text(record(0).replace("GlobalJobId", "Other"))
+    assert "GlobalJobId" in refusal("accounting", tmp_path / "whole", tmp_path / "part")["message"]
 
 
 def test_the_same_id_on_two_access_points_is_two_jobs(tmp_path):

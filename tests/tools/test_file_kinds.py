@@ -107,6 +107,17 @@ def test_a_dump_of_a_queue_is_no_history():
         assert "is a file of job ads" in refusal(command, SAMPLES / "busy-25/expected/condor_q.long")["message"]
 
 
+def test_a_dump_of_finished_jobs_that_may_be_cut(tmp_path):
+    file = written(tmp_path, printed("-long")[:-300].rpartition(b"\n")[0])
+    for command in ("history", "accounting", "stats"):
+        assert "cut short" in run(command, file, code=None).stderr
+
+
+def test_a_dump_of_runs(tmp_path):
+    file = written(tmp_path, re.sub(rb"(?m)^JobStatus = \d", b"JobStatus = 2", printed("-long")) * 2)
+    assert ids_in(file, "-epochs") == sorted(FINISHED * 2)
+
+
 def test_a_dump_in_the_new_syntax(tmp_path):
     ads = ",\n".join(f'[ ClusterId = 1; ProcId = {proc}; JobStatus = 1; Owner = "a" ]' for proc in range(2))
     assert run("q", written(tmp_path, f"{{\n{ads}\n}}\n".encode()), "-af:j", "Owner").stdout == "1.0 a\n1.1 a\n"
@@ -122,8 +133,21 @@ def test_a_dump_in_the_new_syntax(tmp_path):
         EVENTS.decode().encode("utf-16"),
         b'Owner = "a"\nJobStatus = 4\n',
         b"many words\n" * 50_000,
+        b"03/01/26 10:00:00 ******\n" + b"*** a schedd starts\n03/01/26 10:00:00 Using config\n",
+        b'Name = "ap1"\nMyType = "Scheduler"\n*** Name="ap1" CurrentTime=5\n',
+        EVENTS + b'{\n"EventTypeNumber": 0, "Cluster": 8, "Proc": 0\n}\n',
     ],
-    ids=["a letter", "a table", "history in UTF-16", "events in UTF-16", "no ids", "a long text"],
+    ids=[
+        "a letter",
+        "a table",
+        "history in UTF-16",
+        "events in UTF-16",
+        "no ids",
+        "a long text",
+        "SchedLog",
+        "a daemon's history",
+        "events in two formats",
+    ],
 )
 def test_what_holds_no_job_is_refused(tmp_path, command, content):
     assert refusal(command, written(tmp_path, content))["message"]

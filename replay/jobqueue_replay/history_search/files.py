@@ -24,10 +24,10 @@ _A_QUEUES_LOG = re.compile(rb"(?:\xef\xbb\xbf)?\s*\d{3} ")
 
 @contextmanager
 def history_files(
-    where: StrPath, log: StrPath | None, *, epochs: bool, of_events: bool = False
+    where: StrPath, log: StrPath | None, warn: Warn, *, epochs: bool, of_events: bool = False
 ) -> Iterator[list[LogFile]]:
     """Oldest first. All are opened at once, so that a rotation meanwhile hides none."""
-    files = _opened(where, log, _knob(epochs), of_events)
+    files = _opened(where, log, warn, epochs=epochs, of_events=of_events)
     try:
         yield files
     finally:
@@ -47,8 +47,8 @@ def _knob(epochs: bool) -> str:
     return "JOB_EPOCH_HISTORY" if epochs else "HISTORY"
 
 
-def _opened(where: StrPath, log: StrPath | None, knob: str, of_events: bool) -> list[LogFile]:
-    path = Path(where)
+def _opened(where: StrPath, log: StrPath | None, warn: Warn, *, epochs: bool, of_events: bool) -> list[LogFile]:
+    path, knob = Path(where), _knob(epochs)
     if is_repository(where) or is_snapshot(path):
         with open_source(where) as source:
             return source.open_history(knob)
@@ -59,7 +59,7 @@ def _opened(where: StrPath, log: StrPath | None, knob: str, of_events: bool) -> 
     if not path.is_dir() and not path.name.startswith(layout.LOG_NAME):
         file = LogFile.open(path)
         if kind_of(file) or not _A_QUEUES_LOG.match(file.read(0, 20)):
-            return [as_history(file, of_events=of_events)]
+            return [as_history(file, warn, of_runs=epochs, of_events=of_events)]
     spool = locate(where, log)
     if not (os.path.lexists(spool.log) or spool.version_file.exists() or spool.history_files()):
         raise UnreadableError(f"{spool.directory} is no spool, and has no history file", code="missing-history")

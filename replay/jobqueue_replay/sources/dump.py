@@ -1,7 +1,6 @@
 """Job ads as ``condor_q`` has printed them. They are made into a log, so that they answer as any queue does."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from datetime import tzinfo
@@ -17,7 +16,6 @@ from jobqueue.log.file_kinds import FileKind, described, kind_of
 from jobqueue.log.keys import Key
 from jobqueue.memo import Memo
 from jobqueue.model.replay import ReplayResult
-from jobqueue.text import to_text
 from jobqueue_replay.sources import finished_files
 from jobqueue_replay.sources.generations import Generation
 from jobqueue_replay.sources.source import ImageRequest, Source
@@ -56,8 +54,7 @@ class DumpSource(Source):
             ads = _by_key(listed, self.name)
         except InvalidValueError as error:
             raise UnreadableError(str(error), code="bad-dump") from None
-        start, end = to_text(file.read(0, 1000)), file.read(max(file.size - 1000, 0), 1000)
-        self._may_be_cut = adfile.is_long_form(start.removeprefix("\ufeff")) and not re.search(rb"\n\s*\n\Z", end)
+        self._doubts = list(filter(None, [finished_files.doubt_about_its_end(file)] if listed else []))
         times = (values.as_int(ad.get("ServerTime")) for ad in ads.values())
         self._time = max(filter(None, times), default=file.modified)
         self._current = Generation(
@@ -78,7 +75,7 @@ class DumpSource(Source):
         return self._time
 
     def warnings(self, count_jobs: Callable[[], int]) -> list[str]:
-        return [f"{self.name} does not end with an empty line, so it may be cut short"] if self._may_be_cut else []
+        return self._doubts
 
     def replay(
         self, at: ReplayTarget | None = None, zone: tzinfo | None = None
@@ -108,9 +105,9 @@ class FinishedSource(DumpSource):
 
     def __init__(self, file: LogFile, kind: FileKind) -> None:
         super().__init__(file, [])
-        self._may_be_cut, self.has_only_runs = False, kind is FileKind.EPOCHS
+        self.has_only_runs = kind is FileKind.EPOCHS
         copy = LogFile(os.dup(file.descriptor), file.name)
-        self._file = self._open_files.enter_context(finished_files.as_history(copy))
+        self._file = self._open_files.enter_context(finished_files.as_history(copy, self._doubts.append))
 
     def open_history(self, knob: str) -> list[LogFile]:
         is_asked_for = (knob == "JOB_EPOCH_HISTORY") == self.has_only_runs

@@ -14,6 +14,7 @@ from pathlib import Path
 from jobqueue import history_format
 from jobqueue.classad import adfile, values
 from jobqueue.errors import InvalidValueError, UnreadableError
+from jobqueue.history_format.records import Warn, blocks, records_in
 from jobqueue.log.file import LogFile
 from jobqueue.log.file_kinds import FileKind, described, kind_of
 from jobqueue.model import codes
@@ -22,21 +23,33 @@ from jobqueue.text import printable, to_bytes, to_text
 
 # Those of PER_JOB_HISTORY_DIR, by id or by GlobalJobId, and of JOB_EPOCH_HISTORY_DIR.
 _OF_ONE_JOB = re.compile(r"(history\.(\d+\.\d+|.*#\d+\.\d+#\d+)|job\.runs\.\d+\.\d+\.ads)(\.gz|\.zst)?")
+_STARTS_OF_EVENTS = (r"(?m)^\d{3} \(\d", r"(?m)^<c>", r"(?m)^\{")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 
 
-def as_history(file: LogFile, *, of_events: bool = False) -> LogFile:
+def as_history(file: LogFile, warn: Warn, *, of_runs: bool = False, of_events: bool = False) -> LogFile:
     """The file itself, or else a history file with its jobs. An event log lacks their owners and requests."""
     if file.read(0, 2) in _UTF_16:
         raise UnreadableError(f"{file.name} was saved as UTF-16. Save it as UTF-8", code="not-a-history")
     if (kind := kind_of(file)) not in (FileKind.DUMP, FileKind.EVENT_LOG):
+        if file.size and not any(records_in(block, lambda _: None) for block in blocks(file, forwards=True)):
+            raise UnreadableError(f"{file.name} has no whole record of a job", code="not-a-history")
         return file
     with file:
         ads = ads_in(file) if kind is FileKind.DUMP else _of_events(file) if of_events else []
-        if not (have_left(ads) if kind is FileKind.DUMP else ads):
+        are_runs = of_runs and not any("ServerTime" in ad for ad in ads)
+        if not ads or (kind is FileKind.DUMP and not (have_left(ads) or are_runs)):
             raise UnreadableError(f"{file.name} {described(kind, 'history file')}", code="not-a-history")
+        if kind is FileKind.DUMP and len(ads) > 1 and (doubt := doubt_about_its_end(file)):
+            warn(doubt)
         # Last first, so that they are read in the order in which they stand.
         return LogFile.unpack(_records(reversed(ads), file.name), file.name, modified=file.modified)
+
+
+def doubt_about_its_end(dump: LogFile) -> str | None:
+    start, end = to_text(dump.read(0, 1000)), dump.read(max(dump.size - 1000, 0), 1000)
+    is_open = adfile.is_long_form(start.removeprefix("\ufeff")) and not re.search(rb"\n\s*\n\Z", end)
+    return f"{dump.name} does not end with an empty line, so it may be cut short" if is_open else None
 
 
 def ads_in(file: LogFile) -> list[adfile.UserAd]:
@@ -89,6 +102,8 @@ def _of_events(file: LogFile) -> list[adfile.UserAd]:
     program = Path(history_format.__file__).with_name("read_event_log.py")
     environment = os.environ | {"CONDOR_CONFIG": "/bin/echo NETWORK_HOSTNAME=localhost |"}  # which asks no DNS
     text = re.sub(r"[ \t]+\n", "\n", _text_of(file).strip()) + "\n"
+    if sum(bool(re.search(start, text)) for start in _STARTS_OF_EVENTS) > 1:  # HTCondor would read only the first
+        raise UnreadableError(f"{file.name} has events in several formats. Split it by them", code="not-a-history")
     with LogFile.unpack([text.encode(errors="backslashreplace")], file.name, modified=0) as plain:
         command = [sys.executable, "-P", str(program)]
         done = subprocess.run(command, stdin=plain.descriptor, capture_output=True, env=environment)

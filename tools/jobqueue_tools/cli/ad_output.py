@@ -15,6 +15,7 @@ from jobqueue.classad.types import Value
 from jobqueue.errors import InvalidValueError
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
+from jobqueue.text import counted
 from jobqueue_tools.cli import output
 from jobqueue_tools.cli.options import at_most_one
 from jobqueue_tools.option_groups import Group
@@ -89,7 +90,8 @@ class AdOutput(Group):
         if self.parquet:
             from jobqueue_tools.query.listing.parquet import write_parquet
 
-            write_parquet(self.parquet, remaining, columns, has_ids="j" in self._modifiers or not self._typed)
+            count = write_parquet(self.parquet, remaining, columns, has_ids="j" in self._modifiers or not self._typed)
+            output.say(f"Wrote {counted(count, 'job')} to {self.parquet}.")
             return
         first = next(remaining, (None, JobTable(State())))  # for the headings
         rows = ((schedd, formats.csv_rows(jobs, columns)) for schedd, jobs in chain([first], remaining))

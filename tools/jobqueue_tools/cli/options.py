@@ -193,9 +193,19 @@ def source_and_names(first: StrPath | None, names: list[str] | None) -> tuple[St
     """The source may be left out, so the first word may be a cluster, a job or an owner."""
     if not isinstance(first, str) and (paths := [name for name in names or () if "/" in name]):
         raise InvalidValueError(f"--schedd stands for the source, so {paths[0]} cannot go with it")
+    if paths := [name for name in names or () if is_a_path(name)]:
+        raise InvalidValueError(f"{paths[0]} is no cluster, job or owner, and this command takes one source")
     if not isinstance(first, str) or is_a_source(first):
         return first, names or []
     return None, [first, *(names or ())]
+
+
+def is_a_path(word: str) -> bool:
+    """Of a word that follows the source. An owner's name may well be that of some folder."""
+    is_a_spool = any(os.path.lexists(Path(word, name)) for name in (LOG_NAME, "history"))
+    return (
+        "/" in word or word.startswith("history.") or word.endswith(_FILE_ENDINGS) or is_a_spool or is_repository(word)
+    )
 
 
 def is_a_source(word: str) -> bool:

@@ -97,6 +97,10 @@ def tell(message: str) -> None:
     print("\n".join(map(printable, without_passwords(message).split("\n"))), file=sys.stderr, flush=True)
 
 
+def warn_of(warning: str) -> None:
+    warn([warning])
+
+
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         tell(f"warning: {warning}")

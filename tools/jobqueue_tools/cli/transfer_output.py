@@ -115,18 +115,21 @@ def _render_plan(report: "RestoreReport") -> None:
         output.say("The copy is of a stopped schedd, and is taken as the latest: nothing shows that it ran again.")
     if report.lost:
         output.say(f"Jobs that are lost, and in no queue: {some_of(report.lost, 20)}", rest="  ")
-    if report.unverified:
-        output.say(
-            f"Jobs of which nothing tells whether they started or finished since: {some_of(report.unverified)}",
-            rest="  ",
-        )
+    held, reconnecting = set(report.held), set(report.reconnecting)
+    outcomes = {
+        "are on hold": [job for job in report.unverified if job in held],
+        "may reconnect": [job for job in report.unverified if job in reconnecting and job not in held],
+        "are not on hold": [job for job in report.unverified if job not in held and job not in reconnecting],
+    }
+    for outcome, jobs in (item for item in outcomes.items() if item[1]):
+        output.say(f"Jobs that may have run in that time, and {outcome}: {some_of(jobs, 20)}", rest="  ")
     if report.restarted:
         output.say(f"Running jobs that will start again: {some_of(report.restarted)}", rest="  ")
     if report.rerun:
         outcome = "are on hold" if set(report.rerun) <= set(report.held) else "will run again"
         output.say(f"Jobs that have finished or left since, and {outcome}: {some_of(report.rerun, 20)}", rest="  ")
-    rerun = set(report.rerun)
-    if others := [job for job in report.held if job not in rerun]:
+    told = {*report.rerun, *report.unverified}
+    if others := [job for job in report.held if job not in told]:
         output.say(f"Other jobs that are on hold, with the reason in their ads: {some_of(others, 20)}", rest="  ")
     if report.placed_outside:
         output.say(f"Files that go outside the spool: {some_of(report.placed_outside)}", rest="  ")

@@ -2,9 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from math import isfinite
 
 from jobqueue.classad import syntax, values
@@ -22,6 +22,7 @@ from jobqueue_replay.history_search.query import Query
 
 Group = tuple[Value, ...]
 Seconds = tuple[float, float, float, float]  # wall, CPU, core and GPU
+_Seen = tuple[int, int, Group | None, Seconds]  # a job's hash, when it left, its group if it is selected, and its use
 
 LEFT = syntax.expression("EnteredCurrentStatus ?: CompletionDate")
 # A schedd sums the wall time of all runs. It does so for the CPU under other names, which old records lack.
@@ -45,11 +46,13 @@ class Row:
 @dataclass
 class Question:
     by: Sequence[str]
-    query: Query  # its times are applied first, then each job is taken once, and then comes the rest
+    query: Query
 
     def __post_init__(self) -> None:
         self.conditions = [_HAS_LEFT, *Query(self.query.names, self.query.constraints).conditions()]
         self.groupings = [LEFT if word in PERIODS else syntax.expression(_WORDS.get(word, word)) for word in self.by]
+        read = (name for one in (LEFT, *self.conditions, *self.groupings) for name in syntax.references(one) or ())
+        self.names = {*MEASURES, *REQUESTS, "GlobalJobId", "QDate", *read}
 
     def groups_in(self, table: HistoryTable) -> list[Group | None]:
         """Each record's group, or None if it is not selected."""
@@ -86,49 +89,59 @@ class Accounts:
 
 
 def from_files(files: list[LogFile], question: Question, warn: Warn) -> Accounts:
-    """``files`` are oldest first. Of a job that has several records, the newest counts."""
+    """Of a job that has several records, as after ``undelete``, the latest counts."""
     for file in (file for file in files if kind_of(file) is FileKind.EPOCHS):
         raise UnreadableError(f"{file.name} {described(FileKind.EPOCHS, 'history file')}", code="not-a-history")
-    read = (LEFT, *question.conditions, *question.groupings)
-    names = {
-        *MEASURES,
-        *REQUESTS,
-        "GlobalJobId",
-        "QDate",
-        *(name for one in read for name in syntax.references(one) or ()),
-    }
-    since, until = question.query.since, question.query.until
+    accounts, later = _summed(files, question, {}, warn)
+    # The newest records are read first, unless the sources were given in another order.
+    return _summed(files, question, later, lambda _: None)[0] if later else accounts
 
-    def summed(block: Block) -> tuple[list[tuple[int, Group | None, Seconds]], list[int | None], list[str]]:
-        warnings = list[str]()
-        table = HistoryTable(records_in(block, warnings.append)[::-1], with_secrets=False)
-        table.raw(*names)  # one pass over the text
-        entered, completed = table.integers("EnteredCurrentStatus", "CompletionDate")
-        times = [first or second for first, second in zip(entered, completed, strict=True)]
-        if since is not None or until is not None:
-            table = table.kept(_is_between(when, since, until) for when in times)
-        ids, dates = table.raw("GlobalJobId", "QDate")
-        jobs = (
-            hash((key if one == values.UNDEFINED else one, date))
-            for key, one, date in zip(table.keys, ids, dates, strict=True)
-        )
-        known = list(filter(None, times))
-        span = [min(known, default=None), max(known, default=None)]
-        return list(zip(jobs, question.groups_in(table), seconds_in(table), strict=True)), span, warnings
 
-    accounts, seen = Accounts(), set[int]()
-    for rows, span, warnings in shared_map(
-        summed, (one for file in files[::-1] for one in blocks(file, forwards=False))
-    ):
-        accounts.cover(span)
+def _summed(
+    files: list[LogFile], question: Question, latest: Mapping[int, int], warn: Warn
+) -> tuple[Accounts, dict[int, int]]:
+    """A job's first record counts, or that of its time in ``latest``. Also returns the times of any later ones."""
+    accounts, counted, later, have_ids = Accounts(), dict[int, int](), dict[int, int](), set[bool]()
+    newest_first = (block for file in files[::-1] for block in blocks(file, forwards=False))
+    for rows, warnings, with_ids in shared_map(partial(_read, question), newest_first):
+        accounts.cover(left for _, left, _, _ in rows)
+        have_ids |= with_ids
         for warning in warnings:
             warn(warning)
-        for job, group, seconds in rows:
-            if job not in seen:
-                seen.add(job)
+        for job, left, group, seconds in rows:
+            if job not in counted and left >= latest.get(job, left):
+                counted[job] = left
                 if group is not None:
                     accounts.add(group, 1, seconds)
-    return accounts
+            elif left > later.get(job, counted.get(job, left)):
+                later[job] = left
+    if len(have_ids) > 1 and len(files) > 1:
+        raise UnreadableError("only some records have a GlobalJobId, so a job could count twice", code="bad-dump")
+    return accounts, later
+
+
+def _read(question: Question, block: Block) -> tuple[list[_Seen], list[str], set[bool]]:
+    """Also returns warnings, and whether its records have global ids."""
+    warnings, (since, until) = list[str](), (question.query.since, question.query.until)
+    table = HistoryTable(records_in(block, warnings.append)[::-1], with_secrets=False)
+    table.raw(*question.names)  # one pass over the text
+    times = [
+        first or second or 0
+        for first, second in zip(*table.integers("EnteredCurrentStatus", "CompletionDate"), strict=True)
+    ]
+    ids, dates = table.raw("GlobalJobId", "QDate")
+    jobs = (
+        hash((key if one == values.UNDEFINED else one, date))
+        for key, one, date in zip(table.keys, ids, dates, strict=True)
+    )
+    groups = (
+        group if _is_between(when, since, until) else None
+        for when, group in zip(times, question.groups_in(table), strict=True)
+    )
+    if table and set(table.raw(MEASURES[0])[0]) == {values.UNDEFINED} and block.file.size == len(block.data):
+        warnings.append(f"no record of {block.file.name} has {MEASURES[0]}")
+    rows = list(zip(jobs, times, groups, seconds_in(table), strict=True))
+    return rows, warnings, {one != values.UNDEFINED for one in set(ids)}
 
 
 def seconds_in(table: HistoryTable) -> list[Seconds]:
@@ -152,8 +165,8 @@ def _amount(value: Value) -> float:
     return number if (number := number_in(value)) and isfinite(number) else 0
 
 
-def _is_between(when: int | None, since: float | None, until: float | None) -> bool:
-    return when is not None and (since is None or when >= int(since)) and (until is None or when <= until)
+def _is_between(when: int, since: float | None, until: float | None) -> bool:
+    return (since is None or when >= int(since)) and (until is None or 0 < when <= until)
 
 
 def _period(value: Value, form: str) -> Value:

@@ -177,13 +177,13 @@ class Fleet:
                 from finished_jobs,
                     lateral (select encode(_record, 'escape') collate "C" as text offset 0) as plain,
                     lateral (select lower(text) as folded offset 0) as lowered
-                where schedd = any(%s) and extract(epoch from time) between %s and %s
+                where schedd = any(%s)
                 order by coalesce(globaljobid, schedd || id), qdate, finished_jobs.time desc, _order desc
             ), sums as (
                 select schedd, (%s::bigint[])[width_bucket(time, %s::bigint[])] as day, v[{len(measures) + 1}:] as v,
                     count(*) as jobs, sum({numbers[0]}) as wall,
                     sum(greatest({numbers[1]} + {numbers[2]}, {numbers[3]} + {numbers[4]})) as cpu
-                from jobs group by 1, 2, 3
+                from jobs where time between %s and %s group by 1, 2, 3
             )
             select schedd, day, array(select decode(one, 'escape') from unnest(v) as one), jobs, wall, cpu from sums"""
         places = [part for start in starts for part in (start, len(start))]
@@ -191,7 +191,7 @@ class Fleet:
             (1 if until is not None else 0) if since is None else int(since),
             2**62 if until is None else int(until),
         )
-        return list(map(Sum._make, self._rows(query, *places, self._names, *limits, days, days)))
+        return list(map(Sum._make, self._rows(query, *places, self._names, days, days, *limits)))
 
     @cached_property
     def _factories(self) -> dict[str, list[Factory]]:

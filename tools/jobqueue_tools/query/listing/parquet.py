@@ -15,7 +15,8 @@ from jobqueue_replay.plain_values import columns_of
 from jobqueue_tools.query.listing.labels import SCHEDD
 
 
-def write_parquet(path: Path, parts: Iterable[tuple[str | None, JobTable]], typed: list[str], *, has_ids: bool) -> None:
+def write_parquet(path: Path, parts: Iterable[tuple[str | None, JobTable]], typed: list[str], *, has_ids: bool) -> int:
+    """Returns the number of rows."""
     try:
         import pyarrow
         import pyarrow.parquet
@@ -33,6 +34,7 @@ def write_parquet(path: Path, parts: Iterable[tuple[str | None, JobTable]], type
     table = pyarrow.table({name: _array(pyarrow, column) for name, column in (labels | columns).items()})
     with write_errors(path):
         pyarrow.parquet.write_table(table, path)
+    return int(table.num_rows)
 
 
 def _array(pyarrow: Any, column: list[object]) -> Any:

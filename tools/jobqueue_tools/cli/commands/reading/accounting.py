@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jobqueue.errors import InvalidValueError
+from jobqueue.text import some_of
 from jobqueue_replay.history_search.files import history_files
 from jobqueue_replay.history_search.query import Query
 from jobqueue_replay.times import iso
@@ -55,10 +56,9 @@ def accounting(
       jobqueue accounting /var/lib/condor/spool --by project month --since 2026-01-01
     """
     options.at_most_one(json=as_json, csv=csv)
-    where, words = options.source_and_names(source, names)
-    more = [word for word in words if "/" in word or os.path.isfile(word)]
+    more = [word for word in names or () if options.is_a_path(word) or os.path.isfile(word)]
+    where, selection = options.source_and_names(source, [word for word in names or () if word not in more])
     by = [part for word in by or ["owner"] for part in (word.split(",") if re.fullmatch(r"[\w,]+", word) else [word])]
-    selection = [word for word in words if word not in more]
     query = Query(selection, constraint or (), since=options.moment(since), until=options.moment(until))
     question, (where, name) = Question(by, query), options.named_schedd(where, name)
     with ExitStack() as held:
@@ -73,8 +73,12 @@ def accounting(
             accounts = from_fleet(fleet, question)
         else:
             sources = [options.given_or_local(where, log), *((path, None) for path in more)]
-            files = [file for one in sources for file in held.enter_context(history_files(*one, epochs=False))]
-            accounts = from_files(files, question, lambda warning: output.warn([warning]))
+            opened = (history_files(*one, output.warn_of, epochs=False) for one in sources)
+            accounts = from_files(
+                [file for files in opened for file in held.enter_context(files)], question, output.warn_of
+            )
+    if selection and not accounts.rows():
+        output.warn_of(f"there is no finished job of {some_of(selection)}")
     _render(accounts, by, as_json=as_json, csv=csv)
 
 

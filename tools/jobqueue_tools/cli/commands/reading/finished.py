@@ -115,9 +115,9 @@ def history(
             width = 0 if name else max(len(one.schedd) for one in fleet.access_points)
         else:
             files = held.enter_context(
-                history_files(*options.given_or_local(where, log), epochs=epochs, of_events=True)
+                history_files(*options.given_or_local(where, log), output.warn_of, epochs=epochs, of_events=True)
             )
-            found = answer(files, query, lambda warning: output.warn([warning]))
+            found = answer(files, query, output.warn_of)
         found = chain([HistoryTable([], with_secrets=False)], found)  # the headings come even without a job
         if form.has_columns:
             form.write_columns(_by_schedd(found) if width else ((None, table) for table in found), _CSV_COLUMNS)
