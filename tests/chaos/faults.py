@@ -19,7 +19,7 @@ class Faults:
         self._site, self._workload, self._chance, self._flags = site, workload, chance, flags
         self.primary, self.standby = primary, standby
         self.windows = []  # that promotions have reported as lost, each from when to when
-        self.restarts = []  # the times at which a schedd stopped, and then went on with all that it had committed
+        self.restarts = []  # spans in which a schedd stopped, to go on with all that it had committed
         self.told = []
         workload.point = primary
 
@@ -64,11 +64,11 @@ class Faults:
         self._swap()
 
     def _switchover(self):
-        done = self.standby.jobqueue("switchover", "--json")
+        began, done = time.time(), self.standby.jobqueue("switchover", "--json")
         if done.returncode == 3:
             self.tell(f"switchover refused: {parsed(done)['error']['message']}")
             return
-        self.restarts.append(os.stat(parsed(done)["report_file"]).st_mtime)
+        self.restarts.append((began, os.stat(parsed(done)["report_file"]).st_mtime))
         self.tell(f"switchover, which held {parsed(done)['held']}")
         self._swap()
         eventually(self.standby.is_standby)
@@ -76,10 +76,10 @@ class Faults:
     def _reboot(self):
         """Of both hosts, in either order."""
         self.tell("reboot")
-        self.restarts.append(time.time())
-        points = self._chance.sample([self.primary, self.standby], 2)
+        began, points = time.time(), self._chance.sample([self.primary, self.standby], 2)
         for point in points:
             point.cut_power()
+        self.restarts.append((began, time.time()))
         for point in points:
             self._boot(point)
             time.sleep(self._chance.uniform(0, 2))

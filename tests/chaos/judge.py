@@ -8,6 +8,7 @@ from tests.support.site import parsed
 
 # A job that ends within this of a schedd's stop may be restarted by HTCondor itself, as after any restart.
 ENDING_SECONDS = 10
+TERMINATED, RECONNECT_FAILED = 5, 24
 
 
 @dataclass
@@ -25,10 +26,13 @@ def judge(workload, faults):
         verdict.counts["starts"] += len(starts)
         for start, again in pairwise(starts):
             end = min((end for end in times["end", name] if start <= end <= again), default=again)
-            if any(start <= restart <= min(end + ENDING_SECONDS, again) for restart in faults.restarts):
-                verdict.counts["restarted by HTCondor"] += 1
+            if any(start <= up and down <= min(end + ENDING_SECONDS, again) for down, up in faults.restarts):
+                verdict.counts["restarted by HTCondor at a reboot or switchover"] += 1
+            elif _could_not_reconnect(events := workload.events_of(name), start, again):
+                verdict.counts["restarted by HTCondor after a failed reconnect"] += 1
             else:
                 verdict.twice.append(name)
+                print(f"{name} started at {starts} and ended at {times['end', name]}. Its events: {events}")
 
     names, clusters = _waiting_for_review(faults.primary)
     for receipt in workload.receipts:
@@ -44,6 +48,12 @@ def judge(workload, faults):
             else:
                 verdict.lost.append(name)
     return verdict
+
+
+def _could_not_reconnect(events, start, again):
+    """Its event log has no end of the first run, and says that a schedd did not find that run again."""
+    between = [number for number, when in events if start - 1 <= when <= again]
+    return RECONNECT_FAILED in between and TERMINATED not in between
 
 
 def _waiting_for_review(point):

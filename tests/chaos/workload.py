@@ -1,9 +1,11 @@
 """Users who keep submitting, and keep a receipt for whatever a schedd has acknowledged."""
 
 import itertools
+import re
 import subprocess
 import threading
 import time
+from datetime import datetime
 from typing import NamedTuple
 
 from tests.support.site import description
@@ -36,6 +38,18 @@ class Workload:
     def __exit__(self, *_):
         self._stop.set()
         self._thread.join()
+
+    def events_of(self, name):
+        """The number and time of each of that job's events, as far as it has a log."""
+        stem, _, number = name.partition("-")
+        logs = (self._site.users / file for file in (f"{stem}.dag.nodes.log", f"{stem}.log", "shared.log"))
+        text = next((path.read_text() for path in logs if path.exists()), "")
+        if stem.startswith("dag"):
+            ids = re.findall(rf"(?m)^000 \((\S+)\) .*\n.*\bN{number}\b", text)
+        else:
+            ids = [f"{one.cluster:03}.{int(number):03}.000" for one in self.receipts if name in one.names]
+        events = re.findall(r"(?m)^(\d{3}) \((\S+)\) (\S+ \S+)", text)
+        return [(int(kind), datetime.fromisoformat(f"{when}Z").timestamp()) for kind, job, when in events if job in ids]
 
     def _run(self):
         while not self._stop.wait(0.7):
