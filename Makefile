@@ -7,7 +7,7 @@ JOBS ?= 100000
 ROUNDS ?= 3
 SEEDS ?= 1 10
 
-.PHONY: demo quick test test-schedd lint bench chaos docs wheel bundle htcondor servers
+.PHONY: demo quick test test-schedd lint bench chaos docs wheel bundle packages htcondor servers
 
 demo: .venv/.installed
 	$(BIN)/jobqueue status sample_spools/busy-25/spool
@@ -55,6 +55,9 @@ wheel: .venv/.installed-dev
 
 bundle: .venv/.installed
 	tools/bundle/build $(BIN)/python dist $(ARCH)
+
+packages: .venv/.installed
+	tools/packages/build $(BIN)/python "$$(tools/bundle/build $(BIN)/python dist $(ARCH))" $(CURDIR)/dist
 
 htcondor:
 	tests/support/install-htcondor trixie $(JOBQUEUE_TEST_TOOLS)/htcondor-23

@@ -26,7 +26,7 @@ from jobqueue.store.claim import Claim
 from jobqueue.store.store import Store
 from jobqueue.store.transaction import Transaction
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Claim",

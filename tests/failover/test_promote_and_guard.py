@@ -203,7 +203,7 @@ def test_nothing_in_the_file_of_keys_reaches_the_schedd_through_the_manuals_scri
     (keys := tmp_path / "keys").write_text("AWS_SECRET_ACCESS_KEY=dummy\nANY_OTHER_NAME=dummy\nJOBQUEUE_CONFIGS=\n")
     script = (ROOT / "docs/examples/guarded-schedd").read_text()
     for old, new in {
-        "/opt/jobqueue/bin/jobqueue": JOBQUEUE,
+        "/usr/bin/jobqueue": JOBQUEUE,
         "/var/lib/condor/spool": a,
         "/backup/ap1": repo,
         "/usr/sbin/condor_schedd": "env",

@@ -53,7 +53,7 @@ class AccessPoint:
         self.pool.master_is_root = True
         script = (ROOT / "docs/examples/guarded-schedd").read_text()
         for old, new in {
-            "/opt/jobqueue/bin/jobqueue guard": f"{cli.JOBQUEUE} guard {' '.join(flags)}",
+            "/usr/bin/jobqueue guard": f"{cli.JOBQUEUE} guard {' '.join(flags)}",
             "/var/lib/condor/spool": self.spool,
             "/backup/ap1": self.site.repository,
             "/usr/sbin/condor_schedd": self.pool.prefix / "usr/sbin/condor_schedd",

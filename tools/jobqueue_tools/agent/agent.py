@@ -20,6 +20,7 @@ from jobqueue_tools.agent.chores import Indexing, Reporting, Verifying
 from jobqueue_tools.agent.lookout import Lookout
 from jobqueue_tools.agent.role import Role
 from jobqueue_tools.agent.signing import Signing
+from jobqueue_tools.agent.upgrade import Upgrade
 from jobqueue_tools.agent.waker import Waker
 from jobqueue_tools.backups.gate import Gate
 from jobqueue_tools.daemons.master import Master
@@ -55,12 +56,13 @@ class _Agent:
             Lookout(protection, master, gate, self._stop),
             Signing(protection, self._stop),
             *(chore(protection, gate, self._stop) for chore in (Indexing, Verifying, Reporting)),
+            Upgrade(protection, self._stop),
             self._waker,
         ]
         self._schedd_seen: float | None = None
 
     def run(self) -> bool:
-        """Returns whether its settings or its role have changed."""
+        """Returns whether its settings, its role or its version have changed."""
         log.info("the agent has started (pid %d), for %s", os.getpid(), self._protection.repository)
         work: list[Future[None]] = [started(part.run) for part in self._parts]
         try:
