@@ -7,7 +7,7 @@ JOBS ?= 100000
 ROUNDS ?= 3
 SEEDS ?= 1 10
 
-.PHONY: demo quick test test-schedd lint bench chaos docs wheel bundle packages htcondor servers
+.PHONY: demo quick test test-schedd lint bench chaos upgrade docs wheel bundle packages htcondor servers
 
 demo: .venv/.installed
 	$(BIN)/jobqueue status sample_spools/busy-25/spool
@@ -46,6 +46,9 @@ bench: .venv/.installed-dev htcondor servers
 
 chaos: .venv/.installed-dev htcondor servers
 	$(BIN)/python -m tests.chaos.run $(SEEDS)
+
+upgrade: .venv/.installed-dev htcondor servers
+	$(BIN)/python -m tests.upgrade.run
 
 docs: .venv/.installed
 	$(BIN)/python -m tests.support.reference > docs/commands.md

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from jobqueue import Store
+from jobqueue_tools import backup, restore
 from tests.support import cli
-from tests.support.manual import PAGES, blocks, examples
+from tests.support.manual import PAGES, blocks, examples, fits, sections
 from tests.support.reference import COMMANDS, help_of, reference
-from tests.support.spools import ROOT, SAMPLES
+from tests.support.spools import ROOT, SAMPLES, submit
 
 
 @pytest.fixture
@@ -56,12 +58,31 @@ def test_inspecting(checkout):
             assert done.stdout or ">" in example.command
 
 
-def test_output_that_is_shown(checkout):
-    shown = [one for page in PAGES for block in blocks(page.read_text(), "console") for one in block.split("$ ")[1:]]
-    assert shown
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+)
+def test_output_that_is_shown(checkout, page):
+    shown = [one for block in blocks(page.read_text(), "console") for one in re.split(r"(?m)^\$ ", block)[1:]]
     for command, _, expected in (one.partition("\n") for one in shown):
-        output = cli.run(*shlex.split(command)[1:], code=None).stdout
-        assert re.fullmatch("(?s:.*)".join(map(re.escape, expected.split("...\n"))), output), output
+        done = subprocess.run(command, shell=True, capture_output=True, text=True)
+        assert fits(done.stdout or done.stderr, expected), done
+
+
+@pytest.mark.slow
+def test_the_runbooks_review(checkout, tmp_path):
+    with Store.open("lost", create=True) as store:
+        for _ in range(3):
+            submit(store)
+        backup("lost", "backups")
+        store.claim("w").complete()
+    restore("backups", "spool", retire_source=True)
+    Path("config").write_text(f"LOCAL_DIR = {tmp_path}\nDAEMON_LIST = MASTER SCHEDD\n")
+    variables = {"JOBQUEUE_CONFIGS": str(tmp_path / "config"), "SAFE": ".", "JOB": "2.0"}
+    for step in sections("failover")["Review the held jobs"]:
+        assert subprocess.run(step.command, shell=True, env=os.environ | variables).returncode == step.exit_code, step
+    assert {job: ad["JobStatus"] for job, ad in cli.ads("spool").items()} == {"3.0": 1}
+    assert list(Path("letters").iterdir())
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
     time.sleep(4)
     a.cut_power()
     site.let_end("gap")
-    done = b.jobqueue("promote", "--assume-source-down", "--json")
+    done = b.jobqueue(*RUNBOOK["Fail over"][0].command.split()[1:], "--json")
     report = parsed(done)
     assert done.returncode in (0, 1), (done.stdout, done.stderr)
     assert len(set(report["reconnected"]) - set(jobs)) == len(RUNNING)

@@ -115,6 +115,7 @@ def test_the_deb_from_installing_to_removal(bundle, host):
     os.kill(agent, signal.SIGCONT)
     eventually(lambda: starts() == ["gated", "running"])
     eventually(lambda: f"{HOME}-2/" in succeeds(host, "cat /proc/[0-9]*/cmdline || true"))
+    assert "has been installed" in (host.home / "log/JobQueueLog").read_text()
     host.write("go", "")
     eventually(lambda: host.completed() == ["1.0", "2.0"])
     assert starts() == ["gated", "running"]

@@ -30,3 +30,8 @@ def sections(name):
     """A runbook's examples, by the heading that they stand under."""
     parts = re.split(r"(?m)^#+ (.*)$", (ROOT / f"docs/runbooks/{name}.md").read_text())
     return {heading: found for heading, text in zip(parts[1::2], parts[2::2], strict=True) if (found := examples(text))}
+
+
+def fits(output, shown):
+    """In what a page shows, "..." stands for anything."""
+    return re.fullmatch("(?s:.*)".join(map(re.escape, re.split(r"\.\.\.\n?", shown))), output)
