@@ -30,7 +30,7 @@ _READ_BY = {
 
 
 def kind_of(file: LogFile) -> FileKind | None:
-    """None for a queue's log, and for anything else."""
+    """Returns None for a queue's log, and for any file that has no jobs."""
     start, end = (file.read(at, _SAMPLE_BYTES).replace(b"\0", b"") for at in (0, max(file.size - _SAMPLE_BYTES, 0)))
     if _EVENTS.match(start[:8192]):
         return FileKind.EVENT_LOG

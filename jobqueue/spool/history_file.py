@@ -178,7 +178,7 @@ def departures_in(lines: Iterable[bytes]) -> Iterator[Departure]:
 
 
 def _named_by(ad: dict[bytes, bytes]) -> bytes:
-    """For a banner that names no job."""
+    """The ad's own ids stand in for a banner that names no job."""
     return b"ClusterId = %s ProcId = %s" % (ad.get(b"ClusterId", b""), ad.get(b"ProcId", b""))
 
 

@@ -77,7 +77,7 @@ def is_open_to_write(link: str) -> bool:
 
 
 def is_stopped(pid: int) -> bool:
-    """As by Ctrl-Z, or by a debugger."""
+    """Ctrl-Z or a debugger may have stopped it."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith((b"T", b"t"))
     return False

@@ -44,7 +44,7 @@ class SpoolImage:
     later_records: set[Key] = field(default_factory=set)  # of jobs that came after it, and that its history has gained
 
     def add_history(self, records: bytes) -> None:
-        """As a rotated file of its own."""
+        """The records become a rotated file of their own."""
         origin, listed = self.manifest.origin, {entry.path: entry for entry in self.manifest.entries}
         names = (time.strftime("%Y%m%dT%H%M%S", time.localtime(moment)) for moment in count(time.time()))
         path = next(path for name in names if (path := f"{origin.history_entry()}.{name}") not in listed)

@@ -29,7 +29,7 @@ _NOT_SHARED = ("procid", "jobstatus")
 
 
 def source_of_ads(path: Path, *, or_finished: bool) -> Source | None:
-    """None if it is neither a file of jobs, nor a folder of such."""
+    """Returns None if it is neither a file of jobs, nor a folder of such."""
     paths = finished_files.files_of_jobs_in(path)
     if path.is_dir() and not paths:
         return None

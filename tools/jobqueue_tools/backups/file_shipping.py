@@ -127,7 +127,7 @@ class FileShipper:
     def _send_files(
         self, files: SpoolFiles, top: Collection[str] | None, before: Groups, chain: Chain | None
     ) -> Groups:
-        """With a chain, what does not fill a pack goes to its small data."""
+        """Content that does not fill a pack goes to the chain's small data, if there is a chain."""
         entries, old = files.entries(top), {entry.path: entry for entries in before.values() for entry in entries}
         read: list[tuple[Stored, list[str] | None]] = []
         with progress.task("Sending files", sum(entry.size for entry in entries)) as advance:

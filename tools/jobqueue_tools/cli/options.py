@@ -42,8 +42,9 @@ AnySource = Annotated[
     Argument(metavar="[SOURCE]", help=f"{_SOURCE[:-1]}; ads as condor_q prints them; {_OR_FLEET}", show_default=False),
 ]
 AccessPoint = Annotated[
-    str | None, Option("--name", metavar="NAME", help="Only this access point, of a PostgreSQL index.")
+    str | None, Option("--name", metavar="NAME", help="Only this schedd, of this host or of a PostgreSQL index.")
 ]
+Prometheus = Annotated[bool, Option("--prometheus", help="Print metrics, for node_exporter's textfile collector.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only from this time on; or 2h for two hours ago.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only up to this time, or so long ago.")]
 Spool = Annotated[Path, Argument(metavar="SPOOL", help="A spool directory, or its log.", readable=False)]

@@ -67,7 +67,7 @@ class Master:
         return re.findall(r"(?m)^([\w.]+) =", self._run("condor_config_val", "-dump", pattern, variables=variables))
 
     def running_value(self, knob: str) -> str:
-        """As the master has it, which may not have read the disk since."""
+        """The running master may have another value than the files have."""
         return self._run("condor_config_val", "-master", knob).strip()
 
     def ping_collector(self, seconds: int) -> None:

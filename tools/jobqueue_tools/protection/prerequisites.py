@@ -97,7 +97,7 @@ def require_safe_restart(spool: Spool) -> None:
 
 
 def require_right_to_start(spool: Spool, repository: str) -> None:
-    """Without its guard, a spool that should not start would."""
+    """Once the guard is gone, nothing would keep a schedd from a spool that must not start."""
     facts = facts_for_a_start(spool, repository)[0]
     if not (facts.fence or (facts.log and not facts.log.is_same_queue)):
         ownership.require(Use.START, facts)

@@ -89,7 +89,7 @@ def _gate(protection: Protection, found: InForce, *, is_shut: bool) -> Check:
 
 
 def _lets_through(protection: Protection) -> bool:
-    """As an ordinary account, and without the site's own hooks."""
+    """Try the gate as an ordinary account, without the site's own hooks."""
     identity = process_identity(owner_named("nobody")) if os.geteuid() == 0 else {}
     command = ["/bin/sh", "-c", drop_in.gate_script(protected.gate_file(protection.spool))]
     try:

@@ -71,7 +71,7 @@ class Hosts:
         return judged("standby", good, not self.standbys and "; ".join(faults), "run `jobqueue doctor` there")
 
     def checks_of(self, spool: str) -> Iterator[Check]:
-        """As that host has last published them."""
+        """These are the checks that the host has last published."""
         if report := self.report_of(spool):
             yield from report.checks
         else:

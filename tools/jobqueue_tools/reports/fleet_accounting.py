@@ -43,7 +43,7 @@ def _names_read(expression: Value, found: dict[Name, set[Value]]) -> set[Name]:
 
 
 def _midnights(first: int, last: int) -> list[int]:
-    """In this host's zone, which the server need not know."""
+    """They are in this host's zone, which the server need not know."""
     start = datetime.fromtimestamp(first).replace(hour=0, minute=0, second=0)
     return [
         int((start + timedelta(days)).timestamp()) for days in range(min((last - first) // 86400 + 2, _LONGEST_DAYS))

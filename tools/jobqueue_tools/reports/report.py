@@ -104,7 +104,7 @@ def report_html(source: Source, zone: tzinfo | None, downtime: float | None) -> 
 
 
 def _protection_of(source: Source) -> AccessPoint | None:
-    """As its hosts have last found it."""
+    """The result is what its hosts have last published."""
     protection = Protection.of(spool) if (spool := source.live_spool) else None
     location = source.name if isinstance(source, RepositorySource) else protection and protection.repository
     return access_points([location])[0] if location else None

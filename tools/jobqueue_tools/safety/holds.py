@@ -48,7 +48,7 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
 
 
 def hold_also(queue: State, outcomes: Outcomes, jobs: list[Key], hold: Hold) -> Outcomes:
-    """For a cause that only the destination's own queue shows."""
+    """Hold more jobs, for a cause that only the destination's own queue shows."""
     more = dict.fromkeys((key for key in jobs if key not in outcomes.held), hold)
     for key in more:
         queue.apply(

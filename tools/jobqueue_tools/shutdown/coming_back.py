@@ -34,7 +34,7 @@ def guards_refusal(spool: Spool) -> JobQueueError | None:
 
 
 def _guards_words(spool: Spool) -> list[str] | None:
-    """None if the schedd does not start through the guard."""
+    """Returns None if the schedd does not start through the guard."""
     if not spool.is_configured_here or not (program := spool.settings.path("SCHEDD")):
         return None
     try:

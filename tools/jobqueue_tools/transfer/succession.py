@@ -63,7 +63,7 @@ def descent_of(source: Source, image: SpoolImage) -> Descent:
 
 
 def _end_of(repository: Repository, timeline: int) -> tuple[int, int] | None:
-    """As it is now."""
+    """It asks the storage again, since the timeline may have grown."""
     chains = repository.read_timeline(timeline).chains
     return (max(chains), chains[max(chains)].end) if chains else None
 

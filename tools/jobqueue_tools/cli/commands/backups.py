@@ -84,7 +84,7 @@ def status(
     repository: options.Repo,
     max_age: Annotated[str | None, Option(metavar="DURATION", help="An older backup is not good enough.")] = None,
     as_json: options.Json = False,
-    prometheus: Annotated[bool, Option("--prometheus", help="Print metrics in the Prometheus text format.")] = False,
+    prometheus: options.Prometheus = False,
 ) -> None:
     """Say whether the backup is fresh, and lacks no file.
 

@@ -26,7 +26,7 @@ def doctor(
         bool, Option("--rehearse", help="On a standby: also start its schedd on a copy, in a sandbox.")
     ] = False,
     as_json: options.Json = False,
-    prometheus: Annotated[bool, Option("--prometheus", help="Print metrics.")] = False,
+    prometheus: options.Prometheus = False,
 ) -> None:
     """Try everything that a failover needs.
 

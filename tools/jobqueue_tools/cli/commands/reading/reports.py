@@ -135,8 +135,10 @@ def fleet(
 
     named = list(sources or ())
     named += (one for one in dict.fromkeys(sources_in(sources_from) if sources_from else ()) if one not in named)
+    local, name = (None, name) if named else options.named_schedd(None, name)
     options.fleet_url(next(filter(is_server, named), None), name)
-    report = fleet(named or list(local_sources().values()), options.duration(downtime), name)
+    here = [local] if local else [] if named else list(local_sources().values())
+    report = fleet(named or here, options.duration(downtime), name)
     for member in report.sources:
         output.warn(f"{member.source}: {warning}" for warning in member.warnings)
         if member.error:
@@ -237,7 +239,7 @@ def _by_owner(source: Source, queue: ReplayResult) -> _Table:
 
 
 def _finished(source: Source, *, epochs: bool = False) -> Iterator[JobTable]:
-    return finished_in(source, Query(forwards=True), lambda warning: output.warn([warning]), epochs=epochs)
+    return finished_in(source, Query(forwards=True), output.warn_of, epochs=epochs)
 
 
 def _by_hold_reason(queue: ReplayResult) -> _Table:

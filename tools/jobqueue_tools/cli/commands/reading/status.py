@@ -56,7 +56,7 @@ def status(
     name: Annotated[
         str | None, Option(metavar="NAME", help="The schedd's name: in --ads, or in a PostgreSQL index.")
     ] = None,
-    prometheus: Annotated[bool, Option("--prometheus", help="Print metrics, for node_exporter.")] = False,
+    prometheus: options.Prometheus = False,
     log: options.Log = None,
     log_timezone: options.Zone = None,
 ) -> None:
