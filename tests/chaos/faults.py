@@ -79,11 +79,11 @@ class Faults:
         began, points = time.time(), self._chance.sample([self.primary, self.standby], 2)
         for point in points:
             point.cut_power()
-        self.restarts.append((began, time.time()))
         for point in points:
             self._boot(point)
             time.sleep(self._chance.uniform(0, 2))
         eventually(self.primary.answers)
+        self.restarts.append((began, time.time()))  # a slot may start a job that it was given just before the cut
         eventually(self.standby.is_standby)
 
     def _outage(self):
