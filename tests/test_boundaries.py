@@ -9,6 +9,7 @@ from tests.support.spools import ROOT
 
 SOURCES = sorted(path for folder in ("jobqueue", "replay", "tools") for path in (ROOT / folder).rglob("*.py"))
 INDEX_COLUMNS = "replay/jobqueue_replay/index/columns.py"
+READING_A_STATUS = {INDEX_COLUMNS, "jobqueue/history_format/read_event_log.py"}
 # Those in jobqueue only say what a spool is doing.
 KINDS_OF_FENCE = {f"jobqueue/spool/{name}.py" for name in ("layout", "liveness", "fence")} | {
     "tools/jobqueue_tools/safety/ownership.py"
@@ -21,7 +22,7 @@ KINDS_OF_FENCE = {f"jobqueue/spool/{name}.py" for name in ("layout", "liveness",
         (r"(?<![\w.,])10(?:[1-7](?![\w,])|\[|\(\?|\(\[)", {"jobqueue/log/records.py"}),
         (r"\._ads\b|\._own\b", {f"jobqueue/model/{name}.py" for name in ("state", "ad", "table", "overlay", "stored")}),
         (r"[\"']NextClusterNum[\"']", {"jobqueue/model/cluster_counter.py"}),
-        (r"[\"']JobStatus[\"']: ", {"jobqueue/model/lifecycle.py", "jobqueue/store/submission.py", INDEX_COLUMNS}),
+        (r"[\"']JobStatus[\"']: ", {"jobqueue/model/lifecycle.py", "jobqueue/store/submission.py", *READING_A_STATUS}),
         (r"10000|subproc0|condor_submit\\?\.|[\"']\.schedd_\w*[\"'*]", {"jobqueue/spool/layout.py"}),
         (r"\.kind (is|in|not in|==)[^:\n]*Kind\.(MANUAL|SUPERSEDED|STANDBY)", KINDS_OF_FENCE),
     ],

@@ -154,8 +154,8 @@ class Store(Readable):
             raise InvalidValueError(f"there are {len(claims):,} claims, and {len(results):,} results")
         if any(claim._store is not self for claim in claims):
             raise InvalidValueError("a claim is another store's")
-        if len({claim.job.id for claim in claims}) < len(claims):
-            raise InvalidValueError("a job is among the claims twice")
+        if len(set(claims)) < len(claims):
+            raise InvalidValueError("a claim is given twice")
         with self.transaction() as tx:
             for claim, result in zip(claims, results, strict=True):
                 claim._complete_in(tx, exit_code, result)

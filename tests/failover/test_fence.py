@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -57,8 +58,9 @@ def test_one_made_by_hand_counts_and_none_is_copied(clean, tmp_path):
     assert "fence" not in document("status", tmp_path / "copy")
 
 
-def test_a_fence_does_not_stop_what_is_running(clean):
-    with (clean / "job_queue.log").open("ab") as log, subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=log):
+def test_a_fence_does_not_stop_what_is_running(clean, tmp_path):
+    schedd = shutil.copy("/bin/cat", tmp_path / "condor_schedd")
+    with (clean / "job_queue.log").open("ab") as log, subprocess.Popen([schedd], stdin=subprocess.PIPE, stdout=log):
         assert document("fence", clean, code=1)["running"]
 
 

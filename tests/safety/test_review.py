@@ -191,7 +191,7 @@ def test_a_second_takeover_sees_what_jobs_did_after_their_release(restored, tmp_
     take_over(tmp_path, restored)
     assert causes(third := tmp_path / "third", "1", "2") == {"1.0": "started", "2.0": "finished"}
     assert run("q", third, "1.0", "-af", "JobCoolDownExpiration > time() + 2000").stdout == "true\n"
-    assert [ad.get("HoldReason", "").count("jobqueue restore") for ad in cli.ads(third).values()] == [1, 1, 1, 0, 0]
+    assert [ad.get("HoldReason", "").count("jobqueue: ") for ad in cli.ads(third).values()] == [1, 1, 1, 0, 0]
 
 
 def test_a_second_takeover_without_news_keeps_each_cause(restored, tmp_path):

@@ -86,7 +86,7 @@ def test_csv_has_its_headings_without_a_job():
 def test_an_output_flag_without_effect_is_told_of():
     assert "-attributes counts only" in run("q", BUSY, "-attributes", "Owner").stderr
     assert "-batch counts only" in run("q", BUSY, "-batch", "-json").stderr
-    assert "-totals counts only" in run("q", BUSY, "-totals", "-af", "Owner").stderr
+    assert run("q", BUSY, "-totals", "-af", "Held").stdout == "4\n\n"
 
 
 def test_a_flag_that_is_refused_gives_an_error_document():

@@ -219,7 +219,7 @@ def test_batches_dags_and_factories():
     ("text", "said"),
     [
         ("SELECT\n Owner PRINTAS NOPE", "no PRINTAS NOPE"),
-        ("SELECT UNIQUE\n Owner", "line 1"),
+        ("SELECT FROM AUTOCLUSTER\n Owner", "line 1"),
         ("SELECT\n 1 +", "line 2"),
     ],
 )
