@@ -50,7 +50,10 @@ class Fence:
         return f"{spool} is fenced, and no schedd will start on it: {self.reason}"
 
     def refusal(self, spool: object) -> RefusedError:
-        return RefusedError(f"{self.notice(spool)}. See `jobqueue {self.lifted_by} --help`", code="fenced")
+        advice = f"See `jobqueue {self.lifted_by} --help`"
+        if self.kind is Kind.SUPERSEDED:
+            advice = "A protected host now becomes a standby. To take the queue back, see `jobqueue unfence --help`"
+        return RefusedError(f"{self.notice(spool)}. {advice}", code="fenced")
 
     def to_json(self) -> dict[str, object]:
         return {name: value for name, value in asdict(self).items() if name != "was"}

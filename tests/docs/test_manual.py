@@ -78,7 +78,7 @@ def test_the_runbooks_review(checkout, tmp_path):
         store.claim("w").complete()
     restore("backups", "spool", retire_source=True)
     Path("config").write_text(f"LOCAL_DIR = {tmp_path}\nDAEMON_LIST = MASTER SCHEDD\n")
-    variables = {"JOBQUEUE_CONFIGS": str(tmp_path / "config"), "SAFE": ".", "JOB": "2.0"}
+    variables = {"JOBQUEUE_CONFIGS": str(tmp_path / "config"), "JOB": "2.0"}
     for step in sections("failover")["Review the held jobs"]:
         assert subprocess.run(step.command, shell=True, env=os.environ | variables).returncode == step.exit_code, step
     assert {job: ad["JobStatus"] for job, ad in cli.ads("spool").items()} == {"3.0": 1}

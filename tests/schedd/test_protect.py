@@ -57,8 +57,8 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
     b.start()
     site.submit_each_kind(a)
     schedd = a.named("condor_schedd")
-    a.follow(RUNBOOK["On the primary"])
-    b.follow(RUNBOOK["On the standby"])
+    for point, (protect, *others) in ((a, RUNBOOK["On the primary"]), (b, RUNBOOK["On the standby"])):
+        point.follow([protect._replace(command=f"{protect.command} $KEYS $RELOCATION"), *others])
     assert (a.named("condor_schedd"), b.named("condor_schedd")) == (schedd, [])
     assert error_of(b.jobqueue("promote", "--assume-source-down", "--json"))["code"] == "source-running"
 
@@ -72,6 +72,7 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
     report = parsed(done)
     assert done.returncode in (0, 1), (done.stdout, done.stderr)
     assert len(set(report["reconnected"]) - set(jobs)) == len(RUNNING)
+    assert not set(report["reconnected"]) & set(parsed(b.jobqueue("review", "--json"))["reconnecting"])
     assert len(assert_none_ran_twice_or_is_lost(site, b, jobs)) <= SLOTS - len(RUNNING)
 
     a.boot()

@@ -76,7 +76,10 @@ def admin(request, new_pool, tmp_path):
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/runbooks/*.md")), ids=lambda page: page.stem)
 def test_each_begins_by_saving_the_evidence(page):
     (steps,) = sections("evidence").values()
-    assert next(iter(sections(page.stem).values()))[-1] == steps[-1]
+    if page.stem == "failover":  # it begins long before the outage
+        assert "(evidence.md)" in page.read_text().partition("## Fail over")[2].partition("```")[0]
+    else:
+        assert next(iter(sections(page.stem).values()))[-1] == steps[-1]
 
 
 def test_the_schedd_has_dropped_jobs(admin):

@@ -33,6 +33,9 @@ class OldSetup:
     def __init__(self, point, release):
         self._point, self._release, self._services = point, release, []
         self._knob = point.config_dir / "50-guard.conf"
+        # The last release looks the host's name up, and there is no DNS here.
+        hosts = point.pool.home / "hosts"
+        point.shell(f'echo "127.0.0.1 localhost $(hostname)" > {hosts}; mount --bind {hosts} /etc/hosts')
 
     def command(self, *words):
         return [*inside(self._point.pool.namespace), self._release / "bin/jobqueue", *words]

@@ -18,7 +18,7 @@ def orphan_warnings(jobs: Iterable[Ad]) -> list[str]:
         return []
     message = (
         f"the old process of {counted(len(waits), 'job')} may run on until its lease ends, at the latest at "
-        f"{iso(min(max(waits.values()), LAST_SECOND))}. A schedd starts none of them again before its own lease has "
-        f"ended, unless you set its {NOT_BEFORE} to 0: "
+        f"{iso(min(max(waits.values()), LAST_SECOND))}. No schedd starts such a job again before then, unless you "
+        f"clear its {NOT_BEFORE}. The jobs are: "
     )
     return [naming(message, waits)]

@@ -29,6 +29,7 @@ def added_to(command: Callable[..., None]) -> Callable[..., None]:
             if (
                 protection
                 and _stamp_of(protection) != before
+                and os.access(protection.spool.log, os.W_OK)  # or a schedd that this account cannot see has changed it
                 and not (protection.spool.fence or schedds_on(protection.spool))
             ):
                 _send(protection)

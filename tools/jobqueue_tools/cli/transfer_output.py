@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from jobqueue_tools.transfer.report import RestoreReport
 
 
+_NOT_RECONNECTED = {  # by whether a job is still trying, and whether it is then held
+    (True, True): "Still trying, and held for review if that fails",
+    (True, False): "Still trying, and started again if that fails",
+    (False, True): "Could not reconnect, and are held for review",
+    (False, False): "Could not reconnect, and start again, as after any restart of a schedd",
+}
+
+
 def finish(report: "RestoreReport", verb: str, past: str, as_json: bool) -> None:
     try:
         render(report, verb, past, as_json=as_json)
@@ -53,7 +61,7 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
         if report.set_aside:
             output.say(f"What was in the way is in {report.set_aside}.")
         if report.shut_out:
-            output.say(f"No longer the copy that counts: {some_of(report.shut_out, 4)}.")
+            output.say(f"No longer the primary: {some_of(report.shut_out, 4)}.")
         if unfinished := getattr(report, "unfinished", None):
             output.say(f"It is promoted, but {unfinished}")
         if report.retired:
@@ -74,12 +82,13 @@ def render(report: "RestoreReport", verb: str, past: str, *, as_json: bool) -> N
 def _render_reconnects(report: "RestoreReport", reconnected: list[str]) -> None:
     pause, done = format_duration(getattr(report, "pause_s", 0)), set(reconnected)
     output.say(f"The schedd answers, after a pause of {pause}.")
-    output.say(f"{len(reconnected):,} of {len(report.reconnecting):,} running jobs reconnected.")
-    if held := getattr(report, "out_of_touch", []):
-        output.say(f"These have not, and wait for review unless they still do: {some_of(held)}", rest="  ")
-    done.update(held)
-    if others := [job for job in report.reconnecting if job not in done]:
-        output.say(f"These had yet to begin, or start again as after any restart: {some_of(others)}", rest="  ")
+    trying, held = set(getattr(report, "still_trying", ())), set(getattr(report, "out_of_touch", ()))
+    so_far = " so far. A job that began or ended in the outage can take minutes" if trying else ""
+    output.say(f"{len(reconnected):,} of {len(report.reconnecting):,} running jobs reconnected{so_far}.")
+    for (is_trying, is_held), told in _NOT_RECONNECTED.items():
+        others = (job for job in report.reconnecting if job not in done)
+        if jobs := [job for job in others if (job in trying, job in held) == (is_trying, is_held)]:
+            output.say(f"{told}: {some_of(jobs)}", rest="  ")
 
 
 def fenced_copy(spool: str, lives_at: str) -> str:
@@ -107,7 +116,7 @@ def _render_plan(report: "RestoreReport") -> None:
         output.say(f"Running jobs that can reconnect ({left}): {some_of(report.reconnecting)}", rest="  ")
     if report.window_s:
         output.say(
-            f"What the copy's schedd did in the last {format_duration(report.window_s)} may be lost. "
+            f"What the old schedd did in the last {format_duration(report.window_s)} may be lost. "
             f"New clusters start at {report.next_cluster}.",
             rest="  ",
         )
@@ -118,7 +127,6 @@ def _render_plan(report: "RestoreReport") -> None:
     held, reconnecting = set(report.held), set(report.reconnecting)
     outcomes = {
         "are on hold": [job for job in report.unverified if job in held],
-        "may reconnect": [job for job in report.unverified if job in reconnecting and job not in held],
         "are not on hold": [job for job in report.unverified if job not in held and job not in reconnecting],
     }
     for outcome, jobs in (item for item in outcomes.items() if item[1]):

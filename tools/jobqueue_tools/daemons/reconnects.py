@@ -9,6 +9,17 @@ from pathlib import Path
 
 _OUTCOME = re.compile(rb"(?m)^[^(\n]*\((\d+\.\d+)\) \([^)\n]*\): Reconnect (SUCCESS|FAILED)")
 _PATIENCE_SECONDS = 30  # after the last outcome
+_LINE = re.compile(rb"(?m)^[^(\n]*\((\d+\.\d+)\) \((\d+)\): (Reconnect SUCCESS)?")
+
+
+def reconnected_in(shadow_log: Path) -> set[bytes]:
+    """The jobs whose latest shadow has reconnected."""
+    latest, succeeded = dict[bytes, bytes](), set[tuple[bytes, bytes]]()
+    with suppress(OSError):
+        for job, shadow, success in _LINE.findall(shadow_log.read_bytes()):
+            latest[job] = shadow
+            succeeded.update([(job, shadow)] if success else [])
+    return {job for job, shadow in succeeded if latest[job] == shadow}
 
 
 class Reconnects:
@@ -30,6 +41,9 @@ class Reconnects:
             time.sleep(0.2)
             self._look()
         return [job for job in jobs if self._outcomes.get(job)]
+
+    def undecided(self, jobs: Collection[str]) -> list[str]:
+        return [job for job in jobs if job not in self._outcomes]
 
     def _look(self) -> None:
         read = {}

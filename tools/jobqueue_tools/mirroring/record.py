@@ -27,12 +27,15 @@ class Diverged(BaseModel):
 
     def told(self) -> list[str]:
         lines = [f"What this spool had as a primary is set aside, in {self.folder}"]
-        kinds = {"submitted": self.submitted, "started": self.started, "finished or removed": self.finished}
-        for what, jobs in (kinds | {"held or released": self.changed}).items():
-            if jobs:
-                lines.append(
-                    f"warning: these jobs were {what} here, and the new primary's queue lacks that: {some_of(jobs, 20)}"
-                )
+        kinds = {
+            "warning: the new primary lacks these jobs, so tell their owners. They were submitted": self.submitted,
+            "These jobs started, or reached the gate,": self.started,
+            "These jobs finished or were removed": self.finished,
+            "These jobs were held or released": self.changed,
+        }
+        lines += (f"{what} here after the last backup: {some_of(jobs, 20)}" for what, jobs in kinds.items() if jobs)
+        if self.started or self.finished:
+            lines.append("`jobqueue review` on the new primary lists any of them that may have run, and still waits")
         return lines + ([f"warning: its jobs cannot be compared: {self.error}"] if self.error else [])
 
     @property

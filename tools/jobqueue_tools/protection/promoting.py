@@ -74,4 +74,6 @@ def with_schedd_started(spool: Spool, take_over: Callable[[], PromoteReport], *,
         is_expected = error.code == "missing-tool" and not reconnects
         return report if is_expected else report.model_copy(update={"unfinished": f"the schedd is not up: {error}"})
     pause = round(time.time() - down_since, 1)
-    return report.model_copy(update={"pause_s": pause, "reconnected": reconnects.wait_for(report.reconnecting)})
+    reconnected = reconnects.wait_for(report.reconnecting)
+    outcome = {"reconnected": reconnected, "still_trying": reconnects.undecided(report.reconnecting)}
+    return report.model_copy(update={"pause_s": pause, **outcome})

@@ -65,7 +65,10 @@ class Hosts:
         faults = [f"{host_of(sign.spool)} {fault}" for sign in self._signs if (fault := self._fault_of(sign))]
         if not self._signs:
             return judged(
-                "standby", "", "there is none", f"on another host: jobqueue protect {self._location} --standby"
+                "standby",
+                "",
+                "there is none",
+                f"start the old primary again, or run on another host: jobqueue protect {self._location} --standby",
             )
         good = "; ".join([f"{some_of(list(map(host_of, self.standbys)))} has caught up", *faults])
         return judged("standby", good, not self.standbys and "; ".join(faults), "run `jobqueue doctor` there")

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from jobqueue import disk
 from jobqueue.disk import write_errors
+from jobqueue.model.ad import Ad
 from jobqueue.text import printable, to_bytes
 from jobqueue_tools.reviewing.advice import ADVICE
 from jobqueue_tools.reviewing.waiting import Waiting
@@ -49,9 +50,17 @@ def _paragraphs(owner: str, waiting: list[Waiting], lost: list[str]) -> Iterator
     yield textwrap.fill(_OPENING.format(os.uname().nodename), _WIDTH)
     for told, some in groups.items():
         yield textwrap.fill(told, _WIDTH)
-        yield "\n".join(printable(f"    {one.id:<12} {one.ad.string('Cmd') or ''}".rstrip()) for one in some)
+        yield "\n".join(printable(f"    {one.id:<12} {_command_of(one.ad)}".rstrip()) for one in some)
     if lost:
         yield textwrap.fill(_LOST, _WIDTH)
         yield textwrap.fill(" ".join(lost), _WIDTH, initial_indent="    ", subsequent_indent="    ")
     if any(not one.is_removed for one in waiting):
         yield textwrap.fill(_CLOSING, _WIDTH)
+
+
+def _command_of(job: Ad) -> str:
+    """Its arguments and its output tell it from the owner's other jobs."""
+    arguments, output = job.string("Arguments") or job.string("Args") or "", job.string("Out") or os.devnull
+    parts = [job.string("Cmd"), textwrap.shorten(arguments, 100, placeholder=" ...")]
+    parts += [f"> {os.path.join(job.string('Iwd') or '', output)}"] if output != os.devnull else []
+    return " ".join(filter(None, parts))

@@ -13,6 +13,7 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.factories import unfinished_factories
 from jobqueue.model.state import State
 from jobqueue.spool.layout import Spool
+from jobqueue_tools.daemons.reconnects import reconnected_in
 from jobqueue_tools.reviewing.advice import ADVICE, FACTORY
 from jobqueue_tools.reviewing.report import Case
 from jobqueue_tools.safety.lost_jobs import taken_by_the_site
@@ -68,6 +69,8 @@ def waiting_in(state: State, spool: Spool, warn: Warn) -> tuple[list[Waiting], l
             reconnecting.append(job.key)
         else:
             held.append(Waiting(job, review.cause(job), _reason(job, "HoldReason", "PeriodicHoldReason")))
+    if reconnecting and spool.is_configured_here and (shadow_log := spool.settings.path("SHADOW_LOG")):
+        reconnecting = sorted(set(reconnecting) - reconnected_in(shadow_log), key=keys.numbers)
     for job in taken_by_the_site(marked, spool, warn):
         reason = _reason(job, "HoldReason", "LastHoldReason")
         held.append(Waiting(job, review.cause(job), f"{reason}. SYSTEM_PERIODIC_REMOVE has removed it since"))

@@ -44,7 +44,8 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
         queue.apply(records.changes(key, lifecycle.requeue(queue.job(key), now, allow_overlap=allow_overlap)))
     queue.apply(records.joined(records.changes(key, lifecycle.try_to_reconnect(now)) for key in outcomes.renewed))
     warnings = _pause(queue, outcomes.paused) + apply_lacks(queue, outcomes.lacks, now)
-    return warnings + orphan_warnings(map(queue.job, outcomes.all_held | outcomes.restarted))
+    ended = {key for key, hold in outcomes.held.items() if hold.why is review.Why.FINISHED}
+    return warnings + orphan_warnings(map(queue.job, (outcomes.all_held | outcomes.restarted) - ended))
 
 
 def hold_also(queue: State, outcomes: Outcomes, jobs: list[Key], hold: Hold) -> Outcomes:

@@ -34,15 +34,15 @@ from jobqueue_tools.safety.missing_files import Lacks, lacks_of
 
 _LEASE_TO_RECONNECT_SECONDS = 600
 
-_FINISHED = "this job finished or left the queue after the moment restored, and would run again"
-_STARTED = "this job started after the moment restored, and that run may still be going on"
-_HELD = "this job was put on hold after the moment restored"
-UNVERIFIED = "nothing tells whether this job ran after the moment restored"
+_FINISHED = "this job finished or left the queue after the backup, and would run again"
+_STARTED = "this job started after the backup, and that run may still be going on"
+_HELD = "this job was put on hold after the backup"
+UNVERIFIED = "nothing tells whether this job ran after the backup"
 _NO_IWD = "this job was running, and its Iwd is not on this host"
 NO_CREDENTIAL = "this job needs a stored credential that the copy lacks, so its owner must store it again: "
 _NODES_RUN_ON = "this parallel job has lost its claims, and its nodes may run on until their leases end"
 _OTHER_NODE = "another node of this parallel job is held"
-_WENT_ON = "it went on after the moment restored, or may have, and would make some jobs again"
+_WENT_ON = "it went on after the backup, or may have, and would make some jobs again"
 _NO_DIGEST = "its digest or items were not restored"
 
 _WITHOUT_LEASE = "these running jobs have no lease left to reconnect by, and will start again: "

@@ -38,7 +38,7 @@ def draining(exposed: list[Exposed], longest: int | None, downtime: float | None
     if longest is None or longest >= 60:
         limit = "however long" if longest is None else f"of up to {format_duration(longest)}"
         yield f"An outage {limit} loses nothing. Give its length with {argument('downtime')}."
-    yield "Wait for the rest: `jobqueue shutdown-check --wait` does that."
+    yield "To wait until the jobs at risk have ended, run `jobqueue shutdown-check --wait`."
 
 
 def about_the_margin(margin: float) -> str:

@@ -81,8 +81,8 @@ def why_unsafe(at_risk: Counter[Stake], downtime: float | None) -> str:
     jobs = counted(at_risk.total(), "job")
     if downtime is not None:
         return f"{jobs} would not outlast an outage of {format_duration(downtime)}"
-    what = "a process or a time limit" if at_risk[Stake.ELSEWHERE] or at_risk[Stake.DEFERRED] else "a process"
-    return f"{jobs} {'has' if at_risk.total() == 1 else 'have'} {what}"
+    what = "running, or bound to a time" if at_risk[Stake.ELSEWHERE] or at_risk[Stake.DEFERRED] else "running"
+    return f"{jobs} {'is' if at_risk.total() == 1 else 'are'} {what}, and the outage may be of any length"
 
 
 def _require_empty(report: ShutdownReport, table: JobTable, named: set[Key]) -> None:

@@ -106,6 +106,7 @@ class PromoteReport(RestoreReport):
     unfinished: str | None = None  # what failed after the fence was lifted
     # On a protected host.
     reconnected: list[str] | None = None
+    still_trying: list[str] = Field(default_factory=list)  # to reconnect
     pause_s: float | None = None  # from the old schedd's last sign of life to the new one's first answer
 
     @property

@@ -101,14 +101,13 @@ def _render(report: "ProtectReport") -> None:
     else:
         output.say(f"This host is protected, as {role}.")
         if report.role == "primary":
-            gate = "No job starts before the repository has its claim." if report.has_gate else "The gate is off."
+            gate = "Each job's start is now recorded there first." if report.has_gate else "The gate is off."
             output.say(f"{gate} Keep a standby with `jobqueue protect {report.repository} --standby` on another host.")
         elif report.is_automatic:
             output.say("It takes over by itself when the primary is lost. `jobqueue switchover` is for a planned swap.")
         else:
-            output.say(
-                "If the primary is lost, run `jobqueue promote` here. `jobqueue switchover` is for a planned swap."
-            )
+            output.say("Its schedd stays down until it takes over. `jobqueue switchover` is for a planned swap.")
+            output.say("If the primary is lost, run `jobqueue promote --assume-source-down` here.")
         output.say("`jobqueue doctor` tries everything that a failover needs.")
 
 

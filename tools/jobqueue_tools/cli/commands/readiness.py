@@ -64,7 +64,7 @@ def _render_host(report: "DoctorReport") -> None:
     failed = list(dict.fromkeys(check.name for check in report.checks if not check.ok))
     role = {"primary": "the primary of", "standby": "a standby of"}.get(report.role)
     about = f"this host is {role} {report.repository}" if role else "this host is not protected"
-    output.say(f"NOT OK ({some_of(failed)}): {about}." if failed else f"OK: {about}, and a failover would work.")
+    output.say(f"NOT OK: {about}. Failed: {some_of(failed)}." if failed else f"OK: {about}, and a failover would work.")
     for host, checks in groupby(report.checks, key=lambda check: check.host):
         output.say()
         output.say(host)
@@ -75,6 +75,8 @@ def _render_host(report: "DoctorReport") -> None:
     if report.forecast:
         output.say()
         output.say(_in_words(report.forecast))
+        if report.role == "primary":
+            output.say("That is as of the standby's last check, up to ten minutes ago. `doctor` there renews it.")
 
 
 def _in_words(forecast: "Forecast") -> str:

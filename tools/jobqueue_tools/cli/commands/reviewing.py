@@ -89,8 +89,10 @@ def _render(report: "ReviewReport", *, is_listing: bool) -> None:
         _render_cases(report.jobs)
         if report.lost:
             output.say(f"Lost, and in no queue: {some_of(report.lost, 20)}", rest="  ")
-        if report.reconnecting:
-            output.say(f"Running, and held only if they cannot reconnect: {some_of(report.reconnecting)}", rest="  ")
+    if report.reconnecting:
+        trying = some_of(report.reconnecting)
+        output.say(f"These jobs are still trying to reconnect, and are held if they cannot: {trying}", rest="  ")
+        output.say("So run `jobqueue review` again in a few minutes.")
     left = f"{counted(report.waiting, 'job')} waiting" if report.waiting else "No job is waiting"
     output.say(f"{left} for review{' after that' if report.dry_run else ''}.")
 
