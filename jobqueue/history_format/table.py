@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import compress, repeat
+from typing import cast
 
 from jobqueue.classad import secrets
 from jobqueue.classad.types import Name, Value
@@ -12,11 +13,10 @@ from jobqueue.log import records
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
-from jobqueue.text import in_any_case, to_bytes
+from jobqueue.text import to_bytes
 
 _ATTRIBUTE = re.compile(rb"\n(\S+) = ")
 _SECRET = re.compile(secrets.ATTRIBUTE_PATTERN, re.IGNORECASE)
-_FEW = 4  # names, for which a search each is quicker than one pattern
 
 
 class HistoryTable(JobTable):
@@ -48,24 +48,15 @@ class HistoryTable(JobTable):
         return self.kept([True] * min(count, len(self)))
 
     def _pick(self, names: list[Name]) -> Iterator[list[Value]]:
-        if len(names) <= _FEW:
-            lowered = [text.lower() for _, text, _ in self.records]
-            for start in (b"\n%s = " % to_bytes(name) for name in names):
-                places = zip(self.records, map(bytes.rfind, lowered, repeat(start)), strict=True)
-                yield [_rest_of_line(record.text, at + len(start)) if at >= 0 else UNDEFINED for record, at in places]
-            return
-        lines = _finder(tuple(names))
-        rows = [{name.lower(): value for name, value in lines.findall(text)} for _, text, _ in self.records]
-        for name in map(to_bytes, names):
-            yield [row.get(name, UNDEFINED) for row in rows]
-
-
-def _rest_of_line(text: bytes, start: int) -> Value:
-    return Value(text[start : end if (end := text.find(b"\n", start)) >= 0 else None])
-
-
-def _finder(names: tuple[Name, ...]) -> re.Pattern[bytes]:
-    return re.compile(rb"\n(%s) = (.*+)" % b"|".join(in_any_case(to_bytes(name)) for name in names))
+        texts = [record.text + b"\n" for record in self.records]
+        lowered = list(map(bytes.lower, texts))
+        for start in (b"\n%s = " % to_bytes(name) for name in names):
+            places, skip = map(bytes.rfind, lowered, repeat(start)), len(start)
+            column = [
+                text[at + skip : text.find(b"\n", at + skip)] if at >= 0 else UNDEFINED
+                for text, at in zip(texts, places, strict=True)
+            ]
+            yield cast(list[Value], column)
 
 
 def _as_stored(line: bytes) -> bytes | None:

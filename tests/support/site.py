@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import cli
@@ -139,8 +140,14 @@ class AccessPoint:
         return {job: ad["JobStatus"] for job, ad in self.pool.ads().items()}
 
     def wait_until_empty(self):
-        try:
+        with self.showing_its_queue():
             eventually(lambda: not self.statuses())
+
+    @contextmanager
+    def showing_its_queue(self):
+        """If an assertion fails."""
+        try:
+            yield
         except AssertionError as error:
             left = self.pool.output("condor_q", "-af:j", "JobStatus", "Args", "JobCoolDownExpiration", "HoldReason")
             raise AssertionError(f"at {time.time():.0f}, these are left:\n{left}") from error
@@ -193,7 +200,8 @@ class Site:
     def assert_each_ran_once(self, point, names=EACH_KIND, *, twice=(), without_output=()):
         """And that the output of each one's last start has arrived."""
         self.let_end()
-        eventually(lambda: set(point.statuses().values()) == {4} and self.starts().keys() >= set(names))
+        with point.showing_its_queue():
+            eventually(lambda: set(point.statuses().values()) == {4} and self.starts().keys() >= set(names))
         point.pool.output("condor_transfer_data", "-all")
         assert self.starts() == Counter([*names, *twice, *without_output])
         last = {start.split()[0]: start for start in (self.users / "starts").read_text().splitlines()}

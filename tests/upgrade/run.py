@@ -78,7 +78,7 @@ def main(release):
         old_a.guard()
         old_a.start_service("backup", a.spool, repository, "--follow")
         a.start()
-        standby = ["standby", repository, b.spool, f"--map-path={a.pool.home}={b.pool.home}"]
+        standby = ["standby", repository, b.spool, relocation := f"--map-path={a.pool.home}={b.pool.home}"]
         old_b.run(*standby, "--once")
         old_b.guard()
         old_b.start_service(*standby)
@@ -88,9 +88,9 @@ def main(release):
 
         for old in (old_a, old_b):
             old.take_away()
-        a.protect()
+        a.protect(f"--map-path={b.pool.home}={a.pool.home}")
         b.pool.start_master()
-        b.protect("--standby")
+        b.protect("--standby", relocation)
         eventually(b.is_standby)
         eventually(lambda: all(point.jobqueue("doctor").returncode == 0 for point in (b, a)))
         assert a.named("condor_schedd") == schedd
