@@ -1,16 +1,19 @@
 """What happens to a protected pair, and what its administrator does about it."""
 
+import json
 import os
 import signal
 import subprocess
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from tests.support.cli import JOBQUEUE
 from tests.support.network import inside
-from tests.support.processes import eventually
+from tests.support.processes import descendants, eventually
 from tests.support.site import parsed
 
+RECONNECTING_SECONDS = 6
 PLANNING_SECONDS = 2  # between a promotion's look at its clock and its report
 
 
@@ -51,17 +54,31 @@ class Faults:
         self._workload.point = self.primary
 
     def _promote(self):
-        done = self.standby.jobqueue("promote", "--assume-source-down", *self._flags, "--json")
-        assert done.returncode in (0, 1), (done.stdout, done.stderr)
-        report = parsed(done)
-        assert not report["unfinished"], report["unfinished"]
+        report = self._report_of_promotion()
         # It compares two clocks, so an administrator who knows of their difference allows for that.
         skew = sum(abs(float(point.pool.variables.get("CLOCK_SKEW", 0))) for point in (self.primary, self.standby))
         planned = os.stat(report["report_file"]).st_mtime
         self.windows.append((planned - report["window_s"] - skew - PLANNING_SECONDS, planned))
-        counts = {name: len(report[name]) for name in ("reconnecting", "reconnected", "held", "lost")}
+        counts = {name: len(report[name]) for name in ("reconnecting", "held", "lost")}
         self.tell(f"failover {counts}")
         self._swap()
+
+    def _report_of_promotion(self):
+        """The command's wait for slow reconnects is cut short, so that the next fault can meet those jobs too."""
+        point, pattern = self.standby, "job_queue.log.promoted-*"
+        earlier = set(point.spool.glob(pattern))
+        command = [*inside(point.pool.namespace), JOBQUEUE, "promote", "--assume-source-down", *self._flags]
+        with subprocess.Popen(command, env=point.environment(), stdout=subprocess.DEVNULL) as promotion:
+            eventually(lambda: promotion.poll() is not None or point.answers())
+            try:
+                assert promotion.wait(RECONNECTING_SECONDS) in (0, 1)
+            except subprocess.TimeoutExpired:
+                for pid in descendants(promotion.pid):
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGTERM)
+        eventually(point.answers)
+        (file,) = set(point.spool.glob(pattern)) - earlier
+        return json.loads(file.read_text()) | {"report_file": file}
 
     def _switchover(self):
         began, done = time.time(), self.standby.jobqueue("switchover", "--json")

@@ -1,4 +1,4 @@
-"""A protected pair through random faults. It takes root, and about 40 s for each failover.
+"""A protected pair through random faults. It takes root, and about 30 s for each failover.
 
 python -m tests.chaos.run FIRST_SEED LAST_SEED [FAILOVERS] [unsafe]
 

@@ -277,3 +277,16 @@ def test_no_program_is_run_from_a_folder_that_a_backup_names(tmp_path, clean):
     shutil.rmtree(clean)
     run("restore", tmp_path / "copy", clean)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("has_crashed", [True, False])
+def test_a_job_whose_input_went_to_the_lost_schedd_waits_for_review(tmp_path, has_crashed):
+    with changing(old := tmp_path / "old") as tx:
+        tx.submit(JOB | {"JobStatus": 5, "HoldReasonCode": 16, "HoldReason": "Spooling input data files"})
+    if has_crashed:
+        (old / ".schedd_address").touch()
+    run("backup", old, tmp_path / "repository")
+    shutil.rmtree(old)
+    run("restore", tmp_path / "repository", tmp_path / "new", code=int(has_crashed))
+    waiting = document("review", tmp_path / "new", code=int(has_crashed))["jobs"]
+    assert [(one["job"], one["why"]) for one in waiting] == [("1.0", "missing-files")] * has_crashed

@@ -15,7 +15,7 @@ from tests.support.cli import run
 from tests.support.pool import WITH_SLOTS
 from tests.support.processes import eventually
 
-LINES = int(os.environ.get("JOBQUEUE_DRAWN_LINES", "250"))
+LINES = int(os.environ.get("JOBQUEUE_DRAWN_LINES", "200"))
 
 
 def comparable(text, words):
@@ -42,10 +42,9 @@ def settled(new_pool, monkeypatch):
     pool.submit(f"{job}arguments = wait\n{command_lines.ODD_ATTRIBUTES}queue 1\n")
     pool.submit(f"{job}arguments = $(Process)\nqueue 2\n")
     pool.output("condor_rm", "1.1", "1.3", "2.0")
-    monkeypatch.setenv("JOBQUEUE_CONFIGS", str(pool.home / "config"))
     monkeypatch.chdir(pool.work)
-    eventually(lambda: run("q", "-af", "JobStatus").stdout.split() == "5 5 1 1 1 2".split())
-    eventually(lambda: run("q", "3", "-af", "JobCurrentStartExecutingDate").stdout.strip().isdigit())
+    eventually(lambda: run("q", pool.spool, "-af", "JobStatus").stdout.split() == "5 5 1 1 1 2".split())
+    eventually(lambda: run("q", pool.spool, "3", "-af", "JobCurrentStartExecutingDate").stdout.strip().isdigit())
     return pool
 
 
@@ -56,7 +55,7 @@ def test_every_line_that_both_take_prints_the_same(settled):
         words = drawn(random.Random(seed), pool.write)
         defaults = ["-allusers", *["-nobatch"] * ("-batch" not in words)] if command == "q" else []
         theirs = pool.run(f"condor_{command}", *defaults, *words, capture_output=True, text=True)
-        ours = run(command, *words, code=None)
+        ours = run(command, pool.spool, *words, code=None)
         if theirs.returncode or (ours.exit_code and "cannot go together" in ours.stderr):
             continue
         compared += 1

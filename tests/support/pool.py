@@ -153,7 +153,10 @@ class Pool:
         return int(self.output("condor_submit", "-terse", *flags, "-", input=description).partition(".")[0])
 
     def ads(self, *arguments):
-        listed = json.loads(self.output("condor_q", "-allusers", "-json", *arguments) or "[]")
+        command = ("condor_q", "-allusers", "-json", *arguments)
+        # A schedd answers nobody while it waits for a host that is gone, which can outlast one condor_q.
+        first = self.run(*command, capture_output=True, encoding="utf-8", errors="surrogateescape")
+        listed = json.loads((self.output(*command) if first.returncode else first.stdout) or "[]")
         return {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in listed}
 
     def ids(self):

@@ -72,6 +72,11 @@ class CopiedJobs:
         )
 
     @cached_property
+    def awaiting_input(self) -> list[Key]:
+        held = self.unfinished.with_status(codes.HELD)
+        return list(held.kept(code == codes.HOLD_SPOOLING for code in held.integers("HoldReasonCode")[0]).keys)
+
+    @cached_property
     def running(self) -> JobTable:
         return kinds.with_process_here(self.everyone)
 

@@ -39,6 +39,7 @@ _STARTED = "this job started after the backup, and that run may still be going o
 _HELD = "this job was put on hold after the backup"
 UNVERIFIED = "nothing tells whether this job ran after the backup"
 _NO_IWD = "this job was running, and its Iwd is not on this host"
+_NO_INPUT = "this job's input files had not arrived by the time of the backup"
 NO_CREDENTIAL = "this job needs a stored credential that the copy lacks, so its owner must store it again: "
 _NODES_RUN_ON = "this parallel job has lost its claims, and its nodes may run on until their leases end"
 _OTHER_NODE = "another node of this parallel job is held"
@@ -110,10 +111,13 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     # An earlier transfer's doubt stands until the job has reconnected.
     doubted = (unverified if rules.hold_unverified else set()) | (jobs.under_review & set(jobs.running.keys))
     no_iwd = set() if rules.purpose is Purpose.MOVE else without_iwd & able_to_reconnect
+    # Their input may have gone to the old schedd since, and then they would wait for ever.
+    without_input = jobs.awaiting_input if has_window or evidence.since is Since.RECORDED else ()
     held = {  # of two causes, the later one here is given
         **dict.fromkeys(() if rules.keeps_claims else parallel, Hold(Why.PARALLEL, _NODES_RUN_ON)),
         **{key: Hold(Why.MISSING_FILES, NO_CREDENTIAL + path) for key, path in evidence.lacking_credentials.items()},
         **dict.fromkeys(doubted - able_to_reconnect, Hold(Why.UNVERIFIED, UNVERIFIED)),
+        **dict.fromkeys(without_input, Hold(Why.MISSING_FILES, _NO_INPUT)),
         **dict.fromkeys(no_iwd, Hold(Why.MISSING_FILES, _NO_IWD)),
         **_shown_to_have_moved_on(jobs, evidence, found, rules),
     }
