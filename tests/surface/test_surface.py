@@ -10,8 +10,6 @@ import pytest
 from tests.surface import describe
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
-# These defaults have changed since, each with its upgrade step in CHANGELOG.md.
-CHANGED = ("retire_source", "hold_unverified", "stop_schedd")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +31,7 @@ def test_command(today, name):
         assert new["required"] <= old["required"], flag
         assert new["repeats"] >= old["repeats"], flag
         assert new["takes_value"] == old["takes_value"], flag
-        assert new["default"] == old["default"] or flag.removeprefix("--").replace("-", "_") in CHANGED, flag
+        assert new["default"] == old["default"], flag
     assert [flag for flag, new in now["options"].items() if new["required"] and flag not in was["options"]] == []
     assert len(now["arguments"]) >= len(was["arguments"])
     for old, new in zip(was["arguments"], now["arguments"], strict=False):
@@ -52,7 +50,7 @@ def test_python_name(today, name):
         old, new = (dict(one.split("=", 1) for one in side["positional"]) for side in (was, now))
         assert list(new)[: len(old)] == list(old)
         old, new = old | was["keywords"], new | now["keywords"]
-        defaults = {name: default for name, default in old.items() if default != "required" and name not in CHANGED}
+        defaults = {name: default for name, default in old.items() if default != "required"}
         assert old.keys() <= new.keys()
         assert defaults.items() <= new.items()
         assert "required" not in [new[argument] for argument in new.keys() - old.keys()]
