@@ -203,7 +203,7 @@ class Site:
         with point.showing_its_queue():
             eventually(lambda: set(point.statuses().values()) == {4} and self.starts().keys() >= set(names))
         point.pool.output("condor_transfer_data", "-all")
-        assert self.starts() == Counter([*names, *twice, *without_output])
+        assert self.starts() == Counter([*names, *twice, *without_output]), self.starts()
         last = {start.split()[0]: start for start in (self.users / "starts").read_text().splitlines()}
         for name, result in ((name, self.users / f"result.{name}") for name in names):
             assert eventually(lambda result=result: result.exists() and result.read_text(), 20) == f"{last[name]}\n"

@@ -74,9 +74,9 @@ def _render_host(report: "DoctorReport") -> None:
                 output.say(check.fix, first=f"{'':10}{'to mend:':13}")
     if report.forecast:
         output.say()
-        output.say(_in_words(report.forecast))
         if report.role == "primary":
-            output.say("That is as of the standby's last check, up to ten minutes ago. `doctor` there renews it.")
+            output.say("This is from the standby's last check, up to ten minutes ago. `doctor` there renews it.")
+        output.say(_in_words(report.forecast))
 
 
 def _in_words(forecast: "Forecast") -> str:
