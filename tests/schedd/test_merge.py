@@ -51,6 +51,17 @@ def fill(point, clusters):
     return [f"native{number}" for number in range(clusters)]
 
 
+def end_parallel_job(site, point):
+    """By itself. HTCondor 23's schedd and startd can then wait for each other until other jobs' transfers time out."""
+
+    def has_left():
+        asked = point.pool.run("condor_q", "-constraint", "JobUniverse == 11", "-af", "ProcId", capture_output=True)
+        return (asked.returncode, asked.stdout) == (0, b"")
+
+    site.let_end("parallel")
+    eventually(has_left)
+
+
 @pytest.mark.parametrize("versions", [(23, 23), (25, 25), (23, 25)], ids=str)
 def test_take_in_a_dead_schedds_jobs_by_the_runbook(two, versions):
     site, a, b = two(*versions)
@@ -74,6 +85,7 @@ def test_take_in_a_dead_schedds_jobs_by_the_runbook(two, versions):
     assert len(set(b.pool.output("condor_q", "-const", 'JobSetName == "shared"', "-af", "JobSetId").split())) == 1
 
     assert len(parsed(b.jobqueue("review", "--all", "--rerun", "--json"))["released"]) == 1  # its log is in its sandbox
+    end_parallel_job(site, b)
     b.pool.output("condor_qedit", "-constraint", "true", "Go", "true")
     site.assert_each_ran_once(b, [*EACH_KIND, *natives, "inset", "idlespooled", "parallel", "inner1", "inner2", "last"])
     b.pool.output("condor_wait", "-wait", "10", "events.log")
