@@ -122,6 +122,7 @@ def test_a_part_that_one_command_mends(pair, breaks, lines):
         ("SCHEDD = /bin/false", "guard"),
         ("SHADOW.SHADOW_JOB_HOOK_KEYWORD = OTHER", "gate"),
         ("SYSTEM_PERIODIC_REMOVE = JobStatus == 5", "knobs"),
+        ("MAX_JOBS_RUNNING = MIN({$(DETECTED_MEMORY), 1})", "capacity"),
         (f"BIN = {prefix_of(23)}/usr/bin", "version"),
     ],
     ids=lambda value: value * value.islower(),

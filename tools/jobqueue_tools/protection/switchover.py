@@ -46,6 +46,8 @@ def switchover(*, downtime: float = 300, accept_losses: bool = False, dry_run: b
     foreseen = _foreseen(spool)
     if not accept_losses:
         _require_no_lacks(spool, foreseen)
+        if eviction := Master(spool).would_evict(len(foreseen.reconnecting)):
+            raise _jobs_at_risk(eviction)
     reports = _reports(spool)
     name = name_of_spool(spool.directory)
     request = Request(id=secrets.token_hex(8), standby=name, downtime=downtime, accept_losses=accept_losses)
@@ -85,9 +87,11 @@ def _require_no_lacks(spool: Spool, foreseen: PromoteReport) -> None:
     time.sleep(_FILES_SECONDS)
     lasting = {what: [one for one in names if one in first[what]] for what, names in _lacks(_foreseen(spool)).items()}
     if told := "; ".join(f"{what}: {some_of(names)}" for what, names in lasting.items() if names):
-        raise RefusedError(
-            f"{told}. To go on all the same, give {argument('accept_losses', True)}", code="jobs-at-risk"
-        )
+        raise _jobs_at_risk(told)
+
+
+def _jobs_at_risk(why: str) -> RefusedError:
+    return RefusedError(f"{why}. To go on all the same, give {argument('accept_losses', True)}", code="jobs-at-risk")
 
 
 def _lacks(report: PromoteReport) -> dict[str, Collection[str]]:
@@ -107,8 +111,7 @@ def _require_consent(repository: Repository, request: Request, primary: str) -> 
     if not comes_true(answer, _ANSWER_SECONDS) or not (found := answer()):
         raise RefusedError(f"the agent on {primary} does not answer", code="source-unknown")
     if found.refusal:
-        way_out = f"To go on all the same, give {argument('accept_losses', True)}"
-        raise RefusedError(f"on {primary}, {found.refusal}. {way_out}", code="jobs-at-risk")
+        raise _jobs_at_risk(f"on {primary}, {found.refusal}")
 
 
 def _has_stopped(repository: Repository, timeline: int) -> bool:
