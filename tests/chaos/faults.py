@@ -23,6 +23,7 @@ class Faults:
         self.primary, self.standby = primary, standby
         self.windows = []  # that promotions have reported as lost, each from when to when
         self.restarts = []  # spans in which a schedd stopped, to go on with all that it had committed
+        self.running = []  # how many jobs each promotion has left to reconnect
         self.told = []
         workload.point = primary
 
@@ -33,10 +34,10 @@ class Faults:
     def next_failover(self):
         """With whatever comes before it."""
         chance = self._chance
-        time.sleep(chance.uniform(3, 7))
         if interlude := chance.choice([None, None, None, self._switchover, self._reboot, self._outage]):
+            self._let_jobs_start()
             interlude()
-            time.sleep(chance.uniform(3, 7))
+        self._let_jobs_start()
         before = chance.choice(
             [None, self._stalled_agent, self._killed_agent, self._repository_away, self._repository_full]
         )
@@ -49,6 +50,12 @@ class Faults:
         come_back()
         eventually(self.standby.is_standby)
 
+    def _let_jobs_start(self):
+        """A fault on an idle pool proves nothing."""
+        before = self._workload.starts()
+        eventually(lambda: self._workload.starts() >= before + 3, 240)
+        time.sleep(self._chance.uniform(0, 3))
+
     def _swap(self):
         self.primary, self.standby = self.standby, self.primary
         self._workload.point = self.primary
@@ -60,6 +67,7 @@ class Faults:
         planned = os.stat(report["report_file"]).st_mtime
         self.windows.append((planned - report["window_s"] - skew - PLANNING_SECONDS, planned))
         counts = {name: len(report[name]) for name in ("reconnecting", "held", "lost")}
+        self.running.append(counts["reconnecting"])
         self.tell(f"failover {counts}")
         self._swap()
 

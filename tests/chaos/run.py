@@ -1,4 +1,4 @@
-"""A protected pair through random faults. It takes root, and about 30 s for each failover.
+"""A protected pair through random faults. It takes root, and about 40 s for each failover.
 
 python -m tests.chaos.run FIRST_SEED LAST_SEED [FAILOVERS] [unsafe]
 
@@ -16,9 +16,11 @@ from tests.chaos.workload import Workload
 from tests.support.protected import protected_site
 
 QUIET_SECONDS, STUCK_SECONDS, LONGEST_DRAIN_SECONDS = 8, 15, 240
-# A slot that a lost schedd has claimed, and not yet used, is otherwise out of the pool until the claim's lease ends.
+# Lost schedds keep their slots until the leases end. So there are slots to spare, and idle claims are given up.
 EXECUTE_NODE = (
-    "NUM_CPUS = 10",
+    "NUM_CPUS = 60",
+    'START = State != "Claimed" || Activity != "Idle" || time() - EnteredCurrentActivity < 10',
+    "POLLING_INTERVAL = 2",
     "CLAIM_WORKLIFE = 15",
     "NEGOTIATOR_TIMEOUT = 4",
     "NEGOTIATOR_PREFETCH_REQUESTS = false",
@@ -41,6 +43,8 @@ def run(seed, failovers, *, is_safe=True):
                 faults.next_failover()
         drain(site, faults.primary, workload)
         verdict = judge(workload, faults)
+        verdict.counts["failovers with running jobs"] = sum(map(bool, faults.running))
+        verdict.counts["running at a failover"] = sum(faults.running)
         verdict.counts.update(
             what.split(" {")[0].split(",")[0].split(":")[0].rstrip(" -0123456789") for what in faults.told
         )

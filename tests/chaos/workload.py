@@ -12,7 +12,7 @@ from tests.support.site import description
 
 JOB = '#!/bin/sh\necho "start $1 $(date +%s.%N)" >> {ledger}\nsleep "$2"\necho "end $1 $(date +%s.%N)" >> {ledger}\n'
 POLICIES = ("", "", "periodic_release = true", "periodic_remove = JobStatus == 5 && HoldReasonCode != 16")
-MOST_WAITING = 30
+MOST_ACTIVE = 24
 
 
 class Receipt(NamedTuple):
@@ -39,6 +39,9 @@ class Workload:
         self._stop.set()
         self._thread.join()
 
+    def starts(self):
+        return self.ledger.read_text().count("start ")
+
     def events_of(self, name):
         """The number and time of each of that job's events, as far as it has a log."""
         stem, _, number = name.partition("-")
@@ -56,13 +59,14 @@ class Workload:
             if point := self.point:
                 kind = self._chance.choice(["plain"] * 4 + ["long", "spooled", "factory", "factory", "dag"])
                 try:
-                    if self._waiting(point) < MOST_WAITING:
+                    if self._active(point) < MOST_ACTIVE:
                         self._submit(point, kind, f"{kind}{next(self._numbers)}")
                 except (KeyError, subprocess.SubprocessError):  # its host is off, or its schedd is down
                     pass
 
-    def _waiting(self, point):
-        return len(self._tool(point, "condor_q", "-constraint", "JobStatus == 1", "-af", "ProcId").split())
+    def _active(self, point):
+        active = "JobUniverse == 5 && JobStatus <= 2 && (JobCoolDownExpiration ?: 0) < time()"
+        return len(self._tool(point, "condor_q", "-constraint", active, "-af", "ProcId").split())
 
     def _tool(self, point, *words):
         return point.pool.run(*words, capture_output=True, text=True, check=True, timeout=20).stdout
