@@ -27,7 +27,7 @@ EXECUTE_NODE = (
     "USE_PROCD = true",
     "NUM_CPUS = 12",
     "STARTER_INITIAL_UPDATE_INTERVAL = 1",
-    "STARTER_UPLOAD_TIMEOUT = 30",
+    "STARTER_UPLOAD_TIMEOUT = 30",  # quicker reconnects, at the price of a restart if a schedd stalls for as long
 )
 ACCESS_POINT = ("DAEMON_LIST = MASTER SCHEDD", "DAGMAN_USER_LOG_SCAN_INTERVAL = 1", "RECONNECT_BACKOFF_CEILING = 2")
 # What `submit_each_kind` gives: the jobs that are running once it returns, and all that will ever run.
