@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,13 @@ def test_each_command_has_an_example(words):
     assert re.search(rf"Example:\n    jobqueue {' '.join(words)}\s", help_of(words))
 
 
+@pytest.mark.parametrize("package", ["jobqueue", "jobqueue_replay", "jobqueue_tools"])
+def test_each_public_name_is_listed(package):
+    row = re.search(rf"(?m)^\| `{package}` \|(.*)", (ROOT / "docs/python.md").read_text())[1]
+    names = {name for name in import_module(package).__all__ if not name.endswith("Error")}
+    assert set(re.findall(r"`(\w+)`", row)) == names
+
+
 def test_each_code_is_listed():
     listed = set(
         re.findall(r"`([a-z-]+)`", "".join((ROOT / f"docs/{n}.md").read_text() for n in ("check", "scripting")))
@@ -47,8 +55,9 @@ def test_each_code_is_listed():
 
 
 @pytest.mark.slow
-def test_inspecting(checkout):
-    for example in examples((ROOT / "docs/inspecting.md").read_text()):
+@pytest.mark.parametrize("page", ["inspecting", "configuration"])
+def test_commands_for_a_checkout(checkout, page):
+    for example in examples((ROOT / f"docs/{page}.md").read_text()):
         if example.remark == "until Ctrl-C":
             with cli.running(*shlex.split(example.command)[1:], stdout=subprocess.PIPE) as process:
                 assert b'"event": "present"' in process.stdout.readline()

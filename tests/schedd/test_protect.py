@@ -1,6 +1,7 @@
 """Protected hosts, held against a ledger in which the jobs write each start."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,12 +13,13 @@ import pytest
 
 from tests.chaos.run import run as chaos
 from tests.support import cli
-from tests.support.manual import sections
+from tests.support.manual import blocks, fits, sections
 from tests.support.network import inside
 from tests.support.pool import prefix_of
 from tests.support.processes import descendants, eventually
 from tests.support.s3 import WEED
 from tests.support.site import RUNNING, description, parsed
+from tests.support.spools import ROOT
 
 pytestmark = [pytest.mark.skipif(os.geteuid() != 0, reason="a site takes root"), pytest.mark.xdist_group("site")]
 RUNBOOK = sections("failover")
@@ -91,6 +93,27 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
         eventually(point.answers)
         assert (list(point.config_dir.parent.rglob("*")), point.named("jobqueue")) == ([point.config_dir], [])
     assert b.statuses() == {}
+
+
+def in_general(output):
+    """Without the paths, numbers and units that differ between sites."""
+    return re.sub(r"\(.*?\)|\S*/\S*\w|\d+", "_", output).replace("_ file ", "_ files ")
+
+
+def test_the_readme_shows_what_is_printed(pair):
+    site, a, b = pair()
+    a.start()
+    b.start()
+    a.pool.submit(description("running", count=2))
+    site.wait_until_running("running")
+    (block,) = blocks((ROOT / "README.md").read_text(), "text")
+    steps = re.findall(r"(?m)^(ap[12])# jobqueue (.*)\n((?:.+\n)+)", block)
+    for host, command, shown in steps:
+        if command.startswith("promote"):
+            a.cut_power()
+        done = {"ap1": a, "ap2": b}[host].jobqueue(*command.replace("/mnt/backup/ap1", site.repository).split())
+        assert fits(in_general(done.stdout), in_general(shown)), done
+    assert (len(steps), b.reconnected()) == (3, 2)
 
 
 def lock_is_sound(point):
@@ -248,6 +271,9 @@ def test_a_switchover_that_fails_leaves_the_primary_at_work(pair):
     assert f"{local}.0" in error_of(b.jobqueue("switchover", "--json"))["message"]
     site.let_end("local")
     eventually(lambda: b.jobqueue("switchover", "--dry-run").returncode == 0)
+    (small := b.config_dir / "50-small").write_text("MAX_JOBS_RUNNING = 0\n")
+    assert "evicts 1 of the running jobs" in error_of(b.jobqueue("switchover", "--json"))["message"]
+    small.unlink()
     jobs = a.submit_short_jobs(40, 0)
     while site.short().total() < len(jobs):  # the standby always trails a little, which is no lack
         assert b.jobqueue("switchover", "--dry-run").stderr == ""

@@ -8,7 +8,8 @@ import pytest
 import jobqueue
 from tests.support import cli
 from tests.support.cli import document, refusal, run
-from tests.support.spools import CLEAN, JOB, changing, spool_with
+from tests.support.manual import blocks
+from tests.support.spools import CLEAN, JOB, ROOT, changing, spool_with
 
 pytestmark = pytest.mark.slow
 EMPTY = b"107 1 CreationTimestamp 5\n101 0.0 Job Machine\n103 0.0 NextClusterNum 1\n"
@@ -32,6 +33,13 @@ def configure(tmp_path, monkeypatch):
 def spool(tmp_path):
     """It holds an old log without jobs."""
     return spool_with(tmp_path / "spool", EMPTY)
+
+
+def test_the_manuals_list_of_schedds(configure, spool, clean):
+    configure(f"SCHEDD_NAME = ap1@example.org\nJOB_QUEUE_LOG = {clean}/job_queue.log\n")
+    (shown,) = blocks((ROOT / "docs/configuration.md").read_text(), "text")
+    printed = run("schedds").stdout.replace(str(clean), "/fast").replace(str(spool), "/var/lib/condor/spool")
+    assert f"$ jobqueue schedds\n{printed}" == shown
 
 
 @pytest.mark.parametrize("knob", ["JOB_QUEUE_LOG", "SCHEDD.JOB_QUEUE_LOG"])
