@@ -26,6 +26,7 @@ def test_what_the_verdict_says_of_each_kind_of_job_comes_true(new_pool, held, ve
     own_startd = [
         *EXECUTE_NODE[2:],
         "DAEMON_LIST = MASTER SCHEDD STARTD",
+        "STARTD_NAME = own",  # both hosts are localhost, and a collector keeps one ad of each name
         "IsAccessPoint = true",
         "STARTD_ATTRS = IsAccessPoint",
         "SCHEDULER_UNIVERSE_COOL_DOWN_DURATION = 5",  # 25 keeps a DAG whose end it has seen waiting for five minutes
