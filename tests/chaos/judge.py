@@ -1,14 +1,15 @@
 """The verdict on a run, from the jobs' ledger and the submitters' receipts."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tests.support.site import parsed
 
 # A job that ends within this of a schedd's stop may be restarted by HTCondor itself, as after any restart.
 ENDING_SECONDS = 10
-TERMINATED, RECONNECT_FAILED = 5, 24
+TELLING = EXECUTE, TERMINATED, DISCONNECTED, RECONNECT_FAILED, TRANSFER = 1, 5, 22, 24, 40
 
 
 @dataclass
@@ -28,7 +29,7 @@ def judge(workload, faults):
             end = min((end for end in times["end", name] if start <= end <= again), default=again)
             if any(start <= up and down <= min(end + ENDING_SECONDS, again) for down, up in faults.restarts):
                 verdict.counts["restarted by HTCondor at a reboot or switchover"] += 1
-            elif _could_not_reconnect(events := workload.events_of(name), start, again):
+            elif _could_not_reconnect(events := workload.events_of(name), start):
                 verdict.counts["restarted by HTCondor after a failed reconnect"] += 1
             else:
                 verdict.twice.append(name)
@@ -45,15 +46,27 @@ def judge(workload, faults):
                 faults.primary, receipt
             ):
                 verdict.counts["submitted in a lost window"] += 1
+            elif _waits_out_its_lease(faults.primary, name):
+                verdict.counts["waiting out a lease"] += 1
             else:
                 verdict.lost.append(name)
     return verdict
 
 
-def _could_not_reconnect(events, start, again):
-    """Its event log has no end of the first run, and says that a schedd did not find that run again."""
-    between = [number for number, when in events if start - 1 <= when <= again]
-    return RECONNECT_FAILED in between and TERMINATED not in between
+def _could_not_reconnect(events, start):
+    """Its event log shows that run with its input and without output, until a schedd did not find it again."""
+    told = [(number, when) for number, when in events if number in TELLING]
+    run = next((place for place, (number, when) in enumerate(told) if number == EXECUTE and when >= start - 1), 0)
+    numbers = [number for number, _ in told[max(run - 1, 0) :]]
+    is_known_to_go_on = numbers[:3] == [TRANSFER, EXECUTE, DISCONNECTED]
+    return is_known_to_go_on and RECONNECT_FAILED in takewhile(lambda number: number != TERMINATED, numbers)
+
+
+def _waits_out_its_lease(point, name):
+    """HTCondor 23's shadow does so if it cannot tell a slot to end a starter that has gone already."""
+    ids = [job for job, ad in point.pool.ads().items() if ad.get("Args", "").startswith(f"{name} ")]
+    said = (point.pool.home / "log/ShadowLog").read_text()
+    return any(re.search(rf"\({re.escape(job)}\) .*sleeping for remaining lease", said) for job in ids)
 
 
 def _waiting_for_review(point):

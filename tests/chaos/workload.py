@@ -80,6 +80,7 @@ class Workload:
         lines += [
             chance.choice(["log =", f"log = {name}.log", "log = shared.log"]),
             "max_materialize = 2" * (kind == "factory"),
+            "should_transfer_files = NO" * (kind != "spooled" and chance.random() < 0.3),
         ]
         write(f"{name}.sub", description("", "\n".join(lines), 1 if kind == "dag" else count))
         if kind == "dag":
