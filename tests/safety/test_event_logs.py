@@ -13,7 +13,7 @@ from jobqueue_tools.users_files.events import append_ends
 from tests.support.access_point import event
 
 ME = getpass.getuser()
-NUMBERS = {"submit": 0, "execute": 1, "terminate": 5}
+NUMBERS = {"submit": 0, "execute": 1, "terminate": 5, "transfer": 40}
 
 
 def as_json(name, cluster):
@@ -52,6 +52,15 @@ def test_a_whole_log(tmp_path, monkeypatch, written, chunk):
         True,
         [("terminated", 1), ("started", 1)],
     )
+
+
+@FORMATS
+def test_a_transfer_of_files_counts_until_the_next_start_or_end(tmp_path, written):
+    path, told, moved = tmp_path / "log", ["submit", "transfer", "execute", "transfer", "terminate"], []
+    for count in range(1, len(told) + 1):
+        path.write_text("".join(written(name, 1) for name in told[:count]))
+        moved.append(((seen := read(path).jobs[b"1.0"]).began_with_files, seen.has_moved_files))
+    assert moved == [(False, False), (False, True), (True, False), (True, True), (True, False)]
 
 
 @FORMATS

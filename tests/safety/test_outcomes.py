@@ -22,6 +22,7 @@ HELD_BY_A_FAILURE = IDLE | {"JobStatus": codes.HELD, "HoldReasonCode": 13}
 RUNNING = IDLE | {"JobStatus": codes.RUNNING, "RemoteHost": "slot1@node1", "JobCurrentStartDate": SUBMITTED + 10}
 RUNNING |= {"JobLeaseDuration": 2400, "LastJobLeaseRenewal": COPIED, "StartdIpAddr": "<127.0.0.1:1>", "ClaimId": "c"}
 RUNNING |= {"NumJobStarts": 1, "JobRunCount": 1}
+SENDING_OUTPUT = {"starts": 1, "began_with_files": True, "has_moved_files": True}
 WITHOUT_LEASE = RUNNING | {"JobLeaseDuration": 0}
 PARALLEL = RUNNING | {"JobUniverse": codes.PARALLEL}
 AT_A_GRID_SITE = IDLE | {"JobUniverse": codes.GRID, "GridJobId": "batch slurm 7"}
@@ -92,8 +93,11 @@ def outcome(job, since, evidence, rules):
         (RUNNING, Since.NOTHING, {"absent_iwds": {"/home"}}, Rules(Purpose.MOVE), "reconnects"),
         (RUNNING, Since.UNKNOWN, {}, RESTORE, "reconnects, or is held"),
         (RUNNING, Since.UNKNOWN, {}, DROPPING, "held: unverified"),
-        (RUNNING, Since.UNKNOWN, logged("started", starts=1), RESTORE, "reconnects"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=1), RESTORE, "reconnects, or is held"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), RESTORE, "reconnects"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=1), DROPPING, "restarts"),
+        (RUNNING, Since.UNKNOWN, logged("started", **SENDING_OUTPUT), RESTORE, "reconnects, or is held"),
+        (IDLE, Since.UNKNOWN, logged("submitted", has_moved_files=True), RESTORE, "held: unverified"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=2), RESTORE, "held: started"),
         (RUNNING, Since.UNKNOWN, logged("terminated", starts=1), RESTORE, "held: finished"),
         (RUNNING, Since.UNKNOWN, on("node1"), RESTORE, "reconnects, or is held"),

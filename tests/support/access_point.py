@@ -13,6 +13,7 @@ from jobqueue_tools.protection.guard import require_current_timeline
 
 EVENTS = {
     "submit": ("000", "Job submitted from host: <127.0.0.1:9618>"),
+    "transfer": ("040", "Finished transferring files"),
     "execute": ("001", "Job executing on host: <127.0.0.1:9618>"),
     "terminate": ("005", "Job terminated.\n\t(1) Normal termination (return value 0)"),
     "abort": ("009", "Job was aborted.\n\tvia condor_rm"),

@@ -63,6 +63,8 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         return Shown.HELD
     if is_run_elsewhere:
         return proved
+    if seen.has_moved_files:  # a start or an end is logged only after it has happened
+        proved = Shown.NOTHING
     if kinds.has_process(job.status, job.hosts):
         if job.universe == codes.SCHEDULER:  # it ended with its schedd, and starts again in any case
             return proved

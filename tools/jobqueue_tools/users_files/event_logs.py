@@ -26,7 +26,7 @@ _Event = tuple[bytes, bytes, bytes, bytes, bytes, bytes, bytes, bytes]
 
 MAX_BYTES = 1 << 30
 _CHUNK_BYTES, _LONGEST_EVENT = 4 << 20, 16 << 20
-_EXECUTE = b"001"
+_EXECUTE, _TRANSFER = b"001", b"040"
 # The events that say what a job is doing. 014 is a parallel job's node, and 027 a submission to a grid site.
 _KINDS: dict[bytes, Kind] = {b"000": "submitted", b"005": "terminated", b"009": "aborted", b"012": "held"}
 _KINDS |= {_EXECUTE: "started", b"014": "started", b"027": "started"}
@@ -67,6 +67,8 @@ class Seen:
     host: bytes = b""  # from which it was submitted
     is_mixed: bool = False  # two jobs, as of two schedds, had this id at once
     has_ad_as_notes: bool = False  # as HTCondor writes a submission since 25.11
+    has_moved_files: bool = False  # since ``last``, as it does just before a start or an end
+    began_with_files: bool = False  # its last run did
 
     @property
     def has_ended(self) -> bool:
@@ -134,9 +136,15 @@ def _note(log: EventLog, text: bytes) -> None:
     events, is_whole = _text_events(text) if log.format == "text" else _events_as_ads(text, log.format)
     log.is_whole &= is_whole
     for number, cluster, proc, when, host, notes, code, signal in events:
-        if not (kind := _KINDS.get(number)) or cluster[:1] == b"-" or (proc[:1] == b"-" and kind != "submitted"):
+        kind = _KINDS.get(number)
+        if cluster[:1] == b"-" or (proc[:1] == b"-" and kind != "submitted"):
             continue
-        seen, moment = log.jobs.get(key := keys.make(int(cluster), int(proc))), _SECONDS[when]
+        seen = log.jobs.get(key := keys.make(int(cluster), int(proc)))
+        if not kind:
+            if seen and number == _TRANSFER:
+                seen.has_moved_files = True
+            continue
+        moment = _SECONDS[when]
         if kind == "submitted":  # whatever came before was another job with this id
             log.submissions += 1
             log.jobs[key] = new = Seen(kind, moment, moment, submits=1, order=log.submissions, host=host)
@@ -146,18 +154,19 @@ def _note(log: EventLog, text: bytes) -> None:
             continue
         if not seen:
             seen = log.jobs[key] = Seen(kind, moment)
-        seen.last, seen.time = kind, moment
         if kind == "started":
             seen.starts += number == _EXECUTE
+            seen.began_with_files = seen.has_moved_files
         else:
             seen.stopped, seen.exit_code = moment, -int(signal) if signal else int(code) if code else 0
+        seen.last, seen.time, seen.has_moved_files = kind, moment, False
 
 
 def _text_events(text: bytes) -> tuple[Iterable[_Event], bool]:
     end = ENDS["text"]
     found = _TEXT_EVENT.findall(end + text)
     is_whole = text.endswith(end) and len(found) == text.count(end) and {event[0] for event in found} == {end}
-    return (event[1:] for event in found if event[1] in _KINDS), is_whole
+    return (event[1:] for event in found if event[1] in _KINDS or event[1] == _TRANSFER), is_whole
 
 
 def _events_as_ads(text: bytes, form: Format) -> tuple[Iterable[_Event], bool]:
