@@ -73,7 +73,9 @@ def test_a_power_cut_and_the_way_back_by_the_runbook(pair, tmp_path, old, new, s
     done = b.jobqueue(*RUNBOOK["Fail over"][0].command.split()[1:], "--json")
     report = parsed(done)
     assert done.returncode in (0, 1), (done.stdout, done.stderr)
-    assert len(set(report["reconnected"]) - set(jobs)) == len(RUNNING)
+    # The starter of "gap", 2.0, answers only once its calls to the dead host have timed out, which promote may not see.
+    assert set(report["still_trying"]) - set(jobs) <= {"2.0"}
+    assert len({*report["reconnected"], *report["still_trying"]} - set(jobs)) == len(RUNNING)
     assert not set(report["reconnected"]) & set(parsed(b.jobqueue("review", "--json"))["reconnecting"])
     assert len(assert_none_ran_twice_or_is_lost(site, b, jobs)) <= SLOTS - len(RUNNING)
 
