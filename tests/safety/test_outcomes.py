@@ -8,6 +8,7 @@ from jobqueue.model import codes
 from jobqueue.model.state import State
 from jobqueue_replay.archive.manifest import Missing
 from jobqueue_tools.daemons.witnesses import Slot
+from jobqueue_tools.readiness.takeover import forecast_of
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
 from jobqueue_tools.safety.evidence import Evidence, Purpose, Since
 from jobqueue_tools.safety.outcomes import Rules, judge
@@ -39,10 +40,14 @@ def on(slot):
     return {"slots": [Slot(f"slot1@{slot}", slot, NAME)]}
 
 
-def outcome(job, since, evidence, rules):
+def copy_with(job):
     state, changes = State(), {name: values.encode(value) for name, value in job.items()}
     state.apply(records.joined([records.create(KEY), records.changes(KEY, changes)]))
-    found = judge(CopiedJobs(state), Evidence(since, COPIED, NOW, **evidence), rules)
+    return CopiedJobs(state)
+
+
+def outcome(job, since, evidence, rules):
+    found = judge(copy_with(job), Evidence(since, COPIED, NOW, **evidence), rules)
     if KEY in found.all_held:
         return f"held: {found.held[KEY].why if KEY in found.held else 'missing-files'}"
     if KEY in found.held_unless_reconnected:
@@ -95,7 +100,8 @@ def outcome(job, since, evidence, rules):
         (RUNNING, Since.UNKNOWN, {}, DROPPING, "held: unverified"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=1), RESTORE, "reconnects, or is held"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), RESTORE, "reconnects"),
-        (RUNNING, Since.UNKNOWN, logged("started", starts=1), DROPPING, "restarts"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=1), DROPPING, "held: unverified"),
+        (RUNNING, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), DROPPING, "restarts"),
         (RUNNING, Since.UNKNOWN, logged("started", **SENDING_OUTPUT), RESTORE, "reconnects, or is held"),
         (IDLE, Since.UNKNOWN, logged("submitted", has_moved_files=True), RESTORE, "held: unverified"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=2), RESTORE, "held: started"),
@@ -104,8 +110,32 @@ def outcome(job, since, evidence, rules):
         (RUNNING, Since.UNKNOWN, on("node2"), RESTORE, "held: started"),
         (WITHOUT_LEASE, Since.NOTHING, {}, RESTORE, "stays"),
         (WITHOUT_LEASE, Since.UNKNOWN, {}, RESTORE, "held: unverified"),
+        (WITHOUT_LEASE, Since.UNKNOWN, logged("started", starts=1), RESTORE, "held: unverified"),
+        (WITHOUT_LEASE, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), RESTORE, "stays"),
+        (WITHOUT_LEASE | {"JobUniverse": codes.LOCAL}, Since.UNKNOWN, logged("started", starts=1), RESTORE, "stays"),
+        (PARALLEL, Since.UNKNOWN, logged("started", starts=1), RESTORE, "held: unverified"),
         (PARALLEL, Since.NOTHING, {}, DROPPING, "held: parallel"),
     ],
 )
 def test_one_job(job, since, evidence, rules, expected):
     assert outcome(job, since, evidence, rules) == expected
+
+
+@pytest.mark.parametrize(
+    ("job", "evidence", "expected"),
+    [
+        (IDLE, logged("submitted"), (0, 0, 0)),
+        (IDLE | {"UserLog": "/dev/null"}, {}, (0, 0, 1)),
+        (AT_A_GRID_SITE | {"UserLog": "/dev/null"}, {}, (0, 0, 0)),
+        (RUNNING, logged("started", starts=1), (1, 0, 0)),
+        (WITHOUT_LEASE, logged("started", starts=1), (0, 0, 1)),
+        (WITHOUT_LEASE | {"TransferInFinished": COPIED}, logged("started", starts=1, began_with_files=True), (0, 1, 0)),
+        (WITHOUT_LEASE | {"JobUniverse": codes.LOCAL}, logged("started", starts=1), (0, 1, 0)),
+    ],
+)
+def test_the_forecast_is_what_a_crash_brings(job, evidence, expected):
+    jobs = copy_with(job)
+    forecast = forecast_of(judge(jobs, Evidence(Since.AT_WORK, COPIED, NOW), RESTORE), jobs, gated=())
+    assert (forecast.reconnect, forecast.restart, forecast.held) == expected
+    crash = judge(jobs, Evidence(Since.UNKNOWN, COPIED, NOW, **evidence), RESTORE)
+    assert (len(crash.reconnecting), len(crash.held)) == (forecast.reconnect, forecast.held)

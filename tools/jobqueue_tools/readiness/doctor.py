@@ -138,7 +138,7 @@ class _Examination:
             command = "doctor" if known.head and known.head.has_agent else "protect REPO"
             yield judged("report", "", fault, f"run `jobqueue {command}` on {host_of(known.primary)}")
         yield from takeover_checks(plan, record, Master(self._spool))
-        self._report.forecast = forecast_of(plan, jobs, known.head.gated if known.head else ())
+        self._report.forecast = forecast_of(plan.outcomes, jobs, known.head.gated if known.head else ())
 
 
 def access_points(repositories: Iterable[StrPath]) -> list[AccessPoint]:

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterator
 
 from jobqueue.errors import RefusedError
 from jobqueue.log import keys
+from jobqueue.model import kinds
 from jobqueue.text import some_of
 from jobqueue_replay.repository.hosts import Check, Forecast
 from jobqueue_tools.daemons.master import Master
 from jobqueue_tools.mirroring.record import Record
 from jobqueue_tools.readiness.checks import judged
 from jobqueue_tools.safety.copied_jobs import CopiedJobs
-from jobqueue_tools.safety.outcomes import NO_CREDENTIAL
+from jobqueue_tools.safety.job_events import can_end_unlogged
+from jobqueue_tools.safety.outcomes import NO_CREDENTIAL, Outcomes
 from jobqueue_tools.transfer.plan import Plan
 
 _PINGING_SECONDS = 5
@@ -48,13 +50,16 @@ def _collector_check(master: Master) -> Check:
     return judged("collector", "it answers, and accepts this schedd", fault, fix)
 
 
-def forecast_of(plan: Plan, jobs: CopiedJobs, gated: Collection[int]) -> Forecast:
+def forecast_of(outcomes: Outcomes, jobs: CopiedJobs, gated: Collection[int]) -> Forecast:
     """It takes each event log to be whole, and to show nothing new."""
-    outcomes, running, able = plan.outcomes, set(jobs.running.keys), jobs.able_to_run
+    running, able = set(jobs.running.keys), jobs.able_to_run
     dags = {dag.manager.key for dag in jobs.dags if dag.has_begun}
-    logged = {key for log in jobs.event_logs.values() for key in log.jobs}
+    runs = zip(jobs.running.keys, *jobs.running.integers("JobUniverse", "TransferInFinished"), strict=True)
+    may_end_unlogged = {key for key, universe, input_at in runs if can_end_unlogged(universe, bool(input_at))}
+    logged = {key for log in jobs.event_logs.values() for key in log.jobs} - may_end_unlogged
     universes = zip(able.keys, *able.integers("JobUniverse"), strict=True)
     unproved = {key for key, universe in universes if key in running or universe not in gated} - logged - dags
+    unproved.difference_update(kinds.running_elsewhere(able).keys)
     reconnecting = {key: left for key, left in outcomes.reconnecting.items() if key not in outcomes.all_held}
     held = outcomes.all_held | (unproved - reconnecting.keys())
     return Forecast(

@@ -30,8 +30,6 @@ class Findings:
     held: dict[Key, str] = field(default_factory=dict)
     lost: dict[Key, str | None] = field(default_factory=dict)  # each with its owner's account, if that is known
     stayed: set[Key] = field(default_factory=set)  # a whole event log says so
-    # A shadow frees the slot before it logs an end. So only a run that would first log its output is known to go on.
-    would_log_output: set[Key] = field(default_factory=set)
     unseen_starts: dict[Key, int] = field(default_factory=dict)
     dags: dict[Key, str] = field(default_factory=dict)  # each with why it cannot go on
 
@@ -103,8 +101,6 @@ def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, found: Findings) 
                     seen, job, is_whole=log.is_whole, is_run_elsewhere=key in elsewhere, was_brought_back=is_back
                 )
                 shown[key] = max(shown.get(key, (one, path)), (one, path))
-                if seen.began_with_files:
-                    found.would_log_output.add(key)
                 if one > Shown.STAYED:
                     found.unseen_starts[key] = seen.starts - (job.starts or 0)
     by_kind = {Shown.FINISHED: found.finished, Shown.STARTED: found.started, Shown.HELD: found.held}

@@ -71,12 +71,19 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         has_run_again = seen.last == "started" and job.run_began and seen.stopped - shift > job.run_began
         if has_run_again or (has_surely_started and starts > 1):
             return Shown.STARTED
+        if can_end_unlogged(job.universe, seen.began_with_files):
+            return Shown.NOTHING
         return proved if seen.last != "held" and (is_as_counted or (starts == 1 and not job.starts)) else Shown.NOTHING
     if has_surely_started or (is_later and (seen.last == "started" or starts > (job.starts or 0))):
         return Shown.STARTED
     is_as_in_copy = seen.last != "started" and (seen.last != "held" or job.status == codes.HELD)
     # After our own changes to its ad, which write no event, the count alone says that no run has been added.
     return proved if is_as_counted and (is_as_in_copy or was_brought_back) else Shown.NOTHING
+
+
+def can_end_unlogged(universe: int | None, began_with_files: bool) -> bool:
+    """A shadow frees the slot before it logs an end. Only a run that transfers files logs its output before that."""
+    return universe not in (codes.LOCAL, codes.SCHEDULER) and not began_with_files
 
 
 def _zone_shift(job: Known, seen: Seen) -> int | None:

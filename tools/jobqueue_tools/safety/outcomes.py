@@ -106,8 +106,6 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
     ending = {key for key, left in leases.items() if left < _LEASE_TO_RECONNECT_SECONDS}
     renewed = ending - without_iwd if has_window else set()
     able_to_reconnect = {key for key, left in leases.items() if left or key in renewed}
-    if has_window:
-        unverified |= (able_to_reconnect & found.stayed) - found.would_log_output
     parallel = {job.key for job in exposed if job.universe in kinds.PARALLEL_UNIVERSES}
 
     # An earlier transfer's doubt stands until the job has reconnected.

@@ -136,12 +136,13 @@ def _note(log: EventLog, text: bytes) -> None:
     events, is_whole = _text_events(text) if log.format == "text" else _events_as_ads(text, log.format)
     log.is_whole &= is_whole
     for number, cluster, proc, when, host, notes, code, signal in events:
-        kind = _KINDS.get(number)
+        if not (kind := _KINDS.get(number)) and number != _TRANSFER:
+            continue
         if cluster[:1] == b"-" or (proc[:1] == b"-" and kind != "submitted"):
             continue
         seen = log.jobs.get(key := keys.make(int(cluster), int(proc)))
         if not kind:
-            if seen and number == _TRANSFER:
+            if seen:
                 seen.has_moved_files = True
             continue
         moment = _SECONDS[when]
@@ -166,7 +167,7 @@ def _text_events(text: bytes) -> tuple[Iterable[_Event], bool]:
     end = ENDS["text"]
     found = _TEXT_EVENT.findall(end + text)
     is_whole = text.endswith(end) and len(found) == text.count(end) and {event[0] for event in found} == {end}
-    return (event[1:] for event in found if event[1] in _KINDS or event[1] == _TRANSFER), is_whole
+    return (event[1:] for event in found), is_whole
 
 
 def _events_as_ads(text: bytes, form: Format) -> tuple[Iterable[_Event], bool]:
