@@ -45,6 +45,11 @@ def start_of(pid: int) -> int | None:
     return None
 
 
+def is_listed(pid: int) -> bool:
+    """It is, until its parent has learnt of its end."""
+    return os.path.exists(f"/proc/{pid}")
+
+
 def words_of(pid: int) -> list[str]:
     return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
 

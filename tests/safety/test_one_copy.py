@@ -8,9 +8,10 @@ import time
 import pytest
 
 import jobqueue
+from jobqueue.model import codes
 from jobqueue_replay.repository.repository import Repository
 from tests.support import cli
-from tests.support.access_point import able_to_start, schedd_on
+from tests.support.access_point import able_to_start, jobs_by_name, lets_a_schedd_start, schedd_on
 from tests.support.cli import document, refusal, run
 from tests.support.processes import eventually
 from tests.support.spools import append, transaction
@@ -226,3 +227,37 @@ def test_a_move_counts_when_its_destination_has_been_deleted(tmp_path):
     shutil.rmtree("between")
     run("restore", "its-copy", "other", code=1)
     assert [able_to_start(tmp_path / name) for name in ("new", "other")] == [{"three"}, set()]
+
+
+@pytest.mark.parametrize(
+    ("before", "words", "place", "limit"),
+    [
+        ("", f"promote b {ASSUMED}", "b", 1),
+        ("", "restore repo new --retire-source", "new", 1),
+        ("", "migrate a new", "new", 1),
+        ("", "merge a other", "other", 2),
+        ("restore a new; fence a", "unfence new", "new", 1),
+    ],
+)
+def test_no_transfer_brings_more_running_jobs_than_the_schedd_keeps(tmp_path, monkeypatch, before, words, place, limit):
+    def configure(limit):
+        knobs = f"SPOOL = {tmp_path / place}\nMAX_JOBS_RUNNING = MIN({{$(DETECTED_MEMORY), {limit}}})\n"
+        (tmp_path / "config").write_text(f"LOCAL_DIR = {tmp_path}\nDAEMON_LIST = MASTER SCHEDD\n{knobs}")
+        monkeypatch.setenv("JOBQUEUE_CONFIGS", str(tmp_path / "config"))
+
+    with schedd_on(tmp_path / "a") as schedd, schedd_on(tmp_path / "other") as other:
+        other.submit("three")
+        for one, name in ((schedd, "one"), (schedd, "two"), (other, "three")):
+            one.start(name)
+    run("backup", "a", "repo")
+    configure(limit)
+    for command in filter(None, before.split("; ")):
+        assert run(*command.split(), code=None).exit_code < 2
+    could_start = able_to_start(tmp_path / place)
+    error = refusal(*words.split())
+    assert (error["code"], f"evict 1 of {limit + 1} running" in error["message"]) == ("jobs-at-risk", True)
+    assert able_to_start(tmp_path / place) == could_start
+    configure(limit + 1)
+    run(*words.split(), code=None)
+    assert {name for name, job in jobs_by_name(tmp_path / place).items() if job.status == codes.RUNNING} >= BOTH
+    assert lets_a_schedd_start(tmp_path / place)

@@ -228,6 +228,8 @@ def test_a_sites_own_hooks_schedd_and_daemons_stay(pair):
     a.submit_short_jobs(1, extra='+HookKeyword = "asked"')
     eventually(lambda: site.short("ends").total() == 2)
     assert sorted((site.users / "hooked").read_text().splitlines()) == ["asked 0", "usual 0"]
+    os.kill(processes[0][0], signal.SIGKILL)
+    eventually(a.answers, 60)  # the master by itself would wait for 120 s
     (own / "wrapped").unlink()
     a.pool.stop()
     assert parsed(a.jobqueue("backups", "status", "--json"))["running"] is False
@@ -257,6 +259,10 @@ def test_what_cannot_be_protected_is_left_as_it_was(pair):
     assert refusal(b, site.repository, "--standby") == "destination-not-empty"
     assert refusal(b, site.repository) in ("other-queue", "locked")  # by whether they were born in one second
     assert (a.named("condor_schedd"), b.named("condor_schedd")) == schedds
+    a.pool.output("condor_off", "-fast", "-schedd")
+    eventually(lambda: not a.named("condor_schedd"))
+    time.sleep(2)
+    assert (a.named("condor_schedd"), "started again" in a.said()) == ([], False)
 
 
 def test_a_switchover_that_fails_leaves_the_primary_at_work(pair):
@@ -274,7 +280,7 @@ def test_a_switchover_that_fails_leaves_the_primary_at_work(pair):
     site.let_end("local")
     eventually(lambda: b.jobqueue("switchover", "--dry-run").returncode == 0)
     (small := b.config_dir / "50-small").write_text("MAX_JOBS_RUNNING = 0\n")
-    assert "evicts 1 of the running jobs" in error_of(b.jobqueue("switchover", "--json"))["message"]
+    assert "would evict 1 of 1 running jobs" in error_of(b.jobqueue("switchover", "--json"))["message"]
     small.unlink()
     jobs = a.submit_short_jobs(40, 0)
     while site.short().total() < len(jobs):  # the standby always trails a little, which is no lack

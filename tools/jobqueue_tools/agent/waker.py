@@ -2,6 +2,7 @@
 
 import time
 
+from jobqueue.spool import processes
 from jobqueue.spool.liveness import schedds_on
 from jobqueue_replay import protected
 from jobqueue_replay.protected import Protection
@@ -26,11 +27,14 @@ class Waker(Patient):
         super().__init__()
         self._protection, self._master = protection, master
         self._handover, self._next = Handover(protection, master, gate), 0.0
+        self._earlier_schedds = schedds_on(protection.spool)
 
     def step(self) -> None:
         spool = self._protection.spool
         if self._handover.keeps_schedd_down() or time.monotonic() < self._next:
             return
+        if self._earlier_schedds and not any(map(processes.is_listed, self._earlier_schedds)):
+            self._restart_earlier_schedd()
         if not protected.waiting_file(spool).exists() or schedds_on(spool):
             return
         if self._protection.lock_folder and (record := read_record(spool)):
@@ -39,6 +43,13 @@ class Waker(Patient):
             log.info("the schedd may start")
         if is_due:
             self._next = time.monotonic() + _ASKING_AGAIN_SECONDS
+            self._master.start_schedd()
+
+    def _restart_earlier_schedd(self) -> None:
+        """A master that started it without the guard takes that for a new program, and would wait two minutes."""
+        self._earlier_schedds = []
+        if self._master.waits_to_restart_schedd():
+            log.info("the schedd has ended, and is started again")
             self._master.start_schedd()
 
     def _may_start(self) -> bool:

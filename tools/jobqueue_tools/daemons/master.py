@@ -8,8 +8,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
-from jobqueue.classad import evaluation, syntax, values
-from jobqueue.errors import ExpressionError, RefusedError
+from jobqueue.errors import RefusedError
 from jobqueue.spool import configuration, processes
 from jobqueue.spool.layout import Spool
 from jobqueue.spool.liveness import schedds_on
@@ -59,20 +58,14 @@ class Master:
             return bool(schedds_on(self.spool) and self.spool.address and self._run("condor_q", "-totals"))
         return False
 
+    def waits_to_restart_schedd(self) -> bool:
+        """It does not wait for one that has been turned off."""
+        return 'SCHEDD = "Dead"' in self._run("condor_who", "-quick").splitlines()
+
     def values(self, subsystem: str, knobs: Collection[str], variables: Mapping[str, str] = {}) -> dict[str, str]:
         macros = _BETWEEN.join(["", *(f"$({knob})" for knob in knobs), ""])
         said = self._run("condor_config_val", "-subsystem", subsystem, "-macro", macros, variables=variables)
         return dict(zip(knobs, map(str.strip, said.split(_BETWEEN)[1:-1]), strict=True))
-
-    def would_evict(self, running: int) -> str | None:
-        """Why the schedd would not keep that many running jobs, if so. Its default limit follows the host's memory."""
-        limit = None
-        with suppress(ExpressionError):  # no schedd starts with such a limit
-            (written,) = self.values("SCHEDD", ["MAX_JOBS_RUNNING"]).values()
-            limit = values.as_int(evaluation.evaluated(syntax.expression(written), ()))
-        if limit is None or running <= limit:
-            return None
-        return f"MAX_JOBS_RUNNING is {limit:,} here, so the schedd evicts {running - limit:,} of the running jobs"
 
     def knobs_like(self, pattern: str, variables: Mapping[str, str] = {}) -> list[str]:
         return re.findall(r"(?m)^([\w.]+) =", self._run("condor_config_val", "-dump", pattern, variables=variables))

@@ -70,8 +70,6 @@ def with_schedd_started(spool: Spool, take_over: Callable[[], PromoteReport], *,
             raise RefusedError(f"{refusal}. {_WITHOUT_REPOSITORY}")
         if not comes_true(master.schedd_answers, _STARTING_SECONDS):
             raise RefusedError(f"it does not answer. See {protected.log_file(spool)}, and its own log")
-        if eviction := master.would_evict(len(report.reconnecting)):
-            report = report.model_copy(update={"warnings": [*report.warnings, eviction]})
     except RefusedError as error:  # the promotion is done, so this is no refusal
         is_expected = error.code == "missing-tool" and not reconnects
         return report if is_expected else report.model_copy(update={"unfinished": f"the schedd is not up: {error}"})

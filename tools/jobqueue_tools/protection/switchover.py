@@ -21,6 +21,7 @@ from jobqueue_tools.protection.promoting import with_schedd_started
 from jobqueue_tools.safety.other_copies import name_of_spool
 from jobqueue_tools.safety.ownership import Overrides
 from jobqueue_tools.transfer.options import Inquiry
+from jobqueue_tools.transfer.plan import require_all
 from jobqueue_tools.transfer.promote import foresee_promotion, promote_with
 from jobqueue_tools.transfer.report import PromoteReport
 from jobqueue_tools.waiting import comes_true
@@ -44,10 +45,9 @@ def switchover(*, downtime: float = 300, accept_losses: bool = False, dry_run: b
         )
         raise RefusedError(message, code="source-unknown")
     foreseen = _foreseen(spool)
+    require_all(foreseen.checks)
     if not accept_losses:
         _require_no_lacks(spool, foreseen)
-        if eviction := Master(spool).would_evict(len(foreseen.reconnecting)):
-            raise _jobs_at_risk(eviction)
     reports = _reports(spool)
     name = name_of_spool(spool.directory)
     request = Request(id=secrets.token_hex(8), standby=name, downtime=downtime, accept_losses=accept_losses)

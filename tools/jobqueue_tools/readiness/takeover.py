@@ -35,8 +35,8 @@ def takeover_checks(plan: Plan, record: Record, master: Master) -> Iterator[Chec
     fault = others and f"{some_of(keys.ids(others))} would be held, since {held[min(others)].reason}"
     yield judged("jobs", "none would be held for what this host lacks", fault, "mend that, or see the lines above")
 
-    fault = master.would_evict(len(plan.outcomes.reconnecting))
-    yield judged("capacity", "its schedd may keep all running jobs", fault, "raise that, and run `condor_reconfig`")
+    fault = "; ".join(str(check.message) for check in plan.checks if not check.ok)
+    yield judged("capacity", "its schedd may keep all running jobs", fault, "then run `condor_reconfig`")
     yield _collector_check(master)
 
 

@@ -14,6 +14,7 @@ from jobqueue_replay.sources.source import Source
 from jobqueue_tools.placement.destination import Destination
 from jobqueue_tools.safety.evidence import Standing
 from jobqueue_tools.safety.lost_jobs import note_lost
+from jobqueue_tools.transfer.capacity import check_capacity
 from jobqueue_tools.transfer.ends.base import LocalEnd, Report, SourceEnd
 from jobqueue_tools.transfer.plan import Order, Placement, Plan
 from jobqueue_tools.transfer.planning import plan_jobs, with_counter
@@ -48,6 +49,7 @@ class Unfencing(LocalEnd[Plan, RestoreReport]):
     def plan(self, image: SpoolImage, standing: Standing) -> Plan:
         self._queue = RecordingState(image.state)
         plan = plan_jobs(image, standing, self._queue, Placement(str(self.place.path)), self.place, self.order)
+        plan = replace(plan, checks=check_capacity(plan, self.place.spool.settings))
         return with_counter(plan, self.place, None, None)
 
     def publish(self, plan: Plan, staged: Staged) -> RestoreReport:

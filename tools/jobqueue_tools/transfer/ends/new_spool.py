@@ -24,6 +24,7 @@ from jobqueue_tools.placement.relocator import Changes, Relocator
 from jobqueue_tools.placement.routing import Routes
 from jobqueue_tools.safety.evidence import Purpose, Standing, absent_files
 from jobqueue_tools.safety.lost_jobs import note_lost
+from jobqueue_tools.transfer.capacity import check_capacity
 from jobqueue_tools.transfer.ends.base import LocalEnd
 from jobqueue_tools.transfer.plan import Order, Placement, Plan, Precondition, run_check
 from jobqueue_tools.transfer.planning import check_accounts, check_room, plan_jobs, with_counter
@@ -97,6 +98,7 @@ class NewSpool(LocalEnd[Plan, RestoreReport]):
                 )
             else:
                 warnings.append(f"{fact}, and goes inside the new one. If JOB_QUEUE_LOG is set, give {flag}")
+        checks += check_capacity(plan, place.spool.settings)
         if self._is_move:
             checks.append(check_accounts(plan, self.order))
         return replace(plan, checks=checks, warnings=warnings)

@@ -33,6 +33,7 @@ from jobqueue_tools.placement.routing import Routes, Targets
 from jobqueue_tools.safety.evidence import Standing, absent_files
 from jobqueue_tools.safety.lost_jobs import note_lost
 from jobqueue_tools.staging import dated
+from jobqueue_tools.transfer.capacity import check_capacity
 from jobqueue_tools.transfer.ends.base import LocalEnd
 from jobqueue_tools.transfer.plan import Order, Placement, Plan
 from jobqueue_tools.transfer.planning import plan_jobs, with_counter
@@ -62,6 +63,7 @@ class Promotion(LocalEnd[PromotionPlan, PromoteReport]):
         since = Identity(copy=mark).copied_at
         routes = Routes(image, place, self.order.arrival.relocation.map_paths, is_move=True, idle_since=since)
         plan = plan_jobs(image, standing, queue, self._relocate(image, queue, routes), place, self.order)
+        plan = replace(plan, checks=check_capacity(plan, place.spool.settings))
         plan = with_counter(plan, place, None, self.order.id_gap)
         queue.apply(of_new_copy(mark))  # again, which tells readers where its own history starts
         plan = replace(plan, placement=replace(plan.placement, targets=self._to_be_copied(routes.targets)))

@@ -31,6 +31,7 @@ from jobqueue_tools.safety.evidence import Standing, absent_files
 from jobqueue_tools.safety.holds import hold_also
 from jobqueue_tools.safety.id_gap import after_gap
 from jobqueue_tools.safety.outcomes import Hold
+from jobqueue_tools.transfer.capacity import check_capacity
 from jobqueue_tools.transfer.journal import EventLog
 from jobqueue_tools.transfer.merging import finished, fitting, renumbering
 from jobqueue_tools.transfer.merging.event_logs import clusters_in_node_logs
@@ -70,6 +71,7 @@ def plan_merge(
     checks = [
         *plan.checks,
         check_room(plan.placement, place, plan.queue.log_size_estimate() + plan.here.log_size_estimate()),
+        *check_capacity(plan, place.spool.settings, plan.here),
     ]
     return replace(plan, checks=checks + ([check_accounts(plan, order)] if order.retire_source else []))
 
