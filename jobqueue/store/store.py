@@ -10,12 +10,12 @@ from math import inf
 from typing import Self
 
 from jobqueue.classad import evaluation, values
-from jobqueue.errors import InvalidValueError, JobQueueError, NoSuchJobError, RefusedError, WriteError
+from jobqueue.errors import InvalidValueError, JobQueueError, RefusedError, WriteError
 from jobqueue.job import Job
 from jobqueue.log import keys, records
 from jobqueue.log.keys import JobId, Key
 from jobqueue.log.position import Position
-from jobqueue.model import codes, dependencies, lifecycle
+from jobqueue.model import codes, lifecycle
 from jobqueue.model.ad import Ad
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -24,7 +24,7 @@ from jobqueue.query import Query
 from jobqueue.queue import Readable
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.store import answers, interrupts
+from jobqueue.store import answers, interrupts, parents
 from jobqueue.store.claim import Claim, Start, checked_seconds, lease_end
 from jobqueue.store.interrupts import uninterrupted
 from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions, NoTurnError, OpenLog
@@ -316,17 +316,9 @@ class Store(Readable):
 
     @uninterrupted
     def _catch_up_with_parents(self) -> None:
-        """A schedd that has had the queue has told no job of its parent's end."""
-        if not _ended_unseen(self._log.current()):
-            return
-        with raw_transaction(self) as pending:
-            for cluster, parent in _ended_unseen(pending.committed):
-                try:
-                    end = answers.finished(pending, self._outcomes, parent)
-                    failure = dependencies.failure_of(end) if end else None
-                except NoSuchJobError:
-                    failure = f"job {parent.decode()} has left the queue, and the history does not say how"
-                Transaction(pending)._note_end_of_parent(cluster, parent, failure)
+        if parents.ended_unseen(self._log.current()):
+            with raw_transaction(self) as pending:
+                parents.catch_up(pending, self._outcomes)
 
 
 class _Block:
@@ -370,19 +362,6 @@ class _Block:
 
 def _deadline(timeout: float | None) -> float:
     return inf if timeout is None else time.monotonic() + checked_seconds("timeout", timeout, may_be_zero=True)
-
-
-def _ended_unseen(committed: CommittedState) -> list[tuple[Key, Key]]:
-    """Each cluster that waits for a job that has finished, with that job."""
-    state = committed.state
-    lists = ((child, state.job(child).string(dependencies.AFTER) or "") for child in committed.dependents)
-    awaited = (
-        (child, keys.make(cluster, proc))
-        for child, after in lists
-        for cluster, procs in dependencies.spans(after)
-        for proc in procs
-    )
-    return [(child, job) for child, job in awaited if job not in state or state.job(job).status in codes.FINISHED]
 
 
 @contextmanager
