@@ -150,6 +150,12 @@ class Spool:
         return bool(self.settings.text("SPOOL"))
 
     @property
+    def may_be_of_a_live_schedd(self) -> bool:
+        """A clean stop removes the address. A copy of the logs alone has none in any case."""
+        has_version = fence.was is not None if (fence := self.fence) else os.path.lexists(self.version_file)
+        return os.path.lexists(self.address_file) or not (has_version or self.is_configured_here)
+
+    @property
     def has_log_elsewhere(self) -> bool:
         return os.path.realpath(self.log.parent) != os.path.realpath(self.directory)
 

@@ -62,17 +62,18 @@ class Activity(StrEnum):
 
 def activity_on(spool: Spool) -> Activity:
     """What a schedd, or a program that has the spool as its store, is doing."""
-    has_address = os.path.lexists(spool.address_file)
     if schedds_on(spool) or processes.lockers_of(spool.lock_file):
         return Activity.RUNNING
-    if has_address and not sees_every_schedd():
+    if os.path.lexists(spool.address_file) and not sees_every_schedd():
         return Activity.RUNNING  # as far as this account can tell
     try:
+        if spool.may_be_of_a_live_schedd:
+            return Activity.UNKNOWN
         if fence := spool.fence:
-            return Activity.FENCED if fence.kind is Kind.MANUAL and not has_address else Activity.UNKNOWN
+            return Activity.FENCED if fence.kind is Kind.MANUAL else Activity.UNKNOWN
     except UnreadableError:
         return Activity.UNKNOWN
-    return Activity.UNKNOWN if has_address else Activity.STOPPED
+    return Activity.STOPPED
 
 
 def has_only_a_store(spool: Spool) -> bool:

@@ -234,6 +234,30 @@ def test_a_copy_of_a_live_spool_is_not_taken_for_a_clean_stop(tmp_path, events, 
     assert (report["rerun"], report["lost"], report["window_s"] >= 3600) == (["2.0"], ["9.0"], True)
 
 
+@pytest.mark.parametrize(
+    "commands",
+    [
+        "restore logs new",
+        "restore logs/job_queue.log new",
+        "migrate logs new",
+        "merge logs new",
+        "snapshot logs copy; restore copy new",
+        "backup logs copy; restore copy new",
+        "restore logs new --keep-source; fence logs; unfence new --assume-source-down",
+    ],
+)
+def test_a_copy_of_the_logs_alone_is_not_taken_for_a_clean_stop(tmp_path, monkeypatch, commands):
+    monkeypatch.chdir(tmp_path)
+    with changing(tmp_path / "spool") as tx:
+        tx.submit(JOB | {"Owner": getpass.getuser()})
+    os.mkdir("logs")
+    shutil.copy("spool/job_queue.log", "logs")
+    shutil.rmtree("spool")
+    for command in commands.split("; "):
+        run(*command.split(), code=None)
+    assert [(job["job"], job["why"]) for job in document("review", "new", code=1)["jobs"]] == [("1.0", "unverified")]
+
+
 def test_a_dag_whose_folder_only_its_owner_may_enter_is_checked(tmp_path, monkeypatch):
     dag = {"Cmd": "/bin/condor_dagman", "JobUniverse": 7, "Arguments": "-Dag d.dag"}
     with changing(tmp_path / "spool") as tx:

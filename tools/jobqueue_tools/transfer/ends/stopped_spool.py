@@ -43,7 +43,7 @@ class StoppedSpool:
         """A spool that this host's configuration names is no copy of a live one, even if its schedd has crashed."""
         queue, self._queue = self._queue, None  # as ``check_sound`` has read it
         image = self._source.read_image(replace(request, queue=queue))
-        has_stopped = not os.path.lexists(self.spool.address_file) or self.spool.is_configured_here
+        has_stopped = self.spool.is_configured_here or not self.spool.may_be_of_a_live_schedd
         image.manifest.stopped, image.manifest.time = has_stopped, self._source.current.modified
         if not has_stopped:
             date_by_its_jobs(image)
