@@ -18,7 +18,7 @@ quick: .venv/.installed-dev
 	$(PYTEST) -m 'not slow' --ignore tests/schedd --ignore tests/servers $(PYTEST_FLAGS)
 
 test: .venv/.installed-dev
-	$(PYTEST) $(PYTEST_FLAGS)
+	$(PYTEST) --ignore tests/schedd --ignore tests/servers $(PYTEST_FLAGS)
 
 test-schedd: .venv/.installed-dev htcondor servers
 	$(PYTEST) --numprocesses 6 --dist loadgroup tests/schedd tests/servers --no-skips $(PYTEST_FLAGS)
