@@ -1,4 +1,4 @@
-"""The backup repositories that a spool knows of, each in a file of its own. docs/formats.md describes it."""
+"""The backup repositories that a spool knows of, each in a file of its own."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What the configuration of a protected host says. ``jobqueue protect`` writes it, and docs/formats.md describes it."""
+"""What the configuration of a protected host says. ``jobqueue protect`` writes it."""
 
 import os
 import re

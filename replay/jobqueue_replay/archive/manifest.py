@@ -1,4 +1,4 @@
-"""What a copy of a spool says about itself. docs/formats.md describes it."""
+"""What a copy of a spool says about itself."""
 
 from collections.abc import Mapping
 from typing import Literal, Self, TypeVar
@@ -115,7 +115,7 @@ class Manifest(BaseModel):
     factories_advanced: list[int] = []
     # Set when the queue is written out.
     log_size: int = Field(default=0, ge=0)
-    state_digest: str = ""
+    state_digest: str = ""  # the SHA-256 of each ad in order, as its key, a blank, its stored form and a zero byte
     entries: list[Entry] = []
 
     def holds(self, moment: ReplayTarget) -> bool:

@@ -1,4 +1,4 @@
-"""What the hosts that protect a queue tell each other through its repository. docs/formats.md describes it."""
+"""What the hosts that protect a queue tell each other through its repository."""
 
 import hashlib
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What a standby and the primary's agent tell each other about a planned switchover. docs/formats.md describes it."""
+"""What a standby and the primary's agent tell each other about a planned switchover."""
 
 from typing import Literal
 

@@ -1,6 +1,6 @@
 """The records of jobs that have left a queue, or come into it, other than through its log.
 
-A repository keeps them, and so do files beside a log or a snapshot. docs/formats.md describes them.
+A repository keeps them, and so do files beside a log or a snapshot.
 """
 
 import hashlib

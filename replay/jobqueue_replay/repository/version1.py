@@ -1,5 +1,14 @@
 """The adapter for what version 1 of the format stored. Its files stay where they are when a repository is upgraded.
 
+    repository.json                   with the queue's birth, and origin
+    chains/GENERATION/START-END-KIND-SEEN-CRC-DIGEST.zst
+    chains/GENERATION/closed-END      the schedd left this generation at END, and all of it is here
+    objects/XX/SHA256.zst             up to 4 MiB of a file, named by its content
+
+KIND is snapshot, segment or followed for the log, and files for a listing whose chunks are object names. SEEN is Unix
+milliseconds. DIGEST is the SHA-256 of the path up to CRC, a newline, and the compressed bytes.
+
+The upgrade adds a .claim, a .head and an .end for each chain, and then replaces repository.json.
 Until then its one timeline has no id, so its vault has no scope, and only what version 1 wrote counts.
 """
 

@@ -1,6 +1,10 @@
 """The follower's side of the start gate. The shadow's hook lets a job start once this has passed the hook's own start.
 
-The hook only reads a file, so no user can stall or deceive the gate for others.
+The hook only reads a file, so no user can stall or deceive the gate for others. That file has the boot's id,
+and the uptime in hundredths of a second up to which all claims have been sent.
+
+An agent looks for a later timeline after it has sent a claim, and before it opens the gate. A takeover looks for
+further claims after it has started its timeline. So one of the two sees the other.
 """
 
 import os

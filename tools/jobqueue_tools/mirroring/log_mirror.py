@@ -1,4 +1,7 @@
-"""A standby's log: the source's transactions as they come, each batch followed by what relocates it."""
+"""A standby's log: the source's transactions as they come, each batch followed by what relocates it.
+
+It starts as the source's newest generation, relocated and numbered one higher.
+"""
 
 import os
 import time

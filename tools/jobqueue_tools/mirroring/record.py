@@ -1,4 +1,7 @@
-"""What a standby knows of itself, in a file beside its log. docs/formats.md describes it."""
+"""What a standby knows of itself, in a file beside its log.
+
+It is written after what it describes. So a log that is longer is cut back, and one that differs is made anew.
+"""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The jobs that ``review`` names although the queue lacks them. docs/formats.md describes the files for that."""
+"""The jobs that ``review`` names although the queue lacks them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""What a merge keeps beside each log: while it is under way, and for good. docs/formats.md describes it."""
+"""What a merge keeps beside each log: while it is under way, and for good."""
 
 import secrets
 import time

@@ -66,4 +66,5 @@ def _create_finished_jobs(connection: sqlite3.Connection) -> None:
         "create unique index finished_jobs_by_id on finished_jobs "
         "(id, ifnull(QDate, 0), ifnull(EnteredCurrentStatus, 0), ifnull(JobStatus, 0))"
     )
+    # The CRC-32 of a file's first record, how far it has been read, and the CRC-32 of the 4 KiB before that.
     database.create_table("_history_files", {"start": int, "offset": int, "checksum": int})

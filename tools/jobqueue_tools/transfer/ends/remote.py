@@ -1,4 +1,8 @@
-"""A destination on another host, reached through the user's own remote shell. docs/formats.md has the exchange."""
+"""A destination on another host, reached through the user's own remote shell.
+
+``jobqueue receive`` runs there. It reads a line of JSON and then a snapshot, and answers with its report. It publishes
+nothing without the snapshot's last bytes, which are sent only once the source is fenced.
+"""
 
 import json
 import os
