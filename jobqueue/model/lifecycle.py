@@ -44,6 +44,8 @@ CLAIM_ATTRIBUTES = (
     LEASE_END,
 )
 NOT_BEFORE = review.NOT_BEFORE
+# A power cut closes no connection, so a starter learns of it only when its next update has timed out.
+_NOTICING_SECONDS = 900
 _KILLING_SECONDS = 60  # from the end of a lease until the execute node has got rid of the process
 _HIGHEST_COUNT = 2**63 - 1
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
@@ -289,7 +291,7 @@ def try_to_reconnect(now: int) -> Changes:
 def outwait_process(job: Ad, cut_off: int) -> Changes:
     """Keep a job from starting while a process of it that lost its schedd at that time may still be running."""
     if not (lease := _lease(job)):
-        return {}  # without a lease, it ended with its schedd
+        return {}
     return {NOT_BEFORE: encode(max(cut_off + lease + _KILLING_SECONDS, not_before(job)))}
 
 
@@ -370,8 +372,10 @@ def _reason(text: str) -> Value:
 
 
 def _lease(job: Ad) -> int:
+    """How long a process of it on a slot can outlive its schedd."""
     is_on_a_slot = job.integer("JobUniverse") not in (codes.LOCAL, codes.SCHEDULER) and not kinds.is_run_elsewhere(job)
-    return max(job.integer("JobLeaseDuration") or 0, 0) if is_on_a_slot else 0
+    lease = job.integer("JobLeaseDuration") or 0
+    return max(lease, _NOTICING_SECONDS) if is_on_a_slot and (lease > 0 or job.raw("StartdIpAddr")) else 0
 
 
 def _outwaiting_claim(job: Ad, cut_off: int, now: int) -> Changes:

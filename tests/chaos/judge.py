@@ -3,13 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 from tests.support.site import parsed
 
 # A job that ends within this of a schedd's stop may be restarted by HTCondor itself, as after any restart.
 ENDING_SECONDS = 10
-TELLING = EXECUTE, TERMINATED, DISCONNECTED, RECONNECT_FAILED, TRANSFER = 1, 5, 22, 24, 40
 
 
 @dataclass
@@ -29,11 +28,11 @@ def judge(workload, faults):
             end = min((end for end in times["end", name] if start <= end <= again), default=again)
             if any(start <= up and down <= min(end + ENDING_SECONDS, again) for down, up in faults.restarts):
                 verdict.counts["restarted by HTCondor at a reboot or switchover"] += 1
-            elif _could_not_reconnect(events := workload.events_of(name), start):
-                verdict.counts["restarted by HTCondor after a failed reconnect"] += 1
             else:
                 verdict.twice.append(name)
-                print(f"{name} started at {starts} and ended at {times['end', name]}. Its events: {events}")
+                print(
+                    f"{name} started at {starts} and ended at {times['end', name]}. Its events: {workload.events_of(name)}"
+                )
 
     names, clusters = _waiting_for_review(faults.primary)
     for receipt in workload.receipts:
@@ -51,15 +50,6 @@ def judge(workload, faults):
             else:
                 verdict.lost.append(name)
     return verdict
-
-
-def _could_not_reconnect(events, start):
-    """Its event log shows that run with its input and without output, until a schedd did not find it again."""
-    told = [(number, when) for number, when in events if number in TELLING]
-    run = next((place for place, (number, when) in enumerate(told) if number == EXECUTE and when >= start - 1), 0)
-    numbers = [number for number, _ in told[max(run - 1, 0) :]]
-    is_known_to_go_on = numbers[:3] == [TRANSFER, EXECUTE, DISCONNECTED]
-    return is_known_to_go_on and RECONNECT_FAILED in takewhile(lambda number: number != TERMINATED, numbers)
 
 
 def _waits_out_its_lease(point, name):

@@ -55,17 +55,29 @@ def test_jobs_that_went_on_are_held_and_later_ones_named(copy, events, tmp_path,
     events.write_text("".join(event(*one, hours=hours) for one in told))
     report = document("restore", copy, tmp_path / "new", code=1)
     assert (report["held"], report["lost"], report["reconnecting"]) == (["1.0", "2.0"], ["2500.0"], ["4.0"])
-    assert (report["unverified"], report["next_cluster"] > 3500) == ([], True)
+    assert (report["unverified"], report["next_cluster"] > 3500) == (["4.0"], True)
     assert [waits(ad) for ad in cli.ads(tmp_path / "new").values()] == [True, False, False, False]
 
 
-@pytest.mark.parametrize("of_its_run", [["execute"], ["transfer", "execute", "transfer"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "of_its_run", [["execute"], ["transfer", "execute"], ["transfer", "execute", "transfer"]], ids=" ".join
+)
 def test_a_run_that_may_have_ended_unlogged_must_reconnect(copy, events, tmp_path, of_its_run):
     told = [*(("submit", number) for number in (1, 2, 3, 4)), *((name, 4) for name in of_its_run)]
     events.write_text("".join(event(*one) for one in told))
     report = document("restore", copy, tmp_path / "new")
     assert (report["held"], report["reconnecting"], report["unverified"]) == ([], ["4.0"], ["4.0"])
-    assert document("review", tmp_path / "new")["reconnecting"] == ["4.0"]
+    assert document("review", tmp_path / "new")["reconnecting"] == report["held_unless_reconnected"] == ["4.0"]
+    moved = document("migrate", tmp_path / "new", tmp_path / "third")
+    assert (moved["unverified"], moved["held_unless_reconnected"]) == ([], ["4.0"])
+
+
+@pytest.mark.parametrize(("lease", "wait"), [("undefined", 960), ("40", 960), ("2400", 2460)])
+def test_a_process_is_outwaited_until_its_starter_has_noticed_a_power_cut(copy, tmp_path, lease, wait):
+    run("edit", tmp_path / "spool", "4.0", "--set", f"JobLeaseDuration={lease}")
+    before = int(time.time())
+    run("migrate", tmp_path / "spool", tmp_path / "new", "--drop-claims")
+    assert before <= cli.ads(tmp_path / "new")["4.0"]["JobCoolDownExpiration"] - wait <= time.time()
 
 
 @pytest.mark.parametrize("hours", [0, -9, 9], ids="zone {}".format)

@@ -59,8 +59,8 @@ def test_a_transfer_of_files_counts_until_the_next_start_or_end(tmp_path, writte
     path, told, moved = tmp_path / "log", ["submit", "transfer", "execute", "transfer", "terminate"], []
     for count in range(1, len(told) + 1):
         path.write_text("".join(written(name, 1) for name in told[:count]))
-        moved.append(((seen := read(path).jobs[b"1.0"]).began_with_files, seen.has_moved_files))
-    assert moved == [(False, False), (False, True), (True, False), (True, True), (True, False)]
+        moved.append(read(path).jobs[b"1.0"].has_moved_files)
+    assert moved == [False, True, False, True, False]
 
 
 @FORMATS

@@ -23,7 +23,6 @@ HELD_BY_A_FAILURE = IDLE | {"JobStatus": codes.HELD, "HoldReasonCode": 13}
 RUNNING = IDLE | {"JobStatus": codes.RUNNING, "RemoteHost": "slot1@node1", "JobCurrentStartDate": SUBMITTED + 10}
 RUNNING |= {"JobLeaseDuration": 2400, "LastJobLeaseRenewal": COPIED, "StartdIpAddr": "<127.0.0.1:1>", "ClaimId": "c"}
 RUNNING |= {"NumJobStarts": 1, "JobRunCount": 1}
-SENDING_OUTPUT = {"starts": 1, "began_with_files": True, "has_moved_files": True}
 WITHOUT_LEASE = RUNNING | {"JobLeaseDuration": 0}
 PARALLEL = RUNNING | {"JobUniverse": codes.PARALLEL}
 AT_A_GRID_SITE = IDLE | {"JobUniverse": codes.GRID, "GridJobId": "batch slurm 7"}
@@ -99,10 +98,7 @@ def outcome(job, since, evidence, rules):
         (RUNNING, Since.UNKNOWN, {}, RESTORE, "reconnects, or is held"),
         (RUNNING, Since.UNKNOWN, {}, DROPPING, "held: unverified"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=1), RESTORE, "reconnects, or is held"),
-        (RUNNING, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), RESTORE, "reconnects"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=1), DROPPING, "held: unverified"),
-        (RUNNING, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), DROPPING, "restarts"),
-        (RUNNING, Since.UNKNOWN, logged("started", **SENDING_OUTPUT), RESTORE, "reconnects, or is held"),
         (IDLE, Since.UNKNOWN, logged("submitted", has_moved_files=True), RESTORE, "held: unverified"),
         (RUNNING, Since.UNKNOWN, logged("started", starts=2), RESTORE, "held: started"),
         (RUNNING, Since.UNKNOWN, logged("terminated", starts=1), RESTORE, "held: finished"),
@@ -111,7 +107,6 @@ def outcome(job, since, evidence, rules):
         (WITHOUT_LEASE, Since.NOTHING, {}, RESTORE, "stays"),
         (WITHOUT_LEASE, Since.UNKNOWN, {}, RESTORE, "held: unverified"),
         (WITHOUT_LEASE, Since.UNKNOWN, logged("started", starts=1), RESTORE, "held: unverified"),
-        (WITHOUT_LEASE, Since.UNKNOWN, logged("started", starts=1, began_with_files=True), RESTORE, "stays"),
         (WITHOUT_LEASE | {"JobUniverse": codes.LOCAL}, Since.UNKNOWN, logged("started", starts=1), RESTORE, "stays"),
         (PARALLEL, Since.UNKNOWN, logged("started", starts=1), RESTORE, "held: unverified"),
         (PARALLEL, Since.NOTHING, {}, DROPPING, "held: parallel"),
@@ -129,7 +124,6 @@ def test_one_job(job, since, evidence, rules, expected):
         (AT_A_GRID_SITE | {"UserLog": "/dev/null"}, {}, (0, 0, 0)),
         (RUNNING, logged("started", starts=1), (1, 0, 0)),
         (WITHOUT_LEASE, logged("started", starts=1), (0, 0, 1)),
-        (WITHOUT_LEASE | {"TransferInFinished": COPIED}, logged("started", starts=1, began_with_files=True), (0, 1, 0)),
         (WITHOUT_LEASE | {"JobUniverse": codes.LOCAL}, logged("started", starts=1), (0, 1, 0)),
     ],
 )

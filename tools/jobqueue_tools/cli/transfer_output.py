@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _NOT_RECONNECTED = {  # by whether a job is still trying, and whether it is then held
     (True, True): "Still trying, and held for review if that fails",
     (True, False): "Still trying, and started again if that fails",
-    (False, True): "Could not reconnect, and are held for review",
+    (False, True): "Could not reconnect, and wait for review",
     (False, False): "Could not reconnect, and start again, as after any restart of a schedd",
 }
 

@@ -27,6 +27,7 @@ _A_YEAR, _LONG_WAIT_SECONDS = 365 * 86400, 5
 _GUARD = """#!/bin/sh
 # {written}
 # Exit 99 makes the master wait for condor_on, which the agent sends while the file below is there.
+trap : HUP  # the master passes a reconfig on
 rm -f {waiting}
 if said=$({jobqueue} guard {arguments} -- true 2>&1); then code=0; else code=99; fi
 [ -z "$said" ] || printf '%s guard: %s\\n' "$(date '+%m/%d/%y %T')" "$said" >> {log}

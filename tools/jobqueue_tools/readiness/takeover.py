@@ -54,8 +54,8 @@ def forecast_of(outcomes: Outcomes, jobs: CopiedJobs, gated: Collection[int]) ->
     """It takes each event log to be whole, and to show nothing new."""
     running, able = set(jobs.running.keys), jobs.able_to_run
     dags = {dag.manager.key for dag in jobs.dags if dag.has_begun}
-    runs = zip(jobs.running.keys, *jobs.running.integers("JobUniverse", "TransferInFinished"), strict=True)
-    may_end_unlogged = {key for key, universe, input_at in runs if can_end_unlogged(universe, bool(input_at))}
+    runs = zip(jobs.running.keys, *jobs.running.integers("JobUniverse"), strict=True)
+    may_end_unlogged = {key for key, universe in runs if can_end_unlogged(universe)}
     logged = {key for log in jobs.event_logs.values() for key in log.jobs} - may_end_unlogged
     universes = zip(able.keys, *able.integers("JobUniverse"), strict=True)
     unproved = {key for key, universe in universes if key in running or universe not in gated} - logged - dags

@@ -37,7 +37,7 @@ def apply_outcomes(queue: State, outcomes: Outcomes, *, allow_overlap: bool) -> 
         queue.apply(
             records.setting(key, review.UNSEEN_STARTS, values.encode(starts)) if starts > 0 else records.NOTHING
         )
-    for key in outcomes.held_unless_reconnected:
+    for key in (key for key in outcomes.held_unless_reconnected if not review.waits(queue.job(key))):
         reason = f"{_BY}it could not reconnect, and {UNVERIFIED}"
         queue.apply(records.changes(key, review.until_reconnected(queue.job(key), reason)))
     for key in outcomes.restarted:

@@ -18,7 +18,7 @@ class Shown(IntEnum):
     """Of a job's two logs, the one that shows the higher counts."""
 
     NOTHING = 0
-    STAYED = 1  # a waiting job has not started, or a running one has not finished
+    STAYED = 1  # a waiting job has not started, or one that runs on this host has not finished
     HELD = 2
     STARTED = 3
     FINISHED = 4
@@ -63,7 +63,7 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         return Shown.HELD
     if is_run_elsewhere:
         return proved
-    if seen.has_moved_files:  # a start or an end is logged only after it has happened
+    if seen.has_moved_files:  # a start is logged only after it has happened
         proved = Shown.NOTHING
     if kinds.has_process(job.status, job.hosts):
         if job.universe == codes.SCHEDULER:  # it ended with its schedd, and starts again in any case
@@ -71,7 +71,7 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         has_run_again = seen.last == "started" and job.run_began and seen.stopped - shift > job.run_began
         if has_run_again or (has_surely_started and starts > 1):
             return Shown.STARTED
-        if can_end_unlogged(job.universe, seen.began_with_files):
+        if can_end_unlogged(job.universe):
             return Shown.NOTHING
         return proved if seen.last != "held" and (is_as_counted or (starts == 1 and not job.starts)) else Shown.NOTHING
     if has_surely_started or (is_later and (seen.last == "started" or starts > (job.starts or 0))):
@@ -81,9 +81,9 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
     return proved if is_as_counted and (is_as_in_copy or was_brought_back) else Shown.NOTHING
 
 
-def can_end_unlogged(universe: int | None, began_with_files: bool) -> bool:
-    """A shadow frees the slot before it logs an end. Only a run that transfers files logs its output before that."""
-    return universe not in (codes.LOCAL, codes.SCHEDULER) and not began_with_files
+def can_end_unlogged(universe: int | None) -> bool:
+    """A shadow frees the slot before it logs the end of a run, and need not have logged the output by then."""
+    return universe not in (codes.LOCAL, codes.SCHEDULER)
 
 
 def _zone_shift(job: Known, seen: Seen) -> int | None:

@@ -5,7 +5,7 @@
 | any     | nothing happened                                    | stays as it is                                    |
 | any     | it started, finished, or was held, removed or moved | is held, with the evidence                        |
 | waiting | it did not start                                    | stays as it is                                    |
-| running | it did not finish                                   | reconnects, or restarts once its lease is over    |
+| running | it did not finish (only a local job's log shows it) | restarts, as after any outage                     |
 | running | nothing                                             | reconnects, or is held. It never starts by itself |
 | waiting | nothing                                             | is held, and so is a DAG; a factory is paused     |
 """
@@ -149,7 +149,7 @@ def judge(jobs: CopiedJobs, evidence: Evidence, rules: Rules) -> Outcomes:
         restarted=set() if rules.keeps_claims else running,
         reconnecting=reconnecting,
         renewed=renewed & reconnecting.keys(),
-        held_unless_reconnected=(doubted - jobs.under_review) & reconnecting.keys(),
+        held_unless_reconnected=doubted & reconnecting.keys(),
         recovering=set(dags.without_locks(jobs, evidence)),
         paused=paused,
         making_again={

@@ -24,6 +24,7 @@ class RestoreReport(BaseModel):
     restarted: list[str] = []  # running jobs that lose their claims
     rerun: list[str] = []  # jobs that are known to have finished or left since
     reconnecting: list[str] = []  # running jobs that keep their claims
+    held_unless_reconnected: list[str] = []  # of those
     lease_left_s: int | None = None  # the least that any of them has, by the copy
     held: list[str] = []
     lost: list[str] = []  # jobs that are known to have been submitted since
@@ -64,6 +65,7 @@ class RestoreReport(BaseModel):
             restarted=keys.ids(outcomes.restarted),
             rerun=keys.ids(outcomes.rerun),
             reconnecting=keys.ids(leases),
+            held_unless_reconnected=keys.ids(outcomes.held_unless_reconnected & leases.keys()),
             lease_left_s=min(map(int, leases.values()), default=None),
             held=keys.ids(held),
             lost=keys.ids(outcomes.lost),
@@ -116,7 +118,7 @@ class PromoteReport(RestoreReport):
     @property
     def out_of_touch(self) -> list[str]:
         """The running jobs that have not reconnected, and are held for that."""
-        doubted = set(self.unverified).difference(self.reconnected) if self.reconnected is not None else ()
+        doubted = set(self.held_unless_reconnected).difference(self.reconnected) if self.reconnected is not None else ()
         return [job for job in self.reconnecting if job in doubted]
 
 

@@ -68,7 +68,6 @@ class Seen:
     is_mixed: bool = False  # two jobs, as of two schedds, had this id at once
     has_ad_as_notes: bool = False  # as HTCondor writes a submission since 25.11
     has_moved_files: bool = False  # since ``last``, as it does just before a start or an end
-    began_with_files: bool = False  # its last run did
 
     @property
     def has_ended(self) -> bool:
@@ -157,7 +156,6 @@ def _note(log: EventLog, text: bytes) -> None:
             seen = log.jobs[key] = Seen(kind, moment)
         if kind == "started":
             seen.starts += number == _EXECUTE
-            seen.began_with_files = seen.has_moved_files
         else:
             seen.stopped, seen.exit_code = moment, -int(signal) if signal else int(code) if code else 0
         seen.last, seen.time, seen.has_moved_files = kind, moment, False
