@@ -5,7 +5,7 @@ from itertools import count
 from jobqueue.errors import NoSuchJobError
 from jobqueue.log import keys
 from jobqueue.log.keys import Key
-from jobqueue.model import codes
+from jobqueue.model import codes, dependencies
 from jobqueue.model.ad import Ad
 from jobqueue.model.factories import factory_of
 from jobqueue.model.table import JobTable
@@ -13,7 +13,7 @@ from jobqueue.model.totals import Totals, count_by_key, totals_from_counts
 from jobqueue.query import Query
 from jobqueue.store.interrupts import uninterrupted
 from jobqueue.store.outcomes import Outcomes
-from jobqueue.store.pending import PendingChanges
+from jobqueue.store.pending import CommittedState, PendingChanges
 
 
 @uninterrupted
@@ -55,3 +55,23 @@ def finished(view: PendingChanges, outcomes: Outcomes | None, key: Key) -> Ad | 
     if last := last or (outcomes.last_record(key) if outcomes else None):
         return last
     raise NoSuchJobError(f"there is no job {key.decode()}, in the queue or in its history")
+
+
+def ended_unseen(committed: CommittedState) -> list[tuple[Key, Key]]:
+    """Each cluster that still waits for a finished job, as a schedd leaves it, with that job."""
+    state = committed.state
+    lists = ((child, state.job(child).string(dependencies.AFTER) or "") for child in committed.dependents)
+    awaited = (
+        (child, keys.make(cluster, proc))
+        for child, after in lists
+        for cluster, procs in dependencies.spans(after)
+        for proc in procs
+    )
+    return [(child, job) for child, job in awaited if job not in state or state.job(job).status in codes.FINISHED]
+
+
+def failure_of(view: PendingChanges, outcomes: Outcomes, parent: Key) -> str | None:
+    try:
+        return dependencies.failure_of(end) if (end := finished(view, outcomes, parent)) else None
+    except NoSuchJobError:
+        return f"job {parent.decode()} has left the queue, and the history does not say how"

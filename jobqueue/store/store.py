@@ -24,7 +24,7 @@ from jobqueue.query import Query
 from jobqueue.queue import Readable
 from jobqueue.spool.host import locate
 from jobqueue.spool.layout import Spool, StrPath
-from jobqueue.store import answers, interrupts, parents
+from jobqueue.store import answers, interrupts
 from jobqueue.store.claim import Claim, Start, checked_seconds, lease_end
 from jobqueue.store.interrupts import uninterrupted
 from jobqueue.store.open_log import KEEP_GENERATIONS, LogOptions, NoTurnError, OpenLog
@@ -316,9 +316,11 @@ class Store(Readable):
 
     @uninterrupted
     def _catch_up_with_parents(self) -> None:
-        if parents.ended_unseen(self._log.current()):
+        if answers.ended_unseen(self._log.current()):
             with raw_transaction(self) as pending:
-                parents.catch_up(pending, self._outcomes)
+                for cluster, parent in answers.ended_unseen(pending.committed):
+                    failure = answers.failure_of(pending, self._outcomes, parent)
+                    Transaction(pending)._note_end_of_parent(cluster, parent, failure)
 
 
 class _Block:
