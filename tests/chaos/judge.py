@@ -30,9 +30,7 @@ def judge(workload, faults):
                 verdict.counts["restarted by HTCondor at a reboot or switchover"] += 1
             else:
                 verdict.twice.append(name)
-                print(
-                    f"{name} started at {starts} and ended at {times['end', name]}. Its events: {workload.events_of(name)}"
-                )
+                print(f"{name} started at {starts} and ended at {times['end', name]}:", workload.events_of(name))
 
     names, clusters = _waiting_for_review(faults.primary)
     for receipt in workload.receipts:

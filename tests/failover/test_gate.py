@@ -172,3 +172,11 @@ def test_one_that_is_turned_off_stays_shut_until_the_repository_knows(primary, r
     with Shipper(Spool.at(primary), str(repo), following=True) as shipper:
         gate.open_up_to(uptime(), shipper.writer)
     assert (file.read_text().split()[1], Repository.open(str(repo)).current.head.gated) == (str(FOR_EVER), [])
+
+
+def test_a_reconfig_does_not_end_the_guards_script(tmp_path):
+    (interrupted := tmp_path / "jobqueue").write_text('#!/bin/sh\nkill -HUP "$GUARD"\n')
+    interrupted.chmod(0o755)
+    words = {"written": "", "waiting": tmp_path / "waits", "arguments": "", "log": tmp_path / "log", "schedd": "echo"}
+    script = drop_in._GUARD.format(**words, jobqueue=f"GUARD=$$ {interrupted}")
+    assert subprocess.run(["sh", "-c", script, "guard", "started"], capture_output=True).stdout == b"started\n"

@@ -56,14 +56,13 @@ def test_jobs_that_went_on_are_held_and_later_ones_named(copy, events, tmp_path,
     report = document("restore", copy, tmp_path / "new", code=1)
     assert (report["held"], report["lost"], report["reconnecting"]) == (["1.0", "2.0"], ["2500.0"], ["4.0"])
     assert (report["unverified"], report["next_cluster"] > 3500) == (["4.0"], True)
-    assert [waits(ad) for ad in cli.ads(tmp_path / "new").values()] == [True, False, False, False]
+    *others, _ = cli.ads(tmp_path / "new").values()
+    assert (list(map(waits, others)), report["held_unless_reconnected"]) == ([True, False, False], ["4.0"])
 
 
-@pytest.mark.parametrize(
-    "of_its_run", [["execute"], ["transfer", "execute"], ["transfer", "execute", "transfer"]], ids=" ".join
-)
+@pytest.mark.parametrize("of_its_run", ["execute", "transfer execute", "transfer execute transfer"])
 def test_a_run_that_may_have_ended_unlogged_must_reconnect(copy, events, tmp_path, of_its_run):
-    told = [*(("submit", number) for number in (1, 2, 3, 4)), *((name, 4) for name in of_its_run)]
+    told = [*(("submit", number) for number in (1, 2, 3, 4)), *((name, 4) for name in of_its_run.split())]
     events.write_text("".join(event(*one) for one in told))
     report = document("restore", copy, tmp_path / "new")
     assert (report["held"], report["reconnecting"], report["unverified"]) == ([], ["4.0"], ["4.0"])

@@ -81,7 +81,7 @@ def test_a_flat_spool(clean, tmp_path):
         ["preen-would-delete", "flat-spool"],
         False,
     )
-    run("restore", clean, tmp_path / "back", "--retire-source")
+    run("restore", clean, tmp_path / "back", "--retire-source", code=1)  # it may be a copy of a live schedd's files
     assert not (tmp_path / "back/spool_version").exists()
 
 
