@@ -30,6 +30,7 @@ class Findings:
     held: dict[Key, str] = field(default_factory=dict)
     lost: dict[Key, str | None] = field(default_factory=dict)  # each with its owner's account, if that is known
     stayed: set[Key] = field(default_factory=set)  # a whole event log says so
+    without_end: set[Key] = field(default_factory=set)  # runs of which it says that their schedd saw no end
     unseen_starts: dict[Key, int] = field(default_factory=dict)
     dags: dict[Key, str] = field(default_factory=dict)  # each with why it cannot go on
 
@@ -109,6 +110,8 @@ def _judge_by_event_logs(jobs: CopiedJobs, evidence: Evidence, found: Findings) 
             by_kind[one][key] = f"see its event log, {path}"
         elif one is Shown.STAYED:
             found.stayed.add(key)
+        elif one is Shown.NO_END:
+            found.without_end.add(key)
     found.stayed -= jobs.claimed if found.stayed else set()
 
 

@@ -18,10 +18,11 @@ class Shown(IntEnum):
     """Of a job's two logs, the one that shows the higher counts."""
 
     NOTHING = 0
-    STAYED = 1  # a waiting job has not started, or one that runs on this host has not finished
-    HELD = 2
-    STARTED = 3
-    FINISHED = 4
+    NO_END = 1  # its schedd saw no end of a run on a slot, which may have ended all the same
+    STAYED = 2  # a waiting job has not started, or one that runs on this host has not finished
+    HELD = 3
+    STARTED = 4
+    FINISHED = 5
 
 
 class Known(NamedTuple):
@@ -71,8 +72,7 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         has_run_again = seen.last == "started" and job.run_began and seen.stopped - shift > job.run_began
         if has_run_again or (has_surely_started and starts > 1):
             return Shown.STARTED
-        if can_end_unlogged(job.universe):
-            return Shown.NOTHING
+        proved = min(proved, Shown.NO_END) if can_end_unlogged(job.universe) else proved
         return proved if seen.last != "held" and (is_as_counted or (starts == 1 and not job.starts)) else Shown.NOTHING
     if has_surely_started or (is_later and (seen.last == "started" or starts > (job.starts or 0))):
         return Shown.STARTED

@@ -220,7 +220,7 @@ def _paused_factories(
         # A factory makes a job when another starts or leaves, so only its jobs in the copy show that it has been quiet.
         making = {one.cluster for one in active if one.is_making_jobs} - gated_factories(jobs.state, evidence)
         went_on |= set() if rules.rerun_finished else making & keys.cluster_numbers([*found.started, *found.finished])
-        quiet = keys.cluster_numbers(jobs.everyone.keys) - keys.cluster_numbers(unverified)
+        quiet = keys.cluster_numbers(jobs.everyone.keys) - keys.cluster_numbers(unverified - found.without_end)
         went_on |= making - quiet if rules.hold_unverified else set()
     without_files = set(map(layout.owner_of, spooled_paths(jobs.state).keys() - evidence.carried))
     moved = {one.ad.key: evidence.moved[one.cluster] for one in active if one.cluster in evidence.moved}
