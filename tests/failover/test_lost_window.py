@@ -127,6 +127,21 @@ def test_a_factory_whose_job_has_gone_on_is_paused(copy, events, tmp_path, since
     assert document("restore", copy, tmp_path / "new", "--start-unverified", code=1)["paused_factories"] == [2]
 
 
+@pytest.mark.parametrize("of_its_run", ["execute", "transfer execute transfer"])
+def test_a_factory_whose_schedd_saw_no_end_goes_on(copy, events, tmp_path, of_its_run):
+    (digest := tmp_path / "spool/4/condor_submit.4.digest").parent.mkdir()
+    digest.write_text("Queue 9\n")
+    append(
+        tmp_path / "spool",
+        transaction(f'103 04.-1 JobMaterializeDigestFile "{digest}"', "103 04.-1 TotalSubmitProcs 9"),
+    )
+    snapshot_beside_a_schedd(tmp_path / "spool", copy)
+    assert document("restore", copy, tmp_path / "new", "--dry-run", code=1)["paused_factories"] == [4]
+    events.write_text("".join(event(name, 4) for name in ["submit", *of_its_run.split()]))
+    report = document("restore", copy, tmp_path / "new", code=1)
+    assert (report["paused_factories"], report["held_unless_reconnected"]) == ([], ["4.0"])
+
+
 @pytest.mark.parametrize(("program", "lost"), [("/bin/sleep", []), ("/bin/condor_dagman", ["2.0"])])
 def test_a_job_of_the_scheduler_universe_that_has_started_since(tmp_path, events, program, lost):
     job = {"Cmd": program, "JobUniverse": 7, "Arguments": "-Dag d.dag" if lost else "60", "UserLog": str(events)}

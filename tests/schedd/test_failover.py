@@ -130,7 +130,7 @@ def test_nothing_of_the_lost_window_runs_twice(two, version, way):
     if way == "restore":
         words = ["restore", site.repository, b.spool, *b.relocation]
     without_pool = document(*words, "--no-pool", "--dry-run", code=1)
-    assert without_pool["unverified"] == [f"{ids['unlogged']}.0"]
+    assert without_pool["unverified"] == [f"{ids[name]}.0" for name in ("plain", "unlogged")]
     report = document(*words, "--pool", site.collector, code=1)
     assert report["window_s"] >= 60
     assert report["lost"] == [f"{late}.0", f"{last}.0"]
@@ -174,8 +174,9 @@ def test_a_job_that_loses_its_claim_waits_for_its_lease_and_an_old_copy_still_re
     run("snapshot", a.spool, snapshot := site.manager.home / "ap.tar.zst")
     a.lose()
 
-    warned = run("restore", snapshot, b.spool, "--drop-claims", *b.relocation).stderr
+    warned = run("restore", snapshot, b.spool, "--drop-claims", *b.relocation, code=1).stderr
     assert "may run on until its lease ends" in warned
+    assert document("review", b.spool, "--all", "--rerun")["released"] == ["1.0"]
     b.start()
     second = b.pool.submit(description("second"))
     site.wait_until_running("second")

@@ -64,8 +64,6 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         return Shown.HELD
     if is_run_elsewhere:
         return proved
-    if seen.has_moved_files:  # a start is logged only after it has happened
-        proved = Shown.NOTHING
     if kinds.has_process(job.status, job.hosts):
         if job.universe == codes.SCHEDULER:  # it ended with its schedd, and starts again in any case
             return proved
@@ -76,6 +74,8 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
         return proved if seen.last != "held" and (is_as_counted or (starts == 1 and not job.starts)) else Shown.NOTHING
     if has_surely_started or (is_later and (seen.last == "started" or starts > (job.starts or 0))):
         return Shown.STARTED
+    if seen.has_moved_files:  # a start is logged only after it has happened
+        return Shown.NOTHING
     is_as_in_copy = seen.last != "started" and (seen.last != "held" or job.status == codes.HELD)
     # After our own changes to its ad, which write no event, the count alone says that no run has been added.
     return proved if is_as_counted and (is_as_in_copy or was_brought_back) else Shown.NOTHING
