@@ -10,6 +10,7 @@ from jobqueue.model.ad import Ad
 from jobqueue.model.table import JobTable
 
 PARALLEL_UNIVERSES = (codes.PARALLEL, codes.MPI)
+LOCAL_UNIVERSES = (codes.LOCAL, codes.SCHEDULER)  # their jobs run on the schedd's host, without a slot or a shadow
 # The values of Managed: a grid manager or a job router has the job, or has given it back for good.
 _EXTERNAL, _DONE = "external", "schedddone"
 # DAGMan writes the first two into its own ad, whatever program has started it.
@@ -19,7 +20,7 @@ _DAG_FLAG = re.compile(r"(?i)(?:^|\s)-dag\s")
 
 def is_dag(job: Ad) -> bool:
     """By its own ad. Pegasus and CRAB start DAGMan through programs of their own."""
-    if job.integer("JobUniverse") not in (codes.SCHEDULER, codes.LOCAL):
+    if job.integer("JobUniverse") not in LOCAL_UNIVERSES:
         return False
     return bool(
         os.path.basename(job.string("Cmd") or "") == "condor_dagman"
@@ -32,7 +33,7 @@ def is_dag(job: Ad) -> bool:
 def dag_managers(table: JobTable) -> list[Ad]:
     """Those of these jobs that are one by their own ads, or at which nodes anywhere in their queue point."""
     universes = table.integers("JobUniverse")[0]
-    jobs = list(table.kept(universe in (codes.SCHEDULER, codes.LOCAL) for universe in universes))
+    jobs = list(table.kept(universe in LOCAL_UNIVERSES for universe in universes))
     known = set(map(keys.cluster_number, (job.key for job in jobs if is_dag(job))))
     if len(known) < len(jobs):
         nodes = filter(None, map(table.state.ad, table.state.keys_mentioning(b"DAGManJobId")))

@@ -307,7 +307,7 @@ def not_before(job: Ad) -> int:
 
 
 def old_process_ends(job: Ad) -> int:
-    """The cool-down of a removed job. Without a lease no process outlives it, and a cool-down is the schedd's."""
+    """The cool-down of a removed job. If no process can outlive it, a cool-down is the schedd's."""
     return not_before(job) if _lease(job) else 0
 
 
@@ -373,7 +373,7 @@ def _reason(text: str) -> Value:
 
 def _lease(job: Ad) -> int:
     """How long a process of it on a slot can outlive its schedd."""
-    is_on_a_slot = job.integer("JobUniverse") not in (codes.LOCAL, codes.SCHEDULER) and not kinds.is_run_elsewhere(job)
+    is_on_a_slot = job.integer("JobUniverse") not in kinds.LOCAL_UNIVERSES and not kinds.is_run_elsewhere(job)
     lease = job.integer("JobLeaseDuration") or 0
     return max(lease, _NOTICING_SECONDS) if is_on_a_slot and (lease > 0 or job.raw("StartdIpAddr")) else 0
 

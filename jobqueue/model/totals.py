@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobqueue.classad import values
 from jobqueue.classad.types import Value
-from jobqueue.model import codes
+from jobqueue.model import codes, kinds
 from jobqueue.model.factories import Factory, factories
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
@@ -145,7 +145,7 @@ def schedd_counters(counted: Iterable[tuple[CountKey, int]]) -> dict[str, int]:
         if running or idle:
             shares["TotalRunningJobs"] = current or int(running)
             shares["TotalIdleJobs"] = 1 if idle and not wanted else max(wanted - current, 0)
-        if key.universe in (codes.LOCAL, codes.SCHEDULER):
+        if key.universe in kinds.LOCAL_UNIVERSES:
             stem = "TotalLocalJobs" if key.universe == codes.LOCAL else "TotalSchedulerJobs"
             shares |= {f"{stem}Running": current, f"{stem}Idle": max(wanted - current, 0)}
         for name, share in shares.items():

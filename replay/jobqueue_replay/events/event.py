@@ -12,7 +12,7 @@ from jobqueue.job import Job
 from jobqueue.log import keys
 from jobqueue.log.keys import JobId
 from jobqueue.log.position import Position
-from jobqueue.model import codes
+from jobqueue.model import codes, kinds
 from jobqueue.model.ad import Ad
 from jobqueue.spool import provenance
 from jobqueue.text import to_text
@@ -129,7 +129,7 @@ def _arrival(job: Ad, plain_status: int | None) -> str:
 def _place(job: Ad) -> str:
     if host := job.string("RemoteHost"):
         return f"on {host}"
-    return "on the access point" if job.integer("JobUniverse") in (codes.LOCAL, codes.SCHEDULER) else ""
+    return "on the access point" if job.integer("JobUniverse") in kinds.LOCAL_UNIVERSES else ""
 
 
 def _eviction(job: Ad) -> str:

@@ -149,7 +149,7 @@ def _named_files(table: JobTable) -> Iterator[tuple[str | None, str | None]]:
     # An executable that is not transferred is looked for on the execute node.
     columns = table.integers("TransferExecutable", "JobUniverse")
     for directory, command, transfer, universe in set(zip(directories, commands, *columns, strict=True)):
-        if transfer != 0 or universe in (codes.LOCAL, codes.SCHEDULER):
+        if transfer != 0 or universe in kinds.LOCAL_UNIVERSES:
             yield directory, command
     for directory, listed in dict.fromkeys(zip(directories, table.strings("TransferInput")[0], strict=True)):
         for name in (listed or "").split(","):

@@ -83,7 +83,7 @@ def shown_by(seen: Seen, job: Known, *, is_whole: bool, is_run_elsewhere: bool, 
 
 def can_end_unlogged(universe: int | None) -> bool:
     """A shadow frees the slot before it logs the end of a run, and need not have logged the output by then."""
-    return universe not in (codes.LOCAL, codes.SCHEDULER)
+    return universe not in kinds.LOCAL_UNIVERSES
 
 
 def _zone_shift(job: Known, seen: Seen) -> int | None:

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from jobqueue.model import codes
+from jobqueue.model import codes, kinds
 from jobqueue.spool.settings import Settings
 from jobqueue_replay.schedd.exposure import Exposed, Stake, usual_margin
 from jobqueue_replay.times import iso
@@ -34,7 +34,7 @@ def why_at_risk(job: Exposed, downtime: float | None) -> str | None:
             return f"{doing}: DAGMan, which is killed and picks its nodes up again after a restart"
         case Stake.UNPROTECTED if job.universe == codes.PARALLEL:
             return f"{doing} in the parallel universe: its nodes may not all reconnect, and it then starts again"
-        case Stake.UNPROTECTED if job.universe in (codes.LOCAL, codes.SCHEDULER):
+        case Stake.UNPROTECTED if job.universe in kinds.LOCAL_UNIVERSES:
             return f"{doing} in the {codes.UNIVERSE_NAMES[job.universe]} universe: killed, and starts from scratch"
         case Stake.UNPROTECTED:
             return f"{doing} without a lease: killed, and starts from scratch"

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from jobqueue.classad import evaluation, syntax, values
 from jobqueue.errors import ExpressionError, RefusedError
-from jobqueue.model import codes, kinds
+from jobqueue.model import kinds
 from jobqueue.model.state import State
 from jobqueue.model.table import JobTable
 from jobqueue.spool.settings import Settings
@@ -38,4 +38,4 @@ def _limit(settings: Settings) -> int | None:
 
 def _with_shadows(queue: State) -> int:
     (universes,) = kinds.with_process_here(JobTable(queue)).integers("JobUniverse")
-    return sum(universe not in (codes.LOCAL, codes.SCHEDULER) for universe in universes)
+    return sum(universe not in kinds.LOCAL_UNIVERSES for universe in universes)

@@ -8,7 +8,7 @@ from itertools import compress
 from jobqueue.classad import values
 from jobqueue.classad.types import Name, Value
 from jobqueue.memo import map_distinct
-from jobqueue.model import codes
+from jobqueue.model import codes, kinds
 from jobqueue.model.lifecycle import NOT_BEFORE
 from jobqueue.model.table import JobTable
 from jobqueue.text import printable
@@ -106,7 +106,7 @@ def commands(table: JobTable) -> Cells:
 def hosts(table: JobTable, access_point: str | None) -> Cells:
     def cell(row: tuple[Value, ...]) -> str | None:
         universe, slot, machine, site = values.as_int(row[0]), *map(values.as_str, row[1:])
-        if universe in (codes.LOCAL, codes.SCHEDULER) and access_point:
+        if universe in kinds.LOCAL_UNIVERSES and access_point:
             return printable(access_point)
         place = machine or site if universe == codes.GRID else slot
         return place and printable(place)
