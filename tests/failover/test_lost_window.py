@@ -44,6 +44,13 @@ def copy(tmp_path, events):
     return tmp_path / "copy"
 
 
+def make_a_factory(spool, cluster, description):
+    (digest := spool / f"{cluster}/condor_submit.{cluster}.digest").parent.mkdir()
+    digest.write_text(description)
+    setting = f"103 0{cluster}.-1"
+    append(spool, transaction(f'{setting} JobMaterializeDigestFile "{digest}"', f"{setting} TotalSubmitProcs 9"))
+
+
 def waits(ad):
     return ad.get("JobCoolDownExpiration", 0) > time.time() + 2000
 
@@ -114,12 +121,7 @@ def test_a_log_in_a_sandbox_vouches_for_nothing(tmp_path):
 
 @pytest.mark.parametrize("since", [["abort"], ["execute", "exception"]], ids=["finished", "evicted"])
 def test_a_factory_whose_job_has_gone_on_is_paused(copy, events, tmp_path, since):
-    (digest := tmp_path / "spool/2/condor_submit.2.digest").parent.mkdir()
-    digest.write_text("log = events.$(Process)\nQueue 9\n")
-    append(
-        tmp_path / "spool",
-        transaction(f'103 02.-1 JobMaterializeDigestFile "{digest}"', "103 02.-1 TotalSubmitProcs 9"),
-    )
+    make_a_factory(tmp_path / "spool", 2, "log = events.$(Process)\nQueue 9\n")
     snapshot_beside_a_schedd(tmp_path / "spool", copy)
     assert document("restore", copy, tmp_path / "new", "--start-unverified", "--dry-run")["paused_factories"] == []
     assert document("restore", copy, tmp_path / "new", "--dry-run", code=1)["paused_factories"] == [2]
@@ -129,12 +131,7 @@ def test_a_factory_whose_job_has_gone_on_is_paused(copy, events, tmp_path, since
 
 @pytest.mark.parametrize("of_its_run", ["execute", "transfer execute transfer"])
 def test_a_factory_whose_schedd_saw_no_end_goes_on(copy, events, tmp_path, of_its_run):
-    (digest := tmp_path / "spool/4/condor_submit.4.digest").parent.mkdir()
-    digest.write_text("Queue 9\n")
-    append(
-        tmp_path / "spool",
-        transaction(f'103 04.-1 JobMaterializeDigestFile "{digest}"', "103 04.-1 TotalSubmitProcs 9"),
-    )
+    make_a_factory(tmp_path / "spool", 4, "Queue 9\n")
     snapshot_beside_a_schedd(tmp_path / "spool", copy)
     assert document("restore", copy, tmp_path / "new", "--dry-run", code=1)["paused_factories"] == [4]
     events.write_text("".join(event(name, 4) for name in ["submit", *of_its_run.split()]))

@@ -59,10 +59,8 @@ def _help_without(shared, context):
     for one in left_out:
         one.hidden = True
     context.command.add_help_option = not context.parent
-    text, flags = (
-        context.get_help(),
-        " ".join("/".join([one.opts[-1], *one.secondary_opts]) for one in left_out),
-    )
+    text = context.get_help()
+    flags = " ".join("/".join([one.opts[-1], *one.secondary_opts]) for one in left_out)
     also = textwrap.fill(flags, 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
     return f"{text}\n\nShared options:\n{also}\n" if flags else f"{text}\n"
 
